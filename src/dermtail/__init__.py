@@ -1,0 +1,49 @@
+"""Long-tailed, cost-aware skin-lesion classification. For research; not a medical device.
+
+Each name is imported when it is first used, so that scoring tables never loads torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dermtail.cli.bars import progress_bars
+    from dermtail.data.predictions import Predictions
+    from dermtail.errors import DermtailError
+    from dermtail.model.model import Model, load
+    from dermtail.pipeline.demo import demo
+    from dermtail.pipeline.evaluate import evaluate
+    from dermtail.pipeline.predict import predict
+    from dermtail.pipeline.split import split
+    from dermtail.pipeline.train import train
+
+__all__ = [
+    "DermtailError",
+    "Model",
+    "Predictions",
+    "demo",
+    "evaluate",
+    "load",
+    "predict",
+    "progress_bars",
+    "split",
+    "train",
+]
+
+_HOMES = {
+    "DermtailError": "errors",
+    "Model": "model.model",
+    "Predictions": "data.predictions",
+    "load": "model.model",
+    "progress_bars": "cli.bars",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'dermtail' has no attribute {name!r}")
+    return getattr(import_module(f"dermtail.{_HOMES.get(name, f'pipeline.{name}')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Tables, images, splits and the cache. Nothing here imports torch."""

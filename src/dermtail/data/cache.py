@@ -1,0 +1,124 @@
+"""Arrays computed from images, kept on disk under each image's content hash and the settings that made them."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from dermtail.data.arrays import Ints, Pixels
+from dermtail.data.images import load_image, unreadable
+from dermtail.data.preprocessing import Preprocessing
+from dermtail.errors import DermtailError
+from dermtail.files import new_file
+from dermtail.progress import Progress, Step
+
+SHARD_ROWS = 512
+_LAYOUT = 1  # Raise this when the same settings would give other arrays.
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("DERMTAIL_CACHE") or user_cache_path("dermtail", appauthor=False)).expanduser()
+
+
+@dataclass(frozen=True)
+class CachedRows:
+    """Row ``i`` is row ``offsets[i]`` of ``files[shards[i]]``."""
+
+    files: tuple[Path, ...]
+    shards: Ints
+    offsets: Ints
+
+    def __len__(self) -> int:
+        return len(self.shards)
+
+    def take(self, rows: Ints) -> NDArray[Any]:
+        # Shards are mapped only while they are read, which bounds both the open files and the resident memory.
+        shards, offsets = self.shards[rows], self.offsets[rows]
+        first = np.load(self.files[shards[0]], mmap_mode="r")
+        taken = np.empty((len(rows), *first.shape[1:]), first.dtype)
+        for shard in np.unique(shards):
+            taken[shards == shard] = np.load(self.files[shard], mmap_mode="r")[offsets[shards == shard]]
+        return taken
+
+
+class Store:
+    """A folder of shards that only grows. A shard is never changed, so several runs can share the folder."""
+
+    def __init__(self, kind: str, settings: Mapping[str, object]) -> None:
+        digest = hashlib.sha256(json.dumps([_LAYOUT, settings], sort_keys=True).encode()).hexdigest()
+        self._folder = cache_root() / f"{kind}-{digest[:20]}"
+        try:
+            cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise DermtailError(f"Cannot make the cache: {error}. Set DERMTAIL_CACHE to a writable folder.") from error
+        self._files: list[Path] = []
+        self._places: dict[str, tuple[int, int]] = {}
+        for index in sorted(self._folder.glob("*.keys")):
+            keys = index.read_text(encoding="ascii").split()
+            if _is_whole(index.with_suffix(".npy"), len(keys)):
+                self._register(index.with_suffix(".npy"), keys)
+
+    def missing(self, keys: Sequence[str]) -> list[int]:
+        """The positions of the keys that have no row yet, each key once."""
+        return list({key: at for at, key in enumerate(keys) if key not in self._places}.values())
+
+    def add(self, keys: Sequence[str], values: NDArray[Any]) -> None:
+        file = self._folder / f"{uuid.uuid4().hex}.npy"
+        with new_file(file) as draft, draft.open("wb") as stream:
+            np.save(stream, values)
+        with new_file(file.with_suffix(".keys")) as draft:
+            draft.write_text("\n".join(keys), encoding="ascii")
+        self._register(file, keys)
+
+    def rows(self, keys: Sequence[str]) -> CachedRows:
+        shards, offsets = np.array([self._places[key] for key in keys]).T
+        return CachedRows(tuple(self._files), shards, offsets)
+
+    def _register(self, file: Path, keys: Sequence[str]) -> None:
+        self._places |= {key: (len(self._files), offset) for offset, key in enumerate(keys)}
+        self._files.append(file)
+
+
+def cached_pixels(
+    paths: Sequence[Path], hashes: Sequence[str], preprocessing: Preprocessing, progress: Progress
+) -> CachedRows:
+    """``[image, size, size, 3]``, decoding only what the cache lacks. One error names all the unreadable files."""
+    store = Store("pixels", asdict(preprocessing))
+    todo = store.missing(hashes)
+    failures: list[DermtailError] = []
+
+    def prepare(at: int) -> Pixels | None:
+        try:
+            return preprocessing(load_image(paths[at]))
+        except DermtailError as error:
+            failures.append(error)
+            return None
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        for start in range(0, len(todo), SHARD_ROWS):
+            shard = todo[start : start + SHARD_ROWS]
+            done = {hashes[at]: a for at, a in zip(shard, pool.map(prepare, shard), strict=True) if a is not None}
+            if done:
+                store.add(list(done), np.stack(list(done.values())))
+            progress(Step("Preparing images", start + len(shard), len(todo)))
+    if failures:
+        raise unreadable(sorted(failures, key=str))
+    return store.rows(hashes)
+
+
+def _is_whole(file: Path, rows: int) -> bool:
+    """A shard that was deleted or cut short is computed again."""
+    try:
+        return len(np.load(file, mmap_mode="r")) == rows
+    except (OSError, ValueError, EOFError):
+        return False

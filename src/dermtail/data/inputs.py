@@ -1,0 +1,51 @@
+"""The images that a user hands over for prediction."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from dermtail.data.images import as_rgb, find_images, load_image, name_images
+from dermtail.errors import DermtailError
+from dermtail.files import StrPath
+from dermtail.notes import Notes
+
+Inputs = StrPath | Image.Image | Iterable[StrPath | Image.Image]
+Source = Path | Image.Image
+
+
+def gather(inputs: Inputs, notes: Notes) -> dict[str, Source]:
+    """Each image under its id, in the order given. An image in memory is named by its position."""
+    sources: list[Source] = []
+    for each in [inputs] if isinstance(inputs, str | Path | Image.Image) else inputs:
+        if isinstance(each, Image.Image):
+            sources.append(each)
+        elif not isinstance(each, str | Path):
+            raise DermtailError(f"Cannot predict on a {type(each).__name__}. Give paths or PIL images.")
+        elif Path(each).is_file():
+            sources.append(Path(each))
+        else:
+            sources += find_images(Path(each), notes)
+    if not sources:
+        raise DermtailError("No images were given. Give a file or a folder.")
+    files = {source.absolute(): source for source in sources if isinstance(source, Path)}
+    names = dict(zip(files, name_images(list(files)), strict=True))
+    return {
+        names[source.absolute()] if isinstance(source, Path) else f"(image {at})": source
+        for at, source in enumerate(sources)
+    }
+
+
+def decode(source: Source) -> Image.Image:
+    return load_image(source) if isinstance(source, Path) else as_rgb(source)
+
+
+def failures(sources: Sequence[Source]) -> list[DermtailError]:
+    """Why each unreadable image is so."""
+    found = []
+    for source in sources:
+        try:
+            decode(source)
+        except DermtailError as error:
+            found.append(error)
+    return found

@@ -1,0 +1,68 @@
+"""When two spellings mean one class, one column or one image."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from dermtail.errors import DermtailError, listing
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+
+
+def name_key(name: str) -> str:
+    """Class names match whatever their case, spacing and Unicode composition."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def column_key(name: str) -> str:
+    """Columns are known by letters and digits alone: ``Image ID`` is ``image_id``."""
+    return "".join(filter(str.isalnum, name_key(name)))
+
+
+def positions(wanted: Sequence[str], available: Sequence[str]) -> list[int | None]:
+    """Where each wanted class stands among the available ones."""
+    index = {name_key(name): at for at, name in enumerate(available)}
+    return [index.get(name_key(name)) for name in wanted]
+
+
+def id_key(image: str) -> tuple[str, ...]:
+    """The parts of an image id, which may be a path and may have its extension."""
+    path = PurePosixPath(unicodedata.normalize("NFC", image).replace("\\", "/"))
+    return (path.with_suffix("") if path.suffix.lower() in IMAGE_SUFFIXES else path).parts or (image,)
+
+
+class IdIndex:
+    """Finds images by id. ``a``, ``a.jpg`` and ``mel/a.jpg`` are one image, unless that leaves a choice."""
+
+    def __init__(self, ids: Sequence[str], source: object) -> None:
+        self._ids, self._source = ids, source
+        self._keys = [id_key(image) for image in ids]
+        self._by_stem: dict[str, list[int]] = defaultdict(list)
+        for at, key in enumerate(self._keys):
+            self._by_stem[key[-1]].append(at)
+
+    def find(self, image: str) -> int | None:
+        key = id_key(image)
+        near = self._by_stem.get(key[-1], [])
+        found = (
+            [at for at in near if self._ids[at] == image]
+            or [at for at in near if self._keys[at] == key]
+            or [at for at in near if all(a == b for a, b in zip(key[::-1], self._keys[at][::-1], strict=False))]
+        )
+        if len(found) > 1:
+            raise DermtailError(
+                f"{self._source}: the id '{image}' could mean {listing(self._ids[at] for at in found)}. "
+                "Write the id with its folder and extension, or remove the extra one."
+            )
+        return found[0] if found else None
+
+    def locate(self, ids: Sequence[str], lacking: str, remedy: str) -> list[int]:
+        """The position of every id; an error that lists the ids which have none."""
+        found = [self.find(image) for image in ids]
+        if missing := [image for image, at in zip(ids, found, strict=True) if at is None]:
+            raise DermtailError(
+                f"{self._source} has no {lacking} for {len(missing):,} of {len(ids):,} labelled images: "
+                f"{listing(missing)}. {remedy}"
+            )
+        return [at for at in found if at is not None]

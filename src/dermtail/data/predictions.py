@@ -1,0 +1,136 @@
+"""The predictions table: where training ends, and where fusion, scoring and reports begin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.names import column_key, positions
+from dermtail.data.tables import ID_COLUMNS, Table, read_table, write_table
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath
+
+_OTHER_COLUMNS = ("image", "decision", "diagnosis")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """``probabilities`` is ``[image, class]``.
+
+    ``decisions`` names a class or an action for each image; a table from another tool may have none. ``diagnoses``
+    names a class for each image, and is kept only beside decisions that can be actions.
+    """
+
+    ids: tuple[str, ...]
+    classes: tuple[str, ...]
+    probabilities: Floats
+    decisions: tuple[str, ...] | None = None
+    diagnoses: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Ints) -> "Predictions":
+        def pick(column: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(column[row] for row in rows)
+
+        return Predictions(
+            pick(self.ids),
+            self.classes,
+            self.probabilities[rows],
+            self.decisions and pick(self.decisions),
+            self.diagnoses and pick(self.diagnoses),
+        )
+
+    @staticmethod
+    def join(pieces: Sequence["Predictions"]) -> "Predictions":
+        """The rows of several tables with the same columns."""
+        return Predictions(
+            tuple(image for piece in pieces for image in piece.ids),
+            pieces[0].classes,
+            np.concatenate([piece.probabilities for piece in pieces]),
+            tuple(name for piece in pieces for name in piece.decisions or ()) or None,
+            tuple(name for piece in pieces for name in piece.diagnoses or ()) or None,
+        )
+
+    def calls(self) -> Ints:
+        """The class called for each image: the diagnosis, else the decision, else the first largest probability."""
+        if names := self.diagnoses or self.decisions:
+            return np.array(positions(names, self.classes), dtype=np.int64)
+        return np.asarray(self.probabilities.argmax(axis=1))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table as it is written: ``image``, one column a class, then ``decision`` and any notes."""
+        frame = pd.DataFrame(self.probabilities, columns=list(self.classes))
+        frame.insert(0, "image", list(self.ids))
+        for name, column in (("decision", self.decisions), ("diagnosis", self.diagnoses)):
+            if column:
+                frame[name] = list(column)
+        return frame
+
+    def write(self, path: StrPath) -> None:
+        frame = self.to_frame()
+        write_table(Path(path), list(frame.columns), frame.itertuples(index=False))
+
+
+def check_class_names(classes: tuple[str, ...]) -> None:
+    """A class can't share its name with another column of the predictions table."""
+    if taken := [name for name in classes if column_key(name) in _OTHER_COLUMNS]:
+        raise DermtailError(f"A class is named '{taken[0]}', as a column of the predictions is. Rename the class.")
+
+
+def read_predictions(path: StrPath) -> Predictions:
+    """Read any tool's table. Every column but the image, the decision and its notes is a class."""
+    table = read_table(path)
+    ids = table.unique_ids()
+    others = {table.id_column(), *table.matching([*ID_COLUMNS, *_OTHER_COLUMNS])}
+    # A column without a name is a data frame's index.
+    classes = [name for name in table.columns if name not in others and not name.startswith("(column ")]
+    if len(classes) < 2:
+        raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
+    probabilities = _probabilities(table, classes)
+    for column in table.matching(["diagnosis", "decision"])[:1]:
+        _check_calls(table, column, classes)
+    decisions, diagnoses = (
+        tuple(table.filled(found[0])) if (found := table.matching([name])) else None
+        for name in ("decision", "diagnosis")
+    )
+    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses)
+
+
+def is_prediction_file(path: Path) -> bool:
+    """Whether a file holds predictions. A table of nothing but 0 and 1 may be somebody's labels, so it doesn't."""
+    try:
+        return not np.isin(read_predictions(path).probabilities, (0, 1)).all()
+    except DermtailError:
+        return False
+
+
+def _probabilities(table: Table, classes: list[str]) -> Floats:
+    values = table.numbers(classes)
+    if len(outside := np.argwhere((values < 0) | (values > 1 + 1e-6))):
+        row, column = outside[0]
+        raise DermtailError(
+            f"{table.path}, row {table.cells.index[row]}, '{classes[column]}': {values[row, column]:g} is not between "
+            "0 and 1. Turn logits or percentages into probabilities, and remove columns that are not classes."
+        )
+    # Rounding to two decimals moves a row's sum by at most this.
+    if len(uneven := np.flatnonzero(abs(values.sum(axis=1) - 1) > 0.005 * len(classes) + 1e-9)):
+        raise DermtailError(
+            f"{table.path}, row {table.cells.index[uneven[0]]}: the probabilities of {listing(classes)} add up to "
+            f"{values[uneven[0]].sum():.3g}, not 1. Add any missing class, or divide each row by its sum."
+        )
+    return values
+
+
+def _check_calls(table: Table, column: str, classes: list[str]) -> None:
+    names = table.filled(column)
+    if None in (found := positions(names, classes)):
+        at = found.index(None)
+        raise DermtailError(
+            f"{table.path}, row {table.cells.index[at]}: the {column} '{names[at]}' is none of the classes "
+            f"({listing(classes)}). Correct it or, if the decisions are actions, add a 'diagnosis' column."
+        )

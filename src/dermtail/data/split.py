@@ -1,0 +1,169 @@
+"""The training, validation and test parts, and the folds within them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dermtail.data.apportion import apportion
+from dermtail.data.arrays import Ints
+from dermtail.data.labels import Labels
+from dermtail.data.names import IdIndex, name_key
+from dermtail.data.tables import read_table, write_table
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath
+from dermtail.notes import Notes
+
+PARTS = ("train", "val", "test")
+UNITS = ("auto", "patient", "lesion", "image")
+DEFAULT_SHARES = (0.8, 0.1, 0.1)
+
+_PART_NAMES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The rows that one network trains on, and the rows held out from it."""
+
+    train: Ints
+    held_out: Ints
+
+
+@dataclass(frozen=True)
+class Split:
+    """``parts`` holds each image's position in ``PARTS``."""
+
+    labels: Labels
+    parts: Ints
+
+    def rows(self, *parts: str) -> Ints:
+        return np.flatnonzero(np.isin(self.parts, [PARTS.index(part) for part in parts]))
+
+    def counts(self, part: str) -> Ints:
+        return np.bincount(self.labels.targets[self.rows(part)], minlength=len(self.labels.classes))
+
+    def table(self) -> list[tuple[str, str]]:
+        return [(image, PARTS[part]) for image, part in zip(self.labels.ids, self.parts, strict=True)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+
+        def named(counts: Ints) -> dict[str, int]:
+            return dict(zip(self.labels.classes, counts.tolist(), strict=True))
+
+        parts = {part: named(self.counts(part)) for part in PARTS}
+        return {"n": len(self.labels), "classes": named(self.labels.counts()), "unit": self.labels.unit, "parts": parts}
+
+    def write(self, path: StrPath) -> None:
+        write_table(Path(path), ("image", "split"), self.table())
+
+    def leak(self) -> str | None:
+        """A sentence that counts the groups on more than one side, if there are any."""
+        groups, unit = self.labels.groups, self.labels.unit
+        sides = np.bincount(np.unique(np.stack([groups, self.parts]), axis=1)[0])
+        if not (crossing := sides > 1).any():
+            return None
+        counts = [
+            f"{np.isin(groups[rows], groups[self.rows('train')]).sum():,} of {len(rows):,} {name} images"
+            for name, rows in (("validation", self.rows("val")), ("test", self.rows("test")))
+        ]
+        example = listing((self.labels.ids[row] for row in np.flatnonzero(groups == crossing.argmax())), 3)
+        return (
+            f"The split leaks: {crossing.sum():,} {unit}s lie in more than one part (one of them is {example}), "
+            f"and {' and '.join(counts)} have their {unit} in the training part."
+        )
+
+    def folds(self, k: int, by_image: bool, seed: int) -> list[Fold]:
+        """For ``k`` = 1, the validation part; otherwise ``k`` folds of the training and validation parts together."""
+        if k == 1:
+            if not len(self.rows("val")):
+                raise DermtailError("The split has no validation part. Mark some rows 'val', or use --set folds=5.")
+            folds = [Fold(self.rows("train"), self.rows("val"))]
+        else:
+            rows = self.rows("train", "val")
+            groups = rows if by_image else self.labels.groups[rows]
+            if len(np.unique(groups)) < k:
+                raise DermtailError(f"There are too few training images for {k} folds. Lower them with --set folds=N.")
+            fold = apportion(self.labels.targets[rows], groups, [1] * k, seed)
+            folds = [Fold(rows[fold != at], rows[fold == at]) for at in np.unique(fold)]
+        for each in folds:
+            if absent := np.flatnonzero(self.labels.take(each.train).counts() == 0).tolist():
+                raise DermtailError(
+                    f"The split leaves {'a fold with ' * (k > 1)}no training image of "
+                    f"{listing(self.labels.classes[at] for at in absent)}. Put more {self.labels.unit}s of it in the "
+                    "training part, merge it with another class, or remove its rows."
+                )
+        return folds
+
+
+def make_split(labels: Labels, by_image: bool, seed: int, notes: Notes, shares: Sequence[float]) -> Split:
+    """A stratified split that keeps each group on one side, or with ``by_image`` ignores the groups."""
+    _check_classes(labels)
+    if len(shares) != len(PARTS) or not (shares[0] > 0 and min(shares) >= 0 and abs(sum(shares) - 1) < 0.011):
+        raise DermtailError(f"The shares {listing(shares)} must be three that add up to 1, such as 0.8, 0.1 and 0.1.")
+    used = np.flatnonzero(shares)
+    sizes, unit = (labels.counts(), "image") if by_image else (labels.group_counts(), labels.unit)
+    if rare := [f"{name} ({size})" for name, size in zip(labels.classes, sizes, strict=True) if size < len(used)]:
+        raise DermtailError(
+            f"Too rare to split: {listing(rare)}. A class needs at least {len(used)} {unit}s, one for each part. "
+            "Add images, merge it with another class, or remove its rows."
+        )
+    groups = np.arange(len(labels)) if by_image else labels.groups
+    return _reviewed(
+        Split(labels, used[apportion(labels.targets, groups, [share for share in shares if share], seed)]), notes
+    )
+
+
+def load_split(path: StrPath, labels: Labels, allow_leak: bool, notes: Notes) -> Split:
+    """The user's own split, which must place every labelled image."""
+    _check_classes(labels)
+    split = Split(labels, parts_of(path, labels, notes))
+    if not allow_leak and (leak := split.leak()):
+        raise DermtailError(f"{path}: {leak} Make another with `dermtail split`, or add --allow-leak.")
+    return _reviewed(split, notes)
+
+
+def parts_of(path: StrPath, labels: Labels, notes: Notes) -> Ints:
+    """The part that a split file gives each labelled image."""
+    ids, parts = read_parts(path)
+    rows = IdIndex(ids, path).locate(labels.ids, "part", "Add them, or remove their rows from the label table.")
+    if spare := len(ids) - len(rows):
+        notes.remark(f"{spare:,} images in {Path(path).name} have no label and are left out.")
+    return parts[rows]
+
+
+def read_parts(path: StrPath) -> tuple[list[str], Ints]:
+    """The ids in a split file, and the position in ``PARTS`` of each."""
+    table = read_table(path)
+    ids = table.unique_ids()
+    column = next(iter(table.matching(["split", "part", "set", "subset"])), None) or table.column("split")
+    for row, name in table.cells[column].items():
+        if name_key(name) not in _PART_NAMES:
+            raise DermtailError(f"{path}, row {row}: '{name}' is not a part. Write train, val or test.")
+    return ids, np.array([_PART_NAMES[name_key(name)] for name in table.cells[column]], dtype=np.int64)
+
+
+def _check_classes(labels: Labels) -> None:
+    if len(labels.classes) < 2:
+        raise DermtailError(
+            f"Every image has the class '{labels.classes[0]}', and a classifier needs at least two. "
+            "Add images of another class, or check --label-column."
+        )
+
+
+def _reviewed(split: Split, notes: Notes) -> Split:
+    if split.labels.unit == "image":
+        notes.warn(
+            "No lesion or patient ids are known, so each image counts as its own lesion. If a lesion was photographed "
+            "twice, the scores will be too high. Give a label table with a lesion_id or patient_id column."
+        )
+    if leak := split.leak():
+        notes.warn(f"{leak} Scores will be higher than on new {split.labels.unit}s.")
+    for part in PARTS:
+        counts = split.counts(part)
+        if counts.any() and not counts.all():
+            absent = listing(split.labels.classes[at] for at in np.flatnonzero(counts == 0))
+            notes.warn(f"The '{part}' part has no image of {absent}.")
+    return split

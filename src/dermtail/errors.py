@@ -1,0 +1,22 @@
+"""The one family of errors that the library raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DermtailError(Exception):
+    """Something that the user can put right. The message names the place, the cause and the remedy."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items for a message: ``a, b, c and 12 more``."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a mistyped word, or all of them when none is near."""
+    known = list(choices)
+    nearest = get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listing(known, 40)}."

@@ -1,0 +1,114 @@
+"""Writing files and folders whole or not at all, and never over somebody else's."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from dermtail.errors import DermtailError, listing
+
+StrPath = str | Path
+
+INVENTORY = ".dermtail-files.json"
+_DESKTOP_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
+
+
+def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by a desktop or an archiver."""
+    return name.startswith(".") or name == "__MACOSX" or name.lower() in _DESKTOP_FILES
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which becomes ``path`` if the block succeeds."""
+    draft = _draft_of(path)
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def check_out_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse an output path that is taken by anything but an earlier output of this kind."""
+    _check_parent(path)
+    if path.is_dir():
+        raise DermtailError(f"{path} is a folder. Give the name of a file to write.")
+    if path.exists() and path.stat().st_size and not is_ours(path):
+        raise DermtailError(f"{path} already exists and is not {kind}. Choose another name, or move it away.")
+
+
+def check_out_folder(path: Path, overwrite: bool) -> None:
+    """Refuse an output folder unless it is new or empty or, with ``overwrite``, holds only what dermtail wrote."""
+    _check_parent(path)
+    if path.is_file():
+        raise DermtailError(f"{path} is a file. Give --out a new or empty folder.")
+    if path.resolve() == Path.cwd():
+        raise DermtailError("The output folder is the current folder. Give --out a new folder inside it.")
+    present = _files_in(path)
+    try:
+        ours = {INVENTORY, *json.loads((path / INVENTORY).read_text(encoding="utf-8"))}
+    except (OSError, ValueError):
+        ours = set()
+    if foreign := sorted(present - ours):
+        raise DermtailError(f"{path} holds other files ({listing(foreign, 3)}). Give --out a new or empty folder.")
+    if present and not overwrite:
+        raise DermtailError(f"{path} holds an earlier result. Give --out another folder, or add --overwrite.")
+
+
+@contextmanager
+def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a temporary folder, which takes the place of ``path`` if the block succeeds."""
+    check_out_folder(path, overwrite)
+    target = path.resolve()
+    draft, former = _draft_of(target), _draft_of(target)
+    with _writing(path):
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+            (draft / INVENTORY).write_text(json.dumps(sorted(_files_in(draft)), indent=0), encoding="utf-8")
+        except BaseException:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+        try:
+            check_out_folder(path, overwrite)
+        except DermtailError as error:
+            raise DermtailError(f"{path} changed during the run, so the result was left in {draft}.") from error
+        if target.exists():
+            target.rename(former)
+        draft.rename(target)
+        shutil.rmtree(former, ignore_errors=True)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def _files_in(folder: Path) -> set[str]:
+    return {
+        file.relative_to(folder).as_posix()
+        for file in folder.rglob("*")
+        if (file.is_symlink() or not file.is_dir()) and file.name.lower() not in _DESKTOP_FILES
+    }
+
+
+def _check_parent(path: Path) -> None:
+    for parent in path.parents:
+        if parent.is_file():
+            raise DermtailError(f"Cannot write {path}: {parent} is a file. Choose another place.")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DermtailError(f"Cannot write {path}: {error}. Free some space, or choose another place.") from error
