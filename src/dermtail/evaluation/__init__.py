@@ -1,0 +1,1 @@
+"""Metrics, their intervals, and the ISIC submission format. Nothing here imports torch."""

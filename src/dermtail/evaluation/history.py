@@ -1,0 +1,15 @@
+"""A network's learning curve."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The training loss and the held-out balanced accuracy after an epoch; ``kept`` marks the weights in the model."""
+
+    epoch: int
+    stage: str
+    learning_rate: float
+    loss: float
+    balanced_accuracy: float
+    kept: bool = False

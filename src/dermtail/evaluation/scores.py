@@ -1,0 +1,178 @@
+"""Every figure that is reported for a set of cases, with its interval."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.labels import Labels
+from dermtail.evaluation import metrics
+from dermtail.evaluation.cases import Cases
+from dermtail.evaluation.intervals import Estimate, mean_of, percentile, proportion, resampled_weights
+
+Figures = dict[str, Floats]
+
+TIERS = {"head": 0.10, "medium": 0.02, "tail": 0.0}
+"""The least share of the training images that puts a class in each tier."""
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    n: int
+    groups: int
+    tier: str
+    sensitivity: Estimate
+    specificity: Estimate
+    auroc: Estimate
+
+
+@dataclass(frozen=True)
+class TierScores:
+    classes: tuple[str, ...]
+    sensitivity: Estimate
+    specificity: Estimate
+
+
+@dataclass(frozen=True)
+class Scores:
+    """``n`` images in ``groups`` lesions or patients. ``confusion`` is ``[true class][called class]``."""
+
+    n: int
+    groups: int
+    unit: str
+    cost: str
+    balanced_accuracy: Estimate
+    accuracy: Estimate
+    auroc: Estimate
+    total_cost: Estimate
+    least_cost: float
+    brier: Estimate
+    calibration_error: Estimate
+    per_class: dict[str, ClassScores]
+    tiers: dict[str, TierScores]
+    confusion: list[list[int]]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
+        return _plain(self)
+
+
+@dataclass(frozen=True)
+class Headline:
+    """The figures that depend on the calls and decisions alone."""
+
+    balanced_accuracy: Estimate
+    accuracy: Estimate
+    total_cost: Estimate
+
+
+def score(cases: Cases, training_counts: Ints) -> Scores:
+    """``training_counts`` sorts the classes into head, medium and tail."""
+    labels = cases.labels
+    (figures,) = _resample(labels, [lambda weights: _of_calls(cases, weights) | _of_probabilities(cases, weights)])
+    per_class = {}
+    for at, name in enumerate(labels.classes):
+        rows = labels.targets == at
+        groups = len(np.unique(labels.groups[rows]))
+        per_class[name] = ClassScores(
+            n=int(rows.sum()),
+            groups=groups,
+            tier=tier_of(training_counts[at] / training_counts.sum()),
+            sensitivity=proportion(figures["sensitivity"][at], groups),
+            specificity=proportion(figures["specificity"][at], len(np.unique(labels.groups[~rows]))),
+            auroc=percentile(figures["auroc"][at]),
+        )
+
+    def mean(figure: str, names: tuple[str, ...]) -> Estimate:
+        draws = figures[figure][[labels.classes.index(name) for name in names]]
+        return mean_of([getattr(per_class[name], figure) for name in names], draws)
+
+    tiers = {tier: tuple(name for name in per_class if per_class[name].tier == tier) for tier in TIERS}
+    headline, m = _headline(labels, figures), len(labels.classes)
+    return Scores(
+        n=len(labels),
+        groups=len(np.unique(labels.groups)),
+        unit=labels.unit,
+        cost=cases.costs.name,
+        balanced_accuracy=headline.balanced_accuracy,
+        accuracy=headline.accuracy,
+        auroc=mean("auroc", labels.classes),
+        total_cost=headline.total_cost,
+        least_cost=float(labels.counts() @ cases.matrix().min(axis=1)),
+        brier=percentile(figures["brier"]),
+        calibration_error=percentile(figures["calibration_error"]),
+        per_class=per_class,
+        tiers={t: TierScores(c, mean("sensitivity", c), mean("specificity", c)) for t, c in tiers.items() if c},
+        confusion=np.bincount(labels.targets * m + cases.calls, minlength=m * m).reshape(m, m).tolist(),
+    )
+
+
+def compare(contestants: Mapping[str, Cases]) -> dict[str, Headline]:
+    """Several sets of predictions for the same rows, scored on the same draws."""
+    labels = next(iter(contestants.values())).labels
+    figures = _resample(labels, [partial(_of_calls, cases) for cases in contestants.values()])
+    return {name: _headline(labels, each) for name, each in zip(contestants, figures, strict=True)}
+
+
+def tier_of(share: float) -> str:
+    return next(tier for tier, least in TIERS.items() if share >= least)
+
+
+def _resample(labels: Labels, statistics: Sequence[Callable[[Floats], Figures]]) -> list[Figures]:
+    """Each statistic on the data and then on every draw, joined along the last axis."""
+    weightings = chain([np.ones((len(labels), 1))], resampled_weights(labels.targets, labels.groups))
+    by_statistic = zip(*([statistic(weights) for statistic in statistics] for weights in weightings), strict=True)
+    return [{name: np.concatenate([p[name] for p in pieces], axis=-1) for name in pieces[0]} for pieces in by_statistic]
+
+
+def _headline(labels: Labels, figures: Figures) -> Headline:
+    found = [proportion(draws, n) for draws, n in zip(figures["sensitivity"], labels.group_counts(), strict=True)]
+    return Headline(
+        mean_of(found, figures["sensitivity"]),
+        proportion(figures["accuracy"], len(np.unique(labels.groups))),
+        percentile(figures["total_cost"]),
+    )
+
+
+def _of_calls(cases: Cases, weights: Floats) -> Figures:
+    targets, m = cases.labels.targets, len(cases.labels.classes)
+    # Bins below m hold the right calls by class; the others hold the wrong ones.
+    wrong = m * (targets != cases.calls)
+    found, missed = np.split(metrics.tally(targets + wrong, 2 * m, weights), 2)
+    false_alarms = metrics.tally(cases.calls + wrong, 2 * m, weights)[m:]
+    n = (found + missed).sum(axis=0)
+    return {
+        "accuracy": found.sum(axis=0) / n,
+        "sensitivity": metrics.ratio(found, found + missed),
+        "specificity": 1 - metrics.ratio(false_alarms, n - found - missed),
+        "total_cost": cases.row_costs() @ weights * (len(targets) / n),
+    }
+
+
+def _of_probabilities(cases: Cases, weights: Floats) -> Figures:
+    targets, probabilities = cases.labels.targets, cases.predictions.probabilities
+    return {
+        "auroc": np.stack([metrics.auroc(column, targets == at, weights) for at, column in enumerate(probabilities.T)]),
+        "brier": metrics.brier(probabilities, targets, weights),
+        "calibration_error": metrics.calibration_error(probabilities, targets, weights),
+    }
+
+
+def _plain(scores: Any) -> dict[str, Any]:
+    plain: dict[str, Any] = {}
+    intervals = {}
+    for field in fields(scores):
+        value = getattr(scores, field.name)
+        if isinstance(value, Estimate):
+            defined = not np.isnan(value.value)
+            plain[field.name] = value.value if defined else None
+            intervals[field.name] = [value.low, value.high] if defined else None
+        elif isinstance(value, dict):
+            plain[field.name] = {name: _plain(item) for name, item in value.items()}
+        else:
+            plain[field.name] = list(value) if isinstance(value, tuple) else value
+    return plain | {"intervals": intervals}

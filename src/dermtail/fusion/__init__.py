@@ -1,0 +1,1 @@
+"""Cost tables, pooling, calibration and decisions. Nothing here imports torch."""

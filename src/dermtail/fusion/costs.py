@@ -1,0 +1,105 @@
+"""What each decision costs for each true class. Every objective is such a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.names import name_key, positions
+from dermtail.data.tables import read_table
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath
+from dermtail.notes import Notes
+
+NAMED_COSTS = ("balanced", "accuracy")
+
+
+@dataclass(frozen=True)
+class Costs:
+    """``values[true class][choice]``. A choice is a class or an action; classes come first, in their own order.
+
+    A ``balanced`` table divides each row by its class's prevalence, whichever prevalence is in force.
+    """
+
+    name: str
+    classes: tuple[str, ...]
+    choices: tuple[str, ...]
+    values: tuple[tuple[float, ...], ...]
+    balanced: bool = False
+
+    @property
+    def has_actions(self) -> bool:
+        return self.choices != self.classes
+
+    @property
+    def suits_cs_af(self) -> bool:
+        """CS-AF is defined for a square table of positive costs."""
+        return not self.has_actions and bool(np.min(self.values) > 0)
+
+    def matrix(self, prevalence: Floats) -> Floats:
+        values = np.array(self.values, dtype=float)
+        if not self.balanced:
+            return values
+        return values / np.where(prevalence > 0, prevalence, np.inf)[:, None]
+
+    def best_choices(self) -> tuple[str, ...]:
+        """For each class, what to decide if that class is certain."""
+        return tuple(self.choices[at] for at in np.argmin(self.values, axis=1))
+
+    def decide(self, probabilities: Floats, prevalence: Floats) -> Ints:
+        """For each row, the choice with the least expected cost: ``argmin_d Σ_c q(c) · cost[c, d]``."""
+        return np.asarray((probabilities @ self.matrix(prevalence)).argmin(axis=1))
+
+
+def error_costs(classes: Sequence[str], balanced: bool) -> Costs:
+    """Every error costs 1 or, if ``balanced``, 1 / prevalence of the true class."""
+    values = as_rows(1 - np.eye(len(classes)))
+    return Costs("balanced" if balanced else "accuracy", tuple(classes), tuple(classes), values, balanced)
+
+
+def load_costs(cost: StrPath, classes: Sequence[str], notes: Notes) -> Costs:
+    """The costs that go by a name, or those in a table, in the order of ``classes``."""
+    if (name := str(cost).lower()) in NAMED_COSTS:
+        return error_costs(classes, balanced=name == "balanced")
+    if not Path(cost).exists():
+        raise DermtailError(f"The cost '{cost}' is neither a file nor one of: {listing(NAMED_COSTS)}. Correct it.")
+    table = read_table(cost)
+    side, *top = table.columns
+    return align_costs(Path(cost).name, table.filled(side), top, table.numbers(top), classes, notes)
+
+
+def align_costs(
+    name: str, side: Sequence[str], top: Sequence[str], values: Floats, classes: Sequence[str], notes: Notes
+) -> Costs:
+    """Match a table's rows and columns to ``classes`` by name. A column that names none of its rows is an action."""
+    side_keys = [name_key(row) for row in side]
+    if twice := [row for row, key in zip(side, side_keys, strict=True) if side_keys.count(key) > 1]:
+        raise DermtailError(f"{name} has more than one row for '{twice[0]}'. Keep one of them.")
+    rows = positions(classes, side)
+    if absent := [each for each, row in zip(classes, rows, strict=True) if row is None]:
+        raise DermtailError(
+            f"{name} has no row for {listing(absent)}; its rows are {listing(side)}. "
+            "The first column must name every true class."
+        )
+    if spare := [row for at, row in enumerate(side) if at not in rows]:
+        notes.remark(f"{name}: {listing(spare)} are not among the classes, so their costs are not used.")
+    choices = {each: at for each, at in zip(classes, positions(classes, top), strict=True) if at is not None}
+    if 0 < len(choices) < len(classes):
+        raise DermtailError(
+            f"{name} has columns for some classes, but none for {listing(c for c in classes if c not in choices)}; "
+            f"its columns are {listing(top)}. Give every class a column, spelled as in its row."
+        )
+    choices |= {column: at for at, column in enumerate(top) if name_key(column) not in side_keys}
+    if len(choices) < 2:
+        raise DermtailError(f"{name} leaves nothing to decide. Give it a column for each class or action.")
+    costs = Costs(name, tuple(classes), tuple(choices), as_rows(values[np.array(rows)][:, list(choices.values())]))
+    for at, each in enumerate(classes):
+        if each in choices and min(costs.values[at]) < costs.values[at][at]:
+            notes.warn(f"{name}: for {each}, another decision costs less than the right one. Are these costs?")
+    return costs
+
+
+def as_rows(values: Floats) -> tuple[tuple[float, ...], ...]:
+    return tuple(map(tuple, values.tolist()))
