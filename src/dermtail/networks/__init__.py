@@ -1,0 +1,1 @@
+"""Backbones, heads, augmentation, and the device that they run on."""

@@ -1,0 +1,83 @@
+"""A network from pixels to features, whichever library built it."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from dermtail.errors import DermtailError, listing
+from dermtail.networks.spec import BackboneSpec
+
+WEIGHTS_FILE = "model.safetensors"
+
+
+class Backbone(nn.Module, ABC):
+    """Maps ``[batch, 3, size, size]`` pixels, from 0 to 255, to ``[batch, width]`` features."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: BackboneSpec, network: Any) -> None:
+        super().__init__()
+        self.spec, self.network = spec, network
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(spec.std).view(-1, 1, 1), persistent=False)
+        self.eval()
+        size = spec.preprocessing.size
+        with torch.no_grad():
+            self.width = int(self(torch.zeros(1, 3, size, size)).shape[1])
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.features((pixels - self.mean) / self.std)
+
+    @abstractmethod
+    def features(self, images: Tensor) -> Tensor:
+        """The features of normalised images."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what the library needs, beside the spec, to build this network again offline."""
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of everything that the features depend on, taken before any training."""
+        digest = hashlib.sha256(repr(self.spec).encode())
+        for _, tensor in sorted(self.network.state_dict().items()):
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
+
+def save_weights(module: nn.Module, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    save_file({name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}, file)
+
+
+def read_weights(file: Path) -> dict[str, Tensor]:
+    """A safetensors file, or a PyTorch checkpoint that holds only tensors."""
+    if not file.is_file():
+        raise DermtailError(f"There is no weights file {file}. Give its path, or 'pretrained' or 'random'.")
+    state: Any = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+    state = state.get("state_dict", state.get("model", state))
+    return {name.removeprefix("module."): tensor for name, tensor in state.items()}
+
+
+def refuse_missing(missing: Collection[str], source: object, name: str) -> None:
+    if missing:
+        raise DermtailError(
+            f"{source} lacks {len(missing)} of the weights of {name} ({listing(sorted(missing), 3)}), "
+            "which would start at random. Give weights that were saved from this architecture."
+        )
+
+
+def refuse_layers(layers: Collection[int], depth: int, name: str) -> None:
+    if layers and max(layers) > depth:
+        raise DermtailError(
+            f"{name} has {depth} blocks, so it has no layer {max(layers)}. "
+            "Choose its layers with --set layers=[...], or its final output with --set layers=[]."
+        )

@@ -1,0 +1,108 @@
+"""Backbones from the Hugging Face Hub, or from a folder in its format, through transformers."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from dermtail.data.preprocessing import Colour, Preprocessing
+from dermtail.networks.backbone import Backbone, read_weights, refuse_layers, refuse_missing
+from dermtail.networks.spec import BackboneSpec
+
+
+class HubBackbone(Backbone):
+    """For each chosen block, or for the final output: the class token, if there is one, and the spatial mean."""
+
+    def features(self, images: Tensor) -> Tensor:
+        output = self.network(pixel_values=images, output_hidden_states=bool(self.spec.layers), **self._options)
+        if not self.spec.layers:
+            return self._pooled(output.last_hidden_state)
+        refuse_layers(self.spec.layers, len(output.hidden_states) - 1, self.spec.name)
+        return torch.cat([self._pooled(output.hidden_states[layer]) for layer in self.spec.layers], dim=1)
+
+    def save(self, folder: Path) -> None:
+        # transformers renames weights between its versions, and converts only what it saved itself.
+        state = {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}
+        with _quiet():
+            self.network.save_pretrained(folder, state_dict=state)
+
+    def _pooled(self, state: Tensor) -> Tensor:
+        if state.ndim == 4:
+            return state.mean((2, 3))
+        if not self._prefix_tokens:
+            return state.mean(1)
+        return torch.cat([state[:, 0], state[:, self._prefix_tokens :].mean(1)], dim=1)
+
+    @cached_property
+    def _prefix_tokens(self) -> int:
+        has_class_token = any(name.endswith("cls_token") for name, _ in self.network.named_parameters())
+        return int(has_class_token + getattr(self.network.config, "num_register_tokens", 0))
+
+    @cached_property
+    def _options(self) -> dict[str, bool]:
+        accepted = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
+        return {"interpolate_pos_encoding": True} if accepted else {}
+
+
+def create(name: str, weights: str, size: int | None, colour: Colour, layers: tuple[int, ...]) -> Backbone:
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
+    preprocessing = Preprocessing(size or _side(processor.get("crop_size") or processor["size"]), colour)
+    mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
+    spec = BackboneSpec(
+        "transformers", Path(name).name if Path(name).is_dir() else name, preprocessing, mean, std, layers
+    )
+    if weights == "random":
+        architecture, options = _architecture(config)
+        return HubBackbone(spec, architecture(config, **options))
+    if weights == "pretrained":
+        return HubBackbone(spec, _with_weights(config, name, name))
+    return HubBackbone(spec, _with_weights(config, None, weights, state_dict=read_weights(Path(weights))))
+
+
+def load(spec: BackboneSpec, folder: Path) -> Backbone:
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+    return HubBackbone(spec, _with_weights(config, folder, folder, use_safetensors=True, local_files_only=True))
+
+
+def _side(size: int | dict[str, int]) -> int:
+    return size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
+
+
+def _architecture(config: Any) -> tuple[Any, dict[str, bool]]:
+    """The bare model's class. Its pooler is left out: checkpoints often lack it, and the features don't use it."""
+    architecture = transformers.MODEL_MAPPING[type(config)]
+    architecture = architecture[0] if isinstance(architecture, tuple) else architecture
+    pooled = "add_pooling_layer" in inspect.signature(architecture.__init__).parameters
+    return architecture, {"add_pooling_layer": False} if pooled else {}
+
+
+def _with_weights(config: Any, place: str | Path | None, source: object, **how: Any) -> Any:
+    architecture, options = _architecture(config)
+    with _quiet():
+        network, report = architecture.from_pretrained(
+            place, config=config, dtype=torch.float32, output_loading_info=True, **options, **how
+        )
+    refuse_missing(report["missing_keys"], source, architecture.__name__)
+    return network
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers prints bars and load reports of its own; what matters in them becomes an error here."""
+    log = transformers.logging
+    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(verbosity)
+        if bars:
+            log.enable_progress_bar()

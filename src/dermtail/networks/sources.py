@@ -1,0 +1,37 @@
+"""Getting a backbone by its name, or from a model folder. Each library is imported only when it is used."""
+
+from importlib import import_module
+from pathlib import Path
+
+from dermtail.data.preprocessing import Colour
+from dermtail.errors import DermtailError
+from dermtail.networks.backbone import Backbone
+from dermtail.networks.spec import BackboneSpec
+
+_MODULES = {"timm": "dermtail.networks.timm_backbone", "transformers": "dermtail.networks.hub_backbone"}
+
+
+def create_backbone(name: str, weights: str, size: int | None, colour: Colour, layers: tuple[int, ...]) -> Backbone:
+    """``name`` is timm's, a Hub model's or a folder's; ``weights`` is ``pretrained``, ``random`` or a file."""
+    on_hub = ("/" in name and not name.startswith("timm/")) or (Path(name) / "config.json").is_file()
+    library = import_module(_MODULES["transformers" if on_hub else "timm"])
+    try:
+        backbone: Backbone = library.create(name, weights, size, colour, layers)
+    except DermtailError:
+        raise
+    except Exception as error:  # The libraries and their HTTP client share no narrower base class.
+        raise DermtailError(
+            f"Cannot build the backbone '{name}' with the weights '{weights}': {first_line(error)} Check its name, its "
+            "size and the network connection, or give a file with --set weights=FILE."
+        ) from error
+    return backbone
+
+
+def load_backbone(spec: BackboneSpec, folder: Path) -> Backbone:
+    """Read what ``Backbone.save`` wrote, with no network."""
+    backbone: Backbone = import_module(_MODULES[spec.library]).load(spec, folder)
+    return backbone
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".:") + "."

@@ -1,0 +1,120 @@
+"""What a member's trainable part is fed: augmented images, or a frozen backbone's cached features."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.cache import SHARD_ROWS, CachedRows
+from dermtail.networks.augmentation import Augmentation
+from dermtail.networks.backbone import Backbone
+from dermtail.networks.head import Head, mean_probabilities
+from dermtail.networks.runtime import Runtime
+from dermtail.networks.views import view_features
+from dermtail.training.settings import MemberSettings
+
+
+class Feed(Protocol):
+    def new_network(self, n_classes: int, rows: Ints) -> nn.Sequential:
+        """The trainable part, ending in its head, for training on ``rows``."""
+
+    def batches(self, rows: Ints, copies: Ints) -> Iterator[Tensor]:
+        """One input for each line of ``rows`` and ``copies``, which are ``[step, batch]``."""
+
+    def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
+        """``[row, class]`` probabilities, averaged over the first ``views`` views."""
+
+
+class DeviceRows:
+    """Cached rows, kept on the device when they fit there, and otherwise read one batch ahead and streamed."""
+
+    def __init__(self, columns: Sequence[CachedRows], runtime: Runtime) -> None:
+        self._columns, self._runtime = columns, runtime
+        self._whole: Tensor | None = None
+        n, first = len(columns[0]), self._read(np.arange(1))
+        if runtime.has_room_for(n * first.nbytes):
+            self._whole = torch.empty((n, *first.shape[1:]), dtype=first.dtype, device=runtime.device)
+            for rows in _pieces(np.arange(n), SHARD_ROWS):
+                self._whole[rows[0] : rows[-1] + 1] = self._read(rows)
+
+    def batches(self, batches: Sequence[Ints]) -> Iterator[Tensor]:
+        """``[row, column, …]`` for each array of rows."""
+        if self._whole is not None:
+            indices = self._runtime.send(torch.from_numpy(np.concatenate(batches)))
+            yield from (self._whole[rows] for rows in indices.split([len(rows) for rows in batches]))
+            return
+        with ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(self._read, batches[0])
+            for rows in batches[1:]:
+                ready, ahead = ahead, reader.submit(self._read, rows)
+                yield ready.result()
+            yield ahead.result()
+
+    def _read(self, rows: Ints) -> Tensor:
+        return self._runtime.send(torch.from_numpy(np.stack([column.take(rows) for column in self._columns], axis=1)))
+
+
+class ImageFeed:
+    """For fine-tuning: the whole backbone is trained, on augmented pixels."""
+
+    def __init__(self, pixels: DeviceRows, backbone: Backbone, member: MemberSettings, runtime: Runtime) -> None:
+        self._pixels, self._backbone, self._member, self._runtime = pixels, backbone, member, runtime
+        self._augment = Augmentation(member.flips, member.rotation, member.zoom, member.jitter)
+
+    def new_network(self, n_classes: int, rows: Ints) -> nn.Sequential:
+        head = Head(self._backbone.width, self._member.hidden, n_classes, self._member.dropout)
+        return self._runtime.place(nn.Sequential(copy.deepcopy(self._backbone), head))
+
+    def batches(self, rows: Ints, copies: Ints) -> Iterator[Tensor]:
+        numbers = self._runtime.send(torch.from_numpy(copies))
+        for pixels, number in zip(self._pixels.batches(list(rows)), numbers, strict=True):
+            images = self._augment(pixels[:, 0].permute(0, 3, 1, 2), number)
+            yield images.contiguous(memory_format=self._runtime.layout)
+
+    def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
+        backbone, head = network.eval()
+        assert isinstance(backbone, Backbone)
+        batches = self._pixels.batches(_pieces(rows, 256))
+        return _classify(head, (view_features(backbone, each[:, 0], range(views), self._runtime) for each in batches))
+
+
+class FeatureFeed:
+    """For a frozen backbone: only the head is trained, on one random view of each image at a time."""
+
+    def __init__(self, features: DeviceRows, width: int, member: MemberSettings, runtime: Runtime) -> None:
+        self._features, self._width, self._member, self._runtime = features, width, member, runtime
+
+    def new_network(self, n_classes: int, rows: Ints) -> nn.Sequential:
+        head = self._runtime.place(Head(self._width, self._member.hidden, n_classes, self._member.dropout))
+        pieces = _pieces(rows, SHARD_ROWS)
+        for batch in self._features.batches(pieces):
+            head.centre += batch.mean(1).sum(0) / len(rows)
+        variance = sum((batch - head.centre).square().mean(1).sum(0) for batch in self._features.batches(pieces))
+        # A feature that is constant in training would otherwise explode on the first image where it isn't.
+        deviation = torch.as_tensor(variance / len(rows)).sqrt()
+        head.scale = deviation.clamp(min=deviation.mean() / 100 + 1e-12)
+        return nn.Sequential(head)
+
+    def batches(self, rows: Ints, copies: Ints) -> Iterator[Tensor]:
+        views = torch.randint(self._member.views, rows.shape, device=self._runtime.device)
+        places = torch.arange(rows.shape[1], device=self._runtime.device)
+        for features, view in zip(self._features.batches(list(rows)), views, strict=True):
+            yield features[places, view]
+
+    def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
+        batches = self._features.batches(_pieces(rows, SHARD_ROWS))
+        return _classify(network.eval(), (features[:, :views] for features in batches))
+
+
+@torch.no_grad()
+def _classify(head: nn.Module, batches: Iterable[Tensor]) -> Floats:
+    return torch.cat([mean_probabilities(head(features)) for features in batches]).cpu().numpy().astype(float)
+
+
+def _pieces(rows: Ints, size: int) -> list[Ints]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,134 @@
+"""Training each member of a recipe on each fold."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.cache import CachedRows, cached_pixels
+from dermtail.data.dataset import Dataset
+from dermtail.data.split import Fold
+from dermtail.errors import DermtailError, listing
+from dermtail.evaluation.history import Epoch
+from dermtail.networks.backbone import Backbone
+from dermtail.networks.runtime import Runtime
+from dermtail.networks.sources import create_backbone
+from dermtail.notes import Notes
+from dermtail.progress import Progress, Step
+from dermtail.training.features import cached_features
+from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed
+from dermtail.training.loop import Job, fit
+from dermtail.training.methods import stages_of
+from dermtail.training.recipe import Recipe
+from dermtail.training.sampling import class_shares, draw_sample
+from dermtail.training.settings import MemberSettings
+
+_IMAGES_THAT_REPAY_COMPILING = 500_000
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    """One member on one fold. ``backbone`` is as it was before training; ``network`` is the part that was trained."""
+
+    member: str
+    fold: int
+    backbone: Backbone
+    network: nn.Sequential
+    history: list[Epoch]
+    held_out: Floats
+    test: Floats
+
+
+def for_classes(recipe: Recipe, classes: tuple[str, ...], notes: Notes) -> Recipe:
+    """The recipe without the members whose class distribution these classes don't allow."""
+    members = {name: member for name, member in recipe.members.items() if class_shares(member, classes) is not None}
+    if left_out := [name for name in recipe.members if name not in members]:
+        text = (
+            f"Dist-3 and Dist-4 need both malignant and benign classes, which leaves out {listing(left_out)}. "
+            "Name the malignant ones with --set malignant=NAME,NAME."
+        )
+        if not members:
+            raise DermtailError(text)
+        notes.remark(text)
+    return replace(recipe, members=members)
+
+
+def train_pool(
+    recipe: Recipe, dataset: Dataset, folds: Sequence[Fold], test: Ints, runtime: Runtime, progress: Progress
+) -> Iterator[TrainedNetwork]:
+    """Every backbone is built, and every image read, before the first network trains."""
+    backbones = _backbones(recipe)
+    cached = {
+        name: _cached(member, backbones[name], dataset, runtime, progress) for name, member in recipe.members.items()
+    }
+    labels = dataset.labels
+    done, total = 0, len(folds) * sum(member.epochs for member in recipe.members.values())
+
+    def tick(before: int, place: str, epochs: float, stage: str) -> None:
+        progress(Step("Training", before + epochs, total, f"{place}, epoch {int(epochs) + 1}, {stage}"))
+
+    for name, member in recipe.members.items():
+        backbone, rows = backbones[name], DeviceRows(cached[name], runtime)
+        feed: Feed = (
+            FeatureFeed(rows, backbone.width, member, runtime)
+            if member.frozen
+            else ImageFeed(rows, backbone, member, runtime)
+        )
+        for number, fold in enumerate(folds):
+            rng = np.random.default_rng([member.seed, number])
+            sample = draw_sample(member, labels, fold.train, rng)
+            stages = stages_of(member, torch.from_numpy(labels.take(sample.rows).counts()).float())
+            compiled = _compiles(recipe.run.compile, member, len(sample.rows), runtime)
+            job = Job(member, stages, feed, labels.targets, sample, fold.held_out, runtime, compiled)
+            place = name + f", fold {number + 1}" * (len(folds) > 1)
+            with _seeded(int(rng.integers(2**63)), runtime):
+                network = feed.new_network(len(labels.classes), fold.train)
+                history = fit(network, job, rng, partial(tick, done, place))
+            predicted = feed.predict(network, np.r_[fold.held_out, test], member.views)
+            yield TrainedNetwork(name, number, backbone, network, history, *np.split(predicted, [len(fold.held_out)]))
+            done += member.epochs
+        del rows, feed, job
+    progress(Step("Training", total, total))
+
+
+def _backbones(recipe: Recipe) -> dict[str, Backbone]:
+    """Each member's starting backbone, built once for the members that share it."""
+    built: dict[object, Backbone] = {}
+    backbones = {}
+    for name, member in recipe.members.items():
+        request = (member.backbone, member.weights, member.size, member.colour, member.layers)
+        key = (request, member.seed if member.weights == "random" else None)
+        if key not in built:
+            with _seeded(member.seed, Runtime(torch.device("cpu"), bfloat16=False)):
+                built[key] = create_backbone(*request)
+        backbones[name] = built[key]
+    return backbones
+
+
+def _cached(
+    member: MemberSettings, backbone: Backbone, dataset: Dataset, runtime: Runtime, progress: Progress
+) -> list[CachedRows]:
+    if member.frozen:
+        return cached_features(backbone, dataset.paths, dataset.hashes, member.views, runtime, progress)
+    return [cached_pixels(dataset.paths, dataset.hashes, backbone.spec.preprocessing, progress)]
+
+
+def _compiles(setting: str, member: MemberSettings, n_rows: int, runtime: Runtime) -> bool:
+    if setting != "auto":
+        return setting == "always"
+    long_enough = member.epochs * n_rows >= _IMAGES_THAT_REPAY_COMPILING
+    return runtime.device.type == "cuda" and not member.frozen and long_enough
+
+
+@contextmanager
+def _seeded(seed: int, runtime: Runtime) -> Iterator[None]:
+    """Seed torch for a block, and give the caller's random state back after it."""
+    devices = [runtime.device] if runtime.accelerated else []
+    with torch.random.fork_rng(devices, device_type=runtime.device.type):
+        torch.manual_seed(seed)
+        yield

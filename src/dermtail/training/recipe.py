@@ -1,0 +1,134 @@
+"""Reading a recipe, and multiplying it out into members."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from dermtail.errors import DermtailError, suggestion
+from dermtail.files import StrPath
+from dermtail.training.methods import METHODS
+from dermtail.training.settings import MemberSettings, RunSettings
+
+GRID_KEYS = ("backbone", "method", "distribution", "seed")
+"""A list under one of these keys makes one member for each value."""
+
+_FOLDER = Path(__file__).parent.parent / "recipes"
+_LIST_KEYS = ("layers", "malignant", "split_shares")
+_KEYS = (*RunSettings.model_fields, *MemberSettings.model_fields)
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    run: RunSettings
+    members: dict[str, MemberSettings]
+
+    def to_dict(self) -> dict[str, Any]:
+        members = {name: member.model_dump(mode="json") for name, member in self.members.items()}
+        return {"name": self.name, **self.run.model_dump(mode="json"), "members": members}
+
+
+def recipe_names() -> list[str]:
+    return sorted(file.stem for file in _FOLDER.glob("*.toml"))
+
+
+def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """A member takes each key from ``overrides``, else from its ``[[members]]`` block, else from the top."""
+    overrides = dict(overrides or {})
+    _check_keys(overrides, _KEYS, "--set")
+    shared = _read(recipe)
+    blocks = shared.pop("members", [{}])
+    shared |= overrides
+    source = f"The recipe {recipe}" + " with --set" * bool(overrides)
+    run = _validated(RunSettings, shared, source)
+    members: dict[MemberSettings, None] = {}
+    for block in blocks:
+        merged = shared | block | overrides
+        axes = {key: merged[key] for key in GRID_KEYS if isinstance(merged.get(key), list | tuple)}
+        for values in product(*axes.values()):
+            member = _validated(MemberSettings, merged | dict(zip(axes, values, strict=True)), source)
+            if member.method not in METHODS:
+                raise DermtailError(f"{source}: no method '{member.method}'. {suggestion(member.method, METHODS)}")
+            members[member] = None
+    if not members:
+        raise DermtailError(f"{source} has no members, because a list in it is empty. Give the list a value.")
+    return Recipe(Path(recipe).stem, run, dict(zip(_names(list(members)), members, strict=True)))
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """``KEY=VALUE`` as typed after ``--set``. Lists need no brackets or quotes, and pydantic reads the numbers."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise DermtailError(f"--set {text}: write it as KEY=VALUE, such as epochs=10.")
+    key = key.replace("-", "_")
+    if key in GRID_KEYS + _LIST_KEYS:
+        return key, [word for item in value.strip("[]").split(",") if (word := item.strip(" '\""))]
+    return key, value.strip("'\"")
+
+
+def _read(recipe: StrPath) -> dict[str, Any]:
+    file = _FOLDER / f"{recipe}.toml" if recipe in recipe_names() else Path(recipe)
+    if not file.is_file():
+        raise DermtailError(f"There is no recipe or file '{recipe}'. {suggestion(str(recipe), recipe_names())}")
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise DermtailError(f"{file} is not a TOML file in UTF-8: {error}. Correct it.") from error
+    _check_keys(table, (*_KEYS, "extends", "members"), file)
+    blocks = table.get("members", [])
+    if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
+        raise DermtailError(f"{file}: write each member as a block that starts with [[members]].")
+    for block in blocks:
+        if misplaced := [key for key in block if key in RunSettings.model_fields]:
+            raise DermtailError(f"{file}: all members share '{misplaced[0]}'. Move it above the first [[members]].")
+        _check_keys(block, tuple(MemberSettings.model_fields), file)
+    if (base := table.pop("extends", None)) is None:
+        return table
+    if base not in recipe_names():
+        raise DermtailError(f"{file} extends '{base}', which is no recipe. {suggestion(str(base), recipe_names())}")
+    inherited = _read(base)
+    # What the user writes at the top outranks the inherited blocks too.
+    kept = [{key: block[key] for key in block if key not in table} for block in inherited.get("members", [{}])]
+    return inherited | {"members": kept} | table
+
+
+def _check_keys(table: Mapping[str, Any], known: Sequence[str], source: object) -> None:
+    for key in table:
+        if key not in known:
+            raise DermtailError(f"{source}: '{key}' is not a recipe key. {suggestion(key, known)}")
+
+
+def _validated(kind: type[Settings], table: Mapping[str, Any], source: str) -> Settings:
+    try:
+        return kind.model_validate({key: value for key, value in table.items() if key in kind.model_fields})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = str(fault["loc"][0])
+        given = f" is {table[key]!r}" if key in table else ""
+        raise DermtailError(f"{source}: '{key}'{given}. {fault['msg']}.") from error
+
+
+def _names(members: Sequence[MemberSettings]) -> list[str]:
+    """The method, and whatever else varies among the members."""
+
+    def varies(key: str) -> bool:
+        return len({getattr(member, key) for member in members}) > 1
+
+    names: list[str] = []
+    for member in members:
+        parts = [re.sub(r"[^a-z0-9]+", "-", Path(member.backbone).name.lower())] * varies("backbone") + [member.method]
+        parts += [f"dist{member.distribution}"] * (member.distribution > 1) + [f"seed{member.seed}"] * varies("seed")
+        name = stem = "-".join(parts)
+        repeat = 1
+        while name in names:
+            name = f"{stem}-{(repeat := repeat + 1)}"
+        names.append(name)
+    return names

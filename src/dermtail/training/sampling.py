@@ -1,0 +1,42 @@
+"""CS-AF's four class distributions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.labels import Labels
+from dermtail.data.names import positions
+from dermtail.training.settings import MemberSettings
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that a network trains on. A row may repeat; ``copies`` numbers its repeats from 0."""
+
+    rows: Ints
+    copies: Ints
+
+
+def class_shares(member: MemberSettings, classes: tuple[str, ...]) -> Floats | None:
+    """Relative shares for Dist-2 to 4; ``None`` for Dist-3 and 4 unless some classes, but not all, are malignant."""
+    if member.distribution <= 2:
+        return np.ones(len(classes))
+    malignant = np.array([at is not None for at in positions(classes, member.malignant)])
+    if malignant.all() or not malignant.any():
+        return None
+    return np.where(malignant == (member.distribution == 3), member.malignant_ratio, 1.0)
+
+
+def draw_sample(member: MemberSettings, labels: Labels, rows: Ints, rng: np.random.Generator) -> Sample:
+    """Dist-1 is ``rows`` as they are. The others keep the total, cutting classes down at random or filling them up."""
+    shares = class_shares(member, labels.classes)
+    if member.distribution == 1 or shares is None:
+        return Sample(rows, np.zeros_like(rows))
+    picked, copies = [], []
+    for at, share in enumerate(shares / shares.sum()):
+        own = rng.permutation(rows[labels.targets[rows] == at])
+        size = max(1, round(share * len(rows)))
+        picked.append(np.resize(own, size))
+        copies.append(np.arange(size) // len(own))
+    return Sample(np.concatenate(picked), np.concatenate(copies))

@@ -1,0 +1,75 @@
+"""The keys of a recipe. docs/recipes.md describes each, and a test holds the two together."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from dermtail.data.preprocessing import Colour
+from dermtail.data.split import DEFAULT_SHARES
+from dermtail.fusion.rules import Rule
+
+Share = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class RunSettings(_Settings):
+    """What all the members of a run share."""
+
+    split_by: Literal["auto", "patient", "lesion", "image"] = "auto"
+    split_shares: tuple[Share, Fraction, Fraction] = DEFAULT_SHARES
+    split_seed: Seed = 0
+    folds: PositiveInt = 1
+    rule: Rule = "auto"
+    precision: Literal["auto", "float32"] = "auto"
+    compile: Literal["auto", "always", "never"] = "auto"
+
+
+class MemberSettings(_Settings):
+    """One member: its network, its data, its method and its optimiser."""
+
+    backbone: str
+    weights: str = "pretrained"
+    frozen: bool = False
+    layers: tuple[PositiveInt, ...] = ()
+    size: Annotated[int, Field(ge=16, le=2048)] | None = None
+    colour: Colour = "gray-world"
+    views: Annotated[int, Field(ge=1, le=8)] = 1
+    hidden: NonNegativeInt = 0
+    dropout: Fraction = 0.0
+
+    distribution: Annotated[int, Field(ge=1, le=4)] = 1
+    malignant: tuple[str, ...] = ("MEL", "BCC", "SCC", "AK", "AKIEC")
+    malignant_ratio: PositiveFloat = 3.0
+    flips: bool = True
+    rotation: Annotated[float, Field(ge=0, le=180)] = 180.0
+    zoom: Fraction = 0.0
+    jitter: Fraction = 0.0
+
+    method: str = "lf-lc"
+    delta: PositiveFloat = 1e7
+    epochs: PositiveInt = 20
+    switch_patience: NonNegativeInt = 10
+    latest_switch: Share = 0.5
+    patience: NonNegativeInt = 20
+    keep: Literal["best", "last"] = "best"
+    seed: Seed = 0
+
+    optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
+    batch_size: Annotated[int, Field(ge=2)] = 64
+    learning_rate: PositiveFloat = 1e-3
+    min_learning_rate: NonNegativeFloat = 0.0
+    backbone_rate: PositiveFloat = 1.0
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: Literal["cosine", "cyclic", "constant"] = "cosine"
+    warmup: Fraction = 0.0
+    half_cycle: PositiveFloat = 4.0
+
+    @property
+    def watches_held_out(self) -> bool:
+        """Whether the held-out rows choose the epoch, the switch or the end."""
+        return self.keep == "best" or bool(self.patience or self.switch_patience)
