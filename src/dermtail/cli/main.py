@@ -1,0 +1,51 @@
+"""The ``dermtail`` program."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from dermtail.cli.console import NoteHandler, complain, say
+from dermtail.cli.demo import demo
+from dermtail.cli.evaluate import evaluate
+from dermtail.cli.predict import predict
+from dermtail.cli.split import split
+from dermtail.cli.train import train
+from dermtail.errors import DermtailError
+from dermtail.notes import log
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (demo, split, train, predict, evaluate):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"dermtail {version('dermtail')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Long-tailed, cost-aware skin-lesion classification. For research; not a medical device."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    handler, level = NoteHandler(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="dermtail")
+    except DermtailError as error:
+        complain("Error: ", "bold red", str(error))
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

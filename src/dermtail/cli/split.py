@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dermtail.cli import options
+from dermtail.cli.console import print_json, say
+
+
+def split(
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the table image,split.")],
+    images: Annotated[Path | None, Argument(help="The folder of images; not needed with --labels.")] = None,
+    labels: options.Labels = None,
+    by: Annotated[str, Option(metavar="UNIT", help="What stays on one side: auto, patient, lesion or image.")] = "auto",
+    seed: Annotated[int, Option(help="Another seed gives another split.")] = 0,
+    shares: Annotated[tuple[float, float, float], Option(metavar="TRAIN VAL TEST", help="The size of each part.")] = (
+        0.8,
+        0.1,
+        0.1,
+    ),
+    id_column: options.IdColumn = None,
+    label_column: options.LabelColumn = None,
+    group_column: options.GroupColumn = None,
+    json: options.Json = False,
+) -> None:
+    """Divide images into training, validation and test parts."""
+    from dermtail.cli.summaries import print_table
+    from dermtail.pipeline.split import split
+
+    made = split(
+        images,
+        labels or (),
+        out=out,
+        by=by,
+        seed=seed,
+        shares=shares,
+        id_column=id_column,
+        label_column=label_column,
+        group_column=group_column,
+    ).to_dict()
+    if json:
+        print_json(made)
+        return
+    columns = {**made["parts"], "all": made["classes"]}
+    rows = ([name, *(f"{counts[name]:,}" for counts in columns.values())] for name in made["classes"])
+    print_table(["Class", *columns], rows)
+    say(f"Wrote {out}: {made['n']:,} images, split by {'image' if by == 'image' else made['unit']}.")

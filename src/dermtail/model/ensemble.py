@@ -1,0 +1,87 @@
+"""A model folder's networks, loaded: from images to each member's probabilities."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import TypeAdapter
+from safetensors import SafetensorError
+
+from dermtail.data.arrays import Floats, Pixels
+from dermtail.data.preprocessing import Preprocessing
+from dermtail.errors import DermtailError
+from dermtail.model.manifest import Layout, Manifest, damaged
+from dermtail.networks.backbone import Backbone, read_weights
+from dermtail.networks.head import Head, mean_probabilities
+from dermtail.networks.runtime import Runtime
+from dermtail.networks.sources import load_backbone
+from dermtail.networks.spec import BackboneSpec
+from dermtail.networks.views import view_features
+
+
+@dataclass(frozen=True)
+class _Branch:
+    """A head, and its place among the members and the folds."""
+
+    head: Head
+    views: int
+    member: int
+    fold: int
+
+
+@dataclass(frozen=True)
+class _Trunk:
+    """A backbone, which runs once for all the heads on it."""
+
+    backbone: Backbone
+    branches: list[_Branch] = field(default_factory=list)
+
+
+class Ensemble:
+    def __init__(self, root: Path, manifest: Manifest, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._folds = [entry.folds for entry in manifest.members.values()]
+        try:
+            # Building a network draws its initial weights, which must not disturb the caller's random state.
+            with torch.random.fork_rng([]):
+                self._trunks = _load(Layout(root), manifest, runtime)
+        except (OSError, ValueError, RuntimeError, SafetensorError, DermtailError) as error:
+            raise damaged(root, error) from error
+
+    def prepare(self, image: Image.Image) -> dict[Preprocessing, Pixels]:
+        """An RGB image as each backbone wants it."""
+        return {step: step(image) for step in {trunk.backbone.spec.preprocessing for trunk in self._trunks}}
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[dict[Preprocessing, Pixels]]) -> list[Floats]:
+        """``[image, member, class]`` for each fold. A member with fewer folds than the others repeats its own."""
+        found = {}
+        for trunk in self._trunks:
+            pixels = torch.from_numpy(np.stack([image[trunk.backbone.spec.preprocessing] for image in images]))
+            views = range(max(branch.views for branch in trunk.branches))
+            features = view_features(trunk.backbone, self._runtime.send(pixels), views, self._runtime)
+            for branch in trunk.branches:
+                probabilities = mean_probabilities(branch.head(features[:, : branch.views]))
+                found[branch.member, branch.fold] = probabilities.cpu().numpy().astype(float)
+        return [
+            np.stack([found[member, fold % folds] for member, folds in enumerate(self._folds)], axis=1)
+            for fold in range(math.lcm(*self._folds))
+        ]
+
+
+def _load(layout: Layout, manifest: Manifest, runtime: Runtime) -> list[_Trunk]:
+    trunks: dict[Path, _Trunk] = {}
+    for member, (name, entry) in enumerate(manifest.members.items()):
+        spec = TypeAdapter(BackboneSpec).validate_json(layout.backbone_spec(entry.backbone).read_bytes())
+        for fold in range(entry.folds):
+            folder = layout.backbone(entry.backbone) if entry.frozen else layout.fold(name, fold)
+            if folder not in trunks:
+                trunks[folder] = _Trunk(runtime.place(load_backbone(spec, folder)))
+            head = Head(trunks[folder].backbone.width, entry.hidden, len(manifest.classes))
+            head.load_state_dict(read_weights(layout.head(name, fold)))
+            trunks[folder].branches.append(_Branch(runtime.place(head).eval(), entry.views, member, fold))
+    return list(trunks.values())

@@ -1,0 +1,97 @@
+"""``model.json``, and where everything else in a model folder lies. docs/model-folder.md describes the format."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+from dermtail.errors import DermtailError
+from dermtail.fusion.costs import Costs
+from dermtail.fusion.rules import Fusion
+
+FORMAT = 1
+
+FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
+
+
+class NetworkEntry(BaseModel):
+    """How to build a member's networks, of which there is one for each fold."""
+
+    model_config = ConfigDict(frozen=True)
+
+    backbone: FolderName
+    frozen: bool
+    hidden: int
+    views: PositiveInt
+    folds: PositiveInt
+
+
+class Manifest(BaseModel):
+    """``members`` is in the order of the fusion's weights."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    classes: tuple[str, ...]
+    members: dict[FolderName, NetworkEntry]
+    fusion: Fusion
+    costs: Costs
+    precision: Literal["auto", "float32"]
+    recipe: dict[str, Any]
+    libraries: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / "model.json"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def seen(self) -> Path:
+        return self.root / "seen.csv"
+
+    def backbone(self, name: str) -> Path:
+        return self.root / "backbones" / name
+
+    def backbone_spec(self, name: str) -> Path:
+        return self.backbone(name) / "backbone.json"
+
+    def member(self, name: str) -> Path:
+        return self.root / "members" / name
+
+    def fold(self, member: str, number: int) -> Path:
+        return self.member(member) / f"fold-{number + 1}"
+
+    def head(self, member: str, number: int) -> Path:
+        return self.fold(member, number) / "head.safetensors"
+
+
+def read_manifest(root: Path) -> Manifest:
+    file = Layout(root).manifest
+    if not file.is_file():
+        raise DermtailError(f"{root} is not a model folder: it has no model.json. Give the --out of `dermtail train`.")
+    try:
+        stored = json.loads(file.read_text(encoding="utf-8-sig"))
+        if stored["format"] > FORMAT:
+            raise DermtailError(f"{root} has format {stored['format']}, from a newer dermtail. Upgrade dermtail.")
+        return Manifest.model_validate(stored)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(root, error) from error
+
+
+def write_manifest(root: Path, manifest: Manifest) -> None:
+    Layout(root).manifest.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+
+
+def damaged(root: Path, error: Exception) -> DermtailError:
+    cause = " ".join(str(error).split())[:300]
+    return DermtailError(f"The model folder {root} is damaged or incomplete ({cause}). Copy it again, whole.")

@@ -1,0 +1,1 @@
+"""The report: figures and one offline HTML page. Nothing here imports torch."""

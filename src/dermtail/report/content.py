@@ -1,0 +1,53 @@
+"""What a report is made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dermtail.data.split import Split
+from dermtail.evaluation.cases import Cases
+from dermtail.evaluation.history import Epoch
+from dermtail.evaluation.scores import Headline, Scores
+from dermtail.fusion.rules import Fusion
+from dermtail.notes import Notes
+
+
+@dataclass(frozen=True)
+class Part:
+    """A scored set of images. ``method`` says how far its figures can be trusted."""
+
+    title: str
+    method: str
+    cases: Cases
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Fused:
+    """A fusion, beside its members and the other rules on the held-out rows."""
+
+    fusion: Fusion
+    members: Mapping[str, Headline]
+    rules: Mapping[str, Headline]
+
+
+@dataclass(frozen=True)
+class Training:
+    """``histories[member][fold]`` is a learning curve."""
+
+    split: Split
+    recipe: Mapping[str, Any]
+    histories: Mapping[str, Sequence[Sequence[Epoch]]]
+
+
+@dataclass(frozen=True)
+class Report:
+    """The first part is shown in full. ``files`` maps its image ids to their files, where those are at hand."""
+
+    title: str
+    parts: Sequence[Part]
+    notes: Notes
+    files: Mapping[str, Path]
+    fused: Fused | None = None
+    training: Training | None = None
