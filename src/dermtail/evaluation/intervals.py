@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import betaincinv
 
 from dermtail.data.arrays import Floats, Ints
@@ -15,7 +16,10 @@ FEW = 30
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% interval; all three are NaN where the figure is undefined."""
+    """A figure and its 95% interval; all three are NaN where the figure is undefined.
+
+    ``exact`` marks an interval that was worked out for a small sample instead of resampled.
+    """
 
     value: float
     low: float
@@ -65,6 +69,22 @@ def proportion(values: Floats, n_groups: int) -> Estimate:
     if np.isnan(values[0]) or (n_groups >= FEW and 0 < values[0] < 1):
         return percentile(values)
     return clopper_pearson(float(values[0]), n_groups)
+
+
+def area(values: Floats, positives: int, negatives: int) -> Estimate:
+    """An AUROC from so many groups of each kind: resampled or, where that is too narrow, Newcombe's score interval."""
+    value = float(values[0])
+    if np.isnan(value) or (min(positives, negatives) >= FEW and 0 < value < 1):
+        return percentile(values)
+
+    def lower_limit(found: float) -> float:
+        def excess(true: float) -> float:
+            shape = 1 + ((positives + negatives) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+            return found - true - 1.959964 * np.sqrt(true * (1 - true) * shape / (positives * negatives))
+
+        return float(brentq(excess, 0, min(found, 1 - 1e-12))) if found > 0 else 0.0
+
+    return Estimate(value, lower_limit(value), 1 - lower_limit(1 - value), exact=True)
 
 
 def mean_of(parts: Sequence[Estimate], values: Floats) -> Estimate:

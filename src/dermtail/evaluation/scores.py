@@ -12,7 +12,7 @@ from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels import Labels
 from dermtail.evaluation import metrics
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import Estimate, mean_of, percentile, proportion, resampled_weights
+from dermtail.evaluation.intervals import Estimate, area, mean_of, percentile, proportion, resampled_weights
 
 Figures = dict[str, Floats]
 
@@ -77,14 +77,14 @@ def score(cases: Cases, training_counts: Ints) -> Scores:
     per_class = {}
     for at, name in enumerate(labels.classes):
         rows = labels.targets == at
-        groups = len(np.unique(labels.groups[rows]))
+        groups, others = len(np.unique(labels.groups[rows])), len(np.unique(labels.groups[~rows]))
         per_class[name] = ClassScores(
             n=int(rows.sum()),
             groups=groups,
             tier=tier_of(training_counts[at] / training_counts.sum()),
             sensitivity=proportion(figures["sensitivity"][at], groups),
-            specificity=proportion(figures["specificity"][at], len(np.unique(labels.groups[~rows]))),
-            auroc=percentile(figures["auroc"][at]),
+            specificity=proportion(figures["specificity"][at], others),
+            auroc=area(figures["auroc"][at], groups, others),
         )
 
     def mean(figure: str, names: tuple[str, ...]) -> Estimate:

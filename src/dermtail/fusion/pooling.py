@@ -117,14 +117,13 @@ def greedy_subset(members: Floats, targets: Ints) -> Pooling:
     floored = np.maximum(members, FLOOR).transpose(1, 0, 2)
     counts = np.bincount(targets, minlength=members.shape[2])
     chosen = np.zeros(len(floored), dtype=bool)
-    total, best = np.zeros(floored.shape[1:]), np.inf
+    best = np.inf
     while chosen.sum() < _LARGEST_SUBSET and not chosen.all():
-        trials = total + floored
+        trials = floored[chosen].sum(axis=0) + floored
         # One step toward the rows' class mix, so that no member is judged by the mix that it was trained on.
         trials = normalised(trials * (counts / (np.ones(len(targets)) @ trials))[:, None])
         losses = np.where(chosen, np.inf, -np.log(trials[:, np.arange(len(targets)), targets]).mean(axis=1))
         if losses.min() >= best:
             break
         best, chosen[losses.argmin()] = losses.min(), True
-        total[:] += floored[losses.argmin()]
     return Pooling("mean", tuple(chosen.astype(float).tolist()))

@@ -36,6 +36,22 @@ class Backbone(nn.Module, ABC):
     def forward(self, pixels: Tensor) -> Tensor:
         return self.features((pixels - self.mean) / self.std)
 
+    def summarise(self, grid: Tensor, class_token: Tensor | None = None) -> Tensor:
+        """One vector from a block's ``[batch, height, width, channel]`` output.
+
+        ``mean`` is over the whole grid and ``centre`` over its middle half each way, where the lesion usually lies;
+        ``spread`` is the standard deviation over the grid.
+        """
+        grid, margin = grid.float(), grid.shape[1] // 4
+        mean = grid.mean((1, 2))
+        summaries = {
+            "mean": lambda: mean,
+            "centre": lambda: grid[:, margin : -margin or None, margin : -margin or None].mean((1, 2)),
+            "spread": lambda: ((grid - mean[:, None, None]).square().mean((1, 2)) + 1e-12).sqrt(),
+        }
+        parts = [summaries[name]() for name in self.spec.summaries]  # type: ignore[no-untyped-call]
+        return torch.cat(parts if class_token is None else [class_token, *parts], dim=1)
+
     @abstractmethod
     def features(self, images: Tensor) -> Tensor:
         """The features of normalised images."""

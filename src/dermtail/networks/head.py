@@ -19,7 +19,7 @@ class Head(nn.Module):
         self.output = nn.Linear(hidden or width, n_classes)
 
     def forward(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.output(self.dropout(self.hidden((features - self.centre) / self.scale)))
+        logits: Tensor = self.output(self.dropout(self.hidden((features - self.centre).div_(self.scale))))
         return logits
 
 

@@ -1,6 +1,7 @@
 """Backbones from the Hugging Face Hub, or from a folder in its format, through transformers."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,13 +12,13 @@ import torch
 import transformers
 from torch import Tensor
 
-from dermtail.data.preprocessing import Colour, Preprocessing
+from dermtail.data.preprocessing import Preprocessing
 from dermtail.networks.backbone import Backbone, read_weights, refuse_layers, refuse_missing
-from dermtail.networks.spec import BackboneSpec
+from dermtail.networks.spec import BackboneRequest, BackboneSpec
 
 
 class HubBackbone(Backbone):
-    """For each chosen block, or for the final output: the class token, if there is one, and the spatial mean."""
+    """For each chosen block, or for the final output: the class token, if there is one, and the summaries."""
 
     def features(self, images: Tensor) -> Tensor:
         output = self.network(pixel_values=images, output_hidden_states=bool(self.spec.layers), **self._options)
@@ -34,10 +35,10 @@ class HubBackbone(Backbone):
 
     def _pooled(self, state: Tensor) -> Tensor:
         if state.ndim == 4:
-            return state.mean((2, 3))
-        if not self._prefix_tokens:
-            return state.mean(1)
-        return torch.cat([state[:, 0], state[:, self._prefix_tokens :].mean(1)], dim=1)
+            return self.summarise(state.movedim(1, 3))
+        patches = state[:, self._prefix_tokens :]
+        grid = patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
+        return self.summarise(grid, state[:, 0] if self._prefix_tokens else None)
 
     @cached_property
     def _prefix_tokens(self) -> int:
@@ -50,14 +51,16 @@ class HubBackbone(Backbone):
         return {"interpolate_pos_encoding": True} if accepted else {}
 
 
-def create(name: str, weights: str, size: int | None, colour: Colour, layers: tuple[int, ...]) -> Backbone:
+def create(request: BackboneRequest) -> Backbone:
+    name, weights = request.name, request.weights
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-    preprocessing = Preprocessing(size or _side(processor.get("crop_size") or processor["size"]), colour)
-    mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
-    spec = BackboneSpec(
-        "transformers", Path(name).name if Path(name).is_dir() else name, preprocessing, mean, std, layers
+    preprocessing = Preprocessing(
+        request.size or _side(processor.get("crop_size") or processor["size"]), request.colour
     )
+    mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
+    shown = Path(name).name if Path(name).is_dir() else name
+    spec = BackboneSpec("transformers", shown, preprocessing, mean, std, request.layers, request.summaries)
     if weights == "random":
         architecture, options = _architecture(config)
         return HubBackbone(spec, architecture(config, **options))

@@ -51,7 +51,7 @@ class Runtime:
             return n_bytes < torch.cuda.mem_get_info(self.device)[0] / 4
         if self.device.type == "mps":
             return bool(n_bytes < torch.mps.recommended_max_memory() / 4)
-        return n_bytes < 2**29
+        return n_bytes < 2**30
 
 
 def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:

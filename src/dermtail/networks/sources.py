@@ -3,20 +3,19 @@
 from importlib import import_module
 from pathlib import Path
 
-from dermtail.data.preprocessing import Colour
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.spec import BackboneSpec
+from dermtail.networks.spec import BackboneRequest, BackboneSpec
 
 _MODULES = {"timm": "dermtail.networks.timm_backbone", "transformers": "dermtail.networks.hub_backbone"}
 
 
-def create_backbone(name: str, weights: str, size: int | None, colour: Colour, layers: tuple[int, ...]) -> Backbone:
-    """``name`` is timm's, a Hub model's or a folder's; ``weights`` is ``pretrained``, ``random`` or a file."""
+def create_backbone(request: BackboneRequest) -> Backbone:
+    name, weights = request.name, request.weights
     on_hub = ("/" in name and not name.startswith("timm/")) or (Path(name) / "config.json").is_file()
     library = import_module(_MODULES["transformers" if on_hub else "timm"])
     try:
-        backbone: Backbone = library.create(name, weights, size, colour, layers)
+        backbone: Backbone = library.create(request)
     except DermtailError:
         raise
     except Exception as error:  # The libraries and their HTTP client share no narrower base class.

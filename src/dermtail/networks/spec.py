@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.preprocessing import Colour, Preprocessing
+
+Summary = Literal["mean", "centre", "spread"]
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,19 @@ class BackboneSpec:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     layers: tuple[int, ...]
+    summaries: tuple[Summary, ...]
+
+
+@dataclass(frozen=True)
+class BackboneRequest:
+    """``name`` is timm's, a Hub model's or a folder's; ``weights`` is ``pretrained``, ``random`` or a file.
+
+    With no ``size``, the backbone's own is taken.
+    """
+
+    name: str
+    weights: str
+    size: int | None
+    colour: Colour = "none"
+    layers: tuple[int, ...] = ()
+    summaries: tuple[Summary, ...] = ("mean",)

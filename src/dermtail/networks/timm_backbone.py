@@ -1,6 +1,7 @@
 """Backbones from timm."""
 
 import inspect
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,42 +9,39 @@ import timm
 import torch
 from torch import Tensor
 
-from dermtail.data.preprocessing import Colour, Preprocessing
+from dermtail.data.preprocessing import Preprocessing
 from dermtail.errors import DermtailError, suggestion
 from dermtail.networks.backbone import WEIGHTS_FILE, Backbone, read_weights, refuse_layers, refuse_missing, save_weights
-from dermtail.networks.spec import BackboneSpec
+from dermtail.networks.spec import BackboneRequest, BackboneSpec
 
 
 class TimmBackbone(Backbone):
-    """The pooled output or, with ``layers``, each chosen block's spatial mean beside any class token."""
+    """timm's own pooled output, unless layers or other summaries are asked for."""
 
     def features(self, images: Tensor) -> Tensor:
-        if not self.spec.layers:
-            pooled: Tensor = self.network(images)
-            return pooled
-        indices = [layer - 1 for layer in self.spec.layers]
+        if not self.spec.layers and self.spec.summaries == ("mean",):
+            return self.network(images)
+        indices = [layer - 1 for layer in self.spec.layers] or [-1]
+        blocks = partial(self.network.forward_intermediates, images, indices, intermediates_only=True)
         if getattr(self.network, "num_prefix_tokens", 0):
-            pairs = self.network.forward_intermediates(
-                images, indices, return_prefix_tokens=True, intermediates_only=True
-            )
-            return torch.cat([part for maps, prefix in pairs for part in (prefix[:, 0], maps.mean((2, 3)))], dim=1)
-        blocks = self.network.forward_intermediates(images, indices, intermediates_only=True)
-        return torch.cat([maps.mean((2, 3)) for maps in blocks], dim=1)
+            pairs = blocks(return_prefix_tokens=True)
+            return torch.cat([self.summarise(maps.movedim(1, 3), prefix[:, 0]) for maps, prefix in pairs], dim=1)
+        return torch.cat([self.summarise(maps.movedim(1, 3)) for maps in blocks()], dim=1)
 
     def save(self, folder: Path) -> None:
         save_weights(self.network, folder / WEIGHTS_FILE)
 
 
-def create(name: str, weights: str, size: int | None, colour: Colour, layers: tuple[int, ...]) -> Backbone:
-    name = name.removeprefix("timm/")
+def create(request: BackboneRequest) -> Backbone:
+    name, weights, layers = request.name.removeprefix("timm/"), request.weights, request.layers
     if not timm.is_model(name):
         raise DermtailError(
             f"timm has no backbone '{name}'. {suggestion(name.partition('.')[0], timm.list_models())} "
             "A Hub model is written as owner/name."
         )
     config = timm.get_pretrained_cfg(name)
-    preprocessing = Preprocessing(size or config.input_size[-1], colour)
-    spec = BackboneSpec("timm", name, preprocessing, tuple(config.mean), tuple(config.std), layers)
+    preprocessing = Preprocessing(request.size or config.input_size[-1], request.colour)
+    spec = BackboneSpec("timm", name, preprocessing, tuple(config.mean), tuple(config.std), layers, request.summaries)
     network = _build(spec, pretrained=weights == "pretrained")
     if weights not in ("pretrained", "random"):
         state = read_weights(Path(weights))

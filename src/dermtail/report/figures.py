@@ -61,7 +61,7 @@ def learning_curves(histories: Mapping[str, Sequence[Sequence[Epoch]]]) -> Figur
             kept = next(each for each in history if each.kept)
             score.plot(kept.epoch, kept.balanced_accuracy, "o", color=COLOURS[6], ms=5)
         switches = sorted({(b.epoch, b.stage) for history in folds for a, b in pairwise(history) if a.stage != b.stage})
-        for panel, measure in ((loss, "training loss"), (score, "held-out balanced accuracy")):
+        for panel, measure in ((loss, "training loss"), (score, "balanced accuracy")):
             for epoch, _ in switches:
                 panel.axvline(epoch - 0.5, color=COLOURS[1], ls="--", lw=1)
             panel.set(xlabel="epoch", ylabel=measure)
@@ -69,7 +69,7 @@ def learning_curves(histories: Mapping[str, Sequence[Sequence[Epoch]]]) -> Figur
             panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         for epoch, stage in switches[:1]:
             place = score.get_xaxis_transform()
-            score.text(epoch - 0.5, 0.04, f" {stage}", transform=place, color=COLOURS[1], fontsize=8)
+            score.text(epoch - 0.4, 0.04, stage, transform=place, color=COLOURS[1], fontsize=8)
     return figure
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,9 @@ from dermtail.networks.head import Head, mean_probabilities
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.views import view_features
 from dermtail.training.settings import MemberSettings
+
+
+_PIECE = 128
 
 
 class Feed(Protocol):
@@ -46,7 +50,7 @@ class DeviceRows:
         """``[row, column, …]`` for each array of rows."""
         if self._whole is not None:
             indices = self._runtime.send(torch.from_numpy(np.concatenate(batches)))
-            yield from (self._whole[rows] for rows in indices.split([len(rows) for rows in batches]))
+            yield from (self._whole.index_select(0, rows) for rows in indices.split([len(rows) for rows in batches]))
             return
         with ThreadPoolExecutor(1) as reader:
             ahead = reader.submit(self._read, batches[0])
@@ -54,6 +58,16 @@ class DeviceRows:
                 ready, ahead = ahead, reader.submit(self._read, rows)
                 yield ready.result()
             yield ahead.result()
+
+    def random_columns(self, rows: Ints) -> Iterator[Tensor]:
+        """``[row, …]`` for each line of ``rows``, from one random column of each row."""
+        device, n_columns = self._runtime.device, len(self._columns)
+        columns = torch.randint(n_columns, rows.shape, device=device)
+        if self._whole is not None:
+            places = self._runtime.send(torch.from_numpy(rows)) * n_columns + columns
+            return map(partial(torch.index_select, self._whole.flatten(0, 1), 0), places)
+        each = torch.arange(rows.shape[1], device=device)
+        return (batch[each, column] for batch, column in zip(self.batches(list(rows)), columns, strict=True))
 
     def _read(self, rows: Ints) -> Tensor:
         return self._runtime.send(torch.from_numpy(np.stack([column.take(rows) for column in self._columns], axis=1)))
@@ -79,7 +93,7 @@ class ImageFeed:
     def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
         backbone, head = network.eval()
         assert isinstance(backbone, Backbone)
-        batches = self._pixels.batches(_pieces(rows, 256))
+        batches = self._pixels.batches(_pieces(rows, _PIECE))
         return _classify(head, (view_features(backbone, each[:, 0], range(views), self._runtime) for each in batches))
 
 
@@ -91,7 +105,7 @@ class FeatureFeed:
 
     def new_network(self, n_classes: int, rows: Ints) -> nn.Sequential:
         head = self._runtime.place(Head(self._width, self._member.hidden, n_classes, self._member.dropout))
-        pieces = _pieces(rows, SHARD_ROWS)
+        pieces = _pieces(rows, _PIECE)
         for batch in self._features.batches(pieces):
             head.centre += batch.mean(1).sum(0) / len(rows)
         variance = sum((batch - head.centre).square().mean(1).sum(0) for batch in self._features.batches(pieces))
@@ -101,13 +115,10 @@ class FeatureFeed:
         return nn.Sequential(head)
 
     def batches(self, rows: Ints, copies: Ints) -> Iterator[Tensor]:
-        views = torch.randint(self._member.views, rows.shape, device=self._runtime.device)
-        places = torch.arange(rows.shape[1], device=self._runtime.device)
-        for features, view in zip(self._features.batches(list(rows)), views, strict=True):
-            yield features[places, view]
+        return self._features.random_columns(rows)
 
     def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
-        batches = self._features.batches(_pieces(rows, SHARD_ROWS))
+        batches = self._features.batches(_pieces(rows, _PIECE))
         return _classify(network.eval(), (features[:, :views] for features in batches))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.sources import create_backbone
+from dermtail.networks.spec import BackboneRequest
 from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
 from dermtail.training.features import cached_features
@@ -63,9 +64,10 @@ def train_pool(
 ) -> Iterator[TrainedNetwork]:
     """Every backbone is built, and every image read, before the first network trains."""
     backbones = _backbones(recipe)
-    cached = {
-        name: _cached(member, backbones[name], dataset, runtime, progress) for name, member in recipe.members.items()
-    }
+    # Members with one source of inputs share its place on the device while they follow one another.
+    sources = {name: (backbones[name], member.frozen and member.views) for name, member in recipe.members.items()}
+    cached = {source: _cached(*source, dataset, runtime, progress) for source in dict.fromkeys(sources.values())}
+    on_device = lru_cache(maxsize=1)(lambda source: DeviceRows(cached[source], runtime))
     labels = dataset.labels
     done, total = 0, len(folds) * sum(member.epochs for member in recipe.members.values())
 
@@ -73,7 +75,7 @@ def train_pool(
         progress(Step("Training", before + epochs, total, f"{place}, epoch {int(epochs) + 1}, {stage}"))
 
     for name, member in recipe.members.items():
-        backbone, rows = backbones[name], DeviceRows(cached[name], runtime)
+        backbone, rows = backbones[name], on_device(sources[name])
         feed: Feed = (
             FeatureFeed(rows, backbone.width, member, runtime)
             if member.frozen
@@ -92,7 +94,6 @@ def train_pool(
             predicted = feed.predict(network, np.r_[fold.held_out, test], member.views)
             yield TrainedNetwork(name, number, backbone, network, history, *np.split(predicted, [len(fold.held_out)]))
             done += member.epochs
-        del rows, feed, job
     progress(Step("Training", total, total))
 
 
@@ -101,20 +102,22 @@ def _backbones(recipe: Recipe) -> dict[str, Backbone]:
     built: dict[object, Backbone] = {}
     backbones = {}
     for name, member in recipe.members.items():
-        request = (member.backbone, member.weights, member.size, member.colour, member.layers)
+        request = BackboneRequest(
+            member.backbone, member.weights, member.size, member.colour, member.layers, member.summaries
+        )
         key = (request, member.seed if member.weights == "random" else None)
         if key not in built:
             with _seeded(member.seed, Runtime(torch.device("cpu"), bfloat16=False)):
-                built[key] = create_backbone(*request)
+                built[key] = create_backbone(request)
         backbones[name] = built[key]
     return backbones
 
 
 def _cached(
-    member: MemberSettings, backbone: Backbone, dataset: Dataset, runtime: Runtime, progress: Progress
+    backbone: Backbone, frozen_views: int, dataset: Dataset, runtime: Runtime, progress: Progress
 ) -> list[CachedRows]:
-    if member.frozen:
-        return cached_features(backbone, dataset.paths, dataset.hashes, member.views, runtime, progress)
+    if frozen_views:
+        return cached_features(backbone, dataset.paths, dataset.hashes, frozen_views, runtime, progress)
     return [cached_pixels(dataset.paths, dataset.hashes, backbone.spec.preprocessing, progress)]
 
 

@@ -19,7 +19,7 @@ GRID_KEYS = ("backbone", "method", "distribution", "seed")
 """A list under one of these keys makes one member for each value."""
 
 _FOLDER = Path(__file__).parent.parent / "recipes"
-_LIST_KEYS = ("layers", "malignant", "split_shares")
+_LIST_KEYS = ("layers", "summaries", "malignant", "split_shares")
 _KEYS = (*RunSettings.model_fields, *MemberSettings.model_fields)
 
 Settings = TypeVar("Settings", bound=BaseModel)

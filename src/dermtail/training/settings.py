@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 from dermtail.data.preprocessing import Colour
 from dermtail.data.split import DEFAULT_SHARES
 from dermtail.fusion.rules import Rule
+from dermtail.networks.spec import Summary
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -36,6 +37,7 @@ class MemberSettings(_Settings):
     weights: str = "pretrained"
     frozen: bool = False
     layers: tuple[PositiveInt, ...] = ()
+    summaries: Annotated[tuple[Summary, ...], Field(min_length=1)] = ("mean",)
     size: Annotated[int, Field(ge=16, le=2048)] | None = None
     colour: Colour = "gray-world"
     views: Annotated[int, Field(ge=1, le=8)] = 1
