@@ -1,0 +1,95 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from dermtail.pipeline import demo
+
+
+def test_split_train_predict_evaluate(run, lesions, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    images, labels = lesions / "images", lesions / "labels.csv"
+    status, out, _ = run("split", "--labels", labels, "--out", "split.csv", "--json")
+    assert (status, json.loads(out)["classes"]) == (0, pd.read_csv(labels).label.value_counts().to_dict())
+    options = ["--recipe", lesions / "tiny.toml", "--set", "epochs=2", "--out", "model", "--json"]
+    status, out, err = run("train", images, "--labels", labels, "--split", "split.csv", *options)
+    assert status == 0
+    assert "Training: done" in err
+    assert run("predict", "model", images, "--out", "preds.csv")[0] == 0
+    scored = json.loads(run("evaluate", "preds.csv", "--truth", labels, "--split", "split.csv", "--json")[1])
+    for key in ("n", "accuracy", "balanced_accuracy", "total_cost"):
+        assert scored[key] == pytest.approx(json.loads(out)["test"][key])
+    assert f"{scored['accuracy']:.3f}" in run("evaluate", "preds.csv", "--truth", labels, "--split", "split.csv")[1]
+
+
+def test_the_demo_runs_twice_and_says_that_it_is_synthetic(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "_LESIONS", 60)
+    for _ in range(2):
+        status, out, _ = run("demo", "--out", tmp_path / "demo")
+        assert status == 0
+        assert "synthetic" in out
+    assert "<h1>Synthetic demo" in (tmp_path / "demo/model/report.html").read_text(encoding="utf-8")
+
+
+def relabel(change):
+    return lambda folder: change(pd.read_csv(folder / "labels.csv")).to_csv(folder / "labels.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: (folder / "images/synthetic_00003.jpg").unlink(), "no file for 1 of"),
+        (lambda folder: (folder / "images/synthetic_00003.jpg").write_text("x"), "synthetic_00003.jpg (not an image)"),
+        (lambda folder: (folder / "labels.csv").write_bytes(b"\xff\xd8\xff"), "labels.csv is not UTF-8"),
+        (lambda folder: (folder / "labels.csv").unlink(), "Cannot read the table"),
+        (relabel(lambda table: table.assign(label="nv")), "needs at least two"),
+        (relabel(lambda table: table.assign(label=["odd", *table.label[1:]])), "Too rare to split: odd (1)"),
+        (relabel(lambda table: table.replace("synthetic-red", "Decision")), "Rename the class"),
+        (lambda folder: shutil.copytree(folder / "images", folder / "model"), "holds other files"),
+        (lambda folder: (folder / "model").touch(), "is a file"),
+    ],
+)
+def test_bad_input_stops_before_training_and_changes_nothing(run, lesions, tmp_path, spoil, message):
+    spoil(folder := shutil.copytree(lesions, tmp_path / "data"))
+    before = sorted(folder.rglob("*"))
+    options = ["--labels", folder / "labels.csv", "--recipe", folder / "tiny.toml", "--out", folder / "model"]
+    status, out, err = run("train", folder / "images", *options)
+    assert (status, out) == (2, "")
+    assert message in err
+    assert "Training" not in err
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_an_output_never_replaces_another_kind_of_file(run, tuned, lesions, write, tmp_path):
+    image, labels = lesions / "images/synthetic_00000.jpg", lesions / "labels.csv"
+    truth = write(text := "image,MEL,NV\na,1.0,0.0\n")
+    assert run("predict", tuned.model, image, "--out", truth)[0] == 2
+    assert run("split", "--labels", labels, "--out", truth)[0] == 2
+    assert run("evaluate", truth, "--truth", truth, "--report", truth)[0] == 2
+    assert truth.read_text() == text
+    assert [run("predict", tuned.model, image, "--out", tmp_path / "p.csv")[0] for _ in range(2)] == [0, 0]
+    assert [run("split", "--labels", labels, "--out", tmp_path / "s.csv", "--seed", s)[0] for s in "001"] == [0, 0, 2]
+
+
+@pytest.mark.parametrize("backbone", ["resnet18.a1_in1k", "facebook/dinov2-small"])
+def test_weights_that_cannot_be_downloaded_are_an_error(lesions, tmp_path, backbone):
+    command = [sys.executable, "-m", "dermtail", "train", lesions / "images", "--labels", lesions / "labels.csv"]
+    command += ["--recipe", "standard", "--set", f"backbone={backbone}", "--out", tmp_path / "model"]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "a"), "HF_HUB_CACHE": str(tmp_path / "b")}
+    done = subprocess.run(command, env=offline, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert "--set weights=FILE" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_help_and_evaluate_never_import_torch(tuned, lesions, tmp_path):
+    evaluate = ["evaluate", tuned.model / "test.csv", "--truth", lesions / "labels.csv"]
+    for arguments in (["--help"], [*evaluate, "--split", tuned.model / "split.csv", "--report", tmp_path / "r.html"]):
+        command = [sys.executable, "-X", "importtime", "-m", "dermtail", *arguments]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert "typer" in imports
+        assert "| torch" not in " ".join(imports.split())

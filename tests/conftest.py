@@ -1,0 +1,97 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import dermtail
+from dermtail.cli.main import main
+from dermtail.data.synthetic import write_synthetic
+from dermtail.notes import Notes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+TINY = """
+backbone = "test_resnet"
+weights = "random"
+size = 32
+views = 2
+epochs = 4
+batch_size = 32
+learning_rate = 5e-3
+precision = "float32"
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DERMTAIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not Path(os.environ.get("DERMTAIL_DATA", "/nowhere")).is_dir():
+        pytest.skip("DERMTAIL_DATA names no folder of real data")
+    return Path(os.environ["DERMTAIL_DATA"]).resolve()
+
+
+@pytest.fixture
+def notes():
+    return Notes()
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="table.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def run(capsys):
+    """Run the command line; give its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def lesions(tmp_path_factory):
+    """Synthetic images/ and labels.csv, and tiny.toml, a recipe that trains in a second or two."""
+    folder = tmp_path_factory.mktemp("synthetic")
+    write_synthetic(folder, lesions=400, size=40)
+    (folder / "tiny.toml").write_text(TINY)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def train_tiny(lesions):
+    def train(out, settings=None, **options):
+        images, labels, recipe = lesions / "images", lesions / "labels.csv", lesions / "tiny.toml"
+        return dermtail.train(images, labels, recipe=recipe, settings=settings, out=out, device="cpu", **options)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def tuned(train_tiny, tmp_path_factory):
+    """Two fine-tuned members on the validation part."""
+    return train_tiny(tmp_path_factory.mktemp("tuned") / "model", {"seed": [0, 1], "epochs": 8})
+
+
+@pytest.fixture(scope="session")
+def frozen(train_tiny, tmp_path_factory):
+    """Four heads on a frozen backbone, in three folds."""
+    settings = {"frozen": True, "folds": 3, "hidden": 32, "layers": [2, 4], "distribution": [1, 2, 3, 4]}
+    settings |= {"malignant": ["Synthetic-Ragged"], "method": "cross-entropy", "epochs": 8}
+    return train_tiny(tmp_path_factory.mktemp("frozen") / "model", settings)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from dermtail import DermtailError
+from dermtail.fusion.costs import load_costs
+
+
+def test_a_table_is_aligned_by_name(write, notes):
+    file = write("true,10,Other,2,1\n2,5,9,0,6\n1,3,9,4,0\n10,0,9,1,2\nother,9,0,9,9\n")
+    costs = load_costs(file, ["1", "2", "10"], notes)
+    assert costs.values == ((0, 4, 3), (6, 0, 5), (2, 1, 0))
+    assert not costs.has_actions
+    assert "other" in notes.remarks[0]
+
+
+def test_the_cheapest_decision_need_not_be_the_likeliest_class(write, notes):
+    costs = load_costs(write(",MEL,NV\nMEL,0,10\nNV,1,0\n"), ["mel", "nv"], notes)
+    assert costs.decide(np.array([[0.2, 0.8], [0.08, 0.92]]), np.array([0.5, 0.5])).tolist() == [0, 1]
+
+
+def test_balanced_divides_by_prevalence_and_accuracy_does_not(notes):
+    probabilities, prevalence = np.array([[0.11, 0.89], [0.09, 0.91]]), np.array([0.1, 0.9])
+    assert load_costs("balanced", "ab", notes).decide(probabilities, prevalence).tolist() == [0, 1]
+    assert load_costs("accuracy", "ab", notes).decide(probabilities, prevalence).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("true,a,b\na,0,1\n", "no row for b"),
+        ("true,a,bb\na,0,1\nb,1,0\n", "none for b"),
+        ("true,a,b\na,0,1\nb,1,0\nA,0,2\n", "more than one row"),
+        ("true,a,b\na,0,high\nb,1,0\n", "row 2, 'b'"),
+    ],
+)
+def test_a_faulty_table_is_refused(write, notes, text, message):
+    with pytest.raises(DermtailError, match=message):
+        load_costs(write(text), ["a", "b"], notes)
+
+
+def test_rewards_given_as_costs_draw_a_warning(write, notes):
+    load_costs(write("true,a,b\na,1,-1\nb,-1,1\n"), ["a", "b"], notes)
+    assert "costs less than the right one" in notes.warnings[0]

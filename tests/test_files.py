@@ -1,0 +1,38 @@
+import pytest
+
+from dermtail import DermtailError
+from dermtail.files import new_file, new_folder
+
+
+def make(folder, text, overwrite=False):
+    with new_folder(folder, overwrite) as draft:
+        (draft / "inner").mkdir()
+        (draft / "inner/a.txt").write_text(text)
+
+
+def test_a_failed_write_leaves_what_was_there(tmp_path):
+    make(tmp_path / "out", "old")
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "out", True), new_file(tmp_path / "b.txt") as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_overwrite_replaces_only_what_dermtail_wrote(tmp_path):
+    make(out := tmp_path / "out", "old")
+    with pytest.raises(DermtailError, match="--overwrite"):
+        make(out, "new")
+    make(out, "new", overwrite=True)
+    (out / "inner/notes.txt").write_text("mine")
+    with pytest.raises(DermtailError, match=r"inner/notes\.txt"):
+        make(out, "newer", overwrite=True)
+    assert (out / "inner/a.txt").read_text() == "new"
+
+
+def test_a_folder_taken_during_the_run_loses_neither_side(tmp_path):
+    with pytest.raises(DermtailError, match="was left in"), new_folder(tmp_path / "out", False) as draft:
+        (draft / "ours.txt").touch()
+        (tmp_path / "out").mkdir()
+        (tmp_path / "out/theirs.txt").touch()
+    assert {file.name for file in tmp_path.rglob("*.txt")} == {"ours.txt", "theirs.txt"}

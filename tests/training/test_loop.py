@@ -1,0 +1,99 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from dermtail import DermtailError
+from dermtail.data.labels import make_labels
+from dermtail.networks.runtime import choose_runtime
+from dermtail.training.loop import Job, fit
+from dermtail.training.methods import stages_of
+from dermtail.training.optimisation import learning_rate
+from dermtail.training.sampling import Sample, draw_sample
+from dermtail.training.settings import MemberSettings
+
+TARGETS = np.arange(20) % 2
+
+
+class ScriptedFeed:
+    """Gets as many held-out rows right in each epoch as the script says, and remembers each epoch's weights."""
+
+    def __init__(self, script, value):
+        self.script, self.value, self.weights, self.sizes = iter(script), value, [], set()
+
+    def batches(self, rows, copies):
+        self.sizes.add(rows.shape)
+        return (torch.full((len(batch), 1), self.value) for batch in rows)
+
+    def predict(self, network, rows, views):
+        self.weights.append(network[0].weight.clone())
+        return np.eye(2)[np.where(rows < next(self.script), TARGETS, 1 - TARGETS)]
+
+
+def run(script, value=1.0, rows=20, **settings):
+    member = MemberSettings(backbone="none", schedule="constant", **settings)
+    feed, network = ScriptedFeed(script, value), nn.Sequential(nn.Linear(1, 2))
+    sample, stages = Sample(np.arange(rows), np.zeros(rows, int)), stages_of(member, torch.tensor([10.0, 10.0]))
+    job = Job(member, stages, feed, TARGETS, sample, np.arange(20), choose_runtime("cpu", "float32"))
+    history = fit(network, job, np.random.default_rng(0), lambda *_: None)
+    (kept,) = [epoch.epoch for epoch in history if epoch.kept]
+    assert torch.equal(network[0].weight, feed.weights[kept - 1])
+    return "".join("f" if epoch.stage == "Lf" else "c" for epoch in history), kept, feed
+
+
+@pytest.mark.parametrize(
+    ("script", "settings", "stages", "kept"),
+    [
+        ([5, 8, 8, 7, 6, 9, 9, 9, 9], {}, "ffffccccc", 6),  # a tie is no improvement
+        ([5, 8, 7, 7, 1, 2, 3], {}, "ffffccc", 2),  # stage two gets its full patience, and stage one can win
+        (range(20), {"epochs": 6, "latest_switch": 0.5}, "fffccc", 6),
+        (range(20), {"epochs": 2, "latest_switch": 0.9}, "fc", 2),
+        (range(20), {"epochs": 4}, "ffff", 4),
+        ([9, 1, 1, 1], {"epochs": 4, "keep": "last", "switch_patience": 0, "latest_switch": 0.75}, "fffc", 4),
+    ],
+)
+def test_the_switch_the_stop_and_the_kept_epoch(script, settings, stages, kept):
+    defaults = {"epochs": 50, "switch_patience": 2, "patience": 3, "latest_switch": 1}
+    assert run(script, **defaults | settings)[:2] == (stages, kept)
+
+
+@pytest.mark.parametrize(("rows", "shape"), [(9, (1, 8)), (5, (1, 5)), (17, (2, 8))])
+def test_there_is_always_a_batch_and_never_one_of_a_single_image(rows, shape):
+    assert run([1], rows=rows, epochs=1, batch_size=8)[2].sizes == {shape}
+
+
+def test_a_loss_that_is_not_a_number_stops_the_run():
+    with pytest.raises(DermtailError, match="diverged in epoch 1"):
+        run([1], value=math.nan)
+
+
+def test_stage_two_has_the_papers_class_weights():
+    _, second = stages_of(MemberSettings(backbone="none"), torch.tensor([80.0, 15.0, 5.0]))
+    assert second.loss.weight.tolist() == pytest.approx([100 / 240, 100 / 45, 100 / 15])
+
+
+def test_logit_adjustment_by_hand():
+    (stage,) = stages_of(MemberSettings(backbone="none", method="logit-adjustment"), torch.tensor([9.0, 1.0]))
+    assert stage.loss(torch.zeros(1, 2), torch.tensor([1])).item() == pytest.approx(math.log(10))
+
+
+def test_schedules_by_hand():
+    cyclic = MemberSettings(backbone="none", schedule="cyclic", min_learning_rate=1e-5)
+    rates = [learning_rate(cyclic, step, 10) for step in (0, 20, 40, 80, 120)]
+    assert rates == pytest.approx([1e-5, 5.05e-4, 1e-3, 1e-5, 1e-3])
+    cosine = MemberSettings(backbone="none", epochs=10, warmup=0.2, learning_rate=1)
+    assert [learning_rate(cosine, step, 10) for step in (6, 20, 60, 100)] == pytest.approx([1 / 3, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("distribution", "counts"), [(1, [20, 10, 180]), (2, [70, 70, 70]), (3, [42, 126, 42]), (4, [90, 30, 90])]
+)
+def test_class_distributions(distribution, counts):
+    labels = make_labels([f"{at:03}" for at in range(220)], ["bkl"] * 20 + ["mel"] * 10 + ["nv"] * 190)
+    member = MemberSettings(backbone="none", distribution=distribution)
+    sample = draw_sample(member, labels, np.arange(210), np.random.default_rng(0))
+    assert labels.take(sample.rows).counts().tolist() == counts
+    assert sample.rows.max() < 210
+    assert len(set(zip(sample.rows, sample.copies, strict=True))) == 210

@@ -1,0 +1,67 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from dermtail import DermtailError
+from dermtail.training.pool import for_classes
+from dermtail.training.recipe import load_recipe, parse_override, recipe_names
+from dermtail.training.settings import MemberSettings, RunSettings
+
+
+def with_set(recipe, *texts):
+    return load_recipe(recipe, dict(map(parse_override, texts)))
+
+
+def test_every_recipe_loads():
+    assert {"quick", "standard", "e2e-paper"} <= {load_recipe(name).name for name in recipe_names()}
+
+
+def test_the_first_papers_protocol():
+    recipe = load_recipe("e2e-paper")
+    (member,) = recipe.members.values()
+    assert (member.size, member.batch_size, member.epochs, member.delta) == (300, 128, 100, 1e7)
+    assert (member.switch_patience, member.patience, member.optimizer) == (10, 20, "adam")
+    assert (recipe.run.split_by, recipe.run.split_shares) == ("image", (0.8, 0.1, 0.1))
+
+
+def test_lists_multiply_into_members():
+    recipe = with_set("standard", "method=lf, lf-lc", "seed=[0,1]", "distribution=2", "layers=[]", "flips=false")
+    assert list(recipe.members) == ["lf-dist2-seed0", "lf-dist2-seed1", "lf-lc-dist2-seed0", "lf-lc-dist2-seed1"]
+    assert not recipe.members["lf-dist2-seed0"].flips
+
+
+def test_set_and_extends_outrank_the_member_blocks(write):
+    file = write('\ufeffextends = "quick"\nmethod = "lf"\ndistribution = 1\n', "mine.toml")
+    assert with_set("quick", "method=lf", "distribution=1").members == load_recipe(file).members
+    assert list(load_recipe(file).members) == ["lf"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('backbone = "x"\nepoch = 3', "'epoch' is not a recipe key. Did you mean 'epochs'"),
+        ('backbone = "x"\n[[members]]\nlearningrate = 3', "Did you mean 'learning_rate'"),
+        ('backbone = "x"\n[[members]]\nfolds = 3', "Move it above"),
+        ('backbone = "x"\nepochs = 0', "'epochs' is 0"),
+        ('backbone = "x"\nmethod = "lf_lc"', "Did you mean 'lf-lc'"),
+        ('backbone = "x"\nseed = []', "no members"),
+        ("epochs = 3", "'backbone'"),
+        ("backbone = x", "line 1"),
+    ],
+)
+def test_a_faulty_recipe_names_the_key(write, text, message):
+    with pytest.raises(DermtailError, match=message):
+        load_recipe(write(text, "mine.toml"))
+
+
+def test_dist_3_and_4_are_left_out_without_a_malignant_class(notes):
+    assert len(for_classes(load_recipe("quick"), ("mel", "nv"), notes).members) == 6
+    assert len(for_classes(load_recipe("quick"), ("cat", "dog"), notes).members) == 4
+    assert "cross-entropy-dist3, cross-entropy-dist4" in notes.remarks[0]
+
+
+def test_the_manual_lists_every_key():
+    manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text(encoding="utf-8")
+    documented = set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
+    assert not {*RunSettings.model_fields, *MemberSettings.model_fields} - documented
