@@ -2,13 +2,16 @@
 
     python benchmarks/quick_speed.py HAM10000_FOLDER OUT_FOLDER
 
-The bare passes are timed on a sample before and after the run, at the fastest batch size, and scaled to all the
-images and views. Needs an otherwise idle Linux machine.
+A shared machine's speed drifts, so the run is paused every 40 seconds while the bare passes are timed, at their
+fastest batch size. The pauses don't count toward the run. Needs an otherwise idle Linux machine.
 """
 
+import contextlib
 import json
 import os
 import resource
+import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -35,28 +38,37 @@ def bare_rate(network, batch, seconds):
     return done / (time.perf_counter() - start)
 
 
-def timed_train(data, out, name, *options):
+def timed_train(data, out, name, pause, *options):
+    """The seconds that the command ran. ``pause`` is called whenever it is stopped."""
     command = [sys.executable, "-m", "dermtail", "train", data / "images", "--recipe", "quick", "--device", "cpu"]
     command += ["--labels", data / "HAM10000_metadata.csv", "--split", data / "split.csv", "--out", out / name]
-    start = time.perf_counter()
+    environment, seconds = os.environ | {"DERMTAIL_CACHE": str(out / "cache")}, 0
     with (out / f"{name}.json").open("w") as result:
-        environment = os.environ | {"DERMTAIL_CACHE": str(out / "cache")}
-        subprocess.run([*command, "--json", *options], env=environment, stdout=result, check=True)
-    return time.perf_counter() - start
+        run = subprocess.Popen([*command, "--json", *options], env=environment, stdout=result)
+        while run.returncode is None:
+            start = time.perf_counter()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                run.wait(40)
+            run.send_signal(signal.SIGSTOP)
+            seconds += time.perf_counter() - start
+            pause()
+            run.send_signal(signal.SIGCONT)
+    if run.returncode:
+        sys.exit("The run failed.")
+    return seconds
 
 
 def main(data, out):
     out.mkdir(parents=True)
     network = transformers.AutoModel.from_pretrained(MEMBER.backbone).eval()
     batch = max((2, 4, 8, 16, 32), key=lambda size: bare_rate(network, size, 4))
-    rates = [bare_rate(network, batch, 30)]
-    first = timed_train(data, out, "first")
-    rates.append(bare_rate(network, batch, 30))
-    second = timed_train(data, out, "second", "--cost", "accuracy", "--set", "seed=1")
-    bare = len(list((data / "images").iterdir())) * MEMBER.views / (sum(rates) / 2)
+    rates = []
+    first = timed_train(data, out, "first", lambda: rates.append(bare_rate(network, batch, 3)))
+    second = timed_train(data, out, "second", lambda: None, "--cost", "accuracy", "--set", "seed=1")
+    bare = len(list((data / "images").iterdir())) * MEMBER.views / statistics.mean(rates)
     figures = {
         "bare_batch": batch,
-        "bare_images_a_second": rates,
+        "bare_images_a_second": [min(rates), statistics.mean(rates), max(rates)],
         "bare_seconds": bare,
         "first_run_seconds": first,
         "ratio": first / bare,

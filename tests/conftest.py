@@ -1,8 +1,11 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
+from scipy.special import softmax
 
 import dermtail
 from dermtail.cli.main import main
@@ -95,3 +98,38 @@ def frozen(train_tiny, tmp_path_factory):
     settings = {"frozen": True, "folds": 3, "hidden": 32, "layers": [2, 4], "distribution": [1, 2, 3, 4]}
     settings |= {"malignant": ["Synthetic-Ragged"], "method": "cross-entropy", "epochs": 8}
     return train_tiny(tmp_path_factory.mktemp("frozen") / "model", settings)
+
+
+@pytest.fixture(scope="session")
+def simulate():
+    """Members that see one piece of evidence through their own noise, and know nothing of the class mix."""
+
+    def simulate(n, prevalence, noise, seed=0, signal=2.0):
+        rng = np.random.default_rng(seed)
+        targets = rng.choice(len(prevalence), n, p=prevalence)
+        evidence = signal * (signal * np.eye(len(prevalence))[targets] + rng.normal(size=(n, len(prevalence))))
+        logits = evidence[:, None] + rng.normal(size=(n, len(noise), len(prevalence))) * np.array(noise)[:, None]
+        return softmax(logits, axis=2), targets
+
+    return simulate
+
+
+@pytest.fixture(scope="session")
+def pool(simulate, tmp_path_factory):
+    """Synthetic tables of three members, in val/ and test/, with truth.csv and a reward table of actions."""
+    folder, classes, truths = tmp_path_factory.mktemp("pool"), np.array(["MEL", "NV", "DF"]), []
+    for seed, (part, n) in enumerate((("val", 1500), ("test", 3000))):
+        members, targets = simulate(n, [0.2, 0.795, 0.005], [0.5, 1, 1], seed, signal=1.2)
+        ids = pd.Index([f"{part}{at:04}" for at in range(n)], name="image")
+        (folder / part).mkdir()
+        for at, name in enumerate(("first", "second", "third")):
+            pd.DataFrame(members[:, at], ids, classes).to_csv(folder / part / f"{name}.csv")
+        truths.append(pd.DataFrame({"label": classes[targets], "lesion_id": ids, "split": part}, ids))
+    pd.concat(truths).to_csv(folder / "truth.csv")
+    (folder / "rewards.csv").write_text("true,dismiss,treat,excise\nMEL,-5,-5,5\nNV,5,-1,-3\nDF,1,2,-3\n")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fused(pool, tmp_path_factory):
+    return dermtail.fuse(pool / "val", pool / "truth.csv", out=tmp_path_factory.mktemp("fused") / "model")

@@ -11,22 +11,30 @@ if TYPE_CHECKING:
     from dermtail.data.predictions import Predictions
     from dermtail.errors import DermtailError
     from dermtail.model.model import Model, load
+    from dermtail.pipeline.costs import costs
     from dermtail.pipeline.demo import demo
     from dermtail.pipeline.evaluate import evaluate
+    from dermtail.pipeline.fuse import fuse
+    from dermtail.pipeline.plan import plan
     from dermtail.pipeline.predict import predict
     from dermtail.pipeline.split import split
     from dermtail.pipeline.train import train
+    from dermtail.studies.fusion import study_fusion
 
 __all__ = [
     "DermtailError",
     "Model",
     "Predictions",
+    "costs",
     "demo",
     "evaluate",
+    "fuse",
     "load",
+    "plan",
     "predict",
     "progress_bars",
     "split",
+    "study_fusion",
     "train",
 ]
 
@@ -36,6 +44,7 @@ _HOMES = {
     "Predictions": "data.predictions",
     "load": "model.model",
     "progress_bars": "cli.bars",
+    "study_fusion": "studies.fusion",
 }
 
 

@@ -42,7 +42,7 @@ def check_out_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> No
     _check_parent(path)
     if path.is_dir():
         raise DermtailError(f"{path} is a folder. Give the name of a file to write.")
-    if path.exists() and path.stat().st_size and not is_ours(path):
+    if path.exists() and path.stat().st_size and not _recognised(path, is_ours):
         raise DermtailError(f"{path} already exists and is not {kind}. Choose another name, or move it away.")
 
 
@@ -86,6 +86,13 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
             target.rename(former)
         draft.rename(target)
         shutil.rmtree(former, ignore_errors=True)
+
+
+def _recognised(path: Path, is_ours: Callable[[Path], bool]) -> bool:
+    try:
+        return is_ours(path)
+    except (DermtailError, OSError):
+        return False
 
 
 def _draft_of(path: Path) -> Path:

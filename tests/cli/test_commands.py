@@ -86,10 +86,16 @@ def test_weights_that_cannot_be_downloaded_are_an_error(lesions, tmp_path, backb
     assert "Traceback" not in done.stderr
 
 
-def test_help_and_evaluate_never_import_torch(tuned, lesions, tmp_path):
-    evaluate = ["evaluate", tuned.model / "test.csv", "--truth", lesions / "labels.csv"]
-    for arguments in (["--help"], [*evaluate, "--split", tuned.model / "split.csv", "--report", tmp_path / "r.html"]):
+def test_help_and_the_commands_on_tables_never_import_torch(pool, tmp_path):
+    truth = ["--truth", pool / "truth.csv"]
+    for arguments in (
+        ["--help"],
+        ["costs", "--severity", "MEL,NV,DF", "--out", "costs.csv"],
+        ["fuse", pool / "val", *truth, "--cost", "costs.csv", "--out", "model"],
+        ["predict", "model", pool / "test", "--coverage", "0.9", "--out", "p.csv"],
+        ["evaluate", "p.csv", *truth, "--split", pool / "truth.csv", "--report", "r.html"],
+    ):
         command = [sys.executable, "-X", "importtime", "-m", "dermtail", *arguments]
-        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
         assert "typer" in imports
         assert "| torch" not in " ".join(imports.split())

@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+import dermtail
 from dermtail import DermtailError
 from dermtail.fusion.costs import load_costs
 
@@ -40,4 +42,33 @@ def test_a_faulty_table_is_refused(write, notes, text, message):
 
 def test_rewards_given_as_costs_draw_a_warning(write, notes):
     load_costs(write("true,a,b\na,1,-1\nb,-1,1\n"), ["a", "b"], notes)
-    assert "costs less than the right one" in notes.warnings[0]
+    assert "is better than the right one" in notes.warnings[0]
+
+
+def test_severity_by_hand():
+    # The raw costs are 4, 9 and 2.25 toward milder classes, and 0.6 of those back; 1.35 becomes 16, and 9 becomes 200.
+    assert dermtail.costs("x, y,z").to_numpy().tolist() == [[1, 80, 200], [41, 2, 38], [113, 16, 3]]
+    assert dermtail.costs("x,y,z", matrix="b").to_numpy().tolist() == [[3, 41, 113], [80, 2, 16], [200, 38, 1]]
+
+
+def test_isic_2018_has_its_own_ranks(notes):
+    costs = load_costs("csaf-a", ["akiec", "bcc", "bkl", "df", "mel", "nv", "vasc"], notes)
+    assert np.diagonal(costs.values).tolist() == [4, 2, 7, 5, 1, 3, 6]
+    with pytest.raises(DermtailError, match="--severity"):
+        load_costs("csaf-a", ["mel", "wart"], notes)
+
+
+@pytest.mark.parametrize("name", ["csaf-a", "csaf-b"])
+def test_the_named_tables_are_the_published_ones(real_data, notes, name):
+    published = pd.read_csv(real_data / f"costs/{name}.csv", index_col=0)
+    assert np.array_equal(load_costs(name, list(published), notes).values, published)
+
+
+def test_both_published_reward_tables_load_as_they_are(real_data, notes):
+    classes = ["mel", "nv", "akiec", "bcc", "bkl", "df", "vasc"]
+    management = load_costs(None, classes, notes, real_data / "costs/barata-management-rewards.csv")
+    assert management.best_choices()[:4] == ("excise", "dismiss", "treat-locally", "excise")
+    diagnosis = load_costs(None, classes, notes, real_data / "costs/barata-diagnosis-rewards.csv")
+    unsure_and_sure = np.array([np.full(7, 1 / 7), np.eye(7)[1]])
+    assert [diagnosis.choices[at] for at in diagnosis.decide(unsure_and_sure, np.ones(7))] == ["unknown", "nv"]
+    assert not notes.warnings

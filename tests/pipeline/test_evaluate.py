@@ -19,9 +19,19 @@ def test_the_decision_outranks_the_largest_column(write):
     assert dermtail.evaluate(predictions, write(TRUTH)).accuracy.value == 1
 
 
+def test_columns_of_text_are_notes(write):
+    predictions = write(",image,mel,nv,pred\n0,a,1,0,mel\n1,b,0,1,nv\n2,c,0,1,nv\n3,d,0,1,nv\n", "p.csv")
+    assert list(dermtail.evaluate(predictions, write(TRUTH)).per_class) == ["mel", "nv"]
+
+
+def test_one_prediction_never_serves_two_images(write):
+    with pytest.raises(DermtailError, match="one prediction for both 'mel/1' and 'nv/1'"):
+        dermtail.evaluate(write("image,mel,nv\n1,1,0\n", "p.csv"), write("image,dx\nmel/1,mel\nnv/1,nv\n"))
+
+
 def test_a_split_leaves_out_the_rows_without_a_prediction(write):
     predictions = write("image,mel,nv\na,1,0\nb,1,0\n", "p.csv")
-    with pytest.raises(DermtailError, match="no prediction for 2 of 4 labelled images: c, d"):
+    with pytest.raises(DermtailError, match="no prediction for 2 of 4 images: c, d"):
         dermtail.evaluate(predictions, write(TRUTH))
     split = write("image,split\na,test\nb,test\nc,train\nd,val\n", "split.csv")
     assert dermtail.evaluate(predictions, write(TRUTH), split=split, part="test").accuracy.value == 0.5
@@ -45,3 +55,23 @@ def test_faulty_predictions_are_refused(write, text, message):
 def test_evaluate_agrees_with_train(tuned, lesions):
     scores = dermtail.evaluate(tuned.model / "test.csv", lesions / "labels.csv", split=tuned.model / "split.csv")
     assert scores.to_dict() == tuned.test.to_dict()
+
+
+def test_actions_by_hand(run, write, tmp_path):
+    rewards = write("true,dismiss,treat,excise\nMEL,-5,-5,5\nBCC,-3,1,4.5\nNV,5,-1,-3\n", "rewards.csv")
+    truth = write("image,dx\na,mel\nb,mel\nc,bcc\nd,bcc\ne,nv\n")
+    actions = zip("abcde", ["treat", "excise", "treat", "dismiss", "Dismiss"], strict=True)
+    predictions = write(
+        "image,mel,bcc,nv,decision,diagnosis\n" + "".join(f"{i},1,0,0,{a},nv\n" for i, a in actions), "p.csv"
+    )
+    scores = dermtail.evaluate(predictions, truth, rewards=rewards, report=tmp_path / "r.html")
+    assert (scores.total_cost.value, scores.accuracy.value) == (-3, 0.2)
+    assert scores.actions.counts == [[0, 1, 1], [1, 1, 0], [1, 0, 0]]
+    missed = {name: (each.missed, each.decisions) for name, each in scores.actions.missed_cancers.items()}
+    assert missed == {"mel": (1, ("dismiss", "treat")), "bcc": (1, ("dismiss",))}
+    assert [each.total_cost.value for each in scores.actions.always.values()] == [11, 9, -16]
+    assert "Always excise" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "Missed cancers" in run("evaluate", predictions, "--truth", truth, "--rewards", rewards)[1]
+    assert dermtail.evaluate(predictions, truth).accuracy.value == 0.2
+    with pytest.raises(DermtailError, match="not the decision Dismiss"):
+        dermtail.evaluate(predictions, truth, cost="accuracy")

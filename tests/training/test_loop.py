@@ -64,6 +64,20 @@ def test_there_is_always_a_batch_and_never_one_of_a_single_image(rows, shape):
     assert run([1], rows=rows, epochs=1, batch_size=8)[2].sizes == {shape}
 
 
+def test_accuracy_can_choose_the_epoch():
+    # Class 1 is a fifth of these rows. Always calling class 0 wins on accuracy, and loses on balanced accuracy.
+    held_out = np.r_[np.arange(0, 16, 2), 1, 3]
+    calls = iter([np.zeros(10, int), np.repeat([0, 1], [4, 6])] * 2)
+    for monitor, expected in (("accuracy", 1), ("balanced-accuracy", 2)):
+        member = MemberSettings(backbone="none", method="lf", epochs=2, monitor=monitor)
+        feed = ScriptedFeed([], 1.0)
+        feed.predict = lambda *_, **__: np.eye(2)[next(calls)]
+        sample, runtime = Sample(np.arange(20), np.zeros(20, int)), choose_runtime("cpu", "float32")
+        job = Job(member, stages_of(member, torch.ones(2)), feed, TARGETS, sample, held_out, runtime)
+        history = fit(nn.Sequential(nn.Linear(1, 2)), job, np.random.default_rng(0), lambda *_: None)
+        assert [epoch.epoch for epoch in history if epoch.kept] == [expected]
+
+
 def test_a_loss_that_is_not_a_number_stops_the_run():
     with pytest.raises(DermtailError, match="diverged in epoch 1"):
         run([1], value=math.nan)

@@ -7,17 +7,21 @@ from typing import Annotated
 import typer
 
 from dermtail.cli.console import NoteHandler, complain, say
+from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
 from dermtail.cli.evaluate import evaluate
+from dermtail.cli.fuse import fuse
 from dermtail.cli.predict import predict
 from dermtail.cli.split import split
+from dermtail.cli.study import study
 from dermtail.cli.train import train
 from dermtail.errors import DermtailError
 from dermtail.notes import log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, split, train, predict, evaluate):
+for command in (demo, split, train, fuse, predict, evaluate, costs):
     app.command()(command)
+app.add_typer(study, name="study")
 
 
 def _print_version(asked: bool) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 _COLUMNS = "When the columns can't be told by their names"
 
@@ -16,6 +16,15 @@ LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of c
 GroupColumn = Annotated[
     str | None, Option(metavar="NAME", help="The column of patients or lesions.", rich_help_panel=_COLUMNS)
 ]
-Cost = Annotated[str, Option(metavar="NAME|FILE", help="balanced, accuracy, or a table of costs.")]
+Cost = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="balanced (the default), accuracy, csaf-a, csaf-b, or a table.")
+]
+Rewards = Annotated[Path | None, Option(metavar="FILE", help="In place of --cost: a table in which higher is better.")]
+Members = Annotated[list[Path], Argument(help="Tables of predictions, folders of them, or model folders.")]
+MembersTruth = Annotated[list[Path] | None, Option(metavar="TABLE", help="The tables' labels; repeatable.")]
+MembersSplit = Annotated[
+    Path | None, Option(metavar="FILE", help="The split that the tables' members trained on: val fits, test scores.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

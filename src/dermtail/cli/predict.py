@@ -5,12 +5,24 @@ from typer import Argument, Option
 
 from dermtail.cli import options
 from dermtail.cli.console import say
+from dermtail.errors import DermtailError
 
 
 def predict(
     model: Annotated[Path, Argument(help="A model folder.")],
-    inputs: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    inputs: Annotated[list[Path], Argument(help="Images or folders; for a model fused from tables, tables.")],
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the table of predictions.")],
+    cost: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Decide by other costs: balanced, accuracy, csaf-a or a table.")
+    ] = None,
+    rewards: options.Rewards = None,
+    prevalence: Annotated[
+        Path | None, Option(metavar="FILE", help="A table class,prevalence for these images.")
+    ] = None,
+    coverage: Annotated[float | None, Option(metavar="P", help="Add sets that hold each class this often.")] = None,
+    min_sensitivity: Annotated[
+        list[str] | None, Option(metavar="CLASS=P", help="Find at least this share of a class; repeatable.")
+    ] = None,
     isic: Annotated[bool, Option("--isic", help="Write a submission for the ISIC challenge.")] = False,
     device: options.Device = "auto",
     precision: Annotated[
@@ -22,5 +34,26 @@ def predict(
     from dermtail.pipeline.predict import predict
 
     with progress_bars() as progress:
-        predictions = predict(model, inputs, out=out, isic=isic, device=device, precision=precision, progress=progress)
+        predictions = predict(
+            model,
+            inputs,
+            out=out,
+            cost=cost,
+            rewards=rewards,
+            prevalence=prevalence,
+            coverage=coverage,
+            min_sensitivity=dict(map(_floor, min_sensitivity or ())),
+            isic=isic,
+            device=device,
+            precision=precision,
+            progress=progress,
+        )
     say(f"Wrote {out}. Images: {len(predictions):,}.")
+
+
+def _floor(text: str) -> tuple[str, float]:
+    name, _, level = text.rpartition("=")
+    try:
+        return name, float(level)
+    except ValueError as error:
+        raise DermtailError(f"--min-sensitivity {text}: write it as CLASS=P, such as MEL=0.95.") from error

@@ -1,13 +1,16 @@
 """Results as tables on the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.table import Column, Table
 
 from dermtail.cli.console import out, printable, say
+from dermtail.evaluation.actions import ActionScores
 from dermtail.evaluation.intervals import Estimate
 from dermtail.evaluation.scores import Scores
+from dermtail.pipeline.fusing import Result
 from dermtail.report.wording import figure, interval
 
 
@@ -37,7 +40,36 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
         [last, "Images", "Sensitivity", "Specificity"],
         ([name, f"{c.n:,}", _shown(c.sensitivity), _shown(c.specificity)] for name, c in scores.per_class.items()),
     )
+    if scores.set_size:
+        coverages = ([name, _shown(c.coverage)] for name, c in scores.per_class.items() if c.coverage)
+        print_table(["Prediction sets", "Coverage"], [*coverages, ["Mean size", _shown(scores.set_size)]])
+    if scores.actions:
+        _print_actions(list(scores.per_class), scores.actions)
     say(f"95% intervals, resampled by {scores.unit}; † exact. Costs: {scores.cost}.")
+
+
+def print_result(result: Result) -> None:
+    print_table(["Member", "Weight"], ([name, f"{weight:.3f}"] for name, weight in result.weights.items()))
+    say(result.reason)
+    print_scores({"Held out": result.val, "Test": result.test})
+    say(f"Wrote the model {result.model}. Its report is {result.report}")
+
+
+def print_members(recipe: Mapping[str, Any]) -> None:
+    for name, member in recipe["members"].items():
+        size = f"{member['size']} pixels" if member["size"] else "its own size"
+        kind = "frozen" if member["frozen"] else "fine-tuned"
+        say(f"{name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs")
+
+
+def _print_actions(classes: Sequence[str], actions: ActionScores) -> None:
+    rows = ([name, *(f"{count:,}" for count in row)] for name, row in zip(classes, actions.counts, strict=True))
+    print_table(["True, decided", *actions.choices], rows)
+    if missed := actions.missed_cancers:
+        rows = ([name, f"{each.missed:,} of {each.n:,}", _shown(each.share)] for name, each in missed.items())
+        print_table(["Missed cancers", "Images", "Share"], rows)
+    rows = ([name, _shown(a.total_cost, cost=True), _shown(a.saving, cost=True)] for name, a in actions.always.items())
+    print_table(["Always", "Total cost", "The model saves"], rows)
 
 
 def _shown(estimate: Estimate, cost: bool = False) -> str:

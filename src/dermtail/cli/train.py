@@ -1,15 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from dermtail.cli import options
-from dermtail.cli.console import print_json, say
+from dermtail.cli.console import print_json
+from dermtail.errors import DermtailError
 
 
 def train(
     images: Annotated[Path, Argument(help="The folder of images.")],
-    out: Annotated[Path, Option(metavar="FOLDER", help="Where to write the model and its report.")],
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="Where to write the model and its report.")] = None,
     labels: options.Labels = None,
     split: Annotated[Path | None, Option(metavar="FILE", help="A table image,split. Default: a new split.")] = None,
     recipe: Annotated[
@@ -19,9 +20,11 @@ def train(
     overrides: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe; repeatable.")
     ] = None,
-    cost: options.Cost = "balanced",
+    cost: options.Cost = None,
+    rewards: options.Rewards = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the input, list the members, and stop.")] = False,
     allow_leak: Annotated[bool, Option("--allow-leak", help="Accept a split with a lesion on two sides.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier model in --out.")] = False,
+    overwrite: options.Overwrite = False,
     device: options.Device = "auto",
     title: Annotated[str | None, Option(metavar="TEXT", help="The report's title.")] = None,
     id_column: options.IdColumn = None,
@@ -30,31 +33,32 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train networks, fuse and calibrate them, and write a model with its report."""
+    if out is None and not dry_run:
+        raise DermtailError("The model needs a place. Give a new folder with --out.")
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import print_scores
+    from dermtail.cli.summaries import print_members, print_result
+    from dermtail.pipeline.plan import plan
     from dermtail.pipeline.train import train
     from dermtail.training.recipe import parse_override
 
+    request: dict[str, Any] = {
+        "split": split,
+        "recipe": recipe,
+        "settings": dict(map(parse_override, overrides or ())),
+        "cost": cost,
+        "rewards": rewards,
+        "id_column": id_column,
+        "label_column": label_column,
+        "group_column": group_column,
+        "allow_leak": allow_leak,
+        "device": device,
+    }
+    if dry_run or out is None:
+        (print_json if json else print_members)(plan(images, labels or (), **request).to_dict())
+        return
     with progress_bars() as progress:
-        result = train(
-            images,
-            labels or (),
-            out=out,
-            split=split,
-            recipe=recipe,
-            settings=dict(map(parse_override, overrides or ())),
-            cost=cost,
-            id_column=id_column,
-            label_column=label_column,
-            group_column=group_column,
-            allow_leak=allow_leak,
-            overwrite=overwrite,
-            device=device,
-            title=title,
-            progress=progress,
-        )
+        result = train(images, labels or (), out=out, overwrite=overwrite, title=title, progress=progress, **request)
     if json:
         print_json(result.to_dict())
-        return
-    print_scores({"Held out": result.val, "Test": result.test})
-    say(f"Wrote the model {out}. Its report is {result.report}")
+    else:
+        print_result(result)

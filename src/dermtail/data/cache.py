@@ -5,7 +5,6 @@ import json
 import os
 import uuid
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from dermtail.data.arrays import Ints, Pixels
-from dermtail.data.images import load_image, unreadable
+from dermtail.data.images import decoding_pool, load_image, unreadable
 from dermtail.data.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.files import new_file
@@ -104,7 +103,7 @@ def cached_pixels(
             failures.append(error)
             return None
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with decoding_pool() as pool:
         for start in range(0, len(todo), SHARD_ROWS):
             shard = todo[start : start + SHARD_ROWS]
             done = {hashes[at]: a for at, a in zip(shard, pool.map(prepare, shard), strict=True) if a is not None}

@@ -55,10 +55,6 @@ def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> tuple[P
     """The file of each id, among the files of a folder."""
     index = IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
     found = index.locate(ids, "file", "Add the files, or remove their rows from the label table.")
-    owners: dict[int, str] = {}
-    for image, at in zip(ids, found, strict=True):
-        if owners.setdefault(at, image) != image:
-            raise DermtailError(f"The ids '{owners[at]}' and '{image}' both mean {files[at]}. Keep one of the rows.")
     return tuple(files[at] for at in found)
 
 

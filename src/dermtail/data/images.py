@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,11 @@ def content_hash(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise DermtailError(f"Cannot read {path}: {error.strerror}. Restore the file or leave it out.") from error
+
+
+def decoding_pool() -> ThreadPoolExecutor:
+    """Threads suffice, because Pillow decodes and resizes without the interpreter's lock."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
 
 
 def load_image(path: Path) -> Image.Image:

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from dermtail.errors import DermtailError, listing
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+MALIGNANT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
 
 
 def name_key(name: str) -> str:
@@ -24,6 +25,11 @@ def positions(wanted: Sequence[str], available: Sequence[str]) -> list[int | Non
     """Where each wanted class stands among the available ones."""
     index = {name_key(name): at for at, name in enumerate(available)}
     return [index.get(name_key(name)) for name in wanted]
+
+
+def among(classes: Sequence[str], names: Sequence[str]) -> list[bool]:
+    """Whether each class is one of the named ones."""
+    return [at is not None for at in positions(classes, names)]
 
 
 def id_key(image: str) -> tuple[str, ...]:
@@ -62,7 +68,14 @@ class IdIndex:
         found = [self.find(image) for image in ids]
         if missing := [image for image, at in zip(ids, found, strict=True) if at is None]:
             raise DermtailError(
-                f"{self._source} has no {lacking} for {len(missing):,} of {len(ids):,} labelled images: "
+                f"{self._source} has no {lacking} for {len(missing):,} of {len(ids):,} images: "
                 f"{listing(missing)}. {remedy}"
             )
+        owners: dict[int | None, str] = {}
+        for image, at in zip(ids, found, strict=True):
+            if owners.setdefault(at, image) != image:
+                raise DermtailError(
+                    f"{self._source} has one {lacking} for both '{owners[at]}' and '{image}'. "
+                    "Write the ids alike everywhere, with their folders if their names are the same."
+                )
         return [at for at in found if at is not None]

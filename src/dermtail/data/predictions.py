@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dermtail.data.arrays import Floats, Ints
+from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.names import column_key, positions
 from dermtail.data.tables import ID_COLUMNS, Table, read_table, write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 
-_OTHER_COLUMNS = ("image", "decision", "diagnosis")
+_OTHER_COLUMNS = ("image", "decision", "diagnosis", "set")
+SET_SEPARATOR = "|"
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class Predictions:
     """``probabilities`` is ``[image, class]``.
 
     ``decisions`` names a class or an action for each image; a table from another tool may have none. ``diagnoses``
-    names a class for each image, and is kept only beside decisions that can be actions.
+    names a class for each image, and is kept only beside decisions that can be actions. ``sets`` is
+    ``[image, class]``, true for the classes in each image's prediction set.
     """
 
     ids: tuple[str, ...]
@@ -29,6 +32,7 @@ class Predictions:
     probabilities: Floats
     decisions: tuple[str, ...] | None = None
     diagnoses: tuple[str, ...] | None = None
+    sets: Bools | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -43,11 +47,12 @@ class Predictions:
             self.probabilities[rows],
             self.decisions and pick(self.decisions),
             self.diagnoses and pick(self.diagnoses),
+            None if self.sets is None else self.sets[rows],
         )
 
     @staticmethod
     def join(pieces: Sequence["Predictions"]) -> "Predictions":
-        """The rows of several tables with the same columns."""
+        """The rows of several tables with the same columns and no sets."""
         return Predictions(
             tuple(image for piece in pieces for image in piece.ids),
             pieces[0].classes,
@@ -69,6 +74,8 @@ class Predictions:
         for name, column in (("decision", self.decisions), ("diagnosis", self.diagnoses)):
             if column:
                 frame[name] = list(column)
+        if self.sets is not None:
+            frame["set"] = [SET_SEPARATOR.join(compress(self.classes, row)) for row in self.sets]
         return frame
 
     def write(self, path: StrPath) -> None:
@@ -78,16 +85,17 @@ class Predictions:
 
 def check_class_names(classes: tuple[str, ...]) -> None:
     """A class can't share its name with another column of the predictions table."""
-    if taken := [name for name in classes if column_key(name) in _OTHER_COLUMNS]:
+    if taken := [name for name in classes if column_key(name) in map(column_key, (*_OTHER_COLUMNS, *ID_COLUMNS))]:
         raise DermtailError(f"A class is named '{taken[0]}', as a column of the predictions is. Rename the class.")
 
 
 def read_predictions(path: StrPath) -> Predictions:
-    """Read any tool's table. Every column but the image, the decision and its notes is a class."""
+    """Read any tool's table. Every named column of numbers but the image is a class."""
     table = read_table(path)
     ids = table.unique_ids()
     others = {table.id_column(), *table.matching([*ID_COLUMNS, *_OTHER_COLUMNS])}
-    # A column without a name is a data frame's index.
+    # A column without a name is a data frame's index, and one without a number is a note.
+    others |= {name for name in table.columns if not table.cells[name].str.match(r"[-+−.,]?\d").any()}
     classes = [name for name in table.columns if name not in others and not name.startswith("(column ")]
     if len(classes) < 2:
         raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
@@ -98,15 +106,18 @@ def read_predictions(path: StrPath) -> Predictions:
         tuple(table.filled(found[0])) if (found := table.matching([name])) else None
         for name in ("decision", "diagnosis")
     )
-    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses)
+    sets = _sets(table, found[0], classes) if (found := table.matching(["set"])) else None
+    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets)
 
 
 def is_prediction_file(path: Path) -> bool:
     """Whether a file holds predictions. A table of nothing but 0 and 1 may be somebody's labels, so it doesn't."""
-    try:
-        return not np.isin(read_predictions(path).probabilities, (0, 1)).all()
-    except DermtailError:
-        return False
+    return not np.isin(read_predictions(path).probabilities, (0, 1)).all()
+
+
+def sum_tolerance(n_classes: int) -> float:
+    """How far from 1 a row may add up: what rounding to two decimals can do to it."""
+    return min(0.005 * n_classes + 1e-6, 0.5)
 
 
 def _probabilities(table: Table, classes: list[str]) -> Floats:
@@ -117,13 +128,26 @@ def _probabilities(table: Table, classes: list[str]) -> Floats:
             f"{table.path}, row {table.cells.index[row]}, '{classes[column]}': {values[row, column]:g} is not between "
             "0 and 1. Turn logits or percentages into probabilities, and remove columns that are not classes."
         )
-    # Rounding to two decimals moves a row's sum by at most this.
-    if len(uneven := np.flatnonzero(abs(values.sum(axis=1) - 1) > 0.005 * len(classes) + 1e-9)):
+    if len(uneven := np.flatnonzero(abs(values.sum(axis=1) - 1) > sum_tolerance(len(classes)))):
         raise DermtailError(
             f"{table.path}, row {table.cells.index[uneven[0]]}: the probabilities of {listing(classes)} add up to "
             f"{values[uneven[0]].sum():.3g}, not 1. Add any missing class, or divide each row by its sum."
         )
     return values
+
+
+def _sets(table: Table, column: str, classes: list[str]) -> Bools:
+    sets = np.zeros((len(table.cells), len(classes)), dtype=bool)
+    for cell in table.cells[column].unique():
+        rows = (table.cells[column] == cell).to_numpy()
+        for at in positions(cell.split(SET_SEPARATOR) if cell else [], classes):
+            if at is None:
+                raise DermtailError(
+                    f"{table.path}, row {table.cells.index[rows.argmax()]}: the set '{cell}' is not a list of classes "
+                    f"joined by '{SET_SEPARATOR}'. Correct it, or remove the column."
+                )
+            sets[rows, at] = True
+    return sets
 
 
 def _check_calls(table: Table, column: str, classes: list[str]) -> None:

@@ -1,13 +1,15 @@
 """95% intervals that count lesions, not photographs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import betaincinv
 
 from dermtail.data.arrays import Floats, Ints
+from dermtail.data.labels import Labels
 
 DRAWS = 1000
 FEW = 30
@@ -30,7 +32,17 @@ class Estimate:
 UNDEFINED = Estimate(np.nan, np.nan, np.nan)
 
 
-def resampled_weights(targets: Ints, groups: Ints, seed: int = 0) -> Iterator[Floats]:
+Figures = dict[str, Floats]
+
+
+def resample(labels: Labels, statistics: Sequence[Callable[[Floats], Figures]]) -> list[Figures]:
+    """Each statistic of ``[row, draw]`` weights, on the data and then on every draw, joined along the last axis."""
+    weightings = chain([np.ones((len(labels), 1))], _resampled_weights(labels.targets, labels.groups))
+    by_statistic = zip(*([statistic(weights) for statistic in statistics] for weights in weightings), strict=True)
+    return [{name: np.concatenate([p[name] for p in pieces], axis=-1) for name in pieces[0]} for pieces in by_statistic]
+
+
+def _resampled_weights(targets: Ints, groups: Ints, seed: int = 0) -> Iterator[Floats]:
     """``[row, draw]`` weights, a few draws at a time: how often each row's group was drawn.
 
     Groups are drawn within their rarest class, so that every draw keeps the rare classes.

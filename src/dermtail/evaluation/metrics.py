@@ -14,7 +14,7 @@ def tally(bins: Ints, size: int, weights: Floats) -> Floats:
     return np.asarray(sparse.csr_array((np.ones(len(bins)), (bins, rows)), shape=(size, len(bins))) @ weights)
 
 
-def ratio(part: Floats, whole: Floats) -> Floats:
+def ratio(part: Floats | Ints, whole: Floats | Ints) -> Floats:
     """NaN where the whole is empty."""
     return np.asarray(part / np.where(whole > 0, whole, np.nan))
 

@@ -1,20 +1,19 @@
 """Every figure that is reported for a set of cases, with its interval."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels import Labels
+from dermtail.data.names import MALIGNANT
 from dermtail.evaluation import metrics
+from dermtail.evaluation.actions import ActionScores, score_actions
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import Estimate, area, mean_of, percentile, proportion, resampled_weights
-
-Figures = dict[str, Floats]
+from dermtail.evaluation.intervals import Estimate, Figures, area, mean_of, percentile, proportion, resample
 
 TIERS = {"head": 0.10, "medium": 0.02, "tail": 0.0}
 """The least share of the training images that puts a class in each tier."""
@@ -28,6 +27,7 @@ class ClassScores:
     sensitivity: Estimate
     specificity: Estimate
     auroc: Estimate
+    coverage: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ class TierScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """``n`` images in ``groups`` lesions or patients. ``confusion`` is ``[true class][called class]``."""
+    """``n`` images in ``groups`` lesions or patients. ``confusion`` is ``[true class][called class]``.
+
+    ``actions`` is there under costs with actions, and ``set_size`` for predictions with sets.
+    """
 
     n: int
     groups: int
@@ -55,6 +58,8 @@ class Scores:
     per_class: dict[str, ClassScores]
     tiers: dict[str, TierScores]
     confusion: list[list[int]]
+    actions: ActionScores | None
+    set_size: Estimate | None
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
@@ -70,10 +75,10 @@ class Headline:
     total_cost: Estimate
 
 
-def score(cases: Cases, training_counts: Ints) -> Scores:
+def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = MALIGNANT) -> Scores:
     """``training_counts`` sorts the classes into head, medium and tail."""
     labels = cases.labels
-    (figures,) = _resample(labels, [lambda weights: _of_calls(cases, weights) | _of_probabilities(cases, weights)])
+    (figures,) = resample(labels, [lambda weights: _of_calls(cases, weights) | _of_probabilities(cases, weights)])
     per_class = {}
     for at, name in enumerate(labels.classes):
         rows = labels.targets == at
@@ -85,6 +90,7 @@ def score(cases: Cases, training_counts: Ints) -> Scores:
             sensitivity=proportion(figures["sensitivity"][at], groups),
             specificity=proportion(figures["specificity"][at], others),
             auroc=area(figures["auroc"][at], groups, others),
+            coverage=proportion(figures["coverage"][at], groups) if "coverage" in figures else None,
         )
 
     def mean(figure: str, names: tuple[str, ...]) -> Estimate:
@@ -108,25 +114,20 @@ def score(cases: Cases, training_counts: Ints) -> Scores:
         per_class=per_class,
         tiers={t: TierScores(c, mean("sensitivity", c), mean("specificity", c)) for t, c in tiers.items() if c},
         confusion=np.bincount(labels.targets * m + cases.calls, minlength=m * m).reshape(m, m).tolist(),
+        actions=score_actions(cases, malignant) if cases.costs.has_actions else None,
+        set_size=percentile(figures["set_size"]) if "set_size" in figures else None,
     )
 
 
 def compare(contestants: Mapping[str, Cases]) -> dict[str, Headline]:
     """Several sets of predictions for the same rows, scored on the same draws."""
     labels = next(iter(contestants.values())).labels
-    figures = _resample(labels, [partial(_of_calls, cases) for cases in contestants.values()])
+    figures = resample(labels, [partial(_of_calls, cases) for cases in contestants.values()])
     return {name: _headline(labels, each) for name, each in zip(contestants, figures, strict=True)}
 
 
 def tier_of(share: float) -> str:
     return next(tier for tier, least in TIERS.items() if share >= least)
-
-
-def _resample(labels: Labels, statistics: Sequence[Callable[[Floats], Figures]]) -> list[Figures]:
-    """Each statistic on the data and then on every draw, joined along the last axis."""
-    weightings = chain([np.ones((len(labels), 1))], resampled_weights(labels.targets, labels.groups))
-    by_statistic = zip(*([statistic(weights) for statistic in statistics] for weights in weightings), strict=True)
-    return [{name: np.concatenate([p[name] for p in pieces], axis=-1) for name in pieces[0]} for pieces in by_statistic]
 
 
 def _headline(labels: Labels, figures: Figures) -> Headline:
@@ -155,11 +156,17 @@ def _of_calls(cases: Cases, weights: Floats) -> Figures:
 
 def _of_probabilities(cases: Cases, weights: Floats) -> Figures:
     targets, probabilities = cases.labels.targets, cases.predictions.probabilities
-    return {
+    figures = {
         "auroc": np.stack([metrics.auroc(column, targets == at, weights) for at, column in enumerate(probabilities.T)]),
         "brier": metrics.brier(probabilities, targets, weights),
         "calibration_error": metrics.calibration_error(probabilities, targets, weights),
     }
+    if (sets := cases.predictions.sets) is not None:
+        covered, m = sets[np.arange(len(targets)), targets], sets.shape[1]
+        hits = metrics.tally(targets[covered], m, weights[covered])
+        figures["coverage"] = metrics.ratio(hits, metrics.tally(targets, m, weights))
+        figures["set_size"] = sets.sum(axis=1) @ weights / weights.sum(axis=0)
+    return figures
 
 
 def _plain(scores: Any) -> dict[str, Any]:
@@ -171,8 +178,10 @@ def _plain(scores: Any) -> dict[str, Any]:
             defined = not np.isnan(value.value)
             plain[field.name] = value.value if defined else None
             intervals[field.name] = [value.low, value.high] if defined else None
+        elif is_dataclass(value):
+            plain[field.name] = _plain(value)
         elif isinstance(value, dict):
-            plain[field.name] = {name: _plain(item) for name, item in value.items()}
+            plain[field.name] = {name: _plain(item) if is_dataclass(item) else item for name, item in value.items()}
         else:
             plain[field.name] = list(value) if isinstance(value, tuple) else value
     return plain | {"intervals": intervals}

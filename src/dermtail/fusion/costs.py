@@ -1,7 +1,7 @@
 """What each decision costs for each true class. Every objective is such a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,18 @@ from dermtail.data.names import name_key, positions
 from dermtail.data.tables import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
+from dermtail.fusion.severity import papers_order, severity_costs
 from dermtail.notes import Notes
 
-NAMED_COSTS = ("balanced", "accuracy")
+NAMED_COSTS = ("balanced", "accuracy", "csaf-a", "csaf-b")
 
 
 @dataclass(frozen=True)
 class Costs:
     """``values[true class][choice]``. A choice is a class or an action; classes come first, in their own order.
 
-    A ``balanced`` table divides each row by its class's prevalence, whichever prevalence is in force.
+    A ``balanced`` table divides each row by its class's prevalence, whichever prevalence is in force. With
+    ``rewards``, the values are those of a reward table, negated.
     """
 
     name: str
@@ -28,6 +30,7 @@ class Costs:
     choices: tuple[str, ...]
     values: tuple[tuple[float, ...], ...]
     balanced: bool = False
+    rewards: bool = False
 
     @property
     def has_actions(self) -> bool:
@@ -59,15 +62,28 @@ def error_costs(classes: Sequence[str], balanced: bool) -> Costs:
     return Costs("balanced" if balanced else "accuracy", tuple(classes), tuple(classes), values, balanced)
 
 
-def load_costs(cost: StrPath, classes: Sequence[str], notes: Notes) -> Costs:
-    """The costs that go by a name, or those in a table, in the order of ``classes``."""
-    if (name := str(cost).lower()) in NAMED_COSTS:
+def load_costs(cost: StrPath | None, classes: Sequence[str], notes: Notes, rewards: StrPath | None = None) -> Costs:
+    """The costs that go by a name, or those in a table, in the order of ``classes``; by default, ``balanced``."""
+    if rewards is not None:
+        if cost is not None:
+            raise DermtailError("Both costs and rewards were given. Give --cost or --rewards, not both.")
+        side, top, values = _read(rewards)
+        return replace(align_costs(Path(rewards).name, side, top, 0 - values, classes, notes), rewards=True)
+    name = "balanced" if cost is None else str(cost).lower()
+    if name in ("balanced", "accuracy"):
         return error_costs(classes, balanced=name == "balanced")
-    if not Path(cost).exists():
+    if name in NAMED_COSTS:
+        order = papers_order(classes)
+        return align_costs(name, order, order, severity_costs(len(order), name[-1]), classes, notes)
+    if cost is None or not Path(cost).exists():
         raise DermtailError(f"The cost '{cost}' is neither a file nor one of: {listing(NAMED_COSTS)}. Correct it.")
-    table = read_table(cost)
+    return align_costs(Path(cost).name, *_read(cost), classes, notes)
+
+
+def _read(path: StrPath) -> tuple[list[str], list[str], Floats]:
+    table = read_table(path)
     side, *top = table.columns
-    return align_costs(Path(cost).name, table.filled(side), top, table.numbers(top), classes, notes)
+    return table.filled(side), top, table.numbers(top)
 
 
 def align_costs(
@@ -95,9 +111,16 @@ def align_costs(
     if len(choices) < 2:
         raise DermtailError(f"{name} leaves nothing to decide. Give it a column for each class or action.")
     costs = Costs(name, tuple(classes), tuple(choices), as_rows(values[np.array(rows)][:, list(choices.values())]))
-    for at, each in enumerate(classes):
-        if each in choices and min(costs.values[at]) < costs.values[at][at]:
-            notes.warn(f"{name}: for {each}, another decision costs less than the right one. Are these costs?")
+    if odd := [
+        each for at, each in enumerate(classes) if each in choices and min(costs.values[at]) < costs.values[at][at]
+    ]:
+        notes.warn(
+            f"{name}: for {listing(odd)}, another decision is better than the right one. "
+            "With --cost lower is better, and with --rewards higher is."
+        )
+    elif costs.has_actions:
+        best = ", ".join(f"{each}: {choice}" for each, choice in zip(classes, costs.best_choices(), strict=True))
+        notes.remark(f"By {name}, the best decision for each class is {best}.")
     return costs
 
 

@@ -1,5 +1,6 @@
 """Ways of pooling the members' probabilities. ``members`` is always ``[row, member, class]``."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
@@ -33,14 +34,13 @@ class Pooling:
 
     def __call__(self, members: Floats) -> Floats:
         """``[row, class]``, each row summing to 1. A memory-mapped input is read a piece at a time."""
-        n, k, m = members.shape
+        n, _, m = members.shape
         dtype = np.result_type(members.dtype, np.float32)
         weights = np.array(self.weights, dtype)
         corrections = None if self.corrections is None else np.array(self.corrections, dtype)
         pooled = np.empty((n, m))
-        size = max(1, _CHUNK_VALUES // (k * m))
-        for start in range(0, n, size):
-            pooled[start : start + size] = self._pool(np.asarray(members[start : start + size]), weights, corrections)
+        for rows in row_slices(members):
+            pooled[rows] = self._pool(np.asarray(members[rows]), weights, corrections)
         return normalised(pooled)
 
     def _pool(self, members: Floats, weights: Floats, corrections: Floats | None) -> Floats:
@@ -58,6 +58,11 @@ class Pooling:
             shares = weights / (members @ np.ones(members.shape[2], members.dtype))
             return np.asarray((shares[:, None] @ members)[:, 0])
         return weights @ members
+
+
+def row_slices(members: Floats) -> Iterator[slice]:
+    size = max(1, _CHUNK_VALUES // (members.shape[1] * members.shape[2]))
+    return (slice(start, start + size) for start in range(0, len(members), size))
 
 
 def top_probability(members: Floats) -> Floats:

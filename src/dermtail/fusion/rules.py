@@ -49,20 +49,19 @@ class Fusion:
         pooled = map(self.pooling, folds)
         return np.asarray(sum(map(self.calibration, pooled) if self.calibration else pooled)) / len(folds)
 
-    def decide(self, probabilities: Floats, costs: Costs) -> Ints:
-        """Positions in ``costs.choices``: the least expected cost or, under the paper's rules, the largest score."""
+    def expected_costs(self, probabilities: Floats, costs: Costs) -> Floats:
+        """``[row, choice]``: ``Σ_c q(c) · cost[c, d]``. The paper's rules ignore the costs, and take the top score."""
         if self.calibration is None:
-            return np.asarray(probabilities.argmax(axis=1))
-        return costs.decide(probabilities, np.array(self.calibration.prevalence))
+            return -probabilities
+        return probabilities @ costs.matrix(np.array(self.calibration.prevalence))
+
+    def decide(self, probabilities: Floats, costs: Costs) -> Ints:
+        """Positions in ``costs.choices``."""
+        return self.expected_costs(probabilities, costs).argmin(axis=1)
 
     def predict(self, ids: Sequence[str], folds: Sequence[Floats], costs: Costs) -> Predictions:
         probabilities = self.probabilities(folds)
-
-        def decided(by: Costs) -> tuple[str, ...]:
-            return tuple(by.choices[at] for at in self.decide(probabilities, by))
-
-        diagnoses = decided(error_costs(costs.classes, balanced=True)) if costs.has_actions else None
-        return Predictions(tuple(ids), costs.classes, probabilities, decided(costs), diagnoses)
+        return tabulate(ids, probabilities, costs, partial(self.decide, probabilities))
 
     def reason(self) -> str:
         """Which rule won and why, in a sentence."""
@@ -77,6 +76,16 @@ class Fusion:
             f"The pooling '{best.name}' won: its cross-validated log loss is {best.gain:.4f} below the average's, "
             f"with a standard error of {best.standard_error:.4f}."
         )
+
+
+def tabulate(ids: Sequence[str], probabilities: Floats, costs: Costs, decide: Callable[[Costs], Ints]) -> Predictions:
+    """A table with the decisions under ``costs`` and, if those can be actions, the diagnoses for balanced accuracy."""
+
+    def decided(by: Costs) -> tuple[str, ...]:
+        return tuple(by.choices[at] for at in decide(by))
+
+    diagnoses = decided(error_costs(costs.classes, balanced=True)) if costs.has_actions else None
+    return Predictions(tuple(ids), costs.classes, probabilities, decided(costs), diagnoses)
 
 
 def check_rule(rule: str, costs: Costs) -> None:

@@ -1,17 +1,18 @@
 """A model folder's networks, loaded: from images to each member's probabilities."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
 from dermtail.data.arrays import Floats, Pixels
+from dermtail.data.images import decoding_pool, unreadable
+from dermtail.data.inputs import Source, decode, failures
 from dermtail.data.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.model.manifest import Layout, Manifest, damaged
@@ -21,6 +22,9 @@ from dermtail.networks.runtime import Runtime
 from dermtail.networks.sources import load_backbone
 from dermtail.networks.spec import BackboneSpec
 from dermtail.networks.views import view_features
+from dermtail.progress import Progress, Step
+
+_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,26 @@ class Ensemble:
         except (OSError, ValueError, RuntimeError, SafetensorError, DermtailError) as error:
             raise damaged(root, error) from error
 
-    def prepare(self, image: Image.Image) -> dict[Preprocessing, Pixels]:
-        """An RGB image as each backbone wants it."""
-        return {step: step(image) for step in {trunk.backbone.spec.preprocessing for trunk in self._trunks}}
+    def batches(self, sources: Sequence[Source], progress: Progress) -> Iterator[list[Floats]]:
+        """The folds of each batch of images in turn. An image is decoded once, for all the members."""
+        steps = {trunk.backbone.spec.preprocessing for trunk in self._trunks}
+
+        def prepare(source: Source) -> dict[Preprocessing, Pixels]:
+            image = decode(source)
+            return {step: step(image) for step in steps}
+
+        with decoding_pool() as pool:
+            for start in range(0, len(sources), _BATCH):
+                progress(Step("Predicting", start, len(sources)))
+                try:
+                    prepared = list(pool.map(prepare, sources[start : start + _BATCH]))
+                except DermtailError as error:
+                    raise unreadable(failures(sources[start:])) from error
+                yield self._folds_of(prepared)
+        progress(Step("Predicting", len(sources), len(sources)))
 
     @torch.no_grad()
-    def __call__(self, images: Sequence[dict[Preprocessing, Pixels]]) -> list[Floats]:
+    def _folds_of(self, images: Sequence[dict[Preprocessing, Pixels]]) -> list[Floats]:
         """``[image, member, class]`` for each fold. A member with fewer folds than the others repeats its own."""
         found = {}
         for trunk in self._trunks:

@@ -29,17 +29,18 @@ class NetworkEntry(BaseModel):
 
 
 class Manifest(BaseModel):
-    """``members`` is in the order of the fusion's weights."""
+    """A model has networks as its ``members``, or was fused from ``tables``; either way, in the fusion's order."""
 
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
     classes: tuple[str, ...]
-    members: dict[FolderName, NetworkEntry]
+    members: dict[FolderName, NetworkEntry] = {}
+    tables: tuple[str, ...] = ()
     fusion: Fusion
     costs: Costs
-    precision: Literal["auto", "float32"]
-    recipe: dict[str, Any]
+    precision: Literal["auto", "float32"] = "auto"
+    recipe: dict[str, Any] | None = None
     libraries: dict[str, str]
 
 
@@ -59,6 +60,10 @@ class Layout:
     def seen(self) -> Path:
         return self.root / "seen.csv"
 
+    @property
+    def val(self) -> Path:
+        return self.root / "val.csv"
+
     def backbone(self, name: str) -> Path:
         return self.root / "backbones" / name
 
@@ -67,6 +72,12 @@ class Layout:
 
     def member(self, name: str) -> Path:
         return self.root / "members" / name
+
+    def held_out(self, member: str) -> Path:
+        return self.member(member) / "held_out.csv"
+
+    def test(self, member: str, number: int) -> Path:
+        return self.fold(member, number) / "test.csv"
 
     def fold(self, member: str, number: int) -> Path:
         return self.member(member) / f"fold-{number + 1}"

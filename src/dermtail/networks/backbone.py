@@ -49,7 +49,7 @@ class Backbone(nn.Module, ABC):
             "centre": lambda: grid[:, margin : -margin or None, margin : -margin or None].mean((1, 2)),
             "spread": lambda: ((grid - mean[:, None, None]).square().mean((1, 2)) + 1e-12).sqrt(),
         }
-        parts = [summaries[name]() for name in self.spec.summaries]  # type: ignore[no-untyped-call]
+        parts = [summaries[name]() for name in self.spec.summaries]
         return torch.cat(parts if class_token is None else [class_token, *parts], dim=1)
 
     @abstractmethod

@@ -1,5 +1,7 @@
 """The device, and the fastest safe way to compute on it."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -64,7 +66,20 @@ def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
     if name not in present:
         raise DermtailError(f"This machine has no device '{device}'. Choose from: auto, {', '.join(present)}.")
     chosen = torch.device(name)
+    if chosen.type == "cpu":
+        _keep_freed_memory()
     return Runtime(chosen, precision == "auto" and _has_bfloat16(chosen))
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse up to 1 GiB of freed memory, for the rest of the process.
+
+    Otherwise it hands each large activation back to the system, and every batch pays for the page faults again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for parameter in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(parameter, 2**30)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

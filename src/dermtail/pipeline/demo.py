@@ -7,15 +7,16 @@ from dermtail.data.synthetic import write_synthetic
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, new_folder
 from dermtail.pipeline.evaluate import evaluate
+from dermtail.pipeline.fusing import Result
 from dermtail.pipeline.predict import predict
 from dermtail.pipeline.split import split
-from dermtail.pipeline.train import TrainResult, train
+from dermtail.pipeline.train import train
 from dermtail.progress import Progress, Step, silent
 
 _LESIONS = 1500
 
 
-def demo(out: StrPath = "dermtail-demo", *, progress: Progress = silent) -> TrainResult:
+def demo(out: StrPath = "dermtail-demo", *, progress: Progress = silent) -> Result:
     """Draw synthetic lesions, then split, train, predict and evaluate, with no download. Replaces an earlier demo."""
     out = Path(out)
     if (out / "model.json").exists():

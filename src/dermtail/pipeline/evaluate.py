@@ -11,14 +11,14 @@ from dermtail.data.dataset import files_of, read_truth
 from dermtail.data.images import find_images
 from dermtail.data.label_tables import Columns
 from dermtail.data.labels import Labels
-from dermtail.data.names import IdIndex
+from dermtail.data.names import MALIGNANT, IdIndex, among
 from dermtail.data.predictions import Predictions, read_predictions
 from dermtail.data.split import PARTS, Split, parts_of
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath, as_paths, check_out_file
-from dermtail.fusion.costs import load_costs
+from dermtail.fusion.costs import Costs, load_costs
 from dermtail.notes import Notes
 from dermtail.report.content import Part, Report
 from dermtail.report.page import is_report, write_report
@@ -30,7 +30,9 @@ def evaluate(
     *,
     split: StrPath | None = None,
     part: str | None = None,
-    cost: StrPath = "balanced",
+    cost: StrPath | None = None,
+    rewards: StrPath | None = None,
+    malignant: Sequence[str] = (),
     report: StrPath | None = None,
     images: StrPath | None = None,
     id_column: str | None = None,
@@ -40,6 +42,7 @@ def evaluate(
     """Score any tool's predictions against label tables, or against a folder that holds one folder a class.
 
     With ``split``, only its ``part`` (by default ``test``) is scored. ``images`` supplies the report's pictures.
+    ``malignant`` names the cancers, where they don't have ISIC's names.
     """
     notes = Notes()
     if report is not None:
@@ -47,6 +50,8 @@ def evaluate(
     source = "The table of predictions" if isinstance(predictions, Predictions) else str(predictions)
     table = predictions if isinstance(predictions, Predictions) else read_predictions(predictions)
     labels = read_truth(as_paths(truth), Columns(id_column, label_column, group_column), notes)
+    if not all(among(malignant, table.classes)):
+        raise DermtailError(f"--malignant names {listing(malignant)}, and the classes are {listing(table.classes)}.")
     rows, training = _chosen_rows(labels, split, part, notes)
     scored = labels.take(rows).in_classes(table.classes, source)
     found = IdIndex(table.ids, source).locate(
@@ -56,10 +61,9 @@ def evaluate(
         notes.remark(f"{spare:,} predictions have no label among the scored images, and are not scored.")
     if absent := [name for name, count in zip(scored.classes, scored.counts(), strict=True) if not count]:
         notes.warn(f"No scored image is {listing(absent)}: its sensitivity is undefined, and means leave it out.")
-    cases = make_cases(
-        scored, replace(table.take(np.array(found)), ids=scored.ids), load_costs(cost, table.classes, notes)
-    )
-    scores = score(cases, labels.take(training).counts_of(table.classes))
+    costs, table = load_costs(cost, table.classes, notes, rewards), replace(table.take(np.array(found)), ids=scored.ids)
+    cases = make_cases(scored, _decided(table, costs, cost is not None or rewards is not None, notes), costs)
+    scores = score(cases, labels.take(training).counts_of(table.classes), malignant or MALIGNANT)
     if report is not None:
         files = files_of(scored.ids, find_images(Path(images), notes), Path(images)) if images else ()
         title = "Scored images" if split is None else f"The {part or 'test'} part"
@@ -67,6 +71,20 @@ def evaluate(
         content = Report(f"Evaluation of {Path(source).name}", [Part(title, method, cases, scores)], notes, {})
         write_report(Path(report), replace(content, files=dict(zip(scored.ids, files, strict=False))))
     return scores
+
+
+def _decided(table: Predictions, costs: Costs, chosen: bool, notes: Notes) -> Predictions:
+    """The table, with decisions that the costs can price where it has none or no costs were chosen."""
+    if table.decisions is None and costs.has_actions:
+        notes.remark("The table has no decisions, so each image gets the action with the least expected cost.")
+        decisions = tuple(costs.choices[at] for at in costs.decide(table.probabilities, np.ones(len(table.classes))))
+        return replace(table, decisions=decisions, diagnoses=tuple(table.classes[at] for at in table.calls()))
+    if table.diagnoses and not chosen:
+        notes.warn(
+            "The decisions can be actions. Give their table with --cost or --rewards; only diagnoses are scored."
+        )
+        return replace(table, decisions=table.diagnoses)
+    return table
 
 
 def _chosen_rows(labels: Labels, split: StrPath | None, part: str | None, notes: Notes) -> tuple[Ints, Ints]:

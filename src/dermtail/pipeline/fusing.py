@@ -1,31 +1,88 @@
-"""From the members' held-out probabilities to a fitted fusion and its honest scores."""
+"""The end of ``train`` and of ``fuse``: fit the fusion, score it honestly, and write its predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from dermtail.data.arrays import Floats
-from dermtail.data.labels import Labels
+from dermtail.data.arrays import Ints
 from dermtail.data.predictions import Predictions
+from dermtail.data.stack import Stack
 from dermtail.evaluation.cases import Cases, make_cases
-from dermtail.evaluation.scores import compare
+from dermtail.evaluation.scores import Scores, compare, score
 from dermtail.fusion.costs import Costs, error_costs
 from dermtail.fusion.rules import RULES, Rule, cross_fit, fit_fusion
-from dermtail.report.content import Fused
+from dermtail.model.manifest import Layout
+from dermtail.report.content import Fused, Part
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """``probabilities`` is ``[row, member, class]``, for rows that no member trained on."""
+class Result:
+    """``val`` scores the held-out rows, and ``test`` the test part if there is one.
 
-    labels: Labels
-    members: Sequence[str]
-    probabilities: Floats
+    ``pooling`` names the pooling that won, ``reason`` says why, and ``weights`` gives each member's share.
+    """
 
-    def member(self, at: int) -> Predictions:
-        return Predictions(self.labels.ids, self.labels.classes, self.probabilities[:, at])
+    model: Path
+    val: Scores
+    test: Scores | None
+    rule: str
+    pooling: str
+    reason: str
+    weights: Mapping[str, float]
+
+    @property
+    def report(self) -> Path:
+        return Layout(self.model).report
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        test = self.test.to_dict() if self.test else None
+        return vars(self) | {"model": str(self.model), "val": self.val.to_dict(), "test": test}
 
 
-def fuse_held_out(held_out: HeldOut, costs: Costs, rule: Rule) -> tuple[Fused, Cases]:
+@dataclass(frozen=True)
+class Task:
+    """``counts`` sets the tiers. ``title`` and ``method`` tell the report's reader what the held-out rows are."""
+
+    costs: Costs
+    rule: Rule
+    counts: Ints
+    malignant: Sequence[str]
+    title: str
+    method: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fused: Fused
+    val: Part
+    test: Part | None
+
+    @property
+    def parts(self) -> list[Part]:
+        return [self.test, self.val] if self.test else [self.val]
+
+    def result(self, model: Path) -> Result:
+        fusion, test = self.fused.fusion, self.test.scores if self.test else None
+        weights = dict(zip(self.fused.members, fusion.pooling.shares, strict=True))
+        return Result(model, self.val.scores, test, fusion.rule, fusion.winner, fusion.reason(), weights)
+
+
+def fuse_and_score(root: Path, held_out: Stack, test: Stack | None, task: Task) -> Outcome:
+    """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
+    fused, cases = _fuse(held_out, task.costs, task.rule)
+    val = Part(task.title, task.method, cases, score(cases, task.counts, task.malignant))
+    cases.predictions.write(Layout(root).val)
+    if test is None:
+        return Outcome(fused, val, None)
+    cases = make_cases(test.labels, fused.fusion.predict(test.labels.ids, test.folds, task.costs), task.costs)
+    cases.predictions.write(root / "test.csv")
+    method = "They played no part in the training, nor in choosing the epochs, the fusion or the calibration."
+    return Outcome(fused, val, Part("Test part", method, cases, score(cases, task.counts, task.malignant)))
+
+
+def _fuse(held_out: Stack, costs: Costs, rule: Rule) -> tuple[Fused, Cases]:
     """The fusion fitted on all the rows, and those rows as predicted by fusions that were fitted without them."""
     labels = held_out.labels
     arguments = (held_out.probabilities, labels.targets, labels.groups)
@@ -34,17 +91,15 @@ def fuse_held_out(held_out: HeldOut, costs: Costs, rule: Rule) -> tuple[Fused, C
 
     def as_cases(predictions: Predictions) -> Cases:
         if costs.has_actions and not predictions.diagnoses:
-            best = costs.best_choices()
-            calls = predictions.calls()
+            best, calls = costs.best_choices(), predictions.calls()
             diagnoses = tuple(costs.classes[at] for at in calls)
             predictions = replace(predictions, decisions=tuple(best[at] for at in calls), diagnoses=diagnoses)
         return make_cases(labels, predictions, costs)
 
-    rules = {
+    rules: dict[str, Cases] = {
         each: as_cases(cross_fit(labels.ids, *arguments, costs if each == "auto" else naming, each))
         for each in RULES
         if each != "cs-af" or costs.suits_cs_af
     }
-    members = {name: as_cases(held_out.member(at)) for at, name in enumerate(held_out.members)}
-    fused = Fused(fit_fusion(*arguments, costs, rule), compare(members), compare(dict(rules.items())))
-    return fused, rules[rule]
+    members = {name: as_cases(held_out.table(at)) for at, name in enumerate(held_out.members)}
+    return Fused(fit_fusion(*arguments, costs, rule), compare(members), compare(rules)), rules[rule]

@@ -48,8 +48,5 @@ def split(
 
 
 def _holds(path: Path, made: Split) -> bool:
-    try:
-        ids, parts = read_parts(path)
-    except DermtailError:
-        return False
+    ids, parts = read_parts(path)
     return dict(zip(ids, parts, strict=True)) == dict(zip(made.labels.ids, made.parts, strict=True))

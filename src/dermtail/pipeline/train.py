@@ -1,4 +1,4 @@
-"""``dermtail train``: everything is checked first; then the members train, and are fused, scored and saved."""
+"""``dermtail train``: the members train, and are fused, scored and saved."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,68 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from dermtail.data.arrays import Floats
-from dermtail.data.dataset import Dataset, load_dataset
-from dermtail.data.label_tables import Columns
-from dermtail.data.predictions import Predictions, check_class_names
-from dermtail.data.split import Fold, Split, load_split, make_split
-from dermtail.evaluation.cases import make_cases
+from dermtail.data.arrays import Ints
+from dermtail.data.stack import Stack
 from dermtail.evaluation.history import Epoch
-from dermtail.evaluation.scores import Scores, score
-from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
-from dermtail.fusion.costs import Costs, load_costs
-from dermtail.fusion.rules import check_rule
+from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
 from dermtail.model.saving import save_network
-from dermtail.model.seen import write_seen
-from dermtail.networks.runtime import Runtime, choose_runtime
-from dermtail.notes import Notes
-from dermtail.pipeline.fusing import HeldOut, fuse_held_out
+from dermtail.model.seen import Seen, write_seen
+from dermtail.pipeline.fusing import Outcome, Result, Task, fuse_and_score
+from dermtail.pipeline.plan import Plan, plan
 from dermtail.progress import Progress, Step, silent
-from dermtail.report.content import Part, Report, Training
+from dermtail.report.content import Report, Training
 from dermtail.report.page import write_report
-from dermtail.training.pool import for_classes, train_pool
-from dermtail.training.recipe import Recipe, load_recipe
+from dermtail.training.pool import train_pool
 
 _LIBRARIES = ("dermtail", "torch", "timm", "transformers", "numpy", "pillow")
 
 
 @dataclass(frozen=True)
-class TrainResult:
-    """``val`` scores the held-out rows: the validation part, or every fold. ``test`` is ``None`` with no test part."""
-
-    model: Path
-    val: Scores
-    test: Scores | None
-
-    @property
-    def report(self) -> Path:
-        return Layout(self.model).report
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return {"model": str(self.model), "val": self.val.to_dict(), "test": self.test and self.test.to_dict()}
-
-
-@dataclass(frozen=True)
-class _Plan:
-    recipe: Recipe
-    dataset: Dataset
-    split: Split
-    folds: list[Fold]
-    costs: Costs
-    runtime: Runtime
-    notes: Notes
-
-
-@dataclass(frozen=True)
 class _Pool:
-    """``test`` is ``[fold, row, member, class]``."""
-
     entries: dict[str, NetworkEntry]
     histories: dict[str, list[list[Epoch]]]
-    held_out: HeldOut
-    test: Floats
+    held_out: Stack
+    test: Stack | None
 
 
 def train(
@@ -81,7 +42,8 @@ def train(
     split: StrPath | None = None,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
-    cost: StrPath = "balanced",
+    cost: StrPath | None = None,
+    rewards: StrPath | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -90,99 +52,86 @@ def train(
     device: str = "auto",
     title: str | None = None,
     progress: Progress = silent,
-) -> TrainResult:
+) -> Result:
     """Train a recipe's members, fuse them, and write the model folder ``out`` with its report.
 
     Without ``labels``, ``images`` holds one folder a class. ``settings`` overrides recipe keys, like ``--set``.
     """
-    out, notes = Path(out), Notes()
-    check_out_folder(out, overwrite)
-    if recipe is None:
-        accelerated = choose_runtime(device).accelerated
-        recipe = "standard" if accelerated else "quick"
-        notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
-    chosen = load_recipe(recipe, settings)
-    run, columns = chosen.run, Columns(id_column, label_column, group_column)
-    runtime, by_image = choose_runtime(device, run.precision), run.split_by == "image"
-    dataset = load_dataset(Path(images), as_paths(labels), columns, run.split_by, notes)
-    classes = dataset.labels.classes
-    check_class_names(classes)
-    if split is None:
-        parts = make_split(dataset.labels, by_image, run.split_seed, notes, run.split_shares)
-    else:
-        parts = load_split(split, dataset.labels, allow_leak, notes)
-    folds = parts.folds(run.folds, by_image and split is None, run.split_seed)
-    costs = load_costs(cost, classes, notes)
-    check_rule(run.rule, costs)
-    plan = _Plan(for_classes(chosen, classes, notes), dataset, parts, folds, costs, runtime, notes)
-    notes.remark(
-        f"{len(dataset.labels):,} images, {len(classes)} classes. Members: {len(plan.recipe.members)}; "
-        f"folds: {len(folds)}; device: {runtime}."
+    check_out_folder(out := Path(out), overwrite)
+    planned = plan(
+        images,
+        labels,
+        split=split,
+        recipe=recipe,
+        settings=settings,
+        cost=cost,
+        rewards=rewards,
+        id_column=id_column,
+        label_column=label_column,
+        group_column=group_column,
+        allow_leak=allow_leak,
+        device=device,
     )
     with new_folder(out, overwrite) as draft:
-        pool = _train_members(plan, draft, progress)
+        pool = _train_members(planned, draft, progress)
         progress(Step("Fusing and reporting", 0, 1))
-        val, test = _finish(plan, pool, draft, title or f"Model report: {out.resolve().name}")
+        outcome = _finish(planned, pool, draft, title or f"Model report: {out.resolve().name}")
         progress(Step("Fusing and reporting", 1, 1))
-    return TrainResult(out, val, test)
+    return outcome.result(out)
 
 
-def _train_members(plan: _Plan, root: Path, progress: Progress) -> _Pool:
+def _train_members(plan: Plan, root: Path, progress: Progress) -> _Pool:
     labels, names, layout = plan.dataset.labels, list(plan.recipe.members), Layout(root)
-    test_rows = plan.split.rows("test")
-    held_out = np.empty((len(labels), len(names), len(labels.classes)))
-    test = np.empty((len(plan.folds), len(test_rows), *held_out.shape[1:]))
+    shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
+    everything = Stack(labels, names, [np.empty((len(labels), *shape))])
+    test = Stack(labels.take(test_rows), names, [np.empty((len(test_rows), *shape)) for _ in plan.folds])
     entries, histories = {}, defaultdict(list)
     for trained in train_pool(plan.recipe, plan.dataset, plan.folds, test_rows, plan.runtime, progress):
         name, at = trained.member, names.index(trained.member)
         entries[name] = save_network(root, trained, plan.recipe.members[name], len(plan.folds))
         histories[name].append(trained.history)
-        held_out[plan.folds[trained.fold].held_out, at], test[trained.fold, :, at] = trained.held_out, trained.test
+        everything.folds[0][plan.folds[trained.fold].held_out, at] = trained.held_out
+        test.folds[trained.fold][:, at] = trained.test
         if len(test_rows):
-            table = Predictions(labels.take(test_rows).ids, labels.classes, trained.test)
-            table.write(layout.fold(name, trained.fold) / "test.csv")
-    rows = np.sort(np.concatenate([fold.held_out for fold in plan.folds]))
-    pool = _Pool(entries, histories, HeldOut(labels.take(rows), names, held_out[rows]), test)
+            test.table(at, trained.fold).write(layout.test(name, trained.fold))
+    held_out = everything.take(np.flatnonzero(_held_by(plan)))
     for at, name in enumerate(names):
-        pool.held_out.member(at).write(layout.member(name) / "held_out.csv")
-    return pool
+        held_out.table(at).write(layout.held_out(name))
+    return _Pool(entries, histories, held_out, test if len(test_rows) else None)
 
 
-def _finish(plan: _Plan, pool: _Pool, root: Path, title: str) -> tuple[Scores, Scores | None]:
-    """The fusion is fitted before the test part's labels are read."""
-    labels, counts, run = plan.dataset.labels, plan.split.counts("train"), plan.recipe.run
-    fused, cases = fuse_held_out(pool.held_out, plan.costs, run.rule)
-    val = Part(
-        "Cross-validation" if len(plan.folds) > 1 else "Validation", _how_held_out(plan), cases, score(cases, counts)
-    )
-    cases.predictions.write(root / "val.csv")
-    test = None
-    if len(tested := labels.take(plan.split.rows("test"))):
-        cases = make_cases(tested, fused.fusion.predict(tested.ids, list(pool.test), plan.costs), plan.costs)
-        method = "They played no part in the training, nor in choosing the epochs, the fusion or the calibration."
-        test = Part("Test part", method, cases, score(cases, counts))
-        cases.predictions.write(root / "test.csv")
+def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
+    outcome = fuse_and_score(root, pool.held_out, pool.test, _task(plan))
     manifest = Manifest(
-        classes=labels.classes,
+        classes=plan.dataset.labels.classes,
         members=pool.entries,
-        fusion=fused.fusion,
+        fusion=outcome.fused.fusion,
         costs=plan.costs,
-        precision=run.precision,
-        recipe=plan.recipe.to_dict(),
+        precision=plan.recipe.run.precision,
+        recipe=plan.to_dict(),
         libraries={name: version(name) for name in _LIBRARIES},
     )
     write_manifest(root, manifest)
     plan.split.write(root / "split.csv")
-    write_seen(root, plan.split, plan.folds, plan.dataset.hashes)
-    files = dict(zip(labels.ids, plan.dataset.paths, strict=True))
-    training = Training(plan.split, manifest.recipe, pool.histories)
-    write_report(Layout(root).report, Report(title, [test, val] if test else [val], plan.notes, files, fused, training))
-    return val.scores, test.scores if test else None
+    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.hashes))
+    files = dict(zip(plan.dataset.labels.ids, plan.dataset.paths, strict=True))
+    training = Training(plan.split, plan.to_dict(), pool.histories)
+    write_report(Layout(root).report, Report(title, outcome.parts, plan.notes, files, outcome.fused, training))
+    return outcome
 
 
-def _how_held_out(plan: _Plan) -> str:
-    rows = f"training and validation image, in {len(plan.folds)} folds," if len(plan.folds) > 1 else "validation image"
-    text = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
-    if any(member.watches_held_out for member in plan.recipe.members.values()):
-        text += " These images did choose the epochs, so their figures are somewhat hopeful."
-    return text
+def _held_by(plan: Plan) -> Ints:
+    held_by = np.zeros(len(plan.dataset.labels), dtype=int)
+    for number, fold in enumerate(plan.folds, 1):
+        held_by[fold.held_out] = number
+    return held_by
+
+
+def _task(plan: Plan) -> Task:
+    members, k = list(plan.recipe.members.values()), len(plan.folds)
+    rows = f"training and validation image, in {k} folds," if k > 1 else "validation image"
+    method = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
+    if any(member.watches_held_out for member in members):
+        method += " These images did choose the epochs, so their figures are somewhat hopeful."
+    title = "Cross-validation" if k > 1 else "Validation"
+    return Task(plan.costs, plan.recipe.run.rule, plan.split.counts("train"), members[0].malignant, title, method)

@@ -19,7 +19,6 @@ from dermtail.networks.runtime import Runtime
 from dermtail.networks.views import view_features
 from dermtail.training.settings import MemberSettings
 
-
 _PIECE = 128
 
 

@@ -72,10 +72,13 @@ def fit(network: nn.Sequential, job: Job, rng: np.random.Generator, tick: Callab
                     f"Training diverged in epoch {len(history) + 1}: the loss or the output is not a number. "
                     f"Lower the rate, such as with --set learning_rate={member.learning_rate / 10:g}."
                 )
-            score = balanced_accuracy(job.targets[job.held_out], probabilities.argmax(axis=1))
-            history.append(Epoch(len(history) + 1, stage.name, rate, mean_loss, score))
+            truth, calls = job.targets[job.held_out], probabilities.argmax(axis=1)
+            scores = {"balanced-accuracy": balanced_accuracy(truth, calls), "accuracy": float(np.mean(truth == calls))}
+            history.append(
+                Epoch(len(history) + 1, stage.name, rate, mean_loss, scores["balanced-accuracy"], scores["accuracy"])
+            )
             stale += 1
-            if score > best:
+            if (score := scores[member.monitor]) > best:
                 best, best_epoch, stale = score, len(history), 0
                 if member.keep == "best":
                     best_weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}

@@ -38,6 +38,8 @@ def learning_rate(member: MemberSettings, step: int, steps_per_epoch: int) -> fl
         height = 1 - abs(step / (member.half_cycle * steps_per_epoch) % 2 - 1)
     elif member.schedule == "cosine":
         height = (1 + math.cos(math.pi * max(step - warmup, 0) / (total - warmup))) / 2
+    elif member.schedule == "step":
+        height = 0.1 ** (step // (member.step_epochs * steps_per_epoch))
     else:
         height = 1
     rate = member.min_learning_rate + height * (member.learning_rate - member.min_learning_rate)

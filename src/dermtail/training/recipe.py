@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from dermtail.files import StrPath
 from dermtail.training.methods import METHODS
 from dermtail.training.settings import MemberSettings, RunSettings
 
-GRID_KEYS = ("backbone", "method", "distribution", "seed")
+GRID_KEYS = ("backbone", "method", "distribution", "subset", "seed")
 """A list under one of these keys makes one member for each value."""
 
 _FOLDER = Path(__file__).parent.parent / "recipes"
@@ -30,6 +30,9 @@ class Recipe:
     name: str
     run: RunSettings
     members: dict[str, MemberSettings]
+
+    def with_cost(self, name: str) -> "Recipe":
+        return replace(self, run=self.run.model_copy(update={"cost": name}))
 
     def to_dict(self) -> dict[str, Any]:
         members = {name: member.model_dump(mode="json") for name, member in self.members.items()}
@@ -125,7 +128,8 @@ def _names(members: Sequence[MemberSettings]) -> list[str]:
     names: list[str] = []
     for member in members:
         parts = [re.sub(r"[^a-z0-9]+", "-", Path(member.backbone).name.lower())] * varies("backbone") + [member.method]
-        parts += [f"dist{member.distribution}"] * (member.distribution > 1) + [f"seed{member.seed}"] * varies("seed")
+        parts += [f"dist{member.distribution}"] * (member.distribution > 1)
+        parts += [f"sub{round(100 * member.subset)}"] * (member.subset < 1) + [f"seed{member.seed}"] * varies("seed")
         name = stem = "-".join(parts)
         repeat = 1
         while name in names:

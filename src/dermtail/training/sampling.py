@@ -6,7 +6,7 @@ import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels import Labels
-from dermtail.data.names import positions
+from dermtail.data.names import among
 from dermtail.training.settings import MemberSettings
 
 
@@ -22,13 +22,23 @@ def class_shares(member: MemberSettings, classes: tuple[str, ...]) -> Floats | N
     """Relative shares for Dist-2 to 4; ``None`` for Dist-3 and 4 unless some classes, but not all, are malignant."""
     if member.distribution <= 2:
         return np.ones(len(classes))
-    malignant = np.array([at is not None for at in positions(classes, member.malignant)])
+    malignant = np.array(among(classes, member.malignant))
     if malignant.all() or not malignant.any():
         return None
     return np.where(malignant == (member.distribution == 3), member.malignant_ratio, 1.0)
 
 
 def draw_sample(member: MemberSettings, labels: Labels, rows: Ints, rng: np.random.Generator) -> Sample:
+    """The member's class distribution and then, as in CS-AF's Sub-70, a random share of each of its classes."""
+    sample = _distributed(member, labels, rows, rng)
+    if member.subset == 1:
+        return sample
+    by_class = (np.flatnonzero(labels.targets[sample.rows] == at) for at in range(len(labels.classes)))
+    kept = np.concatenate([rng.permutation(own)[: max(1, round(member.subset * len(own)))] for own in by_class])
+    return Sample(sample.rows[kept], sample.copies[kept])
+
+
+def _distributed(member: MemberSettings, labels: Labels, rows: Ints, rng: np.random.Generator) -> Sample:
     """Dist-1 is ``rows`` as they are. The others keep the total, cutting classes down at random or filling them up."""
     shares = class_shares(member, labels.classes)
     if member.distribution == 1 or shares is None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from dermtail.data.names import MALIGNANT
 from dermtail.data.preprocessing import Colour
 from dermtail.data.split import DEFAULT_SHARES
 from dermtail.fusion.rules import Rule
@@ -25,6 +26,7 @@ class RunSettings(_Settings):
     split_shares: tuple[Share, Fraction, Fraction] = DEFAULT_SHARES
     split_seed: Seed = 0
     folds: PositiveInt = 1
+    cost: str = "balanced"
     rule: Rule = "auto"
     precision: Literal["auto", "float32"] = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
@@ -45,7 +47,8 @@ class MemberSettings(_Settings):
     dropout: Fraction = 0.0
 
     distribution: Annotated[int, Field(ge=1, le=4)] = 1
-    malignant: tuple[str, ...] = ("MEL", "BCC", "SCC", "AK", "AKIEC")
+    subset: Share = 1.0
+    malignant: tuple[str, ...] = MALIGNANT
     malignant_ratio: PositiveFloat = 3.0
     flips: bool = True
     rotation: Annotated[float, Field(ge=0, le=180)] = 180.0
@@ -58,6 +61,7 @@ class MemberSettings(_Settings):
     switch_patience: NonNegativeInt = 10
     latest_switch: Share = 0.5
     patience: NonNegativeInt = 20
+    monitor: Literal["balanced-accuracy", "accuracy"] = "balanced-accuracy"
     keep: Literal["best", "last"] = "best"
     seed: Seed = 0
 
@@ -67,9 +71,10 @@ class MemberSettings(_Settings):
     min_learning_rate: NonNegativeFloat = 0.0
     backbone_rate: PositiveFloat = 1.0
     weight_decay: NonNegativeFloat = 0.0
-    schedule: Literal["cosine", "cyclic", "constant"] = "cosine"
+    schedule: Literal["cosine", "cyclic", "step", "constant"] = "cosine"
     warmup: Fraction = 0.0
     half_cycle: PositiveFloat = 4.0
+    step_epochs: PositiveInt = 20
 
     @property
     def watches_held_out(self) -> bool:

@@ -1,0 +1,28 @@
+"""Several members' probabilities for the same labelled rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.labels import Labels
+from dermtail.data.predictions import Predictions
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Each of ``folds`` is ``[row, member, class]``. Held-out rows have one; test rows have one for each network."""
+
+    labels: Labels
+    members: Sequence[str]
+    folds: Sequence[Floats]
+
+    @property
+    def probabilities(self) -> Floats:
+        """``[row, member, class]``, averaged over the folds."""
+        return self.folds[0] if len(self.folds) == 1 else sum(self.folds[1:], self.folds[0]) / len(self.folds)
+
+    def take(self, rows: Ints) -> "Stack":
+        return Stack(self.labels.take(rows), self.members, [fold[rows] for fold in self.folds])
+
+    def table(self, member: int, fold: int = 0) -> Predictions:
+        return Predictions(self.labels.ids, self.labels.classes, self.folds[fold][:, member])

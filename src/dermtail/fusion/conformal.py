@@ -1,0 +1,136 @@
+"""Promises about each class: prediction sets at a chosen coverage, and floors on sensitivity."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.labels import Labels
+from dermtail.data.names import positions
+from dermtail.errors import DermtailError, listing
+from dermtail.fusion.costs import Costs
+from dermtail.notes import Notes
+
+_ROUNDS = 500
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Held-out rows, and the ``[row, class]`` probabilities that the model gave them."""
+
+    labels: Labels
+    probabilities: Floats
+
+
+@dataclass(frozen=True)
+class Floor:
+    """A reward for taking ``choice`` when the true class is ``target``, on top of the costs."""
+
+    target: int
+    choice: int
+    reward: float = 0.0
+
+
+def set_thresholds(evidence: Evidence, coverage: float, notes: Notes) -> Floats:
+    """The least probability that puts each class in a set. A class with too few lesions is in every set."""
+    _check_level(coverage, "The coverage")
+    labels = evidence.labels
+    thresholds = np.zeros(len(labels.classes))
+    for at, (name, lesions) in enumerate(zip(labels.classes, labels.group_counts(), strict=True)):
+        if lesions < lesions_needed(coverage):
+            notes.warn(f"{_too_few(name, lesions, labels.unit, coverage, 'coverage')} It is kept in every set.")
+        else:
+            rows = labels.targets == at
+            thresholds[at] = _threshold(evidence.probabilities[rows, at], labels.groups[rows], coverage)
+    return thresholds
+
+
+def fit_floors(
+    evidence: Evidence, expected: Floats, costs: Costs, levels: Mapping[str, float], notes: Notes
+) -> list[Floor]:
+    """The least rewards that give each named class its best choice as often as asked.
+
+    ``expected`` is the evidence's ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
+    the rewards are raised in turn until all the floors hold.
+    """
+    floors = [_new_floor(evidence.labels, costs, name, level, notes) for name, level in levels.items()]
+    for _ in range(_ROUNDS):
+        before = list(floors)
+        for at, level in enumerate(levels.values()):
+            floor, rows = floors[at], evidence.labels.targets == floors[at].target
+            probabilities = evidence.probabilities[rows]
+            net = _net_costs(floors[:at] + floors[at + 1 :], probabilities, expected[rows])
+            behind = net[:, floor.choice] - np.delete(net, floor.choice, axis=1).min(axis=1)
+            # The margin wins a tie.
+            needed = (behind + 1e-9 * abs(expected[rows]).max(axis=1)) / _floored(probabilities[:, floor.target])
+            reward = -_threshold(-needed, evidence.labels.groups[rows], level)
+            floors[at] = replace(floor, reward=max(floor.reward, reward))
+        if floors == before:
+            return floors
+        if max(floor.reward for floor in floors) > 1e20 * abs(expected).max():
+            break
+    raise DermtailError(
+        f"The model cannot reach these sensitivities for {listing(levels)} at once: each takes images that another "
+        "needs. Lower one of them, or use --coverage, whose sets can hold several classes."
+    )
+
+
+def apply_floors(floors: list[Floor], probabilities: Floats, expected: Floats) -> Ints:
+    return _net_costs(floors, probabilities, expected).argmin(axis=1)
+
+
+def _net_costs(floors: list[Floor], probabilities: Floats, expected: Floats) -> Floats:
+    net = expected.copy()
+    for floor in floors:
+        net[:, floor.choice] -= floor.reward * _floored(probabilities[:, floor.target])
+    return net
+
+
+def _floored(probabilities: Floats) -> Floats:
+    return np.maximum(probabilities, 1e-12)
+
+
+def _new_floor(labels: Labels, costs: Costs, name: str, level: float, notes: Notes) -> Floor:
+    _check_level(level, f"The sensitivity for {name}")
+    if (target := positions([name], labels.classes)[0]) is None:
+        raise DermtailError(f"The model has no class '{name}'. Its classes are {listing(labels.classes)}.")
+    if not (lesions := labels.group_counts()[target]):
+        raise DermtailError(f"No held-out image is {name}, so no sensitivity can be set for it. Leave it out.")
+    if lesions < lesions_needed(level):
+        notes.warn(
+            f"{_too_few(name, lesions, labels.unit, level, 'sensitivity')} The floor is set to find all of them, "
+            f"which supports only {lesions / (lesions + 1):.0%}."
+        )
+    choice = costs.choices.index(costs.best_choices()[target]) if costs.has_actions else target
+    return Floor(target, choice)
+
+
+def lesions_needed(level: float) -> int:
+    """The least ``n`` with ``n / (n + 1) ≥ level``: 19 for 95%."""
+    return math.ceil(level / (1 - level) - 1e-9)
+
+
+def _threshold(scores: Floats, groups: Ints, level: float) -> float:
+    """The split-conformal bound, from one score a lesion: that of its worst image.
+
+    It is lowered to the same bound over the images where that is lower. Lesions that were photographed often tend to
+    be the hard ones, and users count images.
+    """
+    _, groups = np.unique(groups, return_inverse=True)
+    worst = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(worst, groups, scores)
+    return float(min(np.sort(each)[max(int((len(each) + 1) * (1 - level) + 1e-9), 1) - 1] for each in (worst, scores)))
+
+
+def _check_level(level: float, what: str) -> None:
+    if not 0 < level < 1:
+        raise DermtailError(f"{what} is {level:g}. Give a share above 0 and below 1, such as 0.95.")
+
+
+def _too_few(name: str, lesions: int, unit: str, level: float, promise: str) -> str:
+    return (
+        f"Too few held-out {unit}s of {name} to promise {100 * level:g}% {promise}: there are {lesions}, "
+        f"and it takes {lesions_needed(level)}."
+    )

@@ -1,0 +1,44 @@
+"""The class mix where a model is to be used."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dermtail.data.arrays import Floats
+from dermtail.data.names import positions
+from dermtail.data.tables import read_table
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath
+
+Prevalence = StrPath | Mapping[str, float]
+
+
+def load_prevalence(prevalence: Prevalence, classes: Sequence[str]) -> Floats:
+    """Shares in the order of ``classes``, from shares, percentages or counts."""
+    if isinstance(prevalence, Mapping):
+        source, names, values = "The prevalence", list(map(str, prevalence)), np.array(list(prevalence.values()), float)
+    else:
+        source, (names, values) = str(prevalence), _read(prevalence, classes)
+    found = positions(classes, names)
+    if None in found or len(names) != len(classes):
+        raise DermtailError(f"{source} lists {listing(names)}. It must list each of {listing(classes)} once.")
+    if len(empty := np.flatnonzero(~((values > 0) & np.isfinite(values)))):
+        raise DermtailError(
+            f"{source} gives {names[empty[0]]} {values[empty[0]]:g}. Give every class a number above 0."
+        )
+    if values.max() < 1 and abs(values.sum() - 1) > 0.02:
+        raise DermtailError(f"{source}: the shares add up to {values.sum():.3g}, not 1. Correct them, or give counts.")
+    return values[np.array(found)] / values.sum()
+
+
+def _read(path: StrPath, classes: Sequence[str]) -> tuple[list[str], Floats]:
+    """A row for each class; or a column for each, with one row."""
+    table = read_table(path)
+    if table.cells.iloc[:, -1].str.endswith("%").all():
+        table = replace(table, cells=table.cells.apply(lambda cells: cells.str.rstrip("% \xa0")))
+    if len(table.cells) == 1 and None not in positions(classes, table.columns):
+        return table.columns, table.numbers(table.columns)[0]
+    if len(table.columns) != 2 or positions(table.columns[:1], classes) != [None]:
+        raise DermtailError(f"{path} must have the header class,prevalence and then one row for each class.")
+    return table.filled(table.columns[0]), table.numbers(table.columns[1:])[:, 0]

@@ -1,0 +1,74 @@
+"""``dermtail fuse``."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import cast
+
+from dermtail.data.label_tables import Columns
+from dermtail.data.names import MALIGNANT
+from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.fusion.costs import load_costs
+from dermtail.fusion.rules import Rule, check_rule
+from dermtail.model.manifest import Layout, Manifest, write_manifest
+from dermtail.model.merging import copy_networks
+from dermtail.model.seen import write_seen
+from dermtail.notes import Notes
+from dermtail.pipeline.fusing import Result, Task, fuse_and_score
+from dermtail.pipeline.members import load_members
+from dermtail.progress import Progress, Step, silent
+from dermtail.report.content import Report
+from dermtail.report.page import write_report
+
+_METHOD = (
+    "Each image was predicted by a fusion fitted without it. If these images also chose the members' epochs or "
+    "settings, the figures are somewhat hopeful."
+)
+
+
+def fuse(
+    members: StrPath | Sequence[StrPath],
+    truth: StrPath | Sequence[StrPath] = (),
+    *,
+    out: StrPath,
+    split: StrPath | None = None,
+    cost: StrPath | None = None,
+    rewards: StrPath | None = None,
+    rule: str = "auto",
+    id_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Result:
+    """Fuse prediction tables (files or folders of them), or the members of model folders, into the model ``out``.
+
+    Tables need their ``truth``. With ``split``, its validation part fits the fusion and its test part scores it.
+    """
+    check_out_folder(out := Path(out), overwrite)
+    notes, columns = Notes(), Columns(id_column, label_column, group_column)
+    pool = load_members(as_paths(members), as_paths(truth), split, columns, notes)
+    classes, donors = pool.held_out.labels.classes, pool.donors
+    costs = load_costs(cost, classes, notes, rewards)
+    check_rule(rule, costs)
+    task = Task(costs, cast(Rule, rule), pool.seen.split.labels.counts(), MALIGNANT, "Held-out images", _METHOD)
+    with new_folder(out, overwrite) as draft:
+        progress(Step("Fusing and reporting", 0, 1))
+        outcome = fuse_and_score(draft, pool.held_out, pool.test, task)
+        copy_networks(donors, classes, draft)
+        manifest = Manifest(
+            classes=classes,
+            members={name: donor.entry for name, donor in donors.items()},
+            tables=() if donors else tuple(pool.held_out.members),
+            fusion=outcome.fused.fusion,
+            costs=costs,
+            precision="auto" if any(donor.manifest.precision == "auto" for donor in donors.values()) else "float32",
+            libraries={name: version(name) for name in ("dermtail", "numpy")},
+        )
+        write_manifest(draft, manifest)
+        write_seen(draft, pool.seen)
+        pool.seen.split.write(draft / "split.csv")
+        title = f"Fusion report: {out.resolve().name}"
+        write_report(Layout(draft).report, Report(title, outcome.parts, notes, {}, outcome.fused))
+        progress(Step("Fusing and reporting", 1, 1))
+    return outcome.result(out)

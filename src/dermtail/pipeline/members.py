@@ -1,0 +1,113 @@
+"""The members that a user brings to a fusion: prediction tables, or model folders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from dermtail.data.dataset import read_truth
+from dermtail.data.label_tables import Columns
+from dermtail.data.labels import Labels
+from dermtail.data.member_tables import find_tables, read_members
+from dermtail.data.names import IdIndex
+from dermtail.data.predictions import check_class_names
+from dermtail.data.split import PARTS, Split, parts_of
+from dermtail.data.stack import Stack
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath, as_paths
+from dermtail.model.manifest import Layout
+from dermtail.model.merging import Donor, merge_seen, open_models, read_stack
+from dermtail.model.seen import Seen
+from dermtail.notes import Notes
+
+
+@dataclass(frozen=True)
+class Members:
+    """``held_out`` may fit a fusion and ``test`` may score it. ``donors`` is empty for tables."""
+
+    seen: Seen
+    held_out: Stack
+    test: Stack | None
+    donors: dict[str, Donor] = field(default_factory=dict)
+
+
+def load_members(
+    paths: Sequence[Path], truth: Sequence[Path], split: StrPath | None, columns: Columns, notes: Notes
+) -> Members:
+    """No held-out row belongs to a lesion that a member is known to have trained on."""
+    models = [path for path in paths if Layout(path).manifest.is_file()]
+    if models and len(models) < len(paths):
+        raise DermtailError(
+            f"{models[0]} is a model folder and the other members are not, so the result could predict from neither "
+            f"images nor tables. Give only model folders, or only tables, such as {Layout(models[0]).val}."
+        )
+    if models and split is not None:
+        raise DermtailError("Model folders know their own splits. Leave out --split.")
+    labels = read_truth(truth, columns, notes) if truth or not models else None
+    if labels is not None and not models:
+        members = _from_tables(find_tables(paths, but=[*truth, *as_paths(split or ())]), labels, split, notes)
+    else:
+        members = _from_models(open_models(models), labels, notes)
+    counts, classes = members.held_out.labels.counts(), members.held_out.labels.classes
+    if np.count_nonzero(counts) < 2:
+        raise DermtailError(
+            f"Only {counts.sum():,} images can fit the fusion, and they must hold at least two classes. Each needs a "
+            "label and a prediction from every member, none of which may have trained on its lesion. Check that the "
+            "members share their ids, and one split by lesion."
+        )
+    if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
+        notes.warn(f"No held-out image is {listing(absent)}, so the fusion can only guess how common it is.")
+    return members
+
+
+def read_table_stack(files: dict[str, Path], labels: Labels, notes: Notes) -> Stack:
+    """The labelled rows of the tables, in the truth's order of classes."""
+    ids, classes, probabilities = read_members(list(files.values()), labels.classes, open_ended=True)
+    check_class_names(classes)
+    index = IdIndex(labels.ids, "The truth")
+    found = {at: row for row, image in enumerate(ids) if (at := index.find(image)) is not None}
+    if not found:
+        raise DermtailError(
+            f"The truth has none of the tables' ids: it has {listing(labels.ids, 3)}, and they have {listing(ids, 3)}. "
+            "Give the labels of the predicted images with --truth."
+        )
+    if spare := len(ids) - len(found):
+        notes.warn(f"{spare:,} rows of the tables have no label and are left out.")
+    rows = np.array(sorted(found))
+    chosen = labels.take(rows).in_classes(classes, "The tables")
+    return Stack(chosen, list(files), [probabilities[[found[at] for at in rows]]])
+
+
+def _from_tables(files: dict[str, Path], truth: Labels, split: StrPath | None, notes: Notes) -> Members:
+    stack = read_table_stack(files, truth, notes)
+    labels = stack.labels
+    if split is None:
+        notes.remark(
+            f"The {len(labels):,} images in the tables, of {len(truth):,} with labels, are taken to be new to every "
+            "member. Give --split to have that checked."
+        )
+        parts = np.full(len(labels), PARTS.index("val"))
+    else:
+        whole = Split(truth, parts_of(split, truth, notes))
+        # A lesion counts as lying in the earliest part that has any image of it.
+        earliest = np.full(truth.groups.max() + 1, len(PARTS))
+        np.minimum.at(earliest, truth.groups, whole.parts)
+        given = whole.parts[IdIndex(truth.ids, "The truth").locate(labels.ids, "label", "")]
+        parts = np.where(earliest[labels.groups] == given, given, PARTS.index("train"))
+        if leaked := np.count_nonzero(parts != given):
+            notes.warn(f"{leaked:,} validation or test images are left out: their {labels.unit} is in an earlier part.")
+    seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), ("",) * len(labels))
+    test = seen.split.rows("test")
+    return Members(seen, stack.take(seen.split.rows("val")), stack.take(test) if len(test) else None)
+
+
+def _from_models(donors: dict[str, Donor], truth: Labels | None, notes: Notes) -> Members:
+    seen = merge_seen(donors, truth)
+    labels, val, test = seen.split.labels, seen.split.rows("val"), seen.split.rows("test")
+    notes.remark(
+        f"Of the {len(labels):,} images that the models have seen, {len(val):,} fit the fusion: every member held out "
+        f"their whole {labels.unit}. Another {len(test):,} are in every model's test part, and new to all."
+    )
+    tested = read_stack(donors, labels.take(test), test=True) if len(test) else None
+    return Members(seen, read_stack(donors, labels.take(val), test=False), tested, donors)

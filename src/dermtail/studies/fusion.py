@@ -1,0 +1,157 @@
+"""``dermtail study fusion``: the second paper's experiment, on any pool."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.dataset import read_truth
+from dermtail.data.label_tables import Columns
+from dermtail.data.member_tables import find_tables, tables_of
+from dermtail.data.predictions import Predictions
+from dermtail.data.stack import Stack
+from dermtail.data.tables import write_table
+from dermtail.errors import DermtailError, listing
+from dermtail.evaluation.cases import Cases
+from dermtail.evaluation.metrics import ratio
+from dermtail.evaluation.scores import compare
+from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.fusion.costs import align_costs
+from dermtail.fusion.severity import papers_order, read_order, severity_costs
+from dermtail.notes import Notes
+from dermtail.pipeline.members import load_members, read_table_stack
+from dermtail.progress import Progress, Step, silent
+from dermtail.report.fusion_study import StudyTables, write_study
+from dermtail.studies.sweep import Sweep, draw_subsets, even_out
+
+_EVEN_SIZES = (200, 500)
+
+
+@dataclass(frozen=True)
+class FusionStudy(StudyTables):
+    report: Path
+
+
+def study_fusion(
+    members: StrPath | Sequence[StrPath],
+    truth: StrPath | Sequence[StrPath] = (),
+    *,
+    out: StrPath,
+    test: StrPath | Sequence[StrPath] = (),
+    split: StrPath | None = None,
+    severity: str | Sequence[str] | None = None,
+    step: int = 8,
+    draws: int = 100,
+    seed: int = 0,
+    balance: bool = False,
+    auto: bool = False,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> FusionStudy:
+    """Compare the fusion rules on random subsets of the members, and write tables and a page to ``out``.
+
+    The members are as for ``fuse``. Test rows come from the model folders, from ``split``, or from the tables ``test``.
+    ``balance`` evens out the classes as the paper does; ``auto`` runs that rule on every draw, not only the whole pool.
+    """
+    check_out_folder(out := Path(out), overwrite)
+    if step < 1 or draws < 1 or seed < 0:
+        raise DermtailError("--step and --draws must be at least 1, and --seed at least 0. Correct them.")
+    notes, columns, truths = Notes(), Columns(id_column, label_column, group_column), as_paths(truth)
+    pool = load_members(as_paths(members), truths, split, columns, notes)
+    held_out = pool.held_out
+    tested = _test_tables(as_paths(test), truths, columns, held_out, notes) if as_paths(test) else pool.test
+    if tested is None:
+        raise DermtailError("The study needs test rows. Give their tables with --test, or a --split with a test part.")
+    if balance:
+        rng = np.random.default_rng(seed)
+        held_out, tested = (
+            even_out(each, size, rng) for each, size in zip((held_out, tested), _EVEN_SIZES, strict=True)
+        )
+        notes.remark("Each class is cut down or repeated to {} held-out and {} test rows.".format(*_EVEN_SIZES))
+    classes = held_out.labels.classes
+    order = read_order(severity) if severity else papers_order(classes)
+    costs = {
+        m: align_costs(f"matrix {m}", order, order, severity_costs(len(order), m.lower()), classes, notes) for m in "AB"
+    }
+    sweep = Sweep(held_out, replace(tested, folds=[tested.probabilities]), costs)
+    tables = _run(sweep, draw_subsets(len(held_out.members), step, draws, seed), auto, progress)
+    with new_folder(out, overwrite) as draft:
+        for name, frame in vars(tables).items():
+            write_table(draft / f"{name}.csv", list(frame.columns), frame.itertuples(index=False))
+        write_study(draft / "report.html", tables, tested.labels, costs, notes)
+    return FusionStudy(**vars(tables), report=out / "report.html")
+
+
+def _test_tables(paths: list[Path], truths: list[Path], columns: Columns, held_out: Stack, notes: Notes) -> Stack:
+    files = dict(zip(held_out.members, tables_of(held_out.members, find_tables(paths, truths)), strict=True))
+    labels = read_truth(truths, columns, notes).in_classes(held_out.labels.classes, "The held-out tables")
+    stack = read_table_stack(files, labels, notes)
+    if stack.labels.classes != labels.classes:
+        raise DermtailError(f"The test tables have the classes {listing(stack.labels.classes)}. Use the same in all.")
+    fitted = set(held_out.labels.ids)
+    new = ~np.isin(stack.labels.groups, labels.groups[[image in fitted for image in labels.ids]])
+    if not new.any():
+        raise DermtailError(f"Every {labels.unit} in the test tables also fits the rules. Give other images as --test.")
+    if not new.all():
+        notes.warn(f"{np.count_nonzero(~new):,} test images are left out: their {labels.unit} also fits the rules.")
+    return stack.take(np.flatnonzero(new))
+
+
+def _run(sweep: Sweep, subsets: dict[int, Ints], auto: bool, progress: Progress) -> StudyTables:
+    labels, overall, by_class = sweep.test.labels, [], []
+    done, total = 0, sum(map(len, subsets.values()))
+    for size, drawn in subsets.items():
+        calls, picked = sweep.calls(drawn), []
+        for at, subset in enumerate(drawn if auto or size == max(subsets) else ()):
+            progress(Step("Sweeping", done + at, total))
+            picked.append(sweep.auto_calls(subset))
+        calls |= {name: np.stack([each[name] for each in picked]) for name in (picked[0] if picked else ())}
+        for name, each in calls.items():
+            confusions, key = sweep.confusions(each), {"members": size, "rule": name}
+            found, called = confusions.diagonal(axis1=1, axis2=2), confusions.sum(axis=1)
+            figures = {"accuracy": found.sum(axis=1) / len(labels)}
+            figures |= {f"cost_{m.lower()}": (confusions * c.values).sum(axis=(1, 2)) for m, c in sweep.costs.items()}
+            overall.append(key | {"draws": len(drawn)} | _over_draws(figures))
+            sensitivity = ratio(found, labels.counts())
+            specificity = 1 - ratio(called - found, len(labels) - labels.counts())
+            by_class += [
+                key | {"class": c} | _over_draws({"sensitivity": sensitivity[:, at], "specificity": specificity[:, at]})
+                for at, c in enumerate(labels.classes)
+            ]
+        progress(Step("Sweeping", done := done + len(drawn), total))
+    own = dict(zip(sweep.test.members, sweep.test.probabilities.argmax(axis=2).T, strict=True))
+    whole = {name: each[0] for name, each in calls.items()}
+    return StudyTables(
+        pd.DataFrame(overall), pd.DataFrame(by_class), _scored(sweep, whole, "rule"), _scored(sweep, own, "member")
+    )
+
+
+def _over_draws(figures: dict[str, Floats]) -> dict[str, float]:
+    return {name + end: float(f(x)) for name, x in figures.items() for end, f in (("", np.mean), ("_sd", np.std))}
+
+
+def _scored(sweep: Sweep, calls: dict[str, Ints], what: str) -> pd.DataFrame:
+    """Each set of calls, with 95% intervals resampled by lesion."""
+    labels = sweep.test.labels
+    blank = Predictions(labels.ids, labels.classes, np.zeros((len(labels), len(labels.classes))))
+    a, b = (
+        compare({name: Cases(labels, blank, costs, each, each) for name, each in calls.items()})
+        for costs in sweep.costs.values()
+    )
+    rows = []
+    for name, each in calls.items():
+        row: dict[str, object] = {what: name, "correct": int(np.count_nonzero(each == labels.targets))}
+        for figure, e in (
+            ("accuracy", a[name].accuracy),
+            ("cost_a", a[name].total_cost),
+            ("cost_b", b[name].total_cost),
+        ):
+            row |= {figure: e.value, f"{figure}_low": e.low, f"{figure}_high": e.high}
+        rows.append(row)
+    return pd.DataFrame(rows)

@@ -1,0 +1,57 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from dermtail.data.labels import make_labels
+from dermtail.networks.head import Head
+from dermtail.networks.sources import create_backbone
+from dermtail.networks.spec import BackboneRequest
+from dermtail.training.optimisation import learning_rate, make_optimizer
+from dermtail.training.recipe import load_recipe
+from dermtail.training.sampling import draw_sample
+
+MEMBERS = list(load_recipe("csaf-paper").members.values())
+
+
+def test_a_dry_run_lists_the_96_members_and_writes_nothing(run, lesions, tmp_path):
+    labels = pd.read_csv(lesions / "labels.csv")
+    labels.assign(label=np.where(labels.label == "synthetic-common", "nv", "mel")).to_csv(
+        tmp_path / "l.csv", index=False
+    )
+    command = ["train", lesions / "images", "--labels", tmp_path / "l.csv", "--recipe", "csaf-paper", "--dry-run"]
+    assert len(run(*command, "--out", tmp_path / "model")[1].splitlines()) == 96
+    members = json.loads(run(*command, "--json")[1])["members"].values()
+    assert Counter(member["size"] for member in members) == {331: 16, 320: 8, 299: 32, 224: 40}
+    assert Counter((m["distribution"], m["subset"]) for m in members) == {
+        (d, s): 12 for d in range(1, 5) for s in (1, 0.7)
+    }
+    assert not (tmp_path / "model").exists()
+
+
+def test_the_rate_falls_tenfold_after_twenty_epochs():
+    assert [learning_rate(MEMBERS[0], step, 10) for step in (0, 199, 200)] == pytest.approx([1e-3, 1e-3, 1e-4])
+
+
+def test_sub_70_keeps_seven_tenths_of_each_class():
+    labels = make_labels([f"{at:03}" for at in range(200)], ["mel"] * 10 + ["nv"] * 190)
+    even = next(member for member in MEMBERS if (member.distribution, member.subset) == (2, 0.7))
+    sample = draw_sample(even, labels, np.arange(200), np.random.default_rng(0))
+    assert labels.take(sample.rows).counts().tolist() == [70, 70]
+
+
+@pytest.mark.parametrize("member", MEMBERS[::8], ids=lambda member: member.backbone)
+def test_each_architecture_takes_a_step_from_random_weights_at_its_size(member):
+    torch.manual_seed(0)
+    backbone = create_backbone(BackboneRequest(member.backbone, "random", member.size))
+    network = torch.nn.Sequential(backbone, Head(backbone.width, 0, 8)).train()
+    first = next(network.parameters())
+    before, optimizer = first.detach().clone(), make_optimizer(network, member, 1).optimizer
+    logits = network(torch.rand(2, 3, member.size, member.size) * 255)
+    torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()
+    optimizer.step()
+    assert first.isfinite().all()
+    assert not torch.equal(first, before)
