@@ -5,6 +5,7 @@ python benchmarks/fusion_speed.py CSAF_POOL_FOLDER
 The array takes 3 GB of temporary disk space.
 """
 
+import dataclasses
 import sys
 import tempfile
 import time
@@ -52,12 +53,15 @@ def one_image_at_a_time(sweep, subset):
 
 def sweep_speed(sweep):
     subsets = draw_subsets(len(sweep.test.members), 8, 100, 0).values()
-    fast, ours = timed(lambda: [np.stack(list(sweep.calls(drawn).values()), axis=1) for drawn in subsets], 5)
+
+    def all_at_once():
+        fresh = dataclasses.replace(sweep)  # With nothing cached.
+        return [np.stack(list(fresh.calls(drawn).values()), axis=1) for drawn in subsets]
+
+    fast, ours = timed(all_at_once, 5)
     slow, theirs = timed(lambda: [one_image_at_a_time(sweep, subset) for drawn in subsets for subset in drawn])
     differing = np.count_nonzero(np.concatenate(ours) != np.stack(theirs))
-    print(
-        f"sweep {fast:.2f} s; loop {slow:.1f} s; {slow / fast:.0f} times; {differing} of {np.size(theirs):,} differ"
-    )
+    print(f"sweep {fast:.2f} s; loop {slow:.1f} s; {slow / fast:.0f} times; {differing} of {np.size(theirs):,} differ")
 
 
 def million_rows(sweep):
@@ -71,22 +75,26 @@ def million_rows(sweep):
         rules[f"auto, {fit.__name__}"] = auto = AutoFusion(cost).fit(known[:, :1], y)
         pooled = fit(known, y)
         auto._fusion, auto.weights_ = Fusion("auto", "", pooled, fit_calibration(pooled(known), y)), pooled.shares
-    with tempfile.TemporaryDirectory() as scratch:
-        array = np.lib.format.open_memmap(f"{scratch}/pool.npy", "w+", np.float32, (1_000_000, 96, 8))
-        for piece in array.reshape(500, 2000, 96, 8):
-            piece[:] = sweep.test.probabilities[:2000, members]
-        array.flush()
-        array = np.load(f"{scratch}/pool.npy", mmap_mode="r")
-        mean, _ = timed(partial(array.mean, axis=1), 3)
-        whole, _ = timed(array.mean, 3)
-        print(f"NumPy's mean over the members {mean:.2f} s; over everything {whole:.2f} s")
-        for name, rule in rules.items():
-            seconds, _ = timed(partial(rule.predict, array), 3)
-            tracemalloc.start()
-            rule.predict(array)
-            peak = tracemalloc.get_traced_memory()[1] / 2**30
-            tracemalloc.stop()
-            print(f"{name}: {seconds:.2f} s, {seconds / mean:.1f} and {seconds / whole:.1f} times, peak {peak:.2f} GiB")
+    for layout, axes in (("row, member, class", (0, 1, 2)), ("member, row, class", (1, 0, 2))):
+        with tempfile.TemporaryDirectory() as scratch:
+            shape = tuple((1_000_000, 96, 8)[axis] for axis in axes)
+            array = np.lib.format.open_memmap(f"{scratch}/pool.npy", "w+", np.float32, shape)
+            for start in range(0, 1_000_000, 2000):
+                array.transpose(axes)[start : start + 2000] = sweep.test.probabilities[:2000, members]
+            array.flush()
+            time_rules(layout, rules, np.load(f"{scratch}/pool.npy", mmap_mode="r").transpose(axes))
+
+
+def time_rules(layout, rules, array):
+    mean, _ = timed(partial(array.mean, axis=1), 3)
+    print(f"Stored as [{layout}]: NumPy's mean over the members takes {mean:.2f} s")
+    for name, rule in rules.items():
+        seconds, _ = timed(partial(rule.predict, array), 3)
+        tracemalloc.start()
+        rule.predict(array)
+        peak = tracemalloc.get_traced_memory()[1] / 2**30
+        tracemalloc.stop()
+        print(f"  {name}: {seconds:.2f} s, {seconds / mean:.1f} times, peak {peak:.2f} GiB")
 
 
 if __name__ == "__main__":

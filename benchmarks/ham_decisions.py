@@ -85,7 +85,7 @@ def show(tallies, labels):
                 (values.mean(axis=0) / [mel, len(labels) - mel]).round(3),
             )
         else:
-            shares = (values.mean(axis=0) / np.r_[counts, len(labels)]).round(3).tolist()
+            shares = (values.mean(axis=0) / np.r_[counts, len(labels)]).round(4).tolist()
             print(f"coverage {key[1]}:", dict(zip([*labels.classes, "set size"], shares, strict=True)))
 
 

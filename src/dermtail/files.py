@@ -1,6 +1,7 @@
 """Writing files and folders whole or not at all, and never over somebody else's."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -42,6 +43,9 @@ def check_out_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> No
     _check_parent(path)
     if path.is_dir():
         raise DermtailError(f"{path} is a folder. Give the name of a file to write.")
+    place = path.resolve()
+    if owner := next((up for up in place.parents if place.relative_to(up).as_posix() in _inventory(up)), None):
+        raise DermtailError(f"{path} is part of the result in {owner}. Choose another name.")
     if path.exists() and path.stat().st_size and not _recognised(path, is_ours):
         raise DermtailError(f"{path} already exists and is not {kind}. Choose another name, or move it away.")
 
@@ -51,14 +55,10 @@ def check_out_folder(path: Path, overwrite: bool) -> None:
     _check_parent(path)
     if path.is_file():
         raise DermtailError(f"{path} is a file. Give --out a new or empty folder.")
-    if path.resolve() == Path.cwd():
-        raise DermtailError("The output folder is the current folder. Give --out a new folder inside it.")
+    if path.resolve() == Path.cwd() or os.path.ismount(path.resolve()):
+        raise DermtailError(f"{path} is the current folder or a mounted one. Give --out a new folder inside it.")
     present = _files_in(path)
-    try:
-        ours = {INVENTORY, *json.loads((path / INVENTORY).read_text(encoding="utf-8"))}
-    except (OSError, ValueError):
-        ours = set()
-    if foreign := sorted(present - ours):
+    if foreign := sorted(present - _inventory(path)):
         raise DermtailError(f"{path} holds other files ({listing(foreign, 3)}). Give --out a new or empty folder.")
     if present and not overwrite:
         raise DermtailError(f"{path} holds an earlier result. Give --out another folder, or add --overwrite.")
@@ -80,12 +80,20 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
             raise
         try:
             check_out_folder(path, overwrite)
-        except DermtailError as error:
-            raise DermtailError(f"{path} changed during the run, so the result was left in {draft}.") from error
-        if target.exists():
-            target.rename(former)
-        draft.rename(target)
+            if target.exists():
+                target.rename(former)
+            draft.rename(target)
+        except (DermtailError, OSError) as error:
+            raise DermtailError(f"{path} could not be replaced, so the result was left in {draft}.") from error
         shutil.rmtree(former, ignore_errors=True)
+
+
+def _inventory(folder: Path) -> set[str]:
+    """The files that dermtail wrote in a folder."""
+    try:
+        return {INVENTORY, *json.loads((folder / INVENTORY).read_text(encoding="utf-8"))}
+    except (OSError, ValueError):
+        return set()
 
 
 def _recognised(path: Path, is_ours: Callable[[Path], bool]) -> bool:

@@ -31,8 +31,13 @@ def test_only_an_empty_cell_is_a_missing_label(read, notes):
 
 
 def test_tables_join_by_id_with_or_without_the_extension(read):
-    labels = read("image,label\na.JPG,x\nb.JPG,x\nc.JPG,y\n", "image,lesion_id\nc,2\nb,1\na,1\n")
-    assert (labels.unit, labels.groups.tolist()) == ("lesion", [0, 0, 1])
+    labels = read("image,label\nimages/a.JPG,x\nb.JPG,x\nc.JPG,y\n", "image,lesion_id\nc,2\nb,1\na,1\n")
+    assert dict(zip(labels.ids, labels.groups, strict=True)) == {"images/a.JPG": 0, "b.JPG": 0, "c.JPG": 1}
+
+
+def test_a_lesion_table_that_matches_no_image_is_refused(read):
+    with pytest.raises(DermtailError, match="No labelled image has a lesion id"):
+        read("image,label\na,x\nb,y\n", "image,lesion_id\nIMG_a,1\n")
 
 
 def test_patients_outrank_lesions_whose_numbers_recur(read):

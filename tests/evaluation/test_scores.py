@@ -68,6 +68,9 @@ def test_a_class_with_few_lesions_gets_an_exact_interval(found):
     sensitivity = scores.per_class["c"].sensitivity
     assert (sensitivity.low, sensitivity.high) == pytest.approx(binomtest(found, 8).proportion_ci())
     assert scores.balanced_accuracy.high - scores.balanced_accuracy.low > 0.15
+    # Under balanced costs, the total is images × classes × (1 − balanced accuracy).
+    limits = [116 * (1 - scores.balanced_accuracy.high), 116 * (1 - scores.balanced_accuracy.low)]
+    assert [scores.total_cost.low, scores.total_cost.high] == pytest.approx(limits, abs=1e-9)
 
 
 def test_a_perfect_auroc_from_one_pair_has_wilsons_interval():

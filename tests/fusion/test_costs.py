@@ -17,13 +17,13 @@ def test_a_table_is_aligned_by_name(write, notes):
 
 def test_the_cheapest_decision_need_not_be_the_likeliest_class(write, notes):
     costs = load_costs(write(",MEL,NV\nMEL,0,10\nNV,1,0\n"), ["mel", "nv"], notes)
-    assert costs.decide(np.array([[0.2, 0.8], [0.08, 0.92]]), np.array([0.5, 0.5])).tolist() == [0, 1]
+    assert costs.expected(np.array([[0.2, 0.8], [0.08, 0.92]]), np.array([0.5, 0.5])).argmin(axis=1).tolist() == [0, 1]
 
 
 def test_balanced_divides_by_prevalence_and_accuracy_does_not(notes):
     probabilities, prevalence = np.array([[0.11, 0.89], [0.09, 0.91]]), np.array([0.1, 0.9])
-    assert load_costs("balanced", "ab", notes).decide(probabilities, prevalence).tolist() == [0, 1]
-    assert load_costs("accuracy", "ab", notes).decide(probabilities, prevalence).tolist() == [1, 1]
+    assert load_costs("balanced", "ab", notes).expected(probabilities, prevalence).argmin(axis=1).tolist() == [0, 1]
+    assert load_costs("accuracy", "ab", notes).expected(probabilities, prevalence).argmin(axis=1).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -70,5 +70,8 @@ def test_both_published_reward_tables_load_as_they_are(real_data, notes):
     assert management.best_choices()[:4] == ("excise", "dismiss", "treat-locally", "excise")
     diagnosis = load_costs(None, classes, notes, real_data / "costs/barata-diagnosis-rewards.csv")
     unsure_and_sure = np.array([np.full(7, 1 / 7), np.eye(7)[1]])
-    assert [diagnosis.choices[at] for at in diagnosis.decide(unsure_and_sure, np.ones(7))] == ["unknown", "nv"]
+    assert [diagnosis.choices[at] for at in diagnosis.expected(unsure_and_sure, np.ones(7)).argmin(1)] == [
+        "unknown",
+        "nv",
+    ]
     assert not notes.warnings

@@ -81,3 +81,14 @@ def test_what_is_no_probability_is_located(simulate, values):
     members[49_000, 1] = values
     with pytest.raises(DermtailError, match="row 49000, member 1"):
         AverageFusion().fit(members, targets)
+
+
+def test_a_data_frames_columns_are_read_by_name(simulate):
+    members, targets = simulate(200, MIX, [0.5, 4])
+    y, tables = CLASSES[targets], {name: pd.DataFrame(members[:, at], columns=CLASSES) for at, name in enumerate("xy")}
+    expected = make(ActiveFusion).fit(members, y).predict_proba(members)
+    keyed, plain = pd.concat(tables, axis=1), pd.concat(tables.values(), axis=1)
+    assert ActiveFusion().fit(keyed, y).predict_proba(keyed.iloc[:, ::-1]) == pytest.approx(expected)
+    assert ActiveFusion().fit(plain, y).predict_proba(plain) == pytest.approx(expected)
+    with pytest.raises(DermtailError, match="y_df"):
+        ActiveFusion().fit(keyed.iloc[:, :-1], y)

@@ -69,9 +69,16 @@ def test_actions_by_hand(run, write, tmp_path):
     assert scores.actions.counts == [[0, 1, 1], [1, 1, 0], [1, 0, 0]]
     missed = {name: (each.missed, each.decisions) for name, each in scores.actions.missed_cancers.items()}
     assert missed == {"mel": (1, ("dismiss", "treat")), "bcc": (1, ("dismiss",))}
-    assert [each.total_cost.value for each in scores.actions.always.values()] == [11, 9, -16]
+    assert [each.total_cost for each in scores.actions.always.values()] == [11, 9, -16]
     assert "Always excise" in (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "Missed cancers" in run("evaluate", predictions, "--truth", truth, "--rewards", rewards)[1]
     assert dermtail.evaluate(predictions, truth).accuracy.value == 0.2
     with pytest.raises(DermtailError, match="not the decision Dismiss"):
         dermtail.evaluate(predictions, truth, cost="accuracy")
+
+
+def test_an_unnamed_id_column_and_isics_empty_unk_can_be_costed(write):
+    predictions = write("photo,MEL,NV,UNK\na,1,0,0\nb,0,1,0\nc,0,1,0\nd,0,1,0\n", "p.csv")
+    assert dermtail.evaluate(predictions, write(TRUTH), cost="csaf-a").total_cost.value == 1 + 3 * 3
+    with pytest.raises(DermtailError, match="malignant classes are given as mell"):
+        dermtail.evaluate(predictions, write(TRUTH), malignant=["mell"])

@@ -103,10 +103,16 @@ def test_a_papers_rule_says_why_it_cannot_take_other_costs(run, pool, tmp_path):
         dermtail.predict(tmp_path / "model", pool / "test", cost="accuracy")
 
 
-def test_predict_never_writes_over_its_input(fused, pool):
-    for out in (pool / "test/first.csv", fused.model / "val.csv"):
-        with pytest.raises(DermtailError, match="part of the model or of its input"):
-            dermtail.predict(fused.model, pool / "test", out=out)
+def test_no_output_replaces_an_input_or_a_part_of_the_model(run, fused, pool):
+    for out, isic in (
+        (pool / "test/first.csv", True),
+        (pool / "val/first.csv", False),
+        (fused.model / "val.csv", False),
+    ):
+        with pytest.raises(DermtailError, match="Choose another"):
+            dermtail.predict(fused.model, pool / "test", out=out, isic=isic)
+    assert "is part of the result" in run("evaluate", "p.csv", "--truth", "t.csv", "--report", fused.report)[2]
+    assert "not a demo" in run("demo", "--out", fused.model)[2]
 
 
 def test_fusing_a_model_folder_again_repeats_its_scores(frozen, tmp_path):

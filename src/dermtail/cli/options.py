@@ -28,3 +28,8 @@ MembersSplit = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Malignant = Annotated[str, Option(metavar="CLASS,...", help="The cancers, if they don't have ISIC's names.")]
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

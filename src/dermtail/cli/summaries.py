@@ -68,7 +68,7 @@ def _print_actions(classes: Sequence[str], actions: ActionScores) -> None:
     if missed := actions.missed_cancers:
         rows = ([name, f"{each.missed:,} of {each.n:,}", _shown(each.share)] for name, each in missed.items())
         print_table(["Missed cancers", "Images", "Share"], rows)
-    rows = ([name, _shown(a.total_cost, cost=True), _shown(a.saving, cost=True)] for name, a in actions.always.items())
+    rows = ([name, figure(a.total_cost, cost=True), _shown(a.saving, cost=True)] for name, a in actions.always.items())
     print_table(["Always", "Total cost", "The model saves"], rows)
 
 

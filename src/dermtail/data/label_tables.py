@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from dermtail.data.labels import Labels, make_labels
-from dermtail.data.names import id_key, name_key
+from dermtail.data.names import IdIndex, id_key, name_key
 from dermtail.data.tables import Table, read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
@@ -55,7 +55,9 @@ def read_labels(paths: Sequence[StrPath], columns: Columns, by: str, notes: Note
     tables = [read_table(path) for path in paths]
     if columns.id and not any(table.id_column(columns.id) for table in tables):
         tables[0].column(columns.id)
-    sources = [_source(table, columns.id) for table in tables]
+    sources: list[_Source] = []
+    for table in tables:
+        sources.append(_source(table, columns.id, sources))
     ids = {key: image for source in sources[::-1] for key, image in zip(source.keys, source.ids, strict=True)}
     names, order = _classes(sources, columns.label, notes)
     if unlabelled := [ids[key] for key in ids if key not in names]:
@@ -67,7 +69,8 @@ def read_labels(paths: Sequence[StrPath], columns: Columns, by: str, notes: Note
     return make_labels([ids[key] for key in keys], list(names.values()), groups, unit, order)
 
 
-def _source(table: Table, id_column: str | None) -> _Source:
+def _source(table: Table, id_column: str | None, earlier: list[_Source]) -> _Source:
+    """An image that an earlier table has keeps its key from there, however this table writes its id."""
     column = table.id_column(id_column) or table.id_column()
     if column is None:
         raise DermtailError(
@@ -75,7 +78,9 @@ def _source(table: Table, id_column: str | None) -> _Source:
             "Name the right one with --id-column."
         )
     ids = table.filled(column)
-    return _Source(table, ids, [id_key(image) for image in ids])
+    known = {key: image for source in earlier for key, image in zip(source.keys, source.ids, strict=True)}
+    keys, index = list(known), IdIndex(list(known.values()), listing(source.table.path for source in earlier))
+    return _Source(table, ids, [id_key(image) if (at := index.find(image)) is None else keys[at] for image in ids])
 
 
 def _classes(
@@ -143,6 +148,8 @@ def _groups(
             for column in source.table.matching(names)[:1]:
                 cells = source.table.cells[column].map(name_key)
                 found |= source.values(cells.where(~cells.isin(_NO_GROUP), ""), unit)
+        if found and not any(key in found for key in keys):
+            raise DermtailError(f"No labelled image has a {unit} id. Write the images' ids alike in all the tables.")
         return [found.get(key, "") for key in keys] if found else None
 
     def require(groups: list[str] | None, column: str) -> list[str]:

@@ -85,9 +85,8 @@ def aligned(table: Predictions, ids: Sequence[str], classes: Sequence[str], sour
 
 
 def _other_classes(table: Predictions, classes: Sequence[str]) -> list[str]:
-    """A column of zeros, such as ISIC's ``UNK``, is no class."""
-    used = table.probabilities.any(axis=0) & ~np.array(among(table.classes, classes))
-    return [name for name, other in zip(table.classes, used, strict=True) if other]
+    used = table.without_unused(classes).classes
+    return [name for name, known in zip(used, among(used, classes), strict=True) if not known]
 
 
 def _is_table(file: Path) -> bool:

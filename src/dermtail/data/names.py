@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import PurePosixPath
 
 from dermtail.errors import DermtailError, listing
@@ -30,6 +31,13 @@ def positions(wanted: Sequence[str], available: Sequence[str]) -> list[int | Non
 def among(classes: Sequence[str], names: Sequence[str]) -> list[bool]:
     """Whether each class is one of the named ones."""
     return [at is not None for at in positions(classes, names)]
+
+
+def malignant_classes(classes: Sequence[str], named: Sequence[str]) -> tuple[str, ...]:
+    """The classes that the user named, all of which must exist; by default, those with a well-known name."""
+    if tuple(named) not in ((), MALIGNANT) and not all(among(named, classes)):
+        raise DermtailError(f"The malignant classes are given as {listing(named)}. Choose from {listing(classes, 30)}.")
+    return tuple(compress(classes, among(classes, named or MALIGNANT)))
 
 
 def id_key(image: str) -> tuple[str, ...]:

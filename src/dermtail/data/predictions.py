@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.data.names import column_key, positions
+from dermtail.data.names import among, column_key, positions
 from dermtail.data.tables import ID_COLUMNS, Table, read_table, write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
@@ -61,6 +61,11 @@ class Predictions:
             tuple(name for piece in pieces for name in piece.diagnoses or ()) or None,
         )
 
+    def without_unused(self, known: Sequence[str]) -> "Predictions":
+        """The probabilities alone, less any column of zeros that names no known class, such as ISIC's ``UNK``."""
+        kept = self.probabilities.any(axis=0) | np.array(among(self.classes, known))
+        return Predictions(self.ids, tuple(compress(self.classes, kept)), self.probabilities[:, kept])
+
     def calls(self) -> Ints:
         """The class called for each image: the diagnosis, else the decision, else the first largest probability."""
         if names := self.diagnoses or self.decisions:
@@ -93,7 +98,7 @@ def read_predictions(path: StrPath) -> Predictions:
     """Read any tool's table. Every named column of numbers but the image is a class."""
     table = read_table(path)
     ids = table.unique_ids()
-    others = {table.id_column(), *table.matching([*ID_COLUMNS, *_OTHER_COLUMNS])}
+    others = {table.key_column(), *table.matching([*ID_COLUMNS, *_OTHER_COLUMNS])}
     # A column without a name is a data frame's index, and one without a number is a note.
     others |= {name for name in table.columns if not table.cells[name].str.match(r"[-+−.,]?\d").any()}
     classes = [name for name in table.columns if name not in others and not name.startswith("(column ")]
@@ -110,9 +115,10 @@ def read_predictions(path: StrPath) -> Predictions:
     return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets)
 
 
-def is_prediction_file(path: Path) -> bool:
-    """Whether a file holds predictions. A table of nothing but 0 and 1 may be somebody's labels, so it doesn't."""
-    return not np.isin(read_predictions(path).probabilities, (0, 1)).all()
+def is_prediction_file(path: Path, isic: bool) -> bool:
+    """Whether a file has the shape that ``predict`` writes. A table of only 0 and 1 may be somebody's labels."""
+    table = read_predictions(path)
+    return bool(table.decisions) or (isic and not np.isin(table.probabilities, (0, 1)).all())
 
 
 def sum_tolerance(n_classes: int) -> float:

@@ -130,7 +130,10 @@ def parts_of(path: StrPath, labels: Labels, notes: Notes) -> Ints:
     ids, parts = read_parts(path)
     rows = IdIndex(ids, path).locate(labels.ids, "part", "Add them, or remove their rows from the label table.")
     if spare := len(ids) - len(rows):
-        notes.remark(f"{spare:,} images in {Path(path).name} have no label and are left out.")
+        notes.warn(
+            f"{spare:,} images in {Path(path).name} have no label. They are left out, and whether their lesions cross "
+            "the split can't be checked."
+        )
     return parts[rows]
 
 

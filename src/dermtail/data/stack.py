@@ -1,7 +1,10 @@
 """Several members' probabilities for the same labelled rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels import Labels
@@ -26,3 +29,9 @@ class Stack:
 
     def table(self, member: int, fold: int = 0) -> Predictions:
         return Predictions(self.labels.ids, self.labels.classes, self.folds[fold][:, member])
+
+
+def by_fold(members: Sequence[Sequence[Floats]]) -> list[Floats]:
+    """From each member's ``[row, class]`` folds. Members with fewer folds repeat them, each equally often."""
+    folds = range(math.lcm(*map(len, members)))
+    return [np.stack([own[fold % len(own)] for own in members], axis=1) for fold in folds]

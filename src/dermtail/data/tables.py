@@ -51,6 +51,10 @@ class Table:
         """The column that names the images, if there is one."""
         return next(iter(self.matching([name] if name else (*ID_COLUMNS, "id"))), None)
 
+    def key_column(self) -> str:
+        """In a table with one row an image: the column that names the images, else the first."""
+        return self.id_column() or self.columns[0]
+
     def filled(self, column: str) -> list[str]:
         """A column in which no cell may be empty."""
         if len(empty := self.cells.index[self.cells[column] == ""]):
@@ -59,8 +63,7 @@ class Table:
 
     def unique_ids(self) -> list[str]:
         """The image ids of a table that has one row an image."""
-        column = self.id_column() or self.column("image")
-        ids = self.filled(column)
+        ids = self.filled(self.key_column())
         first: dict[tuple[str, ...], int] = {}
         for row, image in zip(self.cells.index, ids, strict=True):
             if (earlier := first.setdefault(id_key(image), row)) != row:

@@ -24,9 +24,9 @@ class Missed:
 
 @dataclass(frozen=True)
 class Always:
-    """Taking one decision for every image: what that costs, and what the model saves on it."""
+    """Taking one decision for every image: what that costs in this class mix, and what the model saves on it."""
 
-    total_cost: Estimate
+    total_cost: float
     saving: Estimate
 
 
@@ -46,13 +46,14 @@ def score_actions(cases: Cases, malignant: Sequence[str]) -> ActionScores:
     misses = _misses(matrix, grave)
     missed = misses[labels.targets, cases.decisions]
 
+    totals = labels.counts() @ matrix
+
     def statistic(weights: Floats) -> Figures:
-        present, scale = tally(labels.targets, m, weights), len(labels) / weights.sum(axis=0)
-        always = matrix.T @ present * scale
+        present = tally(labels.targets, m, weights)
+        spent = np.nan_to_num(ratio(tally(labels.targets, m, cases.row_costs()[:, None] * weights), present))
         return {
             "missed": ratio(tally(labels.targets[missed], m, weights[missed]), present),
-            "always": always,
-            "saving": always - cases.row_costs() @ weights * scale,
+            "saving": totals[:, None] - labels.counts() @ spent,
         }
 
     (figures,) = resample(labels, [statistic])
@@ -66,10 +67,7 @@ def score_actions(cases: Cases, malignant: Sequence[str]) -> ActionScores:
         )
         for at in np.flatnonzero(misses.any(axis=1)).tolist()
     }
-    always = {
-        choice: Always(percentile(figures["always"][at]), percentile(figures["saving"][at]))
-        for at, choice in enumerate(choices)
-    }
+    always = {choice: Always(float(totals[at]), percentile(figures["saving"][at])) for at, choice in enumerate(choices)}
     return ActionScores(choices, counts.tolist(), missed_cancers, always)
 
 

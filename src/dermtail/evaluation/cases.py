@@ -29,6 +29,10 @@ class Cases:
     def row_costs(self) -> Floats:
         return self.matrix()[self.labels.targets, self.decisions]
 
+    def least_cost(self) -> float:
+        """The total cost of the best decision every time."""
+        return float(self.labels.counts() @ self.matrix().min(axis=1))
+
     def excess_costs(self) -> Floats:
         """What each row costs beyond the best decision for its class."""
         return np.asarray(self.row_costs() - self.matrix().min(axis=1)[self.labels.targets])

@@ -8,12 +8,21 @@ from typing import Any
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.labels import Labels
 from dermtail.data.names import MALIGNANT
 from dermtail.evaluation import metrics
 from dermtail.evaluation.actions import ActionScores, score_actions
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import Estimate, Figures, area, mean_of, percentile, proportion, resample
+from dermtail.evaluation.intervals import (
+    FEW,
+    Estimate,
+    Figures,
+    area,
+    clopper_pearson,
+    mean_of,
+    percentile,
+    proportion,
+    resample,
+)
 
 TIERS = {"head": 0.10, "medium": 0.02, "tail": 0.0}
 """The least share of the training images that puts a class in each tier."""
@@ -98,7 +107,7 @@ def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = MALIGN
         return mean_of([getattr(per_class[name], figure) for name in names], draws)
 
     tiers = {tier: tuple(name for name in per_class if per_class[name].tier == tier) for tier in TIERS}
-    headline, m = _headline(labels, figures), len(labels.classes)
+    headline, m = _headline(cases, figures), len(labels.classes)
     return Scores(
         n=len(labels),
         groups=len(np.unique(labels.groups)),
@@ -108,7 +117,7 @@ def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = MALIGN
         accuracy=headline.accuracy,
         auroc=mean("auroc", labels.classes),
         total_cost=headline.total_cost,
-        least_cost=float(labels.counts() @ cases.matrix().min(axis=1)),
+        least_cost=cases.least_cost(),
         brier=percentile(figures["brier"]),
         calibration_error=percentile(figures["calibration_error"]),
         per_class=per_class,
@@ -123,20 +132,42 @@ def compare(contestants: Mapping[str, Cases]) -> dict[str, Headline]:
     """Several sets of predictions for the same rows, scored on the same draws."""
     labels = next(iter(contestants.values())).labels
     figures = resample(labels, [partial(_of_calls, cases) for cases in contestants.values()])
-    return {name: _headline(labels, each) for name, each in zip(contestants, figures, strict=True)}
+    return {name: _headline(cases, each) for (name, cases), each in zip(contestants.items(), figures, strict=True)}
 
 
 def tier_of(share: float) -> str:
     return next(tier for tier, least in TIERS.items() if share >= least)
 
 
-def _headline(labels: Labels, figures: Figures) -> Headline:
+def _headline(cases: Cases, figures: Figures) -> Headline:
+    labels = cases.labels
     found = [proportion(draws, n) for draws, n in zip(figures["sensitivity"], labels.group_counts(), strict=True)]
     return Headline(
         mean_of(found, figures["sensitivity"]),
         proportion(figures["accuracy"], len(np.unique(labels.groups))),
-        percentile(figures["total_cost"]),
+        _total_cost(cases, figures["excess_cost"]),
     )
+
+
+def _total_cost(cases: Cases, excess: Floats) -> Estimate:
+    """The least cost, plus each class's images times their mean ``excess`` cost, ``[class, draw]``.
+
+    A small class gets the exact interval for its share of costly decisions, times what such a decision costs.
+    """
+    labels, matrix, extra = cases.labels, cases.matrix(), cases.excess_costs()
+    present = np.flatnonzero(labels.counts())
+    totals, parts = len(present) * labels.counts()[present, None] * excess[present], []
+    for at, total in zip(present, totals, strict=True):
+        own, possible = extra[labels.targets == at], matrix[at] - matrix[at].min()
+        share, groups = float(np.mean(own > 0)), int(labels.group_counts()[at])
+        if (groups >= FEW and 0 < share < 1) or not possible.any():
+            parts.append(percentile(total))
+            continue
+        scale = len(present) * len(own) * (own[own > 0] if share else possible[possible > 0]).mean()
+        exact = clopper_pearson(share, groups)
+        parts.append(Estimate(float(total[0]), float(scale * exact.low), float(scale * exact.high), exact=True))
+    whole, value = mean_of(parts, totals), float(cases.row_costs().sum())
+    return Estimate(value, value + whole.low - whole.value, value + whole.high - whole.value, whole.exact)
 
 
 def _of_calls(cases: Cases, weights: Floats) -> Figures:
@@ -150,7 +181,9 @@ def _of_calls(cases: Cases, weights: Floats) -> Figures:
         "accuracy": found.sum(axis=0) / n,
         "sensitivity": metrics.ratio(found, found + missed),
         "specificity": 1 - metrics.ratio(false_alarms, n - found - missed),
-        "total_cost": cases.row_costs() @ weights * (len(targets) / n),
+        "excess_cost": metrics.ratio(
+            metrics.tally(targets, m, cases.excess_costs()[:, None] * weights), found + missed
+        ),
     }
 
 

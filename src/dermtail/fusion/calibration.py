@@ -21,9 +21,13 @@ class Calibration:
         return softmax(self.slope * floored_log(pooled) + self.offsets)
 
 
-def fit_calibration(pooled: Floats, targets: Ints) -> Calibration:
-    """Maximum likelihood on held-out rows. The offsets are free, so the mean probability equals the class mix."""
-    weights, offsets, prevalence = fit_softmax(floored_log(pooled)[:, None], targets)
+def fit_calibration(pooled: Floats, targets: Ints, near: Calibration | None = None) -> Calibration:
+    """Maximum likelihood on held-out rows. The offsets are free, so the mean probability equals the class mix.
+
+    A calibration that is ``near`` the result only shortens the search.
+    """
+    start = None if near is None else np.array([near.slope, *near.offsets])
+    weights, offsets, prevalence = fit_softmax(floored_log(pooled)[:, None], targets, start)
     return Calibration(float(weights[0]), tuple(offsets.tolist()), tuple(prevalence.tolist()))
 
 
@@ -32,7 +36,7 @@ def change_prevalence(probabilities: Floats, old: Floats, new: Floats) -> Floats
     return normalised(probabilities * (new / old))
 
 
-def fit_softmax(logs: Floats, targets: Ints) -> tuple[Floats, Floats, Floats]:
+def fit_softmax(logs: Floats, targets: Ints, start: Floats | None = None) -> tuple[Floats, Floats, Floats]:
     """Fit ``softmax(Σ_k w_k · logs[:, k] + b)`` by Newton's method; return ``w``, ``b`` and the rows' class mix.
 
     ``logs`` is ``[row, K, class]``. Gaussian priors keep ``w`` finite when the rows are separable: its sum is 1 ± 1,
@@ -41,31 +45,35 @@ def fit_softmax(logs: Floats, targets: Ints) -> tuple[Floats, Floats, Floats]:
     n, k, m = logs.shape
     by_class = np.ascontiguousarray(logs.transpose(1, 2, 0), dtype=float)  # [K, class, row]: sums run along the rows
     flat = by_class.reshape(k, -1)
-    truth = _soft_truth(softmax(by_class.mean(axis=0), axis=0), targets)
+    truth = _soft_truth(by_class, targets)
     counts, observed = truth.sum(axis=1), flat @ truth.ravel()
     prior = 1 + 4 * k**2 * (np.eye(k) - 1 / k)
 
     def evaluate(w: Floats, b: Floats) -> tuple[float, Floats]:
-        z = (w @ flat).reshape(m, n) + b[:, None]
-        top = z.max(axis=0)
-        p = np.exp(z - top)
-        total = p.sum(axis=0)
+        p = np.dot(w, flat).reshape(m, n)
+        p += b[:, None]
+        p -= (top := p.max(axis=0))
+        total = np.exp(p, out=p).sum(axis=0)
+        p *= 1 / total
         penalty = (w - 1 / k) @ prior @ (w - 1 / k) / 2
-        return float((top + np.log(total)).sum() - w @ observed - b @ counts + penalty), p / total
+        return float((top + np.log(total)).sum() - w @ observed - b @ counts + penalty), p
 
-    w = np.full(k, 1 / k)
-    b = np.log(counts / evaluate(w, np.zeros(m))[1].sum(axis=1))
+    w = np.full(k, 1 / k) if start is None else start[:k]
+    b = np.log(counts / evaluate(w, np.zeros(m))[1].sum(axis=1)) if start is None else start[k:]
+    hessian = np.empty((k + m, k + m))
     loss, p = evaluate(w, b)
     for _ in range(100):
         weighted = by_class * p
         expected, mass = weighted.sum(axis=1), p.sum(axis=1)
-        gradient = np.r_[expected.sum(axis=1) - observed + prior @ (w - 1 / k), mass - counts]
-        ww = weighted.reshape(k, -1) @ flat.T - expected @ expected.T + prior
-        wb = weighted.sum(axis=2) - expected @ p.T
-        # Adding a constant to every offset changes nothing; the last two terms make the system solvable.
-        bb = np.diag(mass) - p @ p.T + 1 / m + 1e-9 * np.eye(m)
-        step = np.linalg.solve(np.block([[ww, wb], [wb.T, bb]]), gradient)
-        if gradient @ step < 1e-9:
+        gradient = np.concatenate([expected.sum(axis=1) - observed + prior @ (w - 1 / k), mass - counts])
+        hessian[:k, :k] = weighted.reshape(k, -1) @ flat.T - expected @ expected.T + prior
+        hessian[:k, k:] = weighted.sum(axis=2) - expected @ p.T
+        hessian[k:, :k] = hessian[:k, k:].T
+        # Adding a constant to every offset changes nothing; the two small terms make the system solvable.
+        hessian[k:, k:] = np.diag(mass + 1e-9) - p @ p.T + 1 / m
+        step = np.linalg.solve(hessian, gradient)
+        if abs(step).max() < 0.01:  # This close, one more step leaves an error of about its square.
+            w, b = w - step[:k], b - step[k:]
             break
         step /= max(1, abs(step).max() / 4)
         while (trial := evaluate(w - step[:k], b - step[k:]))[0] > loss and abs(step).max() > 1e-12:
@@ -74,15 +82,15 @@ def fit_softmax(logs: Floats, targets: Ints) -> tuple[Floats, Floats, Floats]:
     return w, b - b.mean(), counts / n
 
 
-def _soft_truth(p: Floats, targets: Ints) -> Floats:
+def _soft_truth(by_class: Floats, targets: Ints) -> Floats:
     """One-hot ``[class, row]``. A class with no row gets half of one, spread over the rows where it is likeliest.
 
     Its offset then stays finite, and it can still be decided.
     """
-    truth = (targets == np.arange(len(p))[:, None]).astype(float)
-    absent = ~truth.any(axis=1)
-    truth[absent] = 0.5 * normalised(p[absent])
-    truth /= truth.sum(axis=0)
+    truth = (targets == np.arange(by_class.shape[1])[:, None]).astype(float)
+    if (absent := ~truth.any(axis=1)).any():
+        truth[absent] = 0.5 * normalised(softmax(by_class.mean(axis=0), axis=0)[absent])
+        truth /= truth.sum(axis=0)
     return truth
 
 

@@ -115,13 +115,18 @@ def lesions_needed(level: float) -> int:
 def _threshold(scores: Floats, groups: Ints, level: float) -> float:
     """The split-conformal bound, from one score a lesion: that of its worst image.
 
-    It is lowered to the same bound over the images where that is lower. Lesions that were photographed often tend to
-    be the hard ones, and users count images.
+    Lesions that were photographed often tend to be the hard ones, and users count images. So it is lowered to the
+    bound over the images where that is lower, with a margin for their not being independent.
     """
     _, groups = np.unique(groups, return_inverse=True)
     worst = np.full(groups.max() + 1, np.inf)
     np.minimum.at(worst, groups, scores)
-    return float(min(np.sort(each)[max(int((len(each) + 1) * (1 - level) + 1e-9), 1) - 1] for each in (worst, scores)))
+    margin = math.sqrt(level * (1 - level) * (1 / len(worst) - 1 / len(scores)))
+
+    def bound(values: Floats, share: float) -> float:
+        return float(np.sort(values)[max(int((len(values) + 1) * (1 - share) + 1e-9), 1) - 1])
+
+    return min(bound(worst, level), bound(scores, level + margin))
 
 
 def _check_level(level: float, what: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dermtail.data.arrays import Floats, Ints
+from dermtail.data.arrays import Floats
 from dermtail.data.names import name_key, positions
 from dermtail.data.tables import read_table
 from dermtail.errors import DermtailError, listing
@@ -51,9 +51,9 @@ class Costs:
         """For each class, what to decide if that class is certain."""
         return tuple(self.choices[at] for at in np.argmin(self.values, axis=1))
 
-    def decide(self, probabilities: Floats, prevalence: Floats) -> Ints:
-        """For each row, the choice with the least expected cost: ``argmin_d Σ_c q(c) · cost[c, d]``."""
-        return np.asarray((probabilities @ self.matrix(prevalence)).argmin(axis=1))
+    def expected(self, probabilities: Floats, prevalence: Floats) -> Floats:
+        """``[row, choice]``: ``Σ_c q(c) · cost[c, d]``. The decision is the least."""
+        return probabilities @ self.matrix(prevalence)
 
 
 def error_costs(classes: Sequence[str], balanced: bool) -> Costs:

@@ -20,6 +20,7 @@ Rule = Literal["auto", "cs-af", "af", "average", "vote"]
 RULES: tuple[Rule, ...] = get_args(Rule)
 
 _FOLDS = 5
+_NEGLIGIBLE_GAIN = 1e-4
 
 PoolingFit = Callable[[Floats, Ints], Pooling]
 
@@ -50,10 +51,10 @@ class Fusion:
         return np.asarray(sum(map(self.calibration, pooled) if self.calibration else pooled)) / len(folds)
 
     def expected_costs(self, probabilities: Floats, costs: Costs) -> Floats:
-        """``[row, choice]``: ``Σ_c q(c) · cost[c, d]``. The paper's rules ignore the costs, and take the top score."""
+        """``[row, choice]``. The paper's rules ignore the costs, and take the top score."""
         if self.calibration is None:
             return -probabilities
-        return probabilities @ costs.matrix(np.array(self.calibration.prevalence))
+        return costs.expected(probabilities, np.array(self.calibration.prevalence))
 
     def decide(self, probabilities: Floats, costs: Costs) -> Ints:
         """Positions in ``costs.choices``."""
@@ -121,7 +122,7 @@ def fit_fusion(members: Floats, targets: Ints, groups: Ints, costs: Costs, rule:
     }
     comparable = members.shape[1] > 1 and len(np.unique(groups)) >= 2 * _FOLDS
     trials = _try_poolings(candidates, members, targets, groups) if comparable else ()
-    ahead = [trial for trial in trials if trial.gain > max(trial.standard_error, 1e-9)]
+    ahead = [trial for trial in trials if trial.gain > max(trial.standard_error, _NEGLIGIBLE_GAIN)]
     winner = min(ahead, key=lambda trial: trial.loss).name if ahead else "average"
     fitted = candidates[winner](members, targets)
     return Fusion(rule, winner, fitted, fit_calibration(fitted(members), targets), trials)

@@ -1,6 +1,5 @@
 """A model folder's networks, loaded: from images to each member's probabilities."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,11 +13,12 @@ from dermtail.data.arrays import Floats, Pixels
 from dermtail.data.images import decoding_pool, unreadable
 from dermtail.data.inputs import Source, decode, failures
 from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.stack import by_fold
 from dermtail.errors import DermtailError
 from dermtail.model.manifest import Layout, Manifest, damaged
 from dermtail.networks.backbone import Backbone, read_weights
 from dermtail.networks.head import Head, mean_probabilities
-from dermtail.networks.runtime import Runtime
+from dermtail.networks.runtime import Runtime, memory_advice
 from dermtail.networks.sources import load_backbone
 from dermtail.networks.spec import BackboneSpec
 from dermtail.networks.views import view_features
@@ -52,9 +52,13 @@ class Ensemble:
         try:
             # Building a network draws its initial weights, which must not disturb the caller's random state.
             with torch.random.fork_rng([]):
-                self._trunks = _load(Layout(root), manifest, runtime)
+                self._trunks = _load(Layout(root), manifest)
         except (OSError, ValueError, RuntimeError, SafetensorError, DermtailError) as error:
             raise damaged(root, error) from error
+        with memory_advice("--device cpu"):
+            for trunk in self._trunks:
+                for module in (trunk.backbone, *(branch.head for branch in trunk.branches)):
+                    runtime.place(module)
 
     def batches(self, sources: Sequence[Source], progress: Progress) -> Iterator[list[Floats]]:
         """The folds of each batch of images in turn. An image is decoded once, for all the members."""
@@ -76,7 +80,7 @@ class Ensemble:
 
     @torch.no_grad()
     def _folds_of(self, images: Sequence[dict[Preprocessing, Pixels]]) -> list[Floats]:
-        """``[image, member, class]`` for each fold. A member with fewer folds than the others repeats its own."""
+        """``[image, member, class]`` for each fold."""
         found = {}
         for trunk in self._trunks:
             pixels = torch.from_numpy(np.stack([image[trunk.backbone.spec.preprocessing] for image in images]))
@@ -85,21 +89,18 @@ class Ensemble:
             for branch in trunk.branches:
                 probabilities = mean_probabilities(branch.head(features[:, : branch.views]))
                 found[branch.member, branch.fold] = probabilities.cpu().numpy().astype(float)
-        return [
-            np.stack([found[member, fold % folds] for member, folds in enumerate(self._folds)], axis=1)
-            for fold in range(math.lcm(*self._folds))
-        ]
+        return by_fold([[found[member, fold] for fold in range(folds)] for member, folds in enumerate(self._folds)])
 
 
-def _load(layout: Layout, manifest: Manifest, runtime: Runtime) -> list[_Trunk]:
+def _load(layout: Layout, manifest: Manifest) -> list[_Trunk]:
     trunks: dict[Path, _Trunk] = {}
     for member, (name, entry) in enumerate(manifest.members.items()):
         spec = TypeAdapter(BackboneSpec).validate_json(layout.backbone_spec(entry.backbone).read_bytes())
         for fold in range(entry.folds):
             folder = layout.backbone(entry.backbone) if entry.frozen else layout.fold(name, fold)
             if folder not in trunks:
-                trunks[folder] = _Trunk(runtime.place(load_backbone(spec, folder)))
+                trunks[folder] = _Trunk(load_backbone(spec, folder))
             head = Head(trunks[folder].backbone.width, entry.hidden, len(manifest.classes))
             head.load_state_dict(read_weights(layout.head(name, fold)))
-            trunks[folder].branches.append(_Branch(runtime.place(head).eval(), entry.views, member, fold))
+            trunks[folder].branches.append(_Branch(head.eval(), entry.views, member, fold))
     return list(trunks.values())

@@ -1,6 +1,5 @@
 """Pooling the members of several model folders: which rows they can share, and copying their networks."""
 
-import math
 import re
 import shutil
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from dermtail.data.member_tables import aligned
 from dermtail.data.names import IdIndex, id_key, name_key, positions
 from dermtail.data.predictions import read_predictions
 from dermtail.data.split import PARTS, Split
-from dermtail.data.stack import Stack
+from dermtail.data.stack import Stack, by_fold
 from dermtail.errors import DermtailError, listing
 from dermtail.model.manifest import Layout, Manifest, NetworkEntry, damaged, read_manifest
 from dermtail.model.seen import Seen, read_seen
@@ -109,8 +108,7 @@ def read_stack(donors: dict[str, Donor], labels: Labels, test: bool) -> Stack:
         else [read(donor.layout.held_out(donor.name))]
         for donor in donors.values()
     ]
-    folds = range(math.lcm(*map(len, members)))
-    return Stack(labels, list(donors), [np.stack([own[fold % len(own)] for own in members], axis=1) for fold in folds])
+    return Stack(labels, list(donors), by_fold(members))
 
 
 def copy_networks(donors: dict[str, Donor], classes: tuple[str, ...], root: Path) -> None:

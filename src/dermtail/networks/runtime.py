@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -50,6 +52,7 @@ class Runtime:
     def has_room_for(self, n_bytes: int) -> bool:
         """Whether to keep this much data on the device. Three quarters of its memory are left to the network."""
         if self.device.type == "cuda":
+            torch.cuda.empty_cache()
             return n_bytes < torch.cuda.mem_get_info(self.device)[0] / 4
         if self.device.type == "mps":
             return bool(n_bytes < torch.mps.recommended_max_memory() / 4)
@@ -69,6 +72,14 @@ def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
     if chosen.type == "cpu":
         _keep_freed_memory()
     return Runtime(chosen, precision == "auto" and _has_bfloat16(chosen))
+
+
+@contextmanager
+def memory_advice(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise DermtailError(f"The device ran out of memory. Ask less of it, with {remedy}.") from error
 
 
 def _keep_freed_memory() -> None:

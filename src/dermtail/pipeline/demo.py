@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dermtail.data.synthetic import write_synthetic
 from dermtail.errors import DermtailError
-from dermtail.files import StrPath, new_folder
+from dermtail.files import INVENTORY, StrPath, new_folder
 from dermtail.pipeline.evaluate import evaluate
 from dermtail.pipeline.fusing import Result
 from dermtail.pipeline.predict import predict
@@ -19,8 +19,8 @@ _LESIONS = 1500
 def demo(out: StrPath = "dermtail-demo", *, progress: Progress = silent) -> Result:
     """Draw synthetic lesions, then split, train, predict and evaluate, with no download. Replaces an earlier demo."""
     out = Path(out)
-    if (out / "model.json").exists():
-        raise DermtailError(f"{out} holds a model. Give --out a new or empty folder.")
+    if (out / INVENTORY).exists() and not (out / "synthetic").is_dir():
+        raise DermtailError(f"{out} holds a result that is not a demo. Give --out a new or empty folder.")
     with new_folder(out, overwrite=True) as draft:
         data = draft / "synthetic"
         images, labels, parts = data / "images", data / "labels.csv", draft / "split.csv"

@@ -11,7 +11,7 @@ from dermtail.data.dataset import files_of, read_truth
 from dermtail.data.images import find_images
 from dermtail.data.label_tables import Columns
 from dermtail.data.labels import Labels
-from dermtail.data.names import MALIGNANT, IdIndex, among
+from dermtail.data.names import IdIndex, malignant_classes
 from dermtail.data.predictions import Predictions, read_predictions
 from dermtail.data.split import PARTS, Split, parts_of
 from dermtail.errors import DermtailError, listing, suggestion
@@ -50,8 +50,11 @@ def evaluate(
     source = "The table of predictions" if isinstance(predictions, Predictions) else str(predictions)
     table = predictions if isinstance(predictions, Predictions) else read_predictions(predictions)
     labels = read_truth(as_paths(truth), Columns(id_column, label_column, group_column), notes)
-    if not all(among(malignant, table.classes)):
-        raise DermtailError(f"--malignant names {listing(malignant)}, and the classes are {listing(table.classes)}.")
+    if table.diagnoses and not table.decisions:
+        notes.warn(f"The column 'diagnosis' of {source} is scored as the model's call. If it is the truth, remove it.")
+    if not (table.decisions or table.diagnoses or table.sets is not None):
+        table = table.without_unused(labels.classes)
+    cancers = malignant_classes(table.classes, malignant)
     rows, training = _chosen_rows(labels, split, part, notes)
     scored = labels.take(rows).in_classes(table.classes, source)
     found = IdIndex(table.ids, source).locate(
@@ -63,7 +66,7 @@ def evaluate(
         notes.warn(f"No scored image is {listing(absent)}: its sensitivity is undefined, and means leave it out.")
     costs, table = load_costs(cost, table.classes, notes, rewards), replace(table.take(np.array(found)), ids=scored.ids)
     cases = make_cases(scored, _decided(table, costs, cost is not None or rewards is not None, notes), costs)
-    scores = score(cases, labels.take(training).counts_of(table.classes), malignant or MALIGNANT)
+    scores = score(cases, labels.take(training).counts_of(table.classes), cancers)
     if report is not None:
         files = files_of(scored.ids, find_images(Path(images), notes), Path(images)) if images else ()
         title = "Scored images" if split is None else f"The {part or 'test'} part"
@@ -77,7 +80,8 @@ def _decided(table: Predictions, costs: Costs, chosen: bool, notes: Notes) -> Pr
     """The table, with decisions that the costs can price where it has none or no costs were chosen."""
     if table.decisions is None and costs.has_actions:
         notes.remark("The table has no decisions, so each image gets the action with the least expected cost.")
-        decisions = tuple(costs.choices[at] for at in costs.decide(table.probabilities, np.ones(len(table.classes))))
+        expected = costs.expected(table.probabilities, np.ones(len(table.classes)))
+        decisions = tuple(costs.choices[at] for at in expected.argmin(axis=1))
         return replace(table, decisions=decisions, diagnoses=tuple(table.classes[at] for at in table.calls()))
     if table.diagnoses and not chosen:
         notes.warn(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from dermtail.data.label_tables import Columns
-from dermtail.data.names import MALIGNANT
+from dermtail.data.names import malignant_classes
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.fusion.costs import load_costs
 from dermtail.fusion.rules import Rule, check_rule
@@ -34,6 +34,7 @@ def fuse(
     split: StrPath | None = None,
     cost: StrPath | None = None,
     rewards: StrPath | None = None,
+    malignant: Sequence[str] = (),
     rule: str = "auto",
     id_column: str | None = None,
     label_column: str | None = None,
@@ -51,7 +52,8 @@ def fuse(
     classes, donors = pool.held_out.labels.classes, pool.donors
     costs = load_costs(cost, classes, notes, rewards)
     check_rule(rule, costs)
-    task = Task(costs, cast(Rule, rule), pool.seen.split.labels.counts(), MALIGNANT, "Held-out images", _METHOD)
+    cancers = malignant_classes(classes, malignant)
+    task = Task(costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD)
     with new_folder(out, overwrite) as draft:
         progress(Step("Fusing and reporting", 0, 1))
         outcome = fuse_and_score(draft, pool.held_out, pool.test, task)
@@ -62,7 +64,7 @@ def fuse(
             tables=() if donors else tuple(pool.held_out.members),
             fusion=outcome.fused.fusion,
             costs=costs,
-            precision="auto" if any(donor.manifest.precision == "auto" for donor in donors.values()) else "float32",
+            precision="auto" if all(donor.manifest.precision == "auto" for donor in donors.values()) else "float32",
             libraries={name: version(name) for name in ("dermtail", "numpy")},
         )
         write_manifest(draft, manifest)

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dermtail.data.arrays import Ints
+from dermtail.data.split import PARTS
 from dermtail.data.stack import Stack
+from dermtail.errors import listing
 from dermtail.evaluation.history import Epoch
 from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
@@ -72,6 +75,7 @@ def train(
         allow_leak=allow_leak,
         device=device,
     )
+    _warn_of_copies(planned)
     with new_folder(out, overwrite) as draft:
         pool = _train_members(planned, draft, progress)
         progress(Step("Fusing and reporting", 0, 1))
@@ -107,7 +111,7 @@ def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
         members=pool.entries,
         fusion=outcome.fused.fusion,
         costs=plan.costs,
-        precision=plan.recipe.run.precision,
+        precision="auto" if plan.runtime.bfloat16 else "float32",
         recipe=plan.to_dict(),
         libraries={name: version(name) for name in _LIBRARIES},
     )
@@ -118,6 +122,16 @@ def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
     training = Training(plan.split, plan.to_dict(), pool.histories)
     write_report(Layout(root).report, Report(title, outcome.parts, plan.notes, files, outcome.fused, training))
     return outcome
+
+
+def _warn_of_copies(plan: Plan) -> None:
+    places = pd.Series(_held_by(plan) * len(PARTS) + plan.split.parts, plan.dataset.labels.ids)
+    apart = places.groupby(list(plan.dataset.hashes)).transform("nunique") > 1
+    if apart.any():
+        plan.notes.warn(
+            f"{apart.sum():,} files have an exact copy in another part or fold, which flatters the scores: "
+            f"{listing(apart.index[apart], 4)}. Remove the copies, or give them one lesion id."
+        )
 
 
 def _held_by(plan: Plan) -> Ints:

@@ -1,7 +1,7 @@
 """``dermtail study fusion``: the second paper's experiment, on any pool."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +64,8 @@ def study_fusion(
         raise DermtailError("--step and --draws must be at least 1, and --seed at least 0. Correct them.")
     notes, columns, truths = Notes(), Columns(id_column, label_column, group_column), as_paths(truth)
     pool = load_members(as_paths(members), truths, split, columns, notes)
+    if as_paths(test) and (split is not None or pool.donors):
+        raise DermtailError("A split or a model folder has its own test part. Leave out --test.")
     held_out = pool.held_out
     tested = _test_tables(as_paths(test), truths, columns, held_out, notes) if as_paths(test) else pool.test
     if tested is None:
@@ -79,7 +81,7 @@ def study_fusion(
     costs = {
         m: align_costs(f"matrix {m}", order, order, severity_costs(len(order), m.lower()), classes, notes) for m in "AB"
     }
-    sweep = Sweep(held_out, replace(tested, folds=[tested.probabilities]), costs)
+    sweep = Sweep(held_out, tested, costs)
     tables = _run(sweep, draw_subsets(len(held_out.members), step, draws, seed), auto, progress)
     with new_folder(out, overwrite) as draft:
         for name, frame in vars(tables).items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,10 +10,21 @@ from dermtail.data.arrays import Floats, Ints
 from dermtail.data.stack import Stack
 from dermtail.fusion.calibration import fit_calibration, floored_log
 from dermtail.fusion.costs import Costs
-from dermtail.fusion.pooling import objective_scores, top_probability
+from dermtail.fusion.pooling import objective_scores
 from dermtail.fusion.rules import fit_fusion
 
-_BLOCK_VALUES = 2**17
+_BLOCK_CELLS = 512
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Test rows with equally many contending ``classes``, ``[place, row]``, and the members' figures for those."""
+
+    rows: Ints
+    classes: Ints
+    probabilities: Floats
+    ballots: Floats
+    top: Floats
 
 
 def draw_subsets(pool: int, step: int, draws: int, seed: int) -> dict[int, Ints]:
@@ -35,37 +47,24 @@ class Sweep:
 
         Every rule is a weighted sum of members, so one matrix product serves all the draws.
         """
-        fitting, targets, members = self.held_out.probabilities, self.held_out.labels.targets, self.test.probabilities
-        n, k, m = members.shape
-        chosen = np.zeros((len(subsets), k))
+        chosen = np.zeros((len(subsets), len(self.test.members)))
         np.put_along_axis(chosen, subsets, 1, axis=1)
-        priced = {"af": None} | {f"cs-af ({name})": np.array(costs.values) for name, costs in self.costs.items()}
-        objective = {name: chosen * objective_scores(fitting, targets, cost) for name, cost in priced.items()}
-        objective = {name: o / np.maximum(o.max(axis=1, keepdims=True), 1e-300) for name, o in objective.items()}
-        slopes, deciders = self._calibrations(chosen / subsets.shape[1])
-        names = ["vote", "average", *objective, *deciders]
-        calls = {name: np.empty((len(subsets), n), dtype=np.int16) for name in names}
-        size = max(1, _BLOCK_VALUES // (len(subsets) * m))
-        for rows in (slice(start, start + size) for start in range(0, n, size)):
-            block, top = members[rows].transpose(1, 2, 0).copy(), top_probability(members[rows]).T.copy()
-            ballots = members[rows].argmax(axis=2).T[:, None] == np.arange(m)[:, None]
-            total = _weighted(chosen, block)
-            subjective = _subjective_sums(_weighted(chosen, block * top[:, None]), total, top[subsets])
-            scores = {"vote": _weighted(chosen, ballots.astype(float)), "average": total}
-            scores |= {name: _weighted(weights, block) + subjective for name, weights in objective.items()}
-            odds = np.exp(slopes * floored_log(total / subsets.shape[1]))
-            scores |= {name: decider @ odds for name, decider in deciders.items()}
-            for name, each in scores.items():
-                calls[name][:, rows] = _first_largest(each)
-        accuracy = (fitting.argmax(axis=2) == targets[:, None]).mean(axis=0)
-        return calls | {"best member": members.argmax(axis=2).T[np.where(chosen, accuracy, -1).argmax(axis=1)]}
+        accuracy, own_calls = self._records
+        best = own_calls[np.where(chosen, accuracy, -1).argmax(axis=1)]
+        return (
+            self._papers_calls(chosen, subsets)
+            | self._calibrated_calls(chosen / subsets.shape[1])
+            | {"best member": best}
+        )
 
     def auto_calls(self, subset: Ints) -> dict[str, Ints]:
         """The whole rule ``auto`` on one subset. Choosing its pooling takes hundreds of times as long as the rest."""
         labels, calls = self.held_out.labels, {}
         for name, costs in self.costs.items():
             fusion = fit_fusion(self.held_out.probabilities[:, subset], labels.targets, labels.groups, costs, "auto")
-            calls[f"auto ({name})"] = fusion.decide(fusion.probabilities([self.test.probabilities[:, subset]]), costs)
+            calls[f"auto ({name})"] = fusion.decide(
+                fusion.probabilities([fold[:, subset] for fold in self.test.folds]), costs
+            )
         return calls
 
     def confusions(self, calls: Ints) -> Ints:
@@ -74,13 +73,65 @@ class Sweep:
         cells = calls + (self.test.labels.targets * m + np.arange(len(calls))[:, None] * m * m)
         return np.bincount(cells.ravel(), minlength=len(calls) * m * m).reshape(-1, m, m)
 
-    def _calibrations(self, weights: Floats) -> tuple[Floats, dict[str, Floats]]:
-        """Each draw's slope, and the ``[draw, call, class]`` matrices that take ``q ** slope`` to minus the cost."""
-        averages = _weighted(weights, self.held_out.probabilities.transpose(1, 2, 0))
-        fits = [fit_calibration(average.T, self.held_out.labels.targets) for average in averages]
-        factors = np.exp([fit.offsets for fit in fits])[:, None]
-        deciders = {f"calibrated ({name})": -np.array(costs.values).T * factors for name, costs in self.costs.items()}
-        return np.array([fit.slope for fit in fits])[:, None, None], deciders
+    def _papers_calls(self, chosen: Floats, subsets: Ints) -> dict[str, Ints]:
+        objective = {name: chosen * scores for name, scores in self._objective_scores.items()}
+        objective = {name: o / np.maximum(o.max(axis=1, keepdims=True), 1e-300) for name, o in objective.items()}
+        shape = (len(subsets), len(self.test.labels))
+        calls = {name: np.empty(shape, dtype=np.int16) for name in ("vote", "average", *objective)}
+        for block in self._blocks:
+            total = _weighted(chosen, block.probabilities)
+            by_top = _weighted(chosen, block.probabilities * block.top[:, None])
+            subjective = _subjective_sums(by_top, total, block.top[subsets])
+            scores = {"vote": _weighted(chosen, block.ballots), "average": total}
+            scores |= {
+                name: _weighted(weights, block.probabilities) + subjective for name, weights in objective.items()
+            }
+            for name, each in scores.items():
+                calls[name][:, block.rows] = _first_largest(each, block.classes)
+        return calls
+
+    def _calibrated_calls(self, weights: Floats) -> dict[str, Ints]:
+        """Normalising changes no decision, so ``q ** slope`` goes straight through the offsets and the costs."""
+        targets, (fitting, scoring) = self.held_out.labels.targets, self._class_major
+        near, classes = fit_calibration(fitting.mean(axis=0).T, targets), np.arange(scoring.shape[1], dtype=np.int16)
+        gains = -np.array([costs.values for costs in self.costs.values()]).mT
+        calls = np.empty((len(gains), len(weights), scoring.shape[2]), dtype=np.int16)
+        for draw, (known, new) in enumerate(zip(_weighted(weights, fitting), _weighted(weights, scoring), strict=True)):
+            fit = fit_calibration(known.T, targets, near)
+            odds = np.exp(fit.slope * floored_log(new))
+            calls[:, draw] = _first_largest((gains * np.exp(fit.offsets)) @ odds, classes[:, None])
+        return {f"calibrated ({name})": each for name, each in zip(self.costs, calls, strict=True)}
+
+    @cached_property
+    def _class_major(self) -> list[Floats]:
+        return [stack.probabilities.transpose(1, 2, 0).copy() for stack in (self.held_out, self.test)]
+
+    @cached_property
+    def _records(self) -> tuple[Floats, Ints]:
+        """Each member's held-out accuracy, and its calls on the test rows."""
+        right = self.held_out.probabilities.argmax(axis=2) == self.held_out.labels.targets[:, None]
+        return right.mean(axis=0), self.test.probabilities.argmax(axis=2).T.astype(np.int16)
+
+    @cached_property
+    def _objective_scores(self) -> dict[str, Floats]:
+        priced = {"af": None} | {f"cs-af ({name})": np.array(costs.values) for name, costs in self.costs.items()}
+        fitting, targets = self.held_out.probabilities, self.held_out.labels.targets
+        return {name: objective_scores(fitting, targets, cost) for name, cost in priced.items()}
+
+    @cached_property
+    def _blocks(self) -> list[_Block]:
+        """A class that every member ranks below one same other class can't win a weighted sum, and is left out."""
+        members, blocks = self._class_major[1], []
+        beaten = np.any([(members[:, [at]] > members).all(axis=0) for at in range(members.shape[1])], axis=0)
+        widths = (~beaten).sum(axis=0)
+        for width in np.unique(widths).tolist():
+            alike = np.flatnonzero(widths == width)
+            for rows in np.array_split(alike, -(-len(alike) * width // _BLOCK_CELLS)):
+                classes = np.argsort(beaten[:, rows], axis=0, kind="stable")[:width].astype(np.int16)
+                probabilities = np.ascontiguousarray(members[:, classes, rows])
+                ballots = (self._records[1][:, None, rows] == classes).astype(float)
+                blocks.append(_Block(rows, classes, probabilities, ballots, probabilities.max(axis=1)))
+        return blocks
 
 
 def _weighted(weights: Floats, members: Floats) -> Floats:
@@ -97,10 +148,10 @@ def _subjective_sums(by_top: Floats, total: Floats, tops: Floats) -> Floats:
     return by_top * scale + total * ((spread == 0) - lowest * scale)
 
 
-def _first_largest(scores: Floats) -> Ints:
-    """``argmax`` along the short middle axis, for which NumPy's own is slow."""
-    ranks = np.arange(scores.shape[1], 0, -1, dtype=np.int16)[:, None]
-    return scores.shape[1] - ((scores == scores.max(axis=1, keepdims=True)) * ranks).max(axis=1)
+def _first_largest(scores: Floats, classes: Ints) -> Ints:
+    """The lowest of ``classes`` at the maximum along the short middle axis, where NumPy's ``argmax`` is slow."""
+    ceiling = np.iinfo(np.int16).max
+    return ceiling - ((scores == scores.max(axis=1, keepdims=True)) * (ceiling - classes)).max(axis=1)
 
 
 def even_out(stack: Stack, size: int, rng: np.random.Generator) -> Stack:

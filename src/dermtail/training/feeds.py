@@ -37,7 +37,7 @@ class DeviceRows:
     """Cached rows, kept on the device when they fit there, and otherwise read one batch ahead and streamed."""
 
     def __init__(self, columns: Sequence[CachedRows], runtime: Runtime) -> None:
-        self._columns, self._runtime = columns, runtime
+        self.columns, self._runtime = columns, runtime
         self._whole: Tensor | None = None
         n, first = len(columns[0]), self._read(np.arange(1))
         if runtime.has_room_for(n * first.nbytes):
@@ -58,9 +58,13 @@ class DeviceRows:
                 yield ready.result()
             yield ahead.result()
 
+    def release(self) -> None:
+        """Give the device's memory back; the rows are streamed from then on."""
+        self._whole = None
+
     def random_columns(self, rows: Ints) -> Iterator[Tensor]:
         """``[row, …]`` for each line of ``rows``, from one random column of each row."""
-        device, n_columns = self._runtime.device, len(self._columns)
+        device, n_columns = self._runtime.device, len(self.columns)
         columns = torch.randint(n_columns, rows.shape, device=device)
         if self._whole is not None:
             places = self._runtime.send(torch.from_numpy(rows)) * n_columns + columns
@@ -69,7 +73,7 @@ class DeviceRows:
         return (batch[each, column] for batch, column in zip(self.batches(list(rows)), columns, strict=True))
 
     def _read(self, rows: Ints) -> Tensor:
-        return self._runtime.send(torch.from_numpy(np.stack([column.take(rows) for column in self._columns], axis=1)))
+        return self._runtime.send(torch.from_numpy(np.stack([column.take(rows) for column in self.columns], axis=1)))
 
 
 class ImageFeed:

@@ -1,9 +1,11 @@
 """Training each member of a recipe on each fold."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -12,11 +14,12 @@ from torch import nn
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cache import CachedRows, cached_pixels
 from dermtail.data.dataset import Dataset
+from dermtail.data.names import malignant_classes
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.runtime import Runtime
+from dermtail.networks.runtime import Runtime, memory_advice
 from dermtail.networks.sources import create_backbone
 from dermtail.networks.spec import BackboneRequest
 from dermtail.notes import Notes
@@ -47,6 +50,9 @@ class TrainedNetwork:
 
 def for_classes(recipe: Recipe, classes: tuple[str, ...], notes: Notes) -> Recipe:
     """The recipe without the members whose class distribution these classes don't allow."""
+    for member in recipe.members.values():
+        if (cancers := malignant_classes(classes, member.malignant)) and member.distribution > 2:
+            notes.remark(f"Dist-3 and Dist-4 take {listing(cancers)} as malignant, and the other classes as benign.")
     members = {name: member for name, member in recipe.members.items() if class_shares(member, classes) is not None}
     if left_out := [name for name in recipe.members if name not in members]:
         text = (
@@ -64,10 +70,9 @@ def train_pool(
 ) -> Iterator[TrainedNetwork]:
     """Every backbone is built, and every image read, before the first network trains."""
     backbones = _backbones(recipe)
-    # Members with one source of inputs share its place on the device while they follow one another.
     sources = {name: (backbones[name], member.frozen and member.views) for name, member in recipe.members.items()}
     cached = {source: _cached(*source, dataset, runtime, progress) for source in dict.fromkeys(sources.values())}
-    on_device = lru_cache(maxsize=1)(lambda source: DeviceRows(cached[source], runtime))
+    rows: DeviceRows | None = None
     labels = dataset.labels
     done, total = 0, len(folds) * sum(member.epochs for member in recipe.members.values())
 
@@ -75,7 +80,12 @@ def train_pool(
         progress(Step("Training", before + epochs, total, f"{place}, epoch {int(epochs) + 1}, {stage}"))
 
     for name, member in recipe.members.items():
-        backbone, rows = backbones[name], on_device(sources[name])
+        backbone = backbones[name]
+        # Members with the same inputs share their place on the device while they follow one another.
+        if rows is None or rows.columns is not cached[sources[name]]:
+            if rows is not None:
+                rows.release()
+            rows = DeviceRows(cached[sources[name]], runtime)
         feed: Feed = (
             FeatureFeed(rows, backbone.width, member, runtime)
             if member.frozen
@@ -88,7 +98,7 @@ def train_pool(
             compiled = _compiles(recipe.run.compile, member, len(sample.rows), runtime)
             job = Job(member, stages, feed, labels.targets, sample, fold.held_out, runtime, compiled)
             place = name + f", fold {number + 1}" * (len(folds) > 1)
-            with _seeded(int(rng.integers(2**63)), runtime):
+            with _seeded(int(rng.integers(2**63)), runtime), memory_advice("--set batch_size=N or --set size=N"):
                 network = feed.new_network(len(labels.classes), fold.train)
                 history = fit(network, job, rng, partial(tick, done, place))
             predicted = feed.predict(network, np.r_[fold.held_out, test], member.views)
@@ -125,7 +135,8 @@ def _compiles(setting: str, member: MemberSettings, n_rows: int, runtime: Runtim
     if setting != "auto":
         return setting == "always"
     long_enough = member.epochs * n_rows >= _IMAGES_THAT_REPAY_COMPILING
-    return runtime.device.type == "cuda" and not member.frozen and long_enough
+    has_tools = bool(find_spec("triton") and shutil.which("cc"))
+    return runtime.device.type == "cuda" and not member.frozen and long_enough and has_tools
 
 
 @contextmanager
@@ -133,5 +144,9 @@ def _seeded(seed: int, runtime: Runtime) -> Iterator[None]:
     """Seed torch for a block, and give the caller's random state back after it."""
     devices = [runtime.device] if runtime.accelerated else []
     with torch.random.fork_rng(devices, device_type=runtime.device.type):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if runtime.device.type == "cuda":
+            torch.cuda.default_generators[runtime.device.index].manual_seed(seed)
+        elif runtime.device.type == "mps":
+            torch.mps.manual_seed(seed)
         yield
