@@ -19,8 +19,8 @@ def named(labels):
 
 
 def test_a_label_column_and_one_column_a_class_agree(read):
-    column = read("Image ID,dx\nb,NV\na,MEL\nc, nv\nd,NV\n")
-    marked = read("image,NV,MEL,UNK\na,0.0,1.0,0.0\nb,1.0,0.0,0.0\nc,1,0,0\nd,TRUE,,0\n")
+    column = read("Image ID,dx\nb,NV\na,MEL\nc, nv.\nd,NV\n")
+    marked = read("image,NV,MEL,UNK\na,0.000e+00,1.000e+00,0.0\nb,1.0,0.0,0.0\nc,1,0,0\nd,TRUE,,0\n")
     assert named(column) == named(marked) == {"a": "MEL", "b": "NV", "c": "NV", "d": "NV"}
     assert marked.classes == ("NV", "MEL")
 

@@ -15,6 +15,11 @@ def test_a_table_is_aligned_by_name(write, notes):
     assert "other" in notes.remarks[0]
 
 
+def test_remarks_and_the_place_of_the_class_column_change_nothing(write, notes):
+    costs = load_costs(write("b,remarks,a,true\n0,checked,7,b\n2,,0,a\n"), ["a", "b"], notes)
+    assert (costs.choices, costs.values) == (("a", "b"), ((0, 2), (7, 0)))
+
+
 def test_the_cheapest_decision_need_not_be_the_likeliest_class(write, notes):
     costs = load_costs(write(",MEL,NV\nMEL,0,10\nNV,1,0\n"), ["mel", "nv"], notes)
     assert costs.expected(np.array([[0.2, 0.8], [0.08, 0.92]]), np.array([0.5, 0.5])).argmin(axis=1).tolist() == [0, 1]

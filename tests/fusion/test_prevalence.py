@@ -5,7 +5,13 @@ from dermtail.fusion.prevalence import load_prevalence
 
 
 @pytest.mark.parametrize(
-    "text", ["class,share\nNV,0.75\nmel,0.25\n", "dx;n\nnv;30\nMEL;10\n", "dx,p\nnv,75%\nmel,25 %\n", "NV,MEL\n75,25\n"]
+    "text",
+    [
+        "class,share\nNV,0.75\nmel,0.25\n",
+        "n;dx;source\n30;nv;audit\n10;MEL;\n",
+        "dx,p\nnv,75%\nmel,25 %\n",
+        "NV,MEL\n75,25\n",
+    ],
 )
 def test_shares_counts_and_percentages_agree(write, text):
     assert load_prevalence(write(text), ["mel", "nv"]).tolist() == [0.25, 0.75]

@@ -1,5 +1,6 @@
 """The ``dermtail`` program."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -42,6 +43,8 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.
     handler, level = NoteHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

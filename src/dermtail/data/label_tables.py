@@ -16,7 +16,7 @@ from dermtail.notes import Notes
 LABEL_COLUMNS = ("label", "dx", "diagnosis", "diagnostic", "class", "target", "category")
 GROUP_COLUMNS = {"patient": ("patient_id", "patient"), "lesion": ("lesion_id", "lesion")}
 
-_YES, _NO = r"(?i)1([.,]0*)?|true", r"(?i)0([.,]0*)?|false|"
+_YES, _NO = r"(?i)1([.,]0*)?(e[+-]?0+)?|true", r"(?i)0([.,]0*)?(e[+-]?0+)?|false|"
 # What statistics packages write in an empty cell. Taken as a name, it would tie strangers into one patient.
 _NO_GROUP = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "?"}
 

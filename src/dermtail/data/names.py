@@ -13,8 +13,8 @@ MALIGNANT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
 
 
 def name_key(name: str) -> str:
-    """Class names match whatever their case, spacing and Unicode composition."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """Class names match whatever their case, spacing, Unicode form and final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 def column_key(name: str) -> str:

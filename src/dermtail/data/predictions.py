@@ -99,9 +99,8 @@ def read_predictions(path: StrPath) -> Predictions:
     table = read_table(path)
     ids = table.unique_ids()
     others = {table.key_column(), *table.matching([*ID_COLUMNS, *_OTHER_COLUMNS])}
-    # A column without a name is a data frame's index, and one without a number is a note.
-    others |= {name for name in table.columns if not table.cells[name].str.match(r"[-+−.,]?\d").any()}
-    classes = [name for name in table.columns if name not in others and not name.startswith("(column ")]
+    # A column without a name is a data frame's index.
+    classes = [name for name in table.number_columns() if name not in others and not name.startswith("(column ")]
     if len(classes) < 2:
         raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
     probabilities = _probabilities(table, classes)

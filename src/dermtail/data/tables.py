@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Floats
-from dermtail.data.names import column_key, id_key, name_key
+from dermtail.data.names import among, column_key, id_key, name_key
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, new_file
 
@@ -54,6 +54,15 @@ class Table:
     def key_column(self) -> str:
         """In a table with one row an image: the column that names the images, else the first."""
         return self.id_column() or self.columns[0]
+
+    def number_columns(self) -> list[str]:
+        """The columns with a number anywhere in them. The others are names or remarks."""
+        return [name for name in self.columns if self.cells[name].str.match(r"[-+−]?[.,]?\d").any()]
+
+    def by_class(self, classes: Sequence[str]) -> tuple[list[str], list[str]]:
+        """In a table with one row a class: the rows' names, and the columns of numbers."""
+        side = max(self.columns, key=lambda name: sum(among(classes, self.cells[name].tolist())))
+        return self.filled(side), [name for name in self.number_columns() if name != side]
 
     def filled(self, column: str) -> list[str]:
         """A column in which no cell may be empty."""

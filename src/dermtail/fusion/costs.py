@@ -67,7 +67,7 @@ def load_costs(cost: StrPath | None, classes: Sequence[str], notes: Notes, rewar
     if rewards is not None:
         if cost is not None:
             raise DermtailError("Both costs and rewards were given. Give --cost or --rewards, not both.")
-        side, top, values = _read(rewards)
+        side, top, values = _read(rewards, classes)
         return replace(align_costs(Path(rewards).name, side, top, 0 - values, classes, notes), rewards=True)
     name = "balanced" if cost is None else str(cost).lower()
     if name in ("balanced", "accuracy"):
@@ -77,13 +77,13 @@ def load_costs(cost: StrPath | None, classes: Sequence[str], notes: Notes, rewar
         return align_costs(name, order, order, severity_costs(len(order), name[-1]), classes, notes)
     if cost is None or not Path(cost).exists():
         raise DermtailError(f"The cost '{cost}' is neither a file nor one of: {listing(NAMED_COSTS)}. Correct it.")
-    return align_costs(Path(cost).name, *_read(cost), classes, notes)
+    return align_costs(Path(cost).name, *_read(cost, classes), classes, notes)
 
 
-def _read(path: StrPath) -> tuple[list[str], list[str], Floats]:
+def _read(path: StrPath, classes: Sequence[str]) -> tuple[list[str], list[str], Floats]:
     table = read_table(path)
-    side, *top = table.columns
-    return table.filled(side), top, table.numbers(top)
+    side, top = table.by_class(classes)
+    return side, top, table.numbers(top)
 
 
 def align_costs(

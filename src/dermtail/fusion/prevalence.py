@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from dermtail.data.arrays import Floats
-from dermtail.data.names import positions
+from dermtail.data.names import among, positions
 from dermtail.data.tables import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
@@ -35,10 +36,14 @@ def load_prevalence(prevalence: Prevalence, classes: Sequence[str]) -> Floats:
 def _read(path: StrPath, classes: Sequence[str]) -> tuple[list[str], Floats]:
     """A row for each class; or a column for each, with one row."""
     table = read_table(path)
-    if table.cells.iloc[:, -1].str.endswith("%").all():
-        table = replace(table, cells=table.cells.apply(lambda cells: cells.str.rstrip("% \xa0")))
-    if len(table.cells) == 1 and None not in positions(classes, table.columns):
+    table = replace(table, cells=table.cells.apply(_without_percent_signs))
+    if len(table.cells) == 1 and all(among(classes, table.columns)):
         return table.columns, table.numbers(table.columns)[0]
-    if len(table.columns) != 2 or positions(table.columns[:1], classes) != [None]:
+    names, columns = table.by_class(classes)
+    if len(columns) != 1 or any(among(classes, table.columns)):
         raise DermtailError(f"{path} must have the header class,prevalence and then one row for each class.")
-    return table.filled(table.columns[0]), table.numbers(table.columns[1:])[:, 0]
+    return names, table.numbers(columns)[:, 0]
+
+
+def _without_percent_signs(cells: "pd.Series[str]") -> "pd.Series[str]":
+    return cells.str.rstrip("% \xa0") if cells.str.endswith("%").all() else cells

@@ -109,5 +109,7 @@ def _from_models(donors: dict[str, Donor], truth: Labels | None, notes: Notes) -
         f"Of the {len(labels):,} images that the models have seen, {len(val):,} fit the fusion: every member held out "
         f"their whole {labels.unit}. Another {len(test):,} are in every model's test part, and new to all."
     )
+    if labels.unit == "image":
+        notes.warn("The models know no lesion or patient ids, so only identical files are kept apart. Give --truth.")
     tested = read_stack(donors, labels.take(test), test=True) if len(test) else None
     return Members(seen, read_stack(donors, labels.take(val), test=False), tested, donors)

@@ -53,6 +53,8 @@ def learning_curves(histories: Mapping[str, Sequence[Sequence[Epoch]]]) -> Figur
     """Two panels a member, and one line a fold."""
     shown = list(histories.items())[:MOST_PANELS]
     figure, axes = panels(2 * len(shown), 2 if len(shown) < 3 else 4, 2.3)
+    for score in axes[3::2]:
+        score.sharey(axes[1])
     for (name, folds), loss, score in zip(shown, axes[::2], axes[1::2], strict=True):
         for history in folds:
             epochs = [each.epoch for each in history]
