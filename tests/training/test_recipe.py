@@ -55,6 +55,14 @@ def test_a_faulty_recipe_names_the_key(write, text, message):
         load_recipe(write(text, "mine.toml"))
 
 
+def test_layers_stay_with_their_backbone():
+    def layers(*texts):
+        return with_set("quick", *texts).members["lf-lc"].layers
+
+    assert layers("backbone=facebook/dinov2-small") == (3, 6, 9, 12)
+    assert (layers("backbone=resnet18"), layers("backbone=resnet18", "layers=4,5")) == ((), (4, 5))
+
+
 def test_dist_3_and_4_are_left_out_without_a_malignant_class(notes):
     assert len(for_classes(load_recipe("quick"), ("mel", "nv"), notes).members) == 6
     assert len(for_classes(load_recipe("quick"), ("cat", "dog"), notes).members) == 4

@@ -68,8 +68,10 @@ class Fusion:
         """Which rule won and why, in a sentence."""
         if self.calibration is None:
             return f"The rule '{self.rule}' was asked for. It takes the largest pooled score, with no calibration."
+        if len(self.pooling.weights) == 1:
+            return "There is one member, and so nothing to pool."
         if not self.trials:
-            return "The average is used: there are too few members or held-out lesions to compare poolings."
+            return "The average is used: there are too few held-out lesions to compare poolings."
         if self.winner == "average":
             return "The average is kept: no other pooling beat its cross-validated log loss by a standard error."
         best = next(trial for trial in self.trials if trial.name == self.winner)

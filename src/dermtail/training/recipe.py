@@ -49,12 +49,11 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
     _check_keys(overrides, _KEYS, "--set")
     shared = _read(recipe)
     blocks = shared.pop("members", [{}])
-    shared |= overrides
     source = f"The recipe {recipe}" + " with --set" * bool(overrides)
-    run = _validated(RunSettings, shared, source)
+    run = _validated(RunSettings, shared | overrides, source)
     members: dict[MemberSettings, None] = {}
     for block in blocks:
-        merged = shared | block | overrides
+        merged = _layered(_layered(shared, block), overrides)
         axes = {key: merged[key] for key in GRID_KEYS if isinstance(merged.get(key), list | tuple)}
         for values in product(*axes.values()):
             member = _validated(MemberSettings, merged | dict(zip(axes, values, strict=True)), source)
@@ -100,7 +99,19 @@ def _read(recipe: StrPath) -> dict[str, Any]:
     inherited = _read(base)
     # What the user writes at the top outranks the inherited blocks too.
     kept = [{key: block[key] for key in block if key not in table} for block in inherited.get("members", [{}])]
-    return inherited | {"members": kept} | table
+    return _layered(inherited | {"members": kept}, table)
+
+
+def _layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """``layers`` counts one backbone's blocks, so it is not handed on to another."""
+    merged = {**below, **above}
+    if (
+        "backbone" in below
+        and "layers" not in above
+        and merged["backbone"] not in (below["backbone"], [below["backbone"]])
+    ):
+        merged.pop("layers", None)
+    return merged
 
 
 def _check_keys(table: Mapping[str, Any], known: Sequence[str], source: object) -> None:
