@@ -76,3 +76,12 @@ def test_cross_fitting_never_lets_a_lesion_see_its_own_label():
     predictions = cross_fit(list(map(str, range(90))), np.full((90, 2, 3), 1 / 3), targets, groups, BALANCED, "auto")
     assert predictions.ids == tuple(map(str, range(90)))
     assert predictions.probabilities[60:, 2].max() < 0.02 < 0.3 < predictions.probabilities[:60, 2].max()
+
+
+def test_a_large_memory_mapped_pool_is_fused_whole(simulate, tmp_path, monkeypatch):
+    monkeypatch.setattr(pooling, "_VALUES_THAT_REPAY_THREADS", 0)
+    monkeypatch.setattr(pooling, "_CHUNK_VALUES", 100)
+    members, targets = simulate(503, [0.3, 0.5, 0.2], [1, 1, 2])
+    np.save(tmp_path / "pool.npy", members.swapaxes(0, 1).copy())
+    mapped = np.load(tmp_path / "pool.npy", mmap_mode="r").swapaxes(0, 1)
+    assert pooling.average(members, targets)(mapped) == pytest.approx(members.mean(axis=1))

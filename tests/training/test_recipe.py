@@ -66,7 +66,7 @@ def test_layers_stay_with_their_backbone():
 def test_dist_3_and_4_are_left_out_without_a_malignant_class(notes):
     assert len(for_classes(load_recipe("quick"), ("mel", "nv"), notes).members) == 6
     assert len(for_classes(load_recipe("quick"), ("cat", "dog"), notes).members) == 4
-    assert "cross-entropy-dist3, cross-entropy-dist4" in notes.remarks[0]
+    assert "cross-entropy-dist3, cross-entropy-dist4" in notes.remarks[-1]
 
 
 def test_the_manual_lists_every_key():

@@ -1,6 +1,8 @@
 """Ways of pooling the members' probabilities. ``members`` is always ``[row, member, class]``."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
@@ -12,6 +14,7 @@ from dermtail.fusion.calibration import FLOOR, fit_softmax, floored_log, normali
 from dermtail.fusion.costs import as_rows
 
 _CHUNK_VALUES = 2**17  # Small enough to stay in the processor's cache through every step of a rule.
+_VALUES_THAT_REPAY_THREADS = 2**24
 _LARGEST_SUBSET = 16
 
 
@@ -39,8 +42,18 @@ class Pooling:
         weights = np.array(self.weights, dtype)
         corrections = None if self.corrections is None else np.array(self.corrections, dtype)
         pooled = np.empty((n, m))
-        for rows in row_slices(members):
-            pooled[rows] = self._pool(np.asarray(members[rows]), weights, corrections)
+
+        def fill(pieces: list[slice]) -> None:
+            for rows in pieces:
+                pooled[rows] = self._pool(np.asarray(members[rows]), weights, corrections)
+
+        pieces = list(row_slices(members))
+        if members.size < _VALUES_THAT_REPAY_THREADS:
+            fill(pieces)
+        else:
+            threads = min(os.cpu_count() or 1, 8)
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(fill, (pieces[at::threads] for at in range(threads))))
         return normalised(pooled)
 
     def _pool(self, members: Floats, weights: Floats, corrections: Floats | None) -> Floats:

@@ -14,6 +14,7 @@ from dermtail.fusion.pooling import objective_scores
 from dermtail.fusion.rules import fit_fusion
 
 _BLOCK_CELLS = 512
+_BLOCK_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,16 @@ class Sweep:
         near, classes = fit_calibration(fitting.mean(axis=0).T, targets), np.arange(scoring.shape[1], dtype=np.int16)
         gains = -np.array([costs.values for costs in self.costs.values()]).mT
         calls = np.empty((len(gains), len(weights), scoring.shape[2]), dtype=np.int16)
-        for draw, (known, new) in enumerate(zip(_weighted(weights, fitting), _weighted(weights, scoring), strict=True)):
-            fit = fit_calibration(known.T, targets, near)
-            odds = np.exp(fit.slope * floored_log(new))
-            calls[:, draw] = _first_largest((gains * np.exp(fit.offsets)) @ odds, classes[:, None])
+        fits = [fit_calibration(known.T, targets, near) for known in _weighted(weights, fitting)]
+        slopes = np.array([fit.slope for fit in fits])[:, None, None]
+        priced = gains[:, None] * np.exp([fit.offsets for fit in fits])[:, None]
+        for start in range(0, scoring.shape[2], _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            odds = floored_log(_weighted(weights, scoring[:, :, rows]))
+            odds *= slopes
+            np.exp(odds, out=odds)
+            for matrix, each in enumerate(priced):
+                calls[matrix, :, rows] = _first_largest(each @ odds, classes[:, None])
         return {f"calibrated ({name})": each for name, each in zip(self.costs, calls, strict=True)}
 
     @cached_property
