@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
 
-from dermtail.data.label_tables import Columns
+from dermtail.data.reading import Reading
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import fit_calibration, floored_log
 from dermtail.fusion.conformal import Evidence
@@ -90,7 +90,7 @@ def show(tallies, labels):
 
 
 def main(model, on_test):
-    members = load_members([model], [], None, Columns(), Notes())
+    members = load_members([model], [], None, Reading(), Notes())
     rows, tallies = members.held_out, [defaultdict(float) for _ in range(1 if on_test else 5)]
     if on_test:
         measure(rows, members.test, tallies[0], explore=False)

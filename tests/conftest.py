@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
+from PIL import Image
+from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 
 import dermtail
@@ -24,6 +26,7 @@ epochs = 4
 batch_size = 32
 learning_rate = 5e-3
 precision = "float32"
+split_shares = [0.8, 0.1, 0.1]
 """
 
 
@@ -75,6 +78,18 @@ def lesions(tmp_path_factory):
     write_synthetic(folder, lesions=400, size=40)
     (folder / "tiny.toml").write_text(TINY)
     return folder
+
+
+@pytest.fixture(scope="session")
+def texture():
+    """A synthetic photograph with detail at every scale. Another seed gives another lesion."""
+
+    def texture(seed, size=200):
+        noise = np.random.default_rng(seed).normal(size=(size, size))
+        shade = sum(blur * gaussian_filter(noise, blur) for blur in (2, 5, 12))
+        return Image.fromarray(np.clip(35 * shade[..., None] + (170, 130, 110), 0, 255).astype(np.uint8))
+
+    return texture
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from dermtail.data.predictions import Predictions
     from dermtail.errors import DermtailError
     from dermtail.model.model import Model, load
+    from dermtail.pipeline.audit import audit
     from dermtail.pipeline.costs import costs
     from dermtail.pipeline.demo import demo
+    from dermtail.pipeline.download import download
     from dermtail.pipeline.evaluate import evaluate
     from dermtail.pipeline.fuse import fuse
     from dermtail.pipeline.plan import plan
@@ -25,8 +27,10 @@ __all__ = [
     "DermtailError",
     "Model",
     "Predictions",
+    "audit",
     "costs",
     "demo",
+    "download",
     "evaluate",
     "fuse",
     "load",

@@ -29,7 +29,7 @@ def is_litter(name: str) -> bool:
 def new_file(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which becomes ``path`` if the block succeeds."""
     draft = _draft_of(path)
-    with _writing(path):
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
@@ -70,7 +70,7 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
     check_out_folder(path, overwrite)
     target = path.resolve()
     draft, former = _draft_of(target), _draft_of(target)
-    with _writing(path):
+    with writing(path):
         draft.mkdir(parents=True)
         try:
             yield draft
@@ -122,7 +122,8 @@ def _check_parent(path: Path) -> None:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure of the disk into an error that names ``path``."""
     try:
         yield
     except OSError as error:

@@ -1,12 +1,16 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from dermtail import DermtailError
 from dermtail.data.dataset import load_dataset
-from dermtail.data.images import load_image
-from dermtail.data.label_tables import Columns
+from dermtail.data.images import UnreadableError, load_image
 from dermtail.data.preprocessing import Preprocessing, gray_world
+from dermtail.data.reading import Reading
+from dermtail.progress import silent
 
 
 def save(path, colour="red"):
@@ -49,7 +53,7 @@ def test_gray_world_by_hand():
 def test_folders_by_class_skip_litter_and_tell_namesakes_apart(tmp_path, notes):
     for name in ["mel/1.JPG", "nv/1.png", "nv/deep/2.jpeg", "nv/._2.jpg", "__MACOSX/nv/3.jpg", "nv/Thumbs.db"]:
         save(tmp_path / name)
-    dataset = load_dataset(tmp_path, (), Columns(), "auto", notes)
+    dataset = load_dataset(tmp_path, (), Reading(), "auto", False, notes, silent)
     assert dataset.labels.ids == ("2", "mel/1", "nv/1")
     assert (dataset.labels.classes, dataset.labels.targets.tolist()) == (("mel", "nv"), [1, 0, 1])
     assert [path.name for path in dataset.paths] == ["2.jpeg", "1.JPG", "1.png"]
@@ -60,7 +64,7 @@ def test_ids_find_their_files(tmp_path, write, notes):
     for name in ["part1/007.JPG", "part2/7.png", "v1.2.jpg"]:
         save(tmp_path / "images" / name)
     table = write("image,label\n007,a\nimages\\part2\\7.png,b\nv1.2,b\n")
-    dataset = load_dataset(tmp_path / "images", [table], Columns(), "auto", notes)
+    dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, notes, silent)
     assert [path.name for path in dataset.paths] == ["007.JPG", "7.png", "v1.2.jpg"]
 
 
@@ -68,4 +72,81 @@ def test_an_id_with_two_files_is_refused(tmp_path, write, notes):
     for name in ["a.jpg", "masks/a.png", "other/b.jpg", "masks/b.png"]:
         save(tmp_path / name)
     with pytest.raises(DermtailError, match=r"'b' could mean masks/b\.png, other/b\.jpg"):
-        load_dataset(tmp_path, [write("image,label\na,x\nb,y\n")], Columns(), "auto", notes)
+        load_dataset(tmp_path, [write("image,label\na,x\nb,y\n")], Reading(), "auto", False, notes, silent)
+
+
+@pytest.fixture
+def photo():
+    noise = np.random.default_rng(0).integers(0, 255, (6, 8, 3), dtype=np.uint8)
+    return Image.fromarray(noise).resize((128, 96), Image.Resampling.BICUBIC).filter(ImageFilter.GaussianBlur(3))
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("a.JPG", "RGB"),
+        ("a.jpeg", "CMYK"),
+        ("a.Png", "P"),
+        ("a.png", "RGBA"),
+        ("a.TIFF", "CMYK"),
+        ("a.bmp", "RGB"),
+        ("a.webp", "RGB"),
+        ("a.HEIC", "RGB"),
+    ],
+)
+def test_every_format_gives_nearly_the_same_colours(tmp_path, photo, name, mode):
+    (photo.quantize() if mode == "P" else photo.convert(mode)).save(tmp_path / name)
+    loaded = load_image(tmp_path / name)
+    assert loaded.mode == "RGB"
+    assert abs(np.asarray(loaded, float) - np.asarray(photo)).mean() < (8 if mode == "P" else 5)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.heic", "a.tif", "a.webp"])
+def test_a_turned_photograph_matches_its_upright_twin(tmp_path, photo, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif.tobytes())
+    assert abs(np.asarray(load_image(tmp_path / name), float) - np.asarray(photo)).mean() < 5
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_16_bit_ramp_stays_a_ramp(tmp_path, name):
+    Image.fromarray(np.linspace(0, 65535, 256).astype(np.uint16)[None]).save(tmp_path / name)
+    assert np.asarray(load_image(tmp_path / name))[0, :, 1].tolist() == list(range(256))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.heic", "a.webp", "a.bmp", "a.tif"])
+@pytest.mark.parametrize("side", [None, 16])
+def test_a_file_cut_in_half_is_refused_and_left_alone(tmp_path, photo, name, side):
+    photo.save(file := tmp_path / name)
+    file.write_bytes(half := file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(UnreadableError, match=name):
+        load_image(file, side)
+    assert file.read_bytes() == half
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("width", [10_001, 40_000])
+def test_more_than_100_megapixels_are_refused_from_the_header_alone(write, width):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = chunk(b"IHDR" + struct.pack(">IIBBBBB", width, 10_000, 8, 0, 0, 0, 0))
+    with pytest.raises(UnreadableError, match="limit of 100 megapixels"):
+        load_image(write(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"), "a.png"))
+
+
+def test_padding_keeps_a_mark_that_the_crop_cuts_off():
+    image = Image.new("RGB", (600, 450), (100, 100, 100))
+    image.paste((250, 250, 250), (0, 200, 40, 250))
+    cropped, padded = (Preprocessing(64, "gray-world", framing)(image) for framing in ("crop", "pad"))
+    assert (cropped == 100).all()
+    assert padded[[7, 8, 32, 55, 56], 1, 0].tolist() == [0, 100, 250, 100, 0]
+
+
+def test_ids_match_in_any_case_and_with_a_doubled_extension(tmp_path, write, notes):
+    for name in ["IMG_1.jpg.JPG", "b.png", "B.jpg"]:
+        save(tmp_path / "images" / name)
+    table = write("image,label\nimg_1,x\nb,y\nB,y\n")
+    dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, notes, silent)
+    assert [path.name for path in dataset.paths] == ["B.jpg", "b.png", "IMG_1.jpg.JPG"]

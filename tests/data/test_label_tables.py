@@ -1,7 +1,8 @@
 import pytest
 
 from dermtail import DermtailError
-from dermtail.data.label_tables import Columns, read_labels
+from dermtail.data.label_tables import read_labels
+from dermtail.data.reading import Reading
 
 HAM_COUNTS = {"NV": 6705, "MEL": 1113, "BKL": 1099, "BCC": 514, "AKIEC": 327, "VASC": 142, "DF": 115}
 
@@ -9,7 +10,7 @@ HAM_COUNTS = {"NV": 6705, "MEL": 1113, "BKL": 1099, "BCC": 514, "AKIEC": 327, "V
 @pytest.fixture
 def read(write, notes):
     def read(*texts, by="auto", **columns):
-        return read_labels([write(text, f"{at}.csv") for at, text in enumerate(texts)], Columns(**columns), by, notes)
+        return read_labels([write(text, f"{at}.csv") for at, text in enumerate(texts)], Reading(**columns), by, notes)
 
     return read
 
@@ -47,7 +48,7 @@ def test_patients_outrank_lesions_whose_numbers_recur(read):
 
 
 def test_columns_can_be_named(read):
-    labels = read("Foto,Befund,Fall\na,x,1\nb,y,1\n", id="foto", label="Befund", group="Fall")
+    labels = read("Foto,Befund,Fall\na,x,1\nb,y,1\n", id_column="foto", label_column="Befund", group_column="Fall")
     assert (named(labels), labels.groups.tolist()) == ({"a": "x", "b": "y"}, [0, 0])
 
 
@@ -61,8 +62,8 @@ def test_columns_can_be_named(read):
         ("image,label\na,x\n,y\n", {}, "row 3"),
         ("image,A,B\na,1,0\nb,0,1\nc,1,1\nd,0,0\n", {}, "row 4, 5"),
         ("image,label\na,x\n", {"by": "patient"}, "patient_id"),
-        ("image,label\na,x\n", {"group": "case"}, "'case'"),
-        ("image,label\na,x\n", {"id": "photo"}, "no column 'photo'"),
+        ("image,label\na,x\n", {"group_column": "case"}, "'case'"),
+        ("image,label\na,x\n", {"id_column": "photo"}, "no column 'photo'"),
     ],
 )
 def test_doubtful_labels_are_refused(read, text, options, message):
@@ -72,6 +73,44 @@ def test_doubtful_labels_are_refused(read, text, options, message):
 
 @pytest.mark.parametrize("pattern", ["ham10000/HAM*.csv", "label-tables/isic2018/*.csv"])
 def test_ham10000_in_both_published_shapes(real_data, notes, pattern):
-    labels = read_labels(sorted(real_data.glob(pattern)), Columns(), "auto", notes)
+    labels = read_labels(sorted(real_data.glob(pattern)), Reading(), "auto", notes)
     assert dict(zip(map(str.upper, labels.classes), labels.counts(), strict=True)) == HAM_COUNTS
     assert len(set(labels.groups)) == 7470
+
+
+def test_a_truth_keyed_by_lesion_reaches_each_of_its_images(read, notes):
+    labels = read("lesion_id,A,B\nL1,1,0\nL2,0,1\nL3,0,1\n", "isic_id,Lesion ID\nx,l2\ny,L1\nz,L2\n")
+    assert (named(labels), labels.groups.tolist()) == ({"x": "B", "y": "A", "z": "B"}, [0, 1, 0])
+    assert "1 rows of 0.csv have no image" in notes.warnings[0]
+    with pytest.raises(DermtailError, match="rows 2 and 3: 'x' has the label 'a'"):
+        read("lesion_id,dx\nL1,a\nL1,b\n", "image,lesion_id\nx,L1\n")
+    with pytest.raises(DermtailError, match="table that lists each lesion's images"):
+        read("lesion_id,dx\nL1,a\n")
+
+
+def test_only_isic_2017s_columns_make_a_row_of_zeros_a_class(read):
+    labels = read("image,Melanoma,seborrheic keratosis\na,1,0\nb,0,0\n")
+    assert named(labels) == {"a": "Melanoma", "b": "nevus"}
+    with pytest.raises(DermtailError, match="row 3"):
+        read("image,melanoma,seborrheic_keratosis\na,1,0\nb,,\n")
+
+
+def test_isic_2020s_columns_are_a_choice_when_they_disagree(read):
+    with pytest.raises(DermtailError, match="could each be the label"):
+        read("image,diagnosis,benign_malignant,target\na,unknown,benign,1\nb,unknown,malignant,1\n")
+
+
+def test_more_than_1000_classes_are_refused(read):
+    rows = [f"{at},class {at}" for at in range(1001)]
+    assert len(read("\n".join(["image,label", *rows[1:]])).classes) == 1000
+    with pytest.raises(DermtailError, match="1,001 classes are more than the limit"):
+        read("\n".join(["image,label", *rows]))
+
+
+def test_traits_are_banded_and_spelled_alike(read):
+    labels = read("image;dx;Gender;age;fitspatrick\na;x;F;29,5;3.0\nb;x;female;30;3\nc;x;;75;NA\nd;x;M;;IV\n")
+    assert {name: levels.tolist() for name, levels in labels.traits.items()} == {
+        "sex": ["female", "female", "unknown", "male"],
+        "age": ["0 to 29", "30 to 44", "75 and over", "unknown"],
+        "skin tone": ["3", "3", "unknown", "iv"],
+    }

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from dermtail import DermtailError
 from dermtail.data.apportion import apportion
-from dermtail.data.label_tables import Columns, read_labels
+from dermtail.data.label_tables import read_labels
 from dermtail.data.labels import make_labels
-from dermtail.data.split import DEFAULT_SHARES, load_split, make_split
+from dermtail.data.reading import Reading
+from dermtail.data.split import DEFAULT_SHARES, load_split, make_split, review
 
 
 def two_photos_each(*classes):
@@ -30,21 +31,24 @@ def test_groups_stay_whole_and_cover_as_much_as_any_assignment_could(rows, seed)
 
 
 def test_a_class_of_three_lesions_reaches_every_part(notes):
-    split = make_split(two_photos_each(("common", 100), ("rare", 3)), False, 0, notes, DEFAULT_SHARES)
+    split = make_split(two_photos_each(("common", 100), ("rare", 3)), False, 0, DEFAULT_SHARES)
     assert [split.counts(part).tolist() for part in ("train", "val", "test")] == [[160, 2], [20, 2], [20, 2]]
-    assert not notes.warnings
+    review(split, notes)
+    assert len(notes.warnings) == 1
+    assert "at most one lesion of rare (6 images in all)" in notes.warnings[0]
 
 
 def test_the_seed_sets_the_split(notes):
     labels = two_photos_each(("a", 30), ("b", 30))
-    first, again, other = (make_split(labels, False, seed, notes, DEFAULT_SHARES).table() for seed in (1, 1, 2))
+    first, again, other = (make_split(labels, False, seed, DEFAULT_SHARES).table() for seed in (1, 1, 2))
     assert first == again != other
 
 
 def test_a_split_by_image_counts_its_leak(notes):
-    split = make_split(two_photos_each(("a", 50), ("b", 50)), True, 0, notes, DEFAULT_SHARES)
+    split = make_split(two_photos_each(("a", 50), ("b", 50)), True, 0, DEFAULT_SHARES)
     trained = {image[:-2] for image, part in split.table() if part == "train"}
     leaked = sum(image[:-2] in trained for image, part in split.table() if part == "test")
+    review(split, notes)
     assert leaked > 0
     assert f"{leaked} of 20 test images" in notes.warnings[0]
 
@@ -55,12 +59,13 @@ def test_a_supplied_split_that_leaks_needs_consent(write, notes):
     with pytest.raises(DermtailError, match=r"1 of 1 test images.*--allow-leak"):
         load_split(file, labels, False, notes)
     assert load_split(file, labels, True, notes).parts.tolist() == [0, 2, 0, 0]
+    review(load_split(file, labels, True, notes), notes)
     assert "leaks" in notes.warnings[0]
 
 
 def test_folds_hold_out_each_lesion_once_and_never_the_test_part(notes):
     labels = two_photos_each(("a", 40), ("b", 10))
-    split = make_split(labels, False, 0, notes, DEFAULT_SHARES)
+    split = make_split(labels, False, 0, DEFAULT_SHARES)
     folds = split.folds(3, False, 0)
     assert sorted(np.concatenate([fold.held_out for fold in folds])) == split.rows("train", "val").tolist()
     for fold in folds:
@@ -69,8 +74,8 @@ def test_folds_hold_out_each_lesion_once_and_never_the_test_part(notes):
 
 
 def test_ham10000_is_split_in_proportion_and_fairly(real_data, notes):
-    labels = read_labels([real_data / "ham10000/HAM10000_metadata.csv"], Columns(), "auto", notes)
-    split = make_split(labels, False, 0, notes, DEFAULT_SHARES)
+    labels = read_labels([real_data / "ham10000/HAM10000_metadata.csv"], Reading(), "auto", notes)
+    split = make_split(labels, False, 0, DEFAULT_SHARES)
     assert split.leak() is None
     assert abs(split.counts("test") - labels.counts() / 10).max() <= 3
     photographed_once = np.bincount(labels.groups)[labels.groups] == 1

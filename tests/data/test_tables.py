@@ -41,8 +41,9 @@ def test_a_workbook_keeps_text_and_row_numbers(tmp_path):
     [
         ("", "holds no table"),
         ("image,label\n", "holds no table"),
-        ("image,label\na,n\xe6vus\n".encode("cp1252"), "not UTF-8"),
-        ("image,label\na,b\n".encode("utf-16"), "not UTF-8"),
+        ("image,label\na,n\xe6vus\n".encode("cp1252"), "not UTF-8.*--encoding"),
+        ("image,label\na,b\n".encode("utf-16"), "not UTF-8.*--encoding"),
+        ("image,label\na,b\n".encode("utf-16-le"), "not UTF-8.*--encoding"),
         ('image,label\na,"mel\nb,nv\n', "row 2: a quotation mark"),
         ("image,label\na,mel\nb,nv,atypical\n", "row 3: more cells"),
         ("image,label,Label\na,b,c\n", "more than one column is named 'label'"),
@@ -71,3 +72,8 @@ def test_any_written_text_reads_back(tmp_path_factory, cells):
     path = tmp_path_factory.mktemp("table") / "a.csv"
     write_table(path, ["image", "n"], [[cell, 1] for cell in cells])
     assert read_table(path).filled("image") == cells
+
+
+def test_more_than_5_million_rows_are_refused(write):
+    with pytest.raises(DermtailError, match="limit of 5,000,000"):
+        read_table(write("image,label\n" + "a,b\n" * 5_000_001))

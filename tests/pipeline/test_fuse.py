@@ -140,4 +140,4 @@ def test_models_with_other_splits_folds_and_class_orders_fuse_without_a_leak(fro
     shutil.rmtree(leaky.model)
     stored = pd.read_csv(result.model / "test.csv")
     predicted = dermtail.predict(result.model, [lesions / f"images/{image}.jpg" for image in stored.image])
-    pd.testing.assert_frame_equal(predicted.to_frame(), stored, atol=1e-4)
+    pd.testing.assert_frame_equal(predicted.to_frame()[stored.columns], stored, atol=1e-4)

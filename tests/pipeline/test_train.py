@@ -65,19 +65,9 @@ def test_a_second_run_with_other_heads_and_costs_reuses_the_features(frozen, tra
     steps = []
     settings = {"frozen": True, "layers": [2, 4], "method": ["lf", "logit-adjustment"], "rule": "cs-af"}
     result = train_tiny(tmp_path / "model", settings, cost=tmp_path / "costs.csv", progress=steps.append)
-    assert {step.task for step in steps} == {"Training", "Fusing and reporting"}
+    assert {step.task for step in steps} == {"Checking images", "Training", "Fusing and reporting"}
     assert result.test.total_cost.value == pytest.approx(result.test.n * (5 - 4 * result.test.accuracy.value))
     assert json.loads((result.model / "model.json").read_text())["fusion"]["calibration"] is None
-
-
-def test_an_exact_copy_across_the_split_draws_a_warning(tuned, lesions, tmp_path, caplog):
-    images = shutil.copytree(lesions / "images", tmp_path / "images")
-    first = pd.read_csv(tuned.model / "split.csv").groupby("split").image.first()
-    shutil.copy(images / f"{first.train}.jpg", images / f"{first.test}.jpg")
-    dermtail.train(
-        images, lesions / "labels.csv", recipe=lesions / "tiny.toml", settings={"epochs": 1}, out=tmp_path / "m"
-    )
-    assert "2 files have an exact copy in another part" in caplog.text
 
 
 def test_folders_by_class_with_no_test_part(lesions, tmp_path):

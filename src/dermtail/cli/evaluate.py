@@ -15,15 +15,23 @@ def evaluate(
     cost: options.Cost = None,
     rewards: options.Rewards = None,
     malignant: options.Malignant = "",
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Break down by sex, age, site, skin-tone or any column; repeatable."),
+    ] = None,
+    keep_seen: Annotated[bool, Option("--keep-seen", help="Also score the images that the model has seen.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report.")] = None,
     images: Annotated[Path | None, Option(metavar="FOLDER", help="The images, for the report's pictures.")] = None,
     id_column: options.IdColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
+    encoding: options.Encoding = None,
+    class_map: options.ClassMap = None,
+    drop: options.Drop = None,
     json: options.Json = False,
 ) -> None:
     """Score predictions against the truth, with intervals."""
-    from dermtail.cli.summaries import print_scores
+    from dermtail.cli.summaries import print_scores, print_subgroups
     from dermtail.pipeline.evaluate import evaluate
 
     scores = evaluate(
@@ -34,15 +42,17 @@ def evaluate(
         cost=cost,
         rewards=rewards,
         malignant=options.names(malignant),
+        by=by or (),
+        keep_seen=keep_seen,
         report=report,
         images=images,
-        id_column=id_column,
-        label_column=label_column,
-        group_column=group_column,
+        **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
     )
     if json:
         print_json(scores.to_dict())
         return
     print_scores({"Scored": scores})
+    if by:
+        print_subgroups(scores)
     if report:
         say(f"Wrote {report}")

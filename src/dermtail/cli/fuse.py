@@ -20,6 +20,9 @@ def fuse(
     id_column: options.IdColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
+    encoding: options.Encoding = None,
+    class_map: options.ClassMap = None,
+    drop: options.Drop = None,
     json: options.Json = False,
 ) -> None:
     """Fuse any tool's predictions, or dermtail's models, into one calibrated model."""
@@ -37,11 +40,9 @@ def fuse(
             rewards=rewards,
             malignant=options.names(malignant),
             rule=rule,
-            id_column=id_column,
-            label_column=label_column,
-            group_column=group_column,
             overwrite=overwrite,
             progress=progress,
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
         )
     if json:
         print_json(result.to_dict())

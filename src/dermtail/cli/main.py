@@ -3,13 +3,16 @@
 import io
 import logging
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
+from dermtail.cli.audit import audit
 from dermtail.cli.console import NoteHandler, complain, say
 from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
+from dermtail.cli.download import download
 from dermtail.cli.evaluate import evaluate
 from dermtail.cli.fuse import fuse
 from dermtail.cli.predict import predict
@@ -20,7 +23,7 @@ from dermtail.errors import DermtailError
 from dermtail.notes import log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, split, train, fuse, predict, evaluate, costs):
+for command in (demo, download, audit, split, train, fuse, predict, evaluate, costs):
     app.command()(command)
 app.add_typer(study, name="study")
 
@@ -45,6 +48,7 @@ def _program(
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.
+    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # dermtail has a limit of its own.
     handler, level = NoteHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

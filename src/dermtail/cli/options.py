@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-_COLUMNS = "When the columns can't be told by their names"
+from dermtail.errors import DermtailError
+
+_COLUMNS = "Reading the tables"
 
 Labels = Annotated[
     list[Path] | None,
@@ -16,6 +18,30 @@ LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of c
 GroupColumn = Annotated[
     str | None, Option(metavar="NAME", help="The column of patients or lesions.", rich_help_panel=_COLUMNS)
 ]
+Encoding = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME|FILE=NAME",
+        help="The encoding of the label, cost and prevalence tables, or of any one table. Default: UTF-8.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
+ClassMap = Annotated[
+    list[str] | None,
+    Option(
+        "--map",
+        metavar="OLD=NEW",
+        help="Rename a class, or merge it into another; repeatable.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
+Drop = Annotated[
+    list[str] | None, Option(metavar="CLASS", help="Leave out a class's images; repeatable.", rich_help_panel=_COLUMNS)
+]
+Duplicates = Annotated[
+    Path | None, Option(metavar="FILE|FOLDER", help="An audit's pairs.csv: its confirmed pairs stay together.")
+]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without missing or unreadable images, and list them.")]
 Cost = Annotated[
     str | None, Option(metavar="NAME|FILE", help="balanced (the default), accuracy, csaf-a, csaf-b, or a table.")
 ]
@@ -33,3 +59,30 @@ Malignant = Annotated[str, Option(metavar="CLASS,...", help="The cancers, if the
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def renames(texts: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or ():
+        if text.count("=") != 1:
+            raise DermtailError(
+                f"--map {text}: write it as OLD=NEW, such as AK=AKIEC, and repeat --map for each class."
+            )
+        old, new = (name.strip() for name in text.split("="))
+        if any(old.casefold() == earlier.casefold() and new != found[earlier] for earlier in found):
+            raise DermtailError(f"--map gives '{old}' two new names. Keep one.")
+        found[old] = new
+    return found
+
+
+def reading(
+    id_column: str | None,
+    label_column: str | None,
+    group_column: str | None,
+    encoding: list[str] | None,
+    class_map: list[str] | None,
+    drop: list[str] | None,
+) -> dict[str, Any]:
+    """The options for reading tables, as the library takes them."""
+    columns = {"id_column": id_column, "label_column": label_column, "group_column": group_column}
+    return {**columns, "encoding": encoding or (), "class_map": renames(class_map), "drop": drop or ()}

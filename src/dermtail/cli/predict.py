@@ -1,11 +1,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from dermtail.cli import options
 from dermtail.cli.console import say
 from dermtail.errors import DermtailError
+
+_SOME_FAILED = 3
 
 
 def predict(
@@ -24,12 +26,14 @@ def predict(
         list[str] | None, Option(metavar="CLASS=P", help="Find at least this share of a class; repeatable.")
     ] = None,
     isic: Annotated[bool, Option("--isic", help="Write a submission for the ISIC challenge.")] = False,
+    class_map: options.ClassMap = None,
+    encoding: options.Encoding = None,
     device: options.Device = "auto",
     precision: Annotated[
         str | None, Option(metavar="NAME", help="auto (bfloat16 where it is fast) or float32. Default: as trained.")
     ] = None,
 ) -> None:
-    """Write each image's probabilities and decision."""
+    """Write each image's probabilities and decision. The exit status is 3 if some images can't be read."""
     from dermtail.cli.bars import progress_bars
     from dermtail.pipeline.predict import predict
 
@@ -44,11 +48,18 @@ def predict(
             coverage=coverage,
             min_sensitivity=dict(map(_floor, min_sensitivity or ())),
             isic=isic,
+            class_map=options.renames(class_map),
+            encoding=encoding or (),
             device=device,
             precision=precision,
             progress=progress,
         )
-    say(f"Wrote {out}. Images: {len(predictions):,}.")
+    say(
+        f"Wrote {out}. Images: {len(predictions):,}."
+        + f" Unreadable: {len(predictions.failures):,}." * bool(predictions.failures)
+    )
+    if predictions.failures:
+        raise Exit(_SOME_FAILED)
 
 
 def _floor(text: str) -> tuple[str, float]:

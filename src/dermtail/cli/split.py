@@ -9,7 +9,9 @@ from dermtail.cli.console import print_json, say
 
 def split(
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the table image,split.")],
-    images: Annotated[Path | None, Argument(help="The folder of images; not needed with --labels.")] = None,
+    images: Annotated[
+        Path | None, Argument(help="The folder of images. With --labels it is optional, and finds copies.")
+    ] = None,
     labels: options.Labels = None,
     by: Annotated[str, Option(metavar="UNIT", help="What stays on one side: auto, patient, lesion or image.")] = "auto",
     seed: Annotated[int, Option(help="Another seed gives another split.")] = 0,
@@ -18,26 +20,35 @@ def split(
         0.1,
         0.1,
     ),
+    duplicates: options.Duplicates = None,
+    skip_bad: options.SkipBad = False,
     id_column: options.IdColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
+    encoding: options.Encoding = None,
+    class_map: options.ClassMap = None,
+    drop: options.Drop = None,
     json: options.Json = False,
 ) -> None:
     """Divide images into training, validation and test parts."""
+    from dermtail.cli.bars import progress_bars
     from dermtail.cli.summaries import print_table
     from dermtail.pipeline.split import split
 
-    made = split(
-        images,
-        labels or (),
-        out=out,
-        by=by,
-        seed=seed,
-        shares=shares,
-        id_column=id_column,
-        label_column=label_column,
-        group_column=group_column,
-    ).to_dict()
+    reading = options.reading(id_column, label_column, group_column, encoding, class_map, drop)
+    with progress_bars() as progress:
+        made = split(
+            images,
+            labels or (),
+            out=out,
+            by=by,
+            seed=seed,
+            shares=shares,
+            duplicates=duplicates,
+            skip_bad=skip_bad,
+            progress=progress,
+            **reading,
+        ).to_dict()
     if json:
         print_json(made)
         return

@@ -30,6 +30,9 @@ def fusion(
     id_column: options.IdColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
+    encoding: options.Encoding = None,
+    class_map: options.ClassMap = None,
+    drop: options.Drop = None,
 ) -> None:
     """Compare the fusion rules on random subsets of a pool, as the CS-AF paper does."""
     from dermtail.cli.bars import progress_bars
@@ -49,11 +52,9 @@ def fusion(
             seed=seed,
             balance=balance,
             auto=auto,
-            id_column=id_column,
-            label_column=label_column,
-            group_column=group_column,
             overwrite=overwrite,
             progress=progress,
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
         )
     rows = result.pool.to_dict("records")
     print_table(

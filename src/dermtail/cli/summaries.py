@@ -7,8 +7,10 @@ from rich import box
 from rich.table import Column, Table
 
 from dermtail.cli.console import out, printable, say
+from dermtail.data.findings import Audit
+from dermtail.errors import listing
 from dermtail.evaluation.actions import ActionScores
-from dermtail.evaluation.intervals import Estimate
+from dermtail.evaluation.intervals import FEW, Estimate
 from dermtail.evaluation.scores import Scores
 from dermtail.pipeline.fusing import Result
 from dermtail.report.wording import figure, interval
@@ -40,12 +42,41 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
         [last, "Images", "Sensitivity", "Specificity"],
         ([name, f"{c.n:,}", _shown(c.sensitivity), _shown(c.specificity)] for name, c in scores.per_class.items()),
     )
+    if binary := scores.binary:
+        figures = {
+            "Positive predictive value": binary.positive_predictive_value,
+            "Negative predictive value": binary.negative_predictive_value,
+            "Average precision": binary.average_precision,
+            "Partial AUC above 80% sensitivity": binary.partial_auc,
+        }
+        print_table([f"Finding {binary.positive}", last], ([name, _shown(each)] for name, each in figures.items()))
     if scores.set_size:
         coverages = ([name, _shown(c.coverage)] for name, c in scores.per_class.items() if c.coverage)
         print_table(["Prediction sets", "Coverage"], [*coverages, ["Mean size", _shown(scores.set_size)]])
     if scores.actions:
         _print_actions(list(scores.per_class), scores.actions)
     say(f"95% intervals, resampled by {scores.unit}; † exact. Costs: {scores.cost}.")
+    if scores.seen:
+        say(f"Left out, because the model has seen them: {scores.seen:,} images.")
+
+
+def print_subgroups(scores: Scores) -> None:
+    for trait, levels in scores.subgroups.items():
+        print_table(
+            [trait, "Images", "Classes", "Balanced accuracy", "Accuracy"],
+            (
+                [
+                    name + " *" * s.too_small,
+                    f"{s.n:,}",
+                    f"{len(s.per_class)}",
+                    _shown(s.balanced_accuracy),
+                    _shown(s.accuracy),
+                ]
+                for name, s in levels.items()
+            ),
+        )
+    if any(each.too_small for levels in scores.subgroups.values() for each in levels.values()):
+        say(f"* Too small to judge: fewer than {FEW} {scores.unit}s.")
 
 
 def print_result(result: Result) -> None:
@@ -53,6 +84,31 @@ def print_result(result: Result) -> None:
     say(result.reason)
     print_scores({"Held out": result.val, "Test": result.test})
     say(f"Wrote the model {result.model}. Its report is {result.report}")
+
+
+def print_audit(audit: Audit, has_images: bool) -> None:
+    if audit.classes:
+        rows = ([c, f"{n:,}", f"{n / audit.n:.1%}", f"{audit.groups[c]:,}"] for c, n in audit.classes.items())
+        print_table(["Class", "Images", "Share", "Groups" if audit.unit == "image" else f"{audit.unit.title()}s"], rows)
+    print_table(["Finding", "Count"], ([name, f"{count:,}"] for name, count in audit.summary(has_images).items()))
+
+    def torn(groups: Sequence[Mapping[str, str]]) -> list[str]:
+        return [
+            " = ".join(f"{image} ({value})" for value, image in {v: i for i, v in g.items()}.items()) for g in groups
+        ]
+
+    examples = {
+        "Without a label": audit.unlabelled if audit.classes else [],
+        "Without an image": audit.missing,
+        "Unreadable": [f"{image} ({cause})" for image, cause in audit.unreadable.items()],
+        "Copies": [" = ".join(images[:4]) for images in audit.copies],
+        "Near-duplicates": [f"{pair.image_a} = {pair.image_b}" for pair in audit.near_duplicates],
+        "Two labels": torn(audit.conflicts),
+        "Across the split": torn(audit.crossing or ()),
+    }
+    for finding, items in examples.items():
+        if items:
+            say(f"{finding}: {listing(items, 3)}")
 
 
 def print_members(recipe: Mapping[str, Any]) -> None:

@@ -23,6 +23,8 @@ def train(
     cost: options.Cost = None,
     rewards: options.Rewards = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the input, list the members, and stop.")] = False,
+    duplicates: options.Duplicates = None,
+    skip_bad: options.SkipBad = False,
     allow_leak: Annotated[bool, Option("--allow-leak", help="Accept a split with a lesion on two sides.")] = False,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
@@ -30,6 +32,9 @@ def train(
     id_column: options.IdColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
+    encoding: options.Encoding = None,
+    class_map: options.ClassMap = None,
+    drop: options.Drop = None,
     json: options.Json = False,
 ) -> None:
     """Train networks, fuse and calibrate them, and write a model with its report."""
@@ -47,14 +52,16 @@ def train(
         "settings": dict(map(parse_override, overrides or ())),
         "cost": cost,
         "rewards": rewards,
-        "id_column": id_column,
-        "label_column": label_column,
-        "group_column": group_column,
+        "duplicates": duplicates,
+        "skip_bad": skip_bad,
+        **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
         "allow_leak": allow_leak,
         "device": device,
     }
     if dry_run or out is None:
-        (print_json if json else print_members)(plan(images, labels or (), **request).to_dict())
+        with progress_bars() as progress:
+            planned = plan(images, labels or (), progress=progress, **request)
+        (print_json if json else print_members)(planned.to_dict())
         return
     with progress_bars() as progress:
         result = train(images, labels or (), out=out, overwrite=overwrite, title=title, progress=progress, **request)

@@ -4,17 +4,18 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from platformdirs import user_cache_path
 
 from dermtail.data.arrays import Ints, Pixels
-from dermtail.data.images import decoding_pool, load_image, unreadable
+from dermtail.data.images import UnreadableError, decoding_pool, load_image, unreadable
 from dermtail.data.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.files import new_file
@@ -67,6 +68,9 @@ class Store:
             if _is_whole(index.with_suffix(".npy"), len(keys)):
                 self._register(index.with_suffix(".npy"), keys)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._places
+
     def missing(self, keys: Sequence[str]) -> list[int]:
         """The positions of the keys that have no row yet, each key once."""
         return list({key: at for at, key in enumerate(keys) if key not in self._places}.values())
@@ -91,15 +95,26 @@ class Store:
 def cached_pixels(
     paths: Sequence[Path], hashes: Sequence[str], preprocessing: Preprocessing, progress: Progress
 ) -> CachedRows:
-    """``[image, size, size, 3]``, decoding only what the cache lacks. One error names all the unreadable files."""
-    store = Store("pixels", asdict(preprocessing))
+    """``[image, size, size, 3]``."""
+    return cached(Store("pixels", asdict(preprocessing)), paths, hashes, preprocessing, "Preparing images", progress)
+
+
+def cached(
+    store: Store,
+    paths: Sequence[Path],
+    hashes: Sequence[str],
+    make: Callable[[Image.Image], Pixels],
+    task: str,
+    progress: Progress,
+) -> CachedRows:
+    """``make`` of each image, decoding only what the store lacks. One error names all the unreadable files."""
     todo = store.missing(hashes)
-    failures: list[DermtailError] = []
+    failures: list[UnreadableError] = []
 
     def prepare(at: int) -> Pixels | None:
         try:
-            return preprocessing(load_image(paths[at]))
-        except DermtailError as error:
+            return make(load_image(paths[at]))
+        except UnreadableError as error:
             failures.append(error)
             return None
 
@@ -109,7 +124,7 @@ def cached_pixels(
             done = {hashes[at]: a for at, a in zip(shard, pool.map(prepare, shard), strict=True) if a is not None}
             if done:
                 store.add(list(done), np.stack(list(done.values())))
-            progress(Step("Preparing images", start + len(shard), len(todo)))
+            progress(Step(task, start + len(shard), len(todo)))
     if failures:
         raise unreadable(sorted(failures, key=str))
     return store.rows(hashes)

@@ -1,76 +1,128 @@
 """Labels joined to their image files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from dermtail.data.images import content_hash, find_images, name_images
-from dermtail.data.label_tables import Columns, read_labels
+import numpy as np
+
+from dermtail.data.contents import Contents
+from dermtail.data.images import find_images, name_images, unreadable
+from dermtail.data.label_tables import read_labels
 from dermtail.data.labels import Labels, make_labels
+from dermtail.data.linking import mixed_groups
 from dermtail.data.names import IdIndex
+from dermtail.data.published import downloaded_tables
+from dermtail.data.reading import Reading
+from dermtail.data.survey import survey
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.notes import Notes
+from dermtail.progress import Progress
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Every file is readable, and copies share a group. ``skipped`` says why each bad image was left out."""
+
     labels: Labels
     paths: tuple[Path, ...]
-
-    @cached_property
-    def hashes(self) -> tuple[str, ...]:
-        return tuple(map(content_hash, self.paths))
+    contents: Contents
+    skipped: dict[str, str] = field(default_factory=dict)
 
 
-def load_dataset(folder: Path, tables: Sequence[StrPath], columns: Columns, by: str, notes: Notes) -> Dataset:
+def load_dataset(
+    folder: Path, tables: Sequence[Path], reading: Reading, by: str, skip_bad: bool, notes: Notes, progress: Progress
+) -> Dataset:
     """The labelled images of a folder. With no tables, each folder directly inside it is a class."""
-    if not tables:
-        if columns != Columns() or by in ("patient", "lesion"):
-            raise DermtailError("Folders by class have no columns, patients or lesions. Give a table with --labels.")
-        return _from_class_folders(folder, notes)
-    labels = read_labels(tables, columns, by, notes)
+    labels = mapped(labels_of(folder, tables, reading, by, notes), reading, notes)
     files = find_images(folder, notes)
-    paths = files_of(labels.ids, files, folder)
-    if spare := len(files) - len(paths):
+    found = files_of(labels.ids, files, folder)
+    if (spare := len(files) - len(found) - len(labels.left_out)) > 0:
         notes.remark(f"{spare:,} images in the folder have no label and are not used.")
-    return Dataset(labels, paths)
+    contents, failures = survey(list(found.values()), progress)
+    faults = {image: failures[at] for at, image in enumerate(found) if at in failures}
+    missing = [image for image in labels.ids if image not in found]
+    if (faults or missing) and not (skip_bad and contents.hashes):
+        problems = [f"{folder} has no file for {len(missing):,} of {len(labels):,} images: {listing(missing, 20)}."]
+        remedy = "Add or replace them" + (", or go on without them with --skip-bad." if contents.hashes else ".")
+        causes = problems * bool(missing) + [str(unreadable(list(faults.values()), remedy)) if faults else remedy]
+        raise DermtailError(" ".join(causes))
+    if skipped := dict.fromkeys(missing, "no such file") | {image: fault.cause for image, fault in faults.items()}:
+        labels = _without(labels, skipped, notes)
+    return Dataset(
+        _with_copies(labels, contents, notes), tuple(found[image] for image in labels.ids), contents, skipped
+    )
 
 
-def read_truth(sources: Sequence[Path], columns: Columns, notes: Notes) -> Labels:
-    """The labels in tables, or in a folder that holds one folder a class."""
+def labels_of(
+    folder: Path | None, tables: Sequence[Path], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
+) -> Labels:
+    """The labels in the tables; with none, those that came with a download, or the folders by class."""
+    if tables or folder is None or (tables := downloaded_tables(folder)):
+        return read_labels(tables, reading, by, notes, traits)
+    if reading.id_column or reading.label_column or reading.group_column or traits or by in ("patient", "lesion"):
+        raise DermtailError("Folders by class have no columns, patients or lesions. Give a label table.")
+    return from_class_folders(find_images(folder, Notes(quiet=True)), folder)
+
+
+def mapped(labels: Labels, reading: Reading, notes: Notes, predicted: Sequence[str] = ()) -> Labels:
+    """The labels after ``--map`` and ``--drop``, which may also name the ``predicted`` classes."""
+    reading.class_map.check([*labels.classes, *predicted])
+    return reading.class_map.in_labels(labels, notes)
+
+
+def read_truth(
+    sources: Sequence[Path], reading: Reading, notes: Notes, predicted: Sequence[str] = (), traits: Sequence[str] = ()
+) -> Labels:
+    """The labels in tables, or in a folder that ``train`` would take alone."""
     if not sources:
         raise DermtailError("The true classes are missing. Give a label table with --truth.")
-    if len(sources) == 1 and sources[0].is_dir():
-        labels = load_dataset(sources[0], (), columns, "auto", notes).labels
-    else:
-        labels = read_labels(sources, columns, "auto", notes)
+    folder = sources[0] if len(sources) == 1 and sources[0].is_dir() else None
+    labels = labels_of(folder, () if folder else sources, reading, "auto", notes, traits)
     if labels.unit == "image":
         notes.warn("No lesion or patient ids are known. If a lesion has several images, the intervals are too narrow.")
-    return labels
+    return mapped(labels, reading, notes, predicted)
 
 
-def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> tuple[Path, ...]:
-    """The file of each id, among the files of a folder."""
+def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> dict[str, Path]:
+    """The file of each id that has one, among the files of a folder."""
     index = IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
-    found = index.locate(ids, "file", "Add the files, or remove their rows from the label table.")
-    return tuple(files[at] for at in found)
+    present = [image for image in ids if index.find(image) is not None]
+    return {image: files[at] for image, at in zip(present, index.locate(present, "file", ""), strict=True)}
 
 
-def _from_class_folders(folder: Path, notes: Notes) -> Dataset:
-    files = find_images(folder, notes)
+def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
     if loose := [file.name for file in files if file.parent == folder]:
         raise DermtailError(
             f"{folder} holds images that are in no class folder: {listing(loose, 3)}. "
             "Give their labels with --labels, or put each image in a folder named after its class."
         )
-    ids = name_images(files)
-    labels = make_labels(ids, [file.relative_to(folder).parts[0].strip() for file in files])
+    labels = make_labels(name_images(files), [file.relative_to(folder).parts[0].strip() for file in files])
     if {"train", "training"} & (names := {name.lower() for name in labels.classes}) and len(names) <= 3:
         raise DermtailError(
             f"The folders in {folder} ({listing(labels.classes)}) look like parts of a split, not classes. "
             "Give the folder that holds one folder a class, or a table with --labels."
         )
-    paths = dict(zip(ids, files, strict=True))
-    return Dataset(labels, tuple(paths[image] for image in labels.ids))
+    return labels
+
+
+def _without(labels: Labels, skipped: dict[str, str], notes: Notes) -> Labels:
+    causes = (f"{image} ({cause})" for image, cause in skipped.items())
+    notes.warn(f"{len(skipped):,} images are skipped: {listing(causes, len(skipped))}.")
+    kept = labels.without(np.array([image in skipped for image in labels.ids]))
+    if lost := [name for name in labels.classes if name not in kept.classes]:
+        notes.warn(f"No image of {listing(lost)} is left.")
+    return kept
+
+
+def _with_copies(labels: Labels, contents: Contents, notes: Notes) -> Labels:
+    if not len(pairs := contents.copies()):
+        return labels
+    labels = labels.tied(pairs)
+    examples = listing((" = ".join(labels.ids[row] for row in pair) for pair in pairs), 3)
+    extra = len(labels) - len(np.unique(labels.pictures()))
+    notes.remark(f"{extra:,} images are copies of others, and count as the same lesion: {examples}.")
+    if torn := mixed_groups(labels.pictures(), labels.targets):
+        examples = listing((" = ".join(labels.ids[row] for row in rows[:3]) for rows in torn), 3)
+        notes.warn(f"{len(torn):,} pictures have copies with different labels: {examples}. Correct the labels.")
+    return labels

@@ -1,11 +1,12 @@
 """The images that a user hands over for prediction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from PIL import Image
 
-from dermtail.data.images import as_rgb, find_images, load_image, name_images
+from dermtail.data.images import find_images, name_images
+from dermtail.data.names import IMAGE_SUFFIXES
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath
 from dermtail.notes import Notes
@@ -22,7 +23,7 @@ def gather(inputs: Inputs, notes: Notes) -> dict[str, Source]:
             sources.append(each)
         elif not isinstance(each, str | Path):
             raise DermtailError(f"Cannot predict on a {type(each).__name__}. Give paths or PIL images.")
-        elif Path(each).is_file():
+        elif Path(each).is_file() or (Path(each).suffix.lower() in IMAGE_SUFFIXES and not Path(each).is_dir()):
             sources.append(Path(each))
         else:
             sources += find_images(Path(each), notes)
@@ -34,18 +35,3 @@ def gather(inputs: Inputs, notes: Notes) -> dict[str, Source]:
         names[source.absolute()] if isinstance(source, Path) else f"(image {at})": source
         for at, source in enumerate(sources)
     }
-
-
-def decode(source: Source) -> Image.Image:
-    return load_image(source) if isinstance(source, Path) else as_rgb(source)
-
-
-def failures(sources: Sequence[Source]) -> list[DermtailError]:
-    """Why each unreadable image is so."""
-    found = []
-    for source in sources:
-        try:
-            decode(source)
-        except DermtailError as error:
-            found.append(error)
-    return found

@@ -1,13 +1,15 @@
 """Which class each image has, and which images belong together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dermtail.data.arrays import Ints
-from dermtail.data.names import name_key, positions
+from dermtail.data.arrays import Bools, Ints
+from dermtail.data.linking import linked
+from dermtail.data.names import check_class_count, name_key, positions
 from dermtail.errors import DermtailError, listing
 
 
@@ -16,6 +18,9 @@ class Labels:
     """``targets`` index ``classes``; images that share a number in ``groups`` are one ``unit``.
 
     The unit is ``patient``, ``lesion``, ``group`` (a column of the user's choice) or, when nothing is known, ``image``.
+    ``lesions`` numbers the lesions, where a table names them.
+    Images that share a number in ``copies`` are one picture or a confirmed pair, and stay together even in a split by
+    image. ``traits`` gives each image's sex, age band and the like. ``left_out`` holds the ids dropped on request.
     """
 
     ids: tuple[str, ...]
@@ -23,13 +28,40 @@ class Labels:
     targets: Ints
     groups: Ints
     unit: str
+    lesions: Ints | None = None
+    copies: Ints | None = None
+    traits: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
+    left_out: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: Ints) -> "Labels":
-        ids = tuple(self.ids[row] for row in rows)
-        return replace(self, ids=ids, targets=self.targets[rows], groups=self.groups[rows])
+        return replace(
+            self,
+            ids=tuple(self.ids[row] for row in rows),
+            targets=self.targets[rows],
+            groups=self.groups[rows],
+            lesions=None if self.lesions is None else self.lesions[rows],
+            copies=None if self.copies is None else self.copies[rows],
+            traits={name: levels[rows] for name, levels in self.traits.items()},
+        )
+
+    def without(self, rows: Bools) -> "Labels":
+        """The other rows, and only the classes that they have."""
+        kept = self.take(np.flatnonzero(~rows))
+        present, targets = np.unique(kept.targets, return_inverse=True)
+        left_out = self.left_out + tuple(self.ids[row] for row in np.flatnonzero(rows))
+        return replace(kept, classes=tuple(self.classes[at] for at in present), targets=targets, left_out=left_out)
+
+    def tied(self, pairs: Ints) -> "Labels":
+        """The same labels, with the two rows of each of the ``[pair, 2]`` in one group."""
+        copies = linked(self.pictures()[pairs], self.pictures().max() + 1)[self.pictures()]
+        return replace(self, copies=copies, groups=linked(self.groups[pairs], self.groups.max() + 1)[self.groups])
+
+    def pictures(self) -> Ints:
+        """A number for each image, which only its copies share."""
+        return np.arange(len(self)) if self.copies is None else self.copies
 
     def counts(self) -> Ints:
         """Images of each class."""
@@ -47,7 +79,7 @@ class Labels:
         ]:
             raise DermtailError(
                 f"{source} has no class {listing(lacking)}, which the labels have; its classes are {listing(classes)}. "
-                "Use the same names in both, or remove those rows from the labels."
+                f"Match the names with --map {lacking[0]}=CLASS, or leave its images out with --drop {lacking[0]}."
             )
         return replace(self, classes=tuple(classes), targets=np.array([at or 0 for at in found])[self.targets])
 
@@ -63,25 +95,32 @@ def make_labels(
     groups: Sequence[str] | None = None,
     unit: str = "image",
     order: Sequence[str] = (),
+    traits: Mapping[str, Sequence[str]] | None = None,
+    lesions: Sequence[str] | None = None,
 ) -> Labels:
     """Number the classes and groups, and sort the rows by id so that no result depends on a table's row order.
 
     Classes follow ``order``, else the alphabet, each in its commonest spelling. An empty group is a group of its own.
     """
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for name in names:
-        spellings[name_key(name)][name] += 1
+    for name, count in Counter(names).items():
+        spellings[name_key(name)][name] = count
+    check_class_count(len(spellings), "The labels")
     keys = [key for key in map(name_key, order) if key in spellings] or sorted(spellings)
     classes = tuple(max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in keys)
     number = {key: at for at, key in enumerate(keys)}
     rows = sorted(range(len(ids)), key=ids.__getitem__)
-    seen: dict[str | int, int] = {}
+
+    def numbered(names: Sequence[str] | None) -> Ints:
+        seen: dict[str | int, int] = {}
+        return np.array([seen.setdefault((names[row] if names else "") or row, len(seen)) for row in rows], np.int64)
+
     return Labels(
         ids=tuple(ids[row] for row in rows),
         classes=classes,
         targets=np.array([number[name_key(names[row])] for row in rows], dtype=np.int64),
-        groups=np.array(
-            [seen.setdefault((groups[row] if groups else "") or row, len(seen)) for row in rows], dtype=np.int64
-        ),
+        groups=numbered(groups),
         unit=unit,
+        lesions=numbered(lesions) if lesions else None,
+        traits={name: np.array(levels, dtype=object)[rows] for name, levels in (traits or {}).items()},
     )

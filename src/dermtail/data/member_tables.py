@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Floats
+from dermtail.data.class_map import ClassMap
+from dermtail.data.encodings import Encodings
 from dermtail.data.names import IdIndex, among, name_key, positions
 from dermtail.data.predictions import Predictions, read_predictions
 from dermtail.errors import DermtailError, listing
@@ -54,13 +56,13 @@ def tables_of(members: Sequence[str], found: Mapping[str, Path]) -> list[Path]:
 
 
 def read_members(
-    files: Sequence[Path], classes: Sequence[str], open_ended: bool = False
+    files: Sequence[Path], classes: Sequence[str], encodings: Encodings, class_map: ClassMap, open_ended: bool = False
 ) -> tuple[tuple[str, ...], tuple[str, ...], Floats]:
     """The ids, the classes and ``[row, member, class]``. Every table must have every row and every class.
 
     With ``open_ended``, other classes to which the tables give any probability follow ``classes``.
     """
-    tables = {file: read_predictions(file) for file in files}
+    tables = {file: class_map.in_predictions(read_predictions(file, encodings)) for file in files}
     if open_ended:
         others = {name_key(name): name for table in tables.values() for name in _other_classes(table, classes)}
         classes = [*classes, *(others[key] for key in sorted(others))]

@@ -1,17 +1,23 @@
 """When two spellings mean one class, one column or one image."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import compress
-from pathlib import PurePosixPath
 
 from dermtail.errors import DermtailError, listing
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif")
+MOST_CLASSES = 1000
 MALIGNANT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
 
+# Where a desktop hides extensions, files often end up with two.
+_EXTENSIONS = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})+$")
 
+
+@lru_cache(4096)
 def name_key(name: str) -> str:
     """Class names match whatever their case, spacing, Unicode form and final full stop."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
@@ -40,31 +46,43 @@ def malignant_classes(classes: Sequence[str], named: Sequence[str]) -> tuple[str
     return tuple(compress(classes, among(classes, named or MALIGNANT)))
 
 
+def check_class_count(count: int, source: object) -> None:
+    if count > MOST_CLASSES:
+        raise DermtailError(
+            f"{source}: {count:,} classes are more than the limit of {MOST_CLASSES:,}. "
+            "Check that these are the classes, and merge some if they are."
+        )
+
+
 def id_key(image: str) -> tuple[str, ...]:
     """The parts of an image id, which may be a path and may have its extension."""
-    path = PurePosixPath(unicodedata.normalize("NFC", image).replace("\\", "/"))
-    return (path.with_suffix("") if path.suffix.lower() in IMAGE_SUFFIXES else path).parts or (image,)
+    parts = _EXTENSIONS.sub("", unicodedata.normalize("NFC", image)).replace("\\", "/").split("/")
+    return tuple(name for part in parts if (name := part.strip()) not in ("", ".")) or (image,)
 
 
 class IdIndex:
-    """Finds images by id. ``a``, ``a.jpg`` and ``mel/a.jpg`` are one image, unless that leaves a choice."""
+    """Finds images by id. ``a``, ``A.jpg`` and ``mel/a.jpg`` are one image, unless that leaves a choice."""
 
     def __init__(self, ids: Sequence[str], source: object) -> None:
         self._ids, self._source = ids, source
         self._keys = [id_key(image) for image in ids]
         self._by_stem: dict[str, list[int]] = defaultdict(list)
         for at, key in enumerate(self._keys):
-            self._by_stem[key[-1]].append(at)
+            self._by_stem[key[-1].casefold()].append(at)
 
-    def find(self, image: str) -> int | None:
+    def matches(self, image: str) -> list[int]:
+        """The positions that the id could mean."""
         key = id_key(image)
-        near = self._by_stem.get(key[-1], [])
-        found = (
+        near = self._by_stem.get(key[-1].casefold(), [])
+        return (
             [at for at in near if self._ids[at] == image]
             or [at for at in near if self._keys[at] == key]
-            or [at for at in near if all(a == b for a, b in zip(key[::-1], self._keys[at][::-1], strict=False))]
+            or [at for at in near if all(a == b for a, b in self._tails(key, at))]
+            or [at for at in near if all(a.casefold() == b.casefold() for a, b in self._tails(key, at))]
         )
-        if len(found) > 1:
+
+    def find(self, image: str) -> int | None:
+        if len(found := self.matches(image)) > 1:
             raise DermtailError(
                 f"{self._source}: the id '{image}' could mean {listing(self._ids[at] for at in found)}. "
                 "Write the id with its folder and extension, or remove the extra one."
@@ -87,3 +105,6 @@ class IdIndex:
                     "Write the ids alike everywhere, with their folders if their names are the same."
                 )
         return [at for at in found if at is not None]
+
+    def _tails(self, key: tuple[str, ...], at: int) -> Iterator[tuple[str, str]]:
+        return zip(key[::-1], self._keys[at][::-1], strict=False)

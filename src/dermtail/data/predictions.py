@@ -1,7 +1,7 @@
 """The predictions table: where training ends, and where fusion, scoring and reports begin."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 
@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.data.names import among, column_key, positions
+from dermtail.data.encodings import UTF8, Encodings
+from dermtail.data.names import among, check_class_count, column_key, positions
 from dermtail.data.tables import ID_COLUMNS, Table, read_table, write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 
-_OTHER_COLUMNS = ("image", "decision", "diagnosis", "set")
+_OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen")
 SET_SEPARATOR = "|"
 
 
@@ -24,7 +25,9 @@ class Predictions:
 
     ``decisions`` names a class or an action for each image; a table from another tool may have none. ``diagnoses``
     names a class for each image, and is kept only beside decisions that can be actions. ``sets`` is
-    ``[image, class]``, true for the classes in each image's prediction set.
+    ``[image, class]``, true for the classes in each image's prediction set. ``seen`` says how the model knew each
+    image from its training, by ``content`` or by ``id``, and is empty for a new one. ``failures`` says why each
+    unreadable file has no row.
     """
 
     ids: tuple[str, ...]
@@ -33,6 +36,8 @@ class Predictions:
     decisions: tuple[str, ...] | None = None
     diagnoses: tuple[str, ...] | None = None
     sets: Bools | None = None
+    seen: tuple[str, ...] | None = None
+    failures: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -48,6 +53,7 @@ class Predictions:
             self.decisions and pick(self.decisions),
             self.diagnoses and pick(self.diagnoses),
             None if self.sets is None else self.sets[rows],
+            self.seen and pick(self.seen),
         )
 
     @staticmethod
@@ -64,7 +70,7 @@ class Predictions:
     def without_unused(self, known: Sequence[str]) -> "Predictions":
         """The probabilities alone, less any column of zeros that names no known class, such as ISIC's ``UNK``."""
         kept = self.probabilities.any(axis=0) | np.array(among(self.classes, known))
-        return Predictions(self.ids, tuple(compress(self.classes, kept)), self.probabilities[:, kept])
+        return Predictions(self.ids, tuple(compress(self.classes, kept)), self.probabilities[:, kept], seen=self.seen)
 
     def calls(self) -> Ints:
         """The class called for each image: the diagnosis, else the decision, else the first largest probability."""
@@ -81,6 +87,8 @@ class Predictions:
                 frame[name] = list(column)
         if self.sets is not None:
             frame["set"] = [SET_SEPARATOR.join(compress(self.classes, row)) for row in self.sets]
+        if self.seen is not None:
+            frame["seen"] = list(self.seen)
         return frame
 
     def write(self, path: StrPath) -> None:
@@ -91,18 +99,19 @@ class Predictions:
 def check_class_names(classes: tuple[str, ...]) -> None:
     """A class can't share its name with another column of the predictions table."""
     if taken := [name for name in classes if column_key(name) in map(column_key, (*_OTHER_COLUMNS, *ID_COLUMNS))]:
-        raise DermtailError(f"A class is named '{taken[0]}', as a column of the predictions is. Rename the class.")
+        raise DermtailError(f"A class is named '{taken[0]}', as a column of the predictions is. Rename it with --map.")
 
 
-def read_predictions(path: StrPath) -> Predictions:
+def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
     """Read any tool's table. Every named column of numbers but the image is a class."""
-    table = read_table(path)
+    table = read_table(path, encodings)
     ids = table.unique_ids()
     others = {table.key_column(), *table.matching([*ID_COLUMNS, *_OTHER_COLUMNS])}
     # A column without a name is a data frame's index.
     classes = [name for name in table.number_columns() if name not in others and not name.startswith("(column ")]
     if len(classes) < 2:
         raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
+    check_class_count(len(classes), path)
     probabilities = _probabilities(table, classes)
     for column in table.matching(["diagnosis", "decision"])[:1]:
         _check_calls(table, column, classes)
@@ -111,7 +120,8 @@ def read_predictions(path: StrPath) -> Predictions:
         for name in ("decision", "diagnosis")
     )
     sets = _sets(table, found[0], classes) if (found := table.matching(["set"])) else None
-    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets)
+    seen = _seen(table, found[0]) if (found := table.matching(["seen"])) else None
+    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen)
 
 
 def is_prediction_file(path: Path, isic: bool) -> bool:
@@ -153,6 +163,10 @@ def _sets(table: Table, column: str, classes: list[str]) -> Bools:
                 )
             sets[rows, at] = True
     return sets
+
+
+def _seen(table: Table, column: str) -> tuple[str, ...]:
+    return tuple("" if mark in ("no", "false", "0") else mark for mark in table.cells[column].str.lower())
 
 
 def _check_calls(table: Table, column: str, classes: list[str]) -> None:

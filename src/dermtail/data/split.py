@@ -1,7 +1,7 @@
 """The training, validation and test parts, and the folds within them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from dermtail.data.apportion import apportion
 from dermtail.data.arrays import Ints
+from dermtail.data.encodings import UTF8, Encodings
 from dermtail.data.labels import Labels
+from dermtail.data.linking import mixed_groups
 from dermtail.data.names import IdIndex, name_key
 from dermtail.data.tables import read_table, write_table
 from dermtail.errors import DermtailError, listing
@@ -19,6 +21,7 @@ from dermtail.notes import Notes
 PARTS = ("train", "val", "test")
 UNITS = ("auto", "patient", "lesion", "image")
 DEFAULT_SHARES = (0.8, 0.1, 0.1)
+MERGE_OR_DROP = "To merge a class with another, add --map OLD=NEW; to leave it out, add --drop CLASS."
 
 _PART_NAMES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 
@@ -60,20 +63,39 @@ class Split:
         write_table(Path(path), ("image", "split"), self.table())
 
     def leak(self) -> str | None:
-        """A sentence that counts the groups on more than one side, if there are any."""
+        """Sentences that count the copies and the groups on more than one side, if there are any."""
         groups, unit = self.labels.groups, self.labels.unit
-        sides = np.bincount(np.unique(np.stack([groups, self.parts]), axis=1)[0])
-        if not (crossing := sides > 1).any():
+        copies, crossing = self.crossing(self.labels.pictures()), self.crossing(groups)
+        if not crossing:
             return None
+        text = "The split leaks."
+        if copies:
+            text += (
+                f" {len(copies):,} pictures have a copy or a near-duplicate in another part ({self._first(copies)})."
+            )
+        if unit == "image":
+            return text
         counts = [
             f"{np.isin(groups[rows], groups[self.rows('train')]).sum():,} of {len(rows):,} {name} images"
             for name, rows in (("validation", self.rows("val")), ("test", self.rows("test")))
         ]
-        example = listing((self.labels.ids[row] for row in np.flatnonzero(groups == crossing.argmax())), 3)
         return (
-            f"The split leaks: {crossing.sum():,} {unit}s lie in more than one part (one of them is {example}), "
+            f"{text} {len(crossing):,} {unit}s lie in more than one part ({self._first(crossing)}), "
             f"and {' and '.join(counts)} have their {unit} in the training part."
         )
+
+    def crossing(self, groups: Ints) -> list[Ints]:
+        """The rows of each group that lies in more than one part."""
+        return mixed_groups(groups, self.parts)
+
+    def barely_tested(self) -> list[str]:
+        """The classes of which a test part holds at most one group, with their sizes."""
+        labels, rows = self.labels, self.rows("test")
+        few = np.flatnonzero((labels.take(rows).group_counts() < 2) & (len(rows) > 0))
+        return [f"{labels.classes[at]} ({labels.counts()[at]:,} images in all)" for at in few]
+
+    def _first(self, groups: list[Ints]) -> str:
+        return "one of them is " + listing((self.labels.ids[row] for row in groups[0]), 3)
 
     def folds(self, k: int, by_image: bool, seed: int) -> list[Fold]:
         """For ``k`` = 1, the validation part; otherwise ``k`` folds of the training and validation parts together."""
@@ -83,7 +105,7 @@ class Split:
             folds = [Fold(self.rows("train"), self.rows("val"))]
         else:
             rows = self.rows("train", "val")
-            groups = rows if by_image else self.labels.groups[rows]
+            groups = (self.labels.pictures() if by_image else self.labels.groups)[rows]
             if len(np.unique(groups)) < k:
                 raise DermtailError(f"There are too few training images for {k} folds. Lower them with --set folds=N.")
             fold = apportion(self.labels.targets[rows], groups, [1] * k, seed)
@@ -93,43 +115,42 @@ class Split:
                 raise DermtailError(
                     f"The split leaves {'a fold with ' * (k > 1)}no training image of "
                     f"{listing(self.labels.classes[at] for at in absent)}. Put more {self.labels.unit}s of it in the "
-                    "training part, merge it with another class, or remove its rows."
+                    f"training part. {MERGE_OR_DROP}"
                 )
         return folds
 
 
-def make_split(labels: Labels, by_image: bool, seed: int, notes: Notes, shares: Sequence[float]) -> Split:
+def make_split(labels: Labels, by_image: bool, seed: int, shares: Sequence[float]) -> Split:
     """A stratified split that keeps each group on one side, or with ``by_image`` ignores the groups."""
     _check_classes(labels)
     if len(shares) != len(PARTS) or not (shares[0] > 0 and min(shares) >= 0 and abs(sum(shares) - 1) < 0.011):
         raise DermtailError(f"The shares {listing(shares)} must be three that add up to 1, such as 0.8, 0.1 and 0.1.")
     used = np.flatnonzero(shares)
-    sizes, unit = (labels.counts(), "image") if by_image else (labels.group_counts(), labels.unit)
+    groups, unit = (labels.pictures(), "image") if by_image else (labels.groups, labels.unit)
+    sizes = replace(labels, groups=groups).group_counts()
     if rare := [f"{name} ({size})" for name, size in zip(labels.classes, sizes, strict=True) if size < len(used)]:
         raise DermtailError(
-            f"Too rare to split: {listing(rare)}. A class needs at least {len(used)} {unit}s, one for each part. "
-            "Add images, merge it with another class, or remove its rows."
+            f"Too rare to split: {listing(rare)}. A class needs at least {len(used)} {unit}s, one for each part, and "
+            f"copies count once. {MERGE_OR_DROP}"
         )
-    groups = np.arange(len(labels)) if by_image else labels.groups
-    return _reviewed(
-        Split(labels, used[apportion(labels.targets, groups, [share for share in shares if share], seed)]), notes
-    )
+    return Split(labels, used[apportion(labels.targets, groups, [share for share in shares if share], seed)])
 
 
-def load_split(path: StrPath, labels: Labels, allow_leak: bool, notes: Notes) -> Split:
+def load_split(path: StrPath, labels: Labels, allow_leak: bool, notes: Notes, encodings: Encodings = UTF8) -> Split:
     """The user's own split, which must place every labelled image."""
     _check_classes(labels)
-    split = Split(labels, parts_of(path, labels, notes))
+    split = Split(labels, parts_of(path, labels, notes, encodings))
     if not allow_leak and (leak := split.leak()):
         raise DermtailError(f"{path}: {leak} Make another with `dermtail split`, or add --allow-leak.")
-    return _reviewed(split, notes)
+    return split
 
 
-def parts_of(path: StrPath, labels: Labels, notes: Notes) -> Ints:
+def parts_of(path: StrPath, labels: Labels, notes: Notes, encodings: Encodings) -> Ints:
     """The part that a split file gives each labelled image."""
-    ids, parts = read_parts(path)
-    rows = IdIndex(ids, path).locate(labels.ids, "part", "Add them, or remove their rows from the label table.")
-    if spare := len(ids) - len(rows):
+    ids, parts = read_parts(path, encodings)
+    index = IdIndex(ids, path)
+    rows = index.locate(labels.ids, "part", "Add them, or remove their rows from the label table.")
+    if spare := len(ids) - len({*rows, *map(index.find, labels.left_out)} - {None}):
         notes.warn(
             f"{spare:,} images in {Path(path).name} have no label. They are left out, and whether their lesions cross "
             "the split can't be checked."
@@ -137,9 +158,9 @@ def parts_of(path: StrPath, labels: Labels, notes: Notes) -> Ints:
     return parts[rows]
 
 
-def read_parts(path: StrPath) -> tuple[list[str], Ints]:
+def read_parts(path: StrPath, encodings: Encodings = UTF8) -> tuple[list[str], Ints]:
     """The ids in a split file, and the position in ``PARTS`` of each."""
-    table = read_table(path)
+    table = read_table(path, encodings)
     ids = table.unique_ids()
     column = next(iter(table.matching(["split", "part", "set", "subset"])), None) or table.column("split")
     for row, name in table.cells[column].items():
@@ -156,7 +177,8 @@ def _check_classes(labels: Labels) -> None:
         )
 
 
-def _reviewed(split: Split, notes: Notes) -> Split:
+def review(split: Split, notes: Notes) -> None:
+    """Warn of whatever in a split would make its figures mislead."""
     if split.labels.unit == "image":
         notes.warn(
             "No lesion or patient ids are known, so each image counts as its own lesion. If a lesion was photographed "
@@ -169,4 +191,8 @@ def _reviewed(split: Split, notes: Notes) -> Split:
         if counts.any() and not counts.all():
             absent = listing(split.labels.classes[at] for at in np.flatnonzero(counts == 0))
             notes.warn(f"The '{part}' part has no image of {absent}.")
-    return split
+    if few := split.barely_tested():
+        notes.warn(
+            f"The test part has at most one {split.labels.unit} of {listing(few)}, which says next to nothing. "
+            f"Given no split, `dermtail train` cross-validates such data. {MERGE_OR_DROP}"
+        )

@@ -14,11 +14,14 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Floats
+from dermtail.data.encodings import UTF8, Encodings
 from dermtail.data.names import among, column_key, id_key, name_key
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, new_file
 
 ID_COLUMNS = ("image", "image_id", "image_name", "isic_id", "img_id", "img", "filename", "file", "image_path", "path")
+
+MOST_ROWS = 5_000_000
 
 _SAMPLE_ROWS = 50
 # A spreadsheet runs a cell that starts like this. One leading apostrophe disarms it, and reading takes that off again.
@@ -61,7 +64,8 @@ class Table:
 
     def by_class(self, classes: Sequence[str]) -> tuple[list[str], list[str]]:
         """In a table with one row a class: the rows' names, and the columns of numbers."""
-        side = max(self.columns, key=lambda name: sum(among(classes, self.cells[name].tolist())))
+        named = {name: sum(among(classes, self.cells[name].tolist())) for name in self.columns}
+        side = max(named, key=named.__getitem__)
         return self.filled(side), [name for name in self.number_columns() if name != side]
 
     def filled(self, column: str) -> list[str]:
@@ -98,22 +102,28 @@ class Table:
         return text.to_numpy(float).reshape(-1, len(columns))
 
 
-def read_table(path: StrPath) -> Table:
-    """Read the first sheet of an ``.xlsx`` file, or UTF-8 text divided by commas, semicolons or tabs.
+def read_table(path: StrPath, encodings: Encodings = UTF8, typed: bool = False, may_be_empty: bool = False) -> Table:
+    """Read the first sheet of an ``.xlsx`` file, or text divided by commas, semicolons or tabs.
 
     Titles above the header, empty rows and columns, and spaces around cells are passed over.
     """
     path = Path(path)
+    if path.suffix.lower() in (".xls", ".xlsb", ".xlsm", ".ods", ".numbers"):
+        raise DermtailError(f"{path} is a kind of workbook that dermtail can't read. Save it as .xlsx or as CSV.")
+    encoding = encodings.of(path, typed)
     try:
-        rows, delimiter = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path)
-    except UnicodeDecodeError as error:
-        raise DermtailError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
+        rows, delimiter = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path, encoding)
+    except UnicodeError as error:
+        raise DermtailError(
+            f"{path} is not {encoding.upper()} text. Save it as 'CSV UTF-8' or as .xlsx, or name its encoding, as in "
+            f"--encoding {'' if typed and encoding == 'utf-8' else f'{path}='}cp1252."
+        ) from error
     except OSError as error:
         raise DermtailError(f"Cannot read the table {path}: {error.strerror or error}. Check the path.") from error
     except (csv.Error, BadZipFile, KeyError, ValueError) as error:
         raise DermtailError(f"{path} is not a readable table ({error}). Save it again as CSV or .xlsx.") from error
     filled = {number: cells for number, row in enumerate(rows, 1) if any(cells := [_read_cell(cell) for cell in row])}
-    return Table(path, _frame(path, filled), delimiter)
+    return Table(path, _frame(path, filled, may_be_empty), delimiter)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -138,8 +148,12 @@ def _sheet_rows(path: Path) -> tuple[list[list[str]], str]:
     return sheet.fillna("").to_numpy().tolist(), ","
 
 
-def _text_rows(path: Path) -> tuple[list[list[str]], str]:
-    text = path.read_text(encoding="utf-8-sig")
+def _text_rows(path: Path, encoding: str) -> tuple[list[list[str]], str]:
+    text = path.read_text(encoding=encoding).removeprefix("\ufeff")
+    if "\0" in text:  # Valid in UTF-8, but only UTF-16 and binary files hold it.
+        raise UnicodeError
+    if text.count("\n") > MOST_ROWS and sum(1 for line in io.StringIO(text) if line.strip(",;\t \n")) > MOST_ROWS + 1:
+        raise DermtailError(f"{path} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
 
     def fit(delimiter: str) -> int:
         sample = islice(csv.reader(io.StringIO(text), delimiter=delimiter), _SAMPLE_ROWS)
@@ -153,12 +167,12 @@ def _text_rows(path: Path) -> tuple[list[list[str]], str]:
     return rows, delimiter
 
 
-def _frame(path: Path, rows: dict[int, list[str]]) -> pd.DataFrame:
+def _frame(path: Path, rows: dict[int, list[str]], may_be_empty: bool) -> pd.DataFrame:
     widths = {number: sum(map(bool, row)) for number, row in islice(rows.items(), _SAMPLE_ROWS)}
     # The header may lack one cell, as the corner of a matrix does; a title lacks more, or stands alone.
     usual = max(Counter(widths.values()).items(), key=lambda item: item[::-1], default=(0, 0))[0]
     top = next((number for number, width in widths.items() if width >= max(2, usual - 1)), None)
-    if top is None or top == max(rows):
+    if top is None or (top == max(rows) and not may_be_empty):
         raise DermtailError(f"{path} holds no table. It needs a header row, rows below it, and at least two columns.")
     header = rows[top]
     body = {number: row for number, row in rows.items() if number > top}
@@ -169,7 +183,7 @@ def _frame(path: Path, rows: dict[int, list[str]]) -> pd.DataFrame:
                 "Put quotation marks around a cell that holds the separator."
             )
     padded = [(row + [""] * len(header))[: len(header)] for row in body.values()]
-    frame = pd.DataFrame(padded, index=list(body), dtype=str)
+    frame = pd.DataFrame(padded, index=list(body), columns=range(len(header)), dtype=str)
     kept = [at for at, name in enumerate(header) if name or (frame[at] != "").any()]
     names = [header[at] or f"(column {at + 1})" for at in kept]
     if twice := [key for key, count in Counter(map(name_key, names)).items() if count > 1]:

@@ -11,6 +11,7 @@ from dermtail.data.arrays import Floats, Ints
 from dermtail.data.names import MALIGNANT
 from dermtail.evaluation import metrics
 from dermtail.evaluation.actions import ActionScores, score_actions
+from dermtail.evaluation.binary import BinaryScores, score_binary
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.intervals import (
     FEW,
@@ -23,6 +24,7 @@ from dermtail.evaluation.intervals import (
     proportion,
     resample,
 )
+from dermtail.evaluation.subgroups import Subgroup, score_subgroups
 
 TIERS = {"head": 0.10, "medium": 0.02, "tail": 0.0}
 """The least share of the training images that puts a class in each tier."""
@@ -50,7 +52,8 @@ class TierScores:
 class Scores:
     """``n`` images in ``groups`` lesions or patients. ``confusion`` is ``[true class][called class]``.
 
-    ``actions`` is there under costs with actions, and ``set_size`` for predictions with sets.
+    ``actions`` is there under costs with actions, ``set_size`` for predictions with sets, and ``binary`` for two
+    classes. ``seen`` counts the images that were left out because the model had seen them.
     """
 
     n: int
@@ -69,6 +72,9 @@ class Scores:
     confusion: list[list[int]]
     actions: ActionScores | None
     set_size: Estimate | None
+    binary: BinaryScores | None
+    subgroups: dict[str, dict[str, Subgroup]]
+    seen: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
@@ -125,6 +131,8 @@ def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = MALIGN
         confusion=np.bincount(labels.targets * m + cases.calls, minlength=m * m).reshape(m, m).tolist(),
         actions=score_actions(cases, malignant) if cases.costs.has_actions else None,
         set_size=percentile(figures["set_size"]) if "set_size" in figures else None,
+        binary=score_binary(cases, int(training_counts.argmin()), malignant) if m == 2 else None,
+        subgroups=score_subgroups(cases),
     )
 
 
@@ -202,19 +210,14 @@ def _of_probabilities(cases: Cases, weights: Floats) -> Figures:
     return figures
 
 
-def _plain(scores: Any) -> dict[str, Any]:
-    plain: dict[str, Any] = {}
-    intervals = {}
-    for field in fields(scores):
-        value = getattr(scores, field.name)
-        if isinstance(value, Estimate):
-            defined = not np.isnan(value.value)
-            plain[field.name] = value.value if defined else None
-            intervals[field.name] = [value.low, value.high] if defined else None
-        elif is_dataclass(value):
-            plain[field.name] = _plain(value)
-        elif isinstance(value, dict):
-            plain[field.name] = {name: _plain(item) if is_dataclass(item) else item for name, item in value.items()}
-        else:
-            plain[field.name] = list(value) if isinstance(value, tuple) else value
-    return plain | {"intervals": intervals}
+def _plain(value: Any) -> Any:
+    if isinstance(value, Estimate):
+        return None if np.isnan(value.value) else value.value
+    if is_dataclass(value):
+        items = {field.name: getattr(value, field.name) for field in fields(value)}
+        estimates = {name: each for name, each in items.items() if isinstance(each, Estimate)}
+        limits = {name: None if np.isnan(each.value) else [each.low, each.high] for name, each in estimates.items()}
+        return _plain(items) | {"intervals": limits}
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    return list(value) if isinstance(value, tuple) else value

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Floats
+from dermtail.data.encodings import UTF8, Encodings
 from dermtail.data.names import name_key, positions
 from dermtail.data.tables import read_table
 from dermtail.errors import DermtailError, listing
@@ -62,12 +63,18 @@ def error_costs(classes: Sequence[str], balanced: bool) -> Costs:
     return Costs("balanced" if balanced else "accuracy", tuple(classes), tuple(classes), values, balanced)
 
 
-def load_costs(cost: StrPath | None, classes: Sequence[str], notes: Notes, rewards: StrPath | None = None) -> Costs:
+def load_costs(
+    cost: StrPath | None,
+    classes: Sequence[str],
+    notes: Notes,
+    rewards: StrPath | None = None,
+    encodings: Encodings = UTF8,
+) -> Costs:
     """The costs that go by a name, or those in a table, in the order of ``classes``; by default, ``balanced``."""
     if rewards is not None:
         if cost is not None:
             raise DermtailError("Both costs and rewards were given. Give --cost or --rewards, not both.")
-        side, top, values = _read(rewards, classes)
+        side, top, values = _read(rewards, classes, encodings)
         return replace(align_costs(Path(rewards).name, side, top, 0 - values, classes, notes), rewards=True)
     name = "balanced" if cost is None else str(cost).lower()
     if name in ("balanced", "accuracy"):
@@ -77,11 +84,11 @@ def load_costs(cost: StrPath | None, classes: Sequence[str], notes: Notes, rewar
         return align_costs(name, order, order, severity_costs(len(order), name[-1]), classes, notes)
     if cost is None or not Path(cost).exists():
         raise DermtailError(f"The cost '{cost}' is neither a file nor one of: {listing(NAMED_COSTS)}. Correct it.")
-    return align_costs(Path(cost).name, *_read(cost, classes), classes, notes)
+    return align_costs(Path(cost).name, *_read(cost, classes, encodings), classes, notes)
 
 
-def _read(path: StrPath, classes: Sequence[str]) -> tuple[list[str], list[str], Floats]:
-    table = read_table(path)
+def _read(path: StrPath, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], list[str], Floats]:
+    table = read_table(path, encodings, typed=True)
     side, top = table.by_class(classes)
     return side, top, table.numbers(top)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Floats
+from dermtail.data.encodings import UTF8, Encodings
 from dermtail.data.names import among, positions
 from dermtail.data.tables import read_table
 from dermtail.errors import DermtailError, listing
@@ -15,12 +16,12 @@ from dermtail.files import StrPath
 Prevalence = StrPath | Mapping[str, float]
 
 
-def load_prevalence(prevalence: Prevalence, classes: Sequence[str]) -> Floats:
+def load_prevalence(prevalence: Prevalence, classes: Sequence[str], encodings: Encodings = UTF8) -> Floats:
     """Shares in the order of ``classes``, from shares, percentages or counts."""
     if isinstance(prevalence, Mapping):
         source, names, values = "The prevalence", list(map(str, prevalence)), np.array(list(prevalence.values()), float)
     else:
-        source, (names, values) = str(prevalence), _read(prevalence, classes)
+        source, (names, values) = str(prevalence), _read(prevalence, classes, encodings)
     found = positions(classes, names)
     if None in found or len(names) != len(classes):
         raise DermtailError(f"{source} lists {listing(names)}. It must list each of {listing(classes)} once.")
@@ -33,9 +34,9 @@ def load_prevalence(prevalence: Prevalence, classes: Sequence[str]) -> Floats:
     return values[np.array(found)] / values.sum()
 
 
-def _read(path: StrPath, classes: Sequence[str]) -> tuple[list[str], Floats]:
+def _read(path: StrPath, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], Floats]:
     """A row for each class; or a column for each, with one row."""
-    table = read_table(path)
+    table = read_table(path, encodings, typed=True)
     table = replace(table, cells=table.cells.apply(_without_percent_signs))
     if len(table.cells) == 1 and all(among(classes, table.columns)):
         return table.columns, table.numbers(table.columns)[0]

@@ -1,6 +1,6 @@
 """A model folder's networks, loaded: from images to each member's probabilities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
 from dermtail.data.arrays import Floats, Pixels
-from dermtail.data.images import decoding_pool, unreadable
-from dermtail.data.inputs import Source, decode, failures
+from dermtail.data.contents import Contents, print_of
+from dermtail.data.images import UnreadableError, content_hash, decoding_pool, load_image
+from dermtail.data.inputs import Source
 from dermtail.data.preprocessing import Preprocessing
 from dermtail.data.stack import by_fold
 from dermtail.errors import DermtailError
@@ -45,6 +46,16 @@ class _Trunk:
     branches: list[_Branch] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Batch:
+    """The readable images, with ``[image, member, class]`` for each fold, and the others' faults."""
+
+    ids: list[str]
+    folds: list[Floats]
+    contents: Contents
+    failures: dict[str, UnreadableError]
+
+
 class Ensemble:
     def __init__(self, root: Path, manifest: Manifest, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -60,23 +71,29 @@ class Ensemble:
                 for module in (trunk.backbone, *(branch.head for branch in trunk.branches)):
                     runtime.place(module)
 
-    def batches(self, sources: Sequence[Source], progress: Progress) -> Iterator[list[Floats]]:
-        """The folds of each batch of images in turn. An image is decoded once, for all the members."""
-        steps = {trunk.backbone.spec.preprocessing for trunk in self._trunks}
+    def batches(self, sources: Mapping[str, Source], progress: Progress) -> Iterator[Batch]:
+        """Each batch of images in turn. An image is decoded once, for all the members."""
+        steps, ids = {trunk.backbone.spec.preprocessing for trunk in self._trunks}, list(sources)
 
-        def prepare(source: Source) -> dict[Preprocessing, Pixels]:
-            image = decode(source)
-            return {step: step(image) for step in steps}
+        def prepare(source: Source) -> tuple[dict[Preprocessing, Pixels], str, Pixels] | UnreadableError:
+            try:
+                image, digest = load_image(source), content_hash(source) if isinstance(source, Path) else ""
+            except UnreadableError as error:
+                return error.with_traceback(None)
+            return {step: step(image) for step in steps}, digest, print_of(image)
 
         with decoding_pool() as pool:
-            for start in range(0, len(sources), _BATCH):
-                progress(Step("Predicting", start, len(sources)))
-                try:
-                    prepared = list(pool.map(prepare, sources[start : start + _BATCH]))
-                except DermtailError as error:
-                    raise unreadable(failures(sources[start:])) from error
-                yield self._folds_of(prepared)
-        progress(Step("Predicting", len(sources), len(sources)))
+            for start in range(0, len(ids), _BATCH):
+                progress(Step("Predicting", start, len(ids)))
+                names = ids[start : start + _BATCH]
+                results = dict(zip(names, pool.map(prepare, map(sources.__getitem__, names)), strict=True))
+                failures = {name: each for name, each in results.items() if isinstance(each, UnreadableError)}
+                if not (good := {name: each for name, each in results.items() if isinstance(each, tuple)}):
+                    yield Batch([], [], Contents.unknown(0), failures)
+                    continue
+                pixels, hashes, prints = zip(*good.values(), strict=True)
+                yield Batch(list(good), self._folds_of(pixels), Contents(hashes, np.stack(prints)), failures)
+        progress(Step("Predicting", len(ids), len(ids)))
 
     @torch.no_grad()
     def _folds_of(self, images: Sequence[dict[Preprocessing, Pixels]]) -> list[Floats]:

@@ -29,7 +29,10 @@ class NetworkEntry(BaseModel):
 
 
 class Manifest(BaseModel):
-    """A model has networks as its ``members``, or was fused from ``tables``; either way, in the fusion's order."""
+    """A model has networks as its ``members``, or was fused from ``tables``; either way, in the fusion's order.
+
+    ``class_map`` renames the classes of those tables.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -37,6 +40,7 @@ class Manifest(BaseModel):
     classes: tuple[str, ...]
     members: dict[FolderName, NetworkEntry] = {}
     tables: tuple[str, ...] = ()
+    class_map: dict[str, str] = {}
     fusion: Fusion
     costs: Costs
     precision: Literal["auto", "float32"] = "auto"

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.data.contents import PRINT_BYTES, Contents
 from dermtail.data.labels import Labels
+from dermtail.data.linking import linked, pairs_within
 from dermtail.data.member_tables import aligned
 from dermtail.data.names import IdIndex, id_key, name_key, positions
 from dermtail.data.predictions import read_predictions
@@ -71,15 +71,17 @@ def merge_seen(donors: dict[str, Donor], truth: Labels | None) -> Seen:
         np.array([rows.setdefault(id_key(i), len(rows)) for i in seen.split.labels.ids]) for seen in seens.values()
     ]
     ids, hashes, targets = np.empty(len(rows), object), np.full(len(rows), "", object), np.full(len(rows), -1)
+    prints = np.zeros((len(rows), PRINT_BYTES), np.uint8)
     for (root, seen), at in zip(seens.items(), places, strict=True):
         own = seen.split.labels
         if len(clash := np.flatnonzero((targets[at] >= 0) & (targets[at] != own.targets))):
             raise DermtailError(
                 f"{root} labels '{own.ids[clash[0]]}' otherwise than another model. Train on one table."
             )
-        ids[at], hashes[at], targets[at] = own.ids, seen.hashes, own.targets
+        ids[at], hashes[at], prints[at], targets[at] = own.ids, seen.contents.hashes, seen.contents.prints, own.targets
     links = [(at, seen.split.labels.groups) for seen, at in zip(seens.values(), places, strict=True)]
-    links.append((np.arange(len(rows)), np.unique(hashes, return_inverse=True)[1]))
+    contents = Contents(tuple(hashes), prints)
+    links.append((np.arange(len(rows)), linked(contents.copies(), len(rows))))
     units = [seen.split.labels.unit for seen in seens.values()]
     if truth is not None:
         found = np.array([-1 if at is None else at for at in map(IdIndex(truth.ids, "The truth").find, ids)])
@@ -87,13 +89,13 @@ def merge_seen(donors: dict[str, Donor], truth: Labels | None) -> Seen:
         targets[known] = truth.take(found[known]).in_classes(classes, "The model").targets
         links.append((known, truth.groups[found[known]]))
         units.append(truth.unit)
-    groups = _joined(links, len(rows))
+    groups = linked(np.concatenate([at[pairs_within(numbers)] for at, numbers in links]), len(rows))
     uses = np.stack([_uses(seen, at, groups) for seen, at in zip(seens.values(), places, strict=True)])
     held_out, tested = (uses > 0).all(axis=0), (uses < 0).all(axis=0)
     folds = np.zeros(len(rows), dtype=int)
     folds[held_out] = np.unique(uses[:, held_out], axis=1, return_inverse=True)[1].ravel() + 1
     labels = Labels(tuple(ids), classes, targets, groups, max(units, key=_UNITS.index))
-    return Seen(Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN)), folds, tuple(hashes))
+    return Seen(Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN)), folds, contents)
 
 
 def read_stack(donors: dict[str, Donor], labels: Labels, test: bool) -> Stack:
@@ -126,15 +128,6 @@ def copy_networks(donors: dict[str, Donor], classes: tuple[str, ...], root: Path
                 save_file(head, layout.head(name, fold))
         except (FileNotFoundError, SafetensorError) as error:
             raise damaged(donor.layout.root, error) from error
-
-
-def _joined(links: Sequence[tuple[Ints, Ints]], n: int) -> Ints:
-    """A group for each of ``n`` rows. Each link gives some rows a number, and rows that share one belong together."""
-    blocks = [
-        sparse.csr_array((np.ones(len(at)), (at, ties)), shape=(n, ties.max(initial=0) + 1)) for at, ties in links
-    ]
-    incidence = sparse.hstack(blocks)
-    return connected_components(sparse.block_array([[None, incidence], [incidence.T, None]]), directed=False)[1][:n]
 
 
 def _uses(seen: Seen, at: Ints, groups: Ints) -> Ints:

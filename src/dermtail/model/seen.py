@@ -1,13 +1,16 @@
 """``seen.csv``: every image that a model was made or tested with, and what it was used for."""
 
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from dermtail.data.arrays import Ints
+from dermtail.data.contents import Contents
 from dermtail.data.labels import Labels
-from dermtail.data.names import positions
+from dermtail.data.names import IdIndex, id_key, positions
 from dermtail.data.split import PARTS, Split
 from dermtail.data.tables import read_table, write_table
 from dermtail.errors import DermtailError
@@ -16,28 +19,55 @@ from dermtail.model.manifest import Layout, damaged
 
 @dataclass(frozen=True)
 class Seen:
-    """``folds`` gives the fold that held each image out, from 1, or 0 if none did. A hash is empty where unknown."""
+    """``folds`` gives the fold that held each image out, from 1, or 0 if none did."""
 
     split: Split
     folds: Ints
-    hashes: tuple[str, ...]
+    contents: Contents
+
+
+class Memory:
+    """The images that made a model. Its test part chose nothing, so it is not among them."""
+
+    def __init__(self, seen: Seen) -> None:
+        rows = seen.split.rows("train", "val")
+        self._contents = seen.contents.take(rows)
+        self._index = IdIndex([_original(seen.split.labels.ids[row]) for row in rows], "The model")
+
+    def marks(self, ids: Sequence[str], contents: Contents) -> tuple[str, ...]:
+        """``content`` for a copy of such an image, ``id`` for another picture under its id, and otherwise nothing."""
+        return tuple(
+            "content" if copy else "id" if self._index.matches(_original(image)) else ""
+            for image, copy in zip(ids, contents.among(self._contents), strict=True)
+        )
 
 
 def write_seen(root: Path, seen: Seen) -> None:
     """Groups are numbered, so that no patient's id is stored."""
     labels = seen.split.labels
     names, parts = (labels.classes[at] for at in labels.targets), (PARTS[at] for at in seen.split.parts)
-    rows = zip(labels.ids, names, labels.groups, parts, seen.folds, seen.hashes, strict=True)
-    write_table(Layout(root).seen, ("image", "label", f"{labels.unit}_number", "split", "fold", "sha256"), rows)
+    prints = (b64encode(each.tobytes()).decode() if each.any() else "" for each in seen.contents.prints)
+    rows = zip(labels.ids, names, labels.groups, parts, seen.folds, seen.contents.hashes, prints, strict=True)
+    write_table(
+        Layout(root).seen, ("image", "label", f"{labels.unit}_number", "split", "fold", "sha256", "print"), rows
+    )
 
 
 def read_seen(root: Path, classes: tuple[str, ...]) -> Seen:
     try:
         table = read_table(Layout(root).seen)
-        ids, names, groups, parts, folds, hashes = (table.cells[column].tolist() for column in table.columns)
+        ids, names, groups, parts, folds, hashes, coded = (table.cells[column].tolist() for column in table.columns)
         targets, unit = np.array(positions(names, classes), dtype=int), table.columns[2].removesuffix("_number")
         labels = Labels(tuple(ids), classes, targets, np.array(groups, dtype=int), unit)
         split = Split(labels, np.array([PARTS.index(part) for part in parts]))
-        return Seen(split, np.array(folds, dtype=int), tuple(hashes))
-    except (DermtailError, ValueError, TypeError) as error:
+        prints = Contents.unknown(len(ids)).prints
+        for row in np.flatnonzero(table.cells["print"] != ""):
+            prints[row] = np.frombuffer(b64decode(coded[row]), np.uint8)
+        return Seen(split, np.array(folds, dtype=int), Contents(tuple(hashes), prints))
+    except (DermtailError, ValueError, TypeError, KeyError) as error:
         raise damaged(root, error) from error
+
+
+def _original(image: str) -> str:
+    """ISIC 2019 adds ``_downsampled`` to the ids of some images from earlier years."""
+    return "/".join(id_key(image)).removesuffix("_downsampled")

@@ -12,7 +12,6 @@ import torch
 import transformers
 from torch import Tensor
 
-from dermtail.data.preprocessing import Preprocessing
 from dermtail.networks.backbone import Backbone, read_weights, refuse_layers, refuse_missing
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
 
@@ -55,9 +54,7 @@ def create(request: BackboneRequest) -> Backbone:
     name, weights = request.name, request.weights
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-    preprocessing = Preprocessing(
-        request.size or _side(processor.get("crop_size") or processor["size"]), request.colour
-    )
+    preprocessing = request.preprocessing(request.size or _side(processor.get("crop_size") or processor["size"]))
     mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
     shown = Path(name).name if Path(name).is_dir() else name
     spec = BackboneSpec("transformers", shown, preprocessing, mean, std, request.layers, request.summaries)

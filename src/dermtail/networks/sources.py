@@ -32,5 +32,5 @@ def load_backbone(spec: BackboneSpec, folder: Path) -> Backbone:
     return backbone
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".:") + "."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dermtail.data.preprocessing import Colour, Preprocessing
+from dermtail.data.preprocessing import Colour, Framing, Preprocessing
 
 Summary = Literal["mean", "centre", "spread"]
 
@@ -34,3 +34,7 @@ class BackboneRequest:
     colour: Colour = "none"
     layers: tuple[int, ...] = ()
     summaries: tuple[Summary, ...] = ("mean",)
+    framing: Framing = "crop"
+
+    def preprocessing(self, own_size: int) -> Preprocessing:
+        return Preprocessing(self.size or own_size, self.colour, self.framing)

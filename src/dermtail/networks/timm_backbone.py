@@ -9,7 +9,6 @@ import timm
 import torch
 from torch import Tensor
 
-from dermtail.data.preprocessing import Preprocessing
 from dermtail.errors import DermtailError, suggestion
 from dermtail.networks.backbone import WEIGHTS_FILE, Backbone, read_weights, refuse_layers, refuse_missing, save_weights
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
@@ -40,7 +39,7 @@ def create(request: BackboneRequest) -> Backbone:
             "A Hub model is written as owner/name."
         )
     config = timm.get_pretrained_cfg(name)
-    preprocessing = Preprocessing(request.size or config.input_size[-1], request.colour)
+    preprocessing = request.preprocessing(config.input_size[-1])
     spec = BackboneSpec("timm", name, preprocessing, tuple(config.mean), tuple(config.std), layers, request.summaries)
     network = _build(spec, pretrained=weights == "pretrained")
     if weights not in ("pretrained", "random"):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import cast
+from typing import Unpack, cast
 
-from dermtail.data.label_tables import Columns
 from dermtail.data.names import malignant_classes
+from dermtail.data.reading import Reading, ReadingOptions
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.fusion.costs import load_costs
 from dermtail.fusion.rules import Rule, check_rule
@@ -36,21 +36,19 @@ def fuse(
     rewards: StrPath | None = None,
     malignant: Sequence[str] = (),
     rule: str = "auto",
-    id_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
 ) -> Result:
     """Fuse prediction tables (files or folders of them), or the members of model folders, into the model ``out``.
 
     Tables need their ``truth``. With ``split``, its validation part fits the fusion and its test part scores it.
     """
     check_out_folder(out := Path(out), overwrite)
-    notes, columns = Notes(), Columns(id_column, label_column, group_column)
-    pool = load_members(as_paths(members), as_paths(truth), split, columns, notes)
+    notes, reading = Notes(), Reading(**options)
+    pool = load_members(as_paths(members), as_paths(truth), split, reading, notes)
     classes, donors = pool.held_out.labels.classes, pool.donors
-    costs = load_costs(cost, classes, notes, rewards)
+    costs = load_costs(cost, classes, notes, rewards, reading.encodings)
     check_rule(rule, costs)
     cancers = malignant_classes(classes, malignant)
     task = Task(costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD)
@@ -62,6 +60,7 @@ def fuse(
             classes=classes,
             members={name: donor.entry for name, donor in donors.items()},
             tables=() if donors else tuple(pool.held_out.members),
+            class_map={} if donors else dict(reading.class_map.renames),
             fusion=outcome.fused.fusion,
             costs=costs,
             precision="auto" if all(donor.manifest.precision == "auto" for donor in donors.values()) else "float32",

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail.data.contents import Contents
 from dermtail.data.dataset import read_truth
-from dermtail.data.label_tables import Columns
 from dermtail.data.labels import Labels
 from dermtail.data.member_tables import find_tables, read_members
 from dermtail.data.names import IdIndex
 from dermtail.data.predictions import check_class_names
+from dermtail.data.reading import Reading
 from dermtail.data.split import PARTS, Split, parts_of
 from dermtail.data.stack import Stack
+from dermtail.data.tables import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, as_paths
 from dermtail.model.manifest import Layout
@@ -33,7 +35,7 @@ class Members:
 
 
 def load_members(
-    paths: Sequence[Path], truth: Sequence[Path], split: StrPath | None, columns: Columns, notes: Notes
+    paths: Sequence[Path], truth: Sequence[Path], split: StrPath | None, reading: Reading, notes: Notes
 ) -> Members:
     """No held-out row belongs to a lesion that a member is known to have trained on."""
     models = [path for path in paths if Layout(path).manifest.is_file()]
@@ -44,11 +46,13 @@ def load_members(
         )
     if models and split is not None:
         raise DermtailError("Model folders know their own splits. Leave out --split.")
-    labels = read_truth(truth, columns, notes) if truth or not models else None
-    if labels is not None and not models:
-        members = _from_tables(find_tables(paths, but=[*truth, *as_paths(split or ())]), labels, split, notes)
+    if not models:
+        files = find_tables(paths, but=[*truth, *as_paths(split or ())])
+        members = _from_tables(files, read_truth_for(files, truth, reading, notes), split, reading, notes)
+    elif reading.class_map.dropped or (reading.class_map.renames and not truth):
+        raise DermtailError("Model folders keep their classes. Give --map or --drop to `train`, or --map to `predict`.")
     else:
-        members = _from_models(open_models(models), labels, notes)
+        members = _from_models(open_models(models), read_truth(truth, reading, notes) if truth else None, notes)
     counts, classes = members.held_out.labels.counts(), members.held_out.labels.classes
     if np.count_nonzero(counts) < 2:
         raise DermtailError(
@@ -61,9 +65,17 @@ def load_members(
     return members
 
 
-def read_table_stack(files: dict[str, Path], labels: Labels, notes: Notes) -> Stack:
+def read_truth_for(files: dict[str, Path], truth: Sequence[Path], reading: Reading, notes: Notes) -> Labels:
+    """The truth, where ``--map`` may also name a class that only the tables have."""
+    tables = [read_table(file, reading.encodings).columns for file in files.values() if reading.class_map.renames]
+    return read_truth(truth, reading, notes, [name for columns in tables for name in columns])
+
+
+def read_table_stack(files: dict[str, Path], labels: Labels, reading: Reading, notes: Notes) -> Stack:
     """The labelled rows of the tables, in the truth's order of classes."""
-    ids, classes, probabilities = read_members(list(files.values()), labels.classes, open_ended=True)
+    ids, classes, probabilities = read_members(
+        list(files.values()), labels.classes, reading.encodings, reading.class_map, open_ended=True
+    )
     check_class_names(classes)
     index = IdIndex(labels.ids, "The truth")
     found = {at: row for row, image in enumerate(ids) if (at := index.find(image)) is not None}
@@ -79,8 +91,10 @@ def read_table_stack(files: dict[str, Path], labels: Labels, notes: Notes) -> St
     return Stack(chosen, list(files), [probabilities[[found[at] for at in rows]]])
 
 
-def _from_tables(files: dict[str, Path], truth: Labels, split: StrPath | None, notes: Notes) -> Members:
-    stack = read_table_stack(files, truth, notes)
+def _from_tables(
+    files: dict[str, Path], truth: Labels, split: StrPath | None, reading: Reading, notes: Notes
+) -> Members:
+    stack = read_table_stack(files, truth, reading, notes)
     labels = stack.labels
     if split is None:
         notes.remark(
@@ -89,7 +103,7 @@ def _from_tables(files: dict[str, Path], truth: Labels, split: StrPath | None, n
         )
         parts = np.full(len(labels), PARTS.index("val"))
     else:
-        whole = Split(truth, parts_of(split, truth, notes))
+        whole = Split(truth, parts_of(split, truth, notes, reading.encodings))
         # A lesion counts as lying in the earliest part that has any image of it.
         earliest = np.full(truth.groups.max() + 1, len(PARTS))
         np.minimum.at(earliest, truth.groups, whole.parts)
@@ -97,7 +111,7 @@ def _from_tables(files: dict[str, Path], truth: Labels, split: StrPath | None, n
         parts = np.where(earliest[labels.groups] == given, given, PARTS.index("train"))
         if leaked := np.count_nonzero(parts != given):
             notes.warn(f"{leaked:,} validation or test images are left out: their {labels.unit} is in an earlier part.")
-    seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), ("",) * len(labels))
+    seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), Contents.unknown(len(labels)))
     test = seen.split.rows("test")
     return Members(seen, stack.take(seen.split.rows("val")), stack.take(test) if len(test) else None)
 
@@ -110,6 +124,6 @@ def _from_models(donors: dict[str, Donor], truth: Labels | None, notes: Notes) -
         f"their whole {labels.unit}. Another {len(test):,} are in every model's test part, and new to all."
     )
     if labels.unit == "image":
-        notes.warn("The models know no lesion or patient ids, so only identical files are kept apart. Give --truth.")
+        notes.warn("The models know no lesion or patient ids, so only copies are kept apart. Give --truth.")
     tested = read_stack(donors, labels.take(test), test=True) if len(test) else None
     return Members(seen, read_stack(donors, labels.take(val), test=False), tested, donors)

@@ -1,6 +1,6 @@
 """``dermtail predict``."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +27,8 @@ def predict(
     coverage: float | None = None,
     min_sensitivity: Mapping[str, float] | None = None,
     isic: bool = False,
+    class_map: Mapping[str, str] | None = None,
+    encoding: str | Sequence[str] = (),
     device: str = "auto",
     precision: str | None = None,
     progress: Progress = silent,
@@ -47,6 +49,8 @@ def predict(
         coverage=coverage,
         min_sensitivity=min_sensitivity,
         isic=isic,
+        class_map=class_map,
+        encoding=encoding,
         progress=progress,
     )
     if out is not None:

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Unpack
 
-from dermtail.data.dataset import load_dataset
-from dermtail.data.label_tables import Columns, read_labels
-from dermtail.data.split import DEFAULT_SHARES, UNITS, Split, make_split, read_parts
+from dermtail.data.dataset import load_dataset, mapped
+from dermtail.data.label_tables import read_labels
+from dermtail.data.pair_tables import tie_pairs
+from dermtail.data.reading import Reading, ReadingOptions
+from dermtail.data.split import DEFAULT_SHARES, UNITS, Split, make_split, read_parts, review
 from dermtail.errors import DermtailError, suggestion
 from dermtail.files import StrPath, as_paths, check_out_file
 from dermtail.notes import Notes
+from dermtail.progress import Progress, silent
 
 
 def split(
@@ -19,26 +23,31 @@ def split(
     by: str = "auto",
     seed: int = 0,
     shares: Sequence[float] = DEFAULT_SHARES,
-    id_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
+    duplicates: StrPath | None = None,
+    skip_bad: bool = False,
+    progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
 ) -> Split:
     """Divide images into training, validation and test parts, keeping each patient or lesion on one side.
 
     Without ``labels``, ``images`` holds one folder a class. ``by="image"`` ignores lesions, as the papers do.
+    Copies among the ``images`` always stay together, and so do the confirmed pairs in an audit's ``duplicates``.
     """
     if by not in UNITS:
         raise DermtailError(f"Cannot split by '{by}'. {suggestion(by, UNITS)}")
     if seed < 0:
         raise DermtailError(f"The seed is {seed}. Give a number from 0 up.")
-    notes, columns, tables = Notes(), Columns(id_column, label_column, group_column), as_paths(labels)
+    notes, reading, tables = Notes(), Reading(**options), as_paths(labels)
     if images is not None:
-        labelled = load_dataset(Path(images), tables, columns, by, notes).labels
+        labelled = load_dataset(Path(images), tables, reading, by, skip_bad, notes, progress).labels
     elif tables:
-        labelled = read_labels(tables, columns, by, notes)
+        labelled = mapped(read_labels(tables, reading, by, notes), reading, notes)
+        notes.remark("Without the folder of images, copies can't be found.")
     else:
         raise DermtailError("There is nothing to split. Give a folder of images, or a table with --labels.")
-    made = make_split(labelled, by == "image", seed, notes, shares)
+    if duplicates is not None:
+        labelled = tie_pairs(labelled, Path(duplicates), reading.encodings, notes)
+    review(made := make_split(labelled, by == "image", seed, shares), notes)
     if out is not None:
         # Results may rest on an earlier split, so not even a split file is replaced by a different one.
         check_out_file(Path(out), "this same split", lambda path: _holds(path, made))

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 
 from dermtail.data.arrays import Ints
-from dermtail.data.split import PARTS
+from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.reading import ReadingOptions
 from dermtail.data.stack import Stack
-from dermtail.errors import listing
+from dermtail.data.tables import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
@@ -33,6 +33,7 @@ _LIBRARIES = ("dermtail", "torch", "timm", "transformers", "numpy", "pillow")
 class _Pool:
     entries: dict[str, NetworkEntry]
     histories: dict[str, list[list[Epoch]]]
+    preprocessings: list[Preprocessing]
     held_out: Stack
     test: Stack | None
 
@@ -47,18 +48,19 @@ def train(
     settings: Mapping[str, Any] | None = None,
     cost: StrPath | None = None,
     rewards: StrPath | None = None,
-    id_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
+    duplicates: StrPath | None = None,
+    skip_bad: bool = False,
     allow_leak: bool = False,
     overwrite: bool = False,
     device: str = "auto",
     title: str | None = None,
     progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
 ) -> Result:
     """Train a recipe's members, fuse them, and write the model folder ``out`` with its report.
 
     Without ``labels``, ``images`` holds one folder a class. ``settings`` overrides recipe keys, like ``--set``.
+    ``duplicates`` is an audit's folder or its ``pairs.csv``, whose confirmed pairs stay together.
     """
     check_out_folder(out := Path(out), overwrite)
     planned = plan(
@@ -69,13 +71,13 @@ def train(
         settings=settings,
         cost=cost,
         rewards=rewards,
-        id_column=id_column,
-        label_column=label_column,
-        group_column=group_column,
+        duplicates=duplicates,
+        skip_bad=skip_bad,
         allow_leak=allow_leak,
         device=device,
+        progress=progress,
+        **options,
     )
-    _warn_of_copies(planned)
     with new_folder(out, overwrite) as draft:
         pool = _train_members(planned, draft, progress)
         progress(Step("Fusing and reporting", 0, 1))
@@ -89,10 +91,11 @@ def _train_members(plan: Plan, root: Path, progress: Progress) -> _Pool:
     shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
     everything = Stack(labels, names, [np.empty((len(labels), *shape))])
     test = Stack(labels.take(test_rows), names, [np.empty((len(test_rows), *shape)) for _ in plan.folds])
-    entries, histories = {}, defaultdict(list)
+    entries, histories, ways = {}, defaultdict(list), []
     for trained in train_pool(plan.recipe, plan.dataset, plan.folds, test_rows, plan.runtime, progress):
         name, at = trained.member, names.index(trained.member)
         entries[name] = save_network(root, trained, plan.recipe.members[name], len(plan.folds))
+        ways.append(trained.backbone.spec.preprocessing)
         histories[name].append(trained.history)
         everything.folds[0][plan.folds[trained.fold].held_out, at] = trained.held_out
         test.folds[trained.fold][:, at] = trained.test
@@ -101,7 +104,7 @@ def _train_members(plan: Plan, root: Path, progress: Progress) -> _Pool:
     held_out = everything.take(np.flatnonzero(_held_by(plan)))
     for at, name in enumerate(names):
         held_out.table(at).write(layout.held_out(name))
-    return _Pool(entries, histories, held_out, test if len(test_rows) else None)
+    return _Pool(entries, histories, list(dict.fromkeys(ways)), held_out, test if len(test_rows) else None)
 
 
 def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
@@ -117,21 +120,13 @@ def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
     )
     write_manifest(root, manifest)
     plan.split.write(root / "split.csv")
-    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.hashes))
+    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.contents))
+    if plan.dataset.skipped:
+        write_table(root / "skipped.csv", ("image", "cause"), plan.dataset.skipped.items())
     files = dict(zip(plan.dataset.labels.ids, plan.dataset.paths, strict=True))
-    training = Training(plan.split, plan.to_dict(), pool.histories)
+    training = Training(plan.split, plan.to_dict(), pool.histories, pool.preprocessings)
     write_report(Layout(root).report, Report(title, outcome.parts, plan.notes, files, outcome.fused, training))
     return outcome
-
-
-def _warn_of_copies(plan: Plan) -> None:
-    places = pd.Series(_held_by(plan) * len(PARTS) + plan.split.parts, plan.dataset.labels.ids)
-    apart = places.groupby(list(plan.dataset.hashes)).transform("nunique") > 1
-    if apart.any():
-        plan.notes.warn(
-            f"{apart.sum():,} files have an exact copy in another part or fold, which flatters the scores: "
-            f"{listing(apart.index[apart], 4)}. Remove the copies, or give them one lesion id."
-        )
 
 
 def _held_by(plan: Plan) -> Ints:

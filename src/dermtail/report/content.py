@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dermtail.data.preprocessing import Preprocessing
 from dermtail.data.split import Split
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.history import Epoch
@@ -39,6 +40,7 @@ class Training:
     split: Split
     recipe: Mapping[str, Any]
     histories: Mapping[str, Sequence[Sequence[Epoch]]]
+    preprocessings: Sequence[Preprocessing]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.evaluation.binary import LEAST_SENSITIVITY
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.intervals import clopper_pearson
 from dermtail.evaluation.metrics import confidence_bins
@@ -32,6 +33,33 @@ def roc_curves(part: Part) -> Figure:
             panel.plot(1 - scores.specificity.value, scores.sensitivity.value, "o", color=COLOURS[1], clip_on=False)
             panel.text(1, 0.04, f"AUROC {scores.auroc.value:.3f}", ha="right")
         _unit_square(panel, name, "1 − specificity", "sensitivity")
+    return figure
+
+
+@as_picture
+def precision_recall(part: Part) -> Figure:
+    """For two classes: precision against recall, and the part of the ROC curve that the partial AUC measures."""
+    binary, labels = part.scores.binary, part.cases.labels
+    assert binary is not None
+    at, own = labels.classes.index(binary.positive), part.scores.per_class[binary.positive]
+    arguments = (labels.targets == at, part.cases.predictions.probabilities[:, at])
+    figure, (left, right) = panels(2, 2, 3.3)
+    precision, recall, _ = precision_recall_curve(*arguments, drop_intermediate=True)
+    left.step(recall, np.r_[precision[:-1], precision[-2]], where="post", color=COLOURS[0])
+    left.axhline(binary.prevalence, color="#bbbbbb", lw=0.8, label="chance")
+    left.plot(
+        own.sensitivity.value, binary.positive_predictive_value.value, "o", color=COLOURS[1], label="the model's calls"
+    )
+    left.set(xlim=(-0.02, 1.02), xlabel="recall (sensitivity)", ylabel="precision (positive predictive value)")
+    left.set(**({"yscale": "log"} if binary.prevalence < 0.01 else {"ylim": (-0.02, 1.02)}))
+    left.legend(frameon=False)
+    alarms, hits, _ = roc_curve(*arguments)
+    right.plot(alarms, hits, color=COLOURS[0])
+    right.fill_between(
+        alarms, LEAST_SENSITIVITY, hits, hits >= LEAST_SENSITIVITY, interpolate=True, color=COLOURS[5], alpha=0.4
+    )
+    right.plot(1 - own.specificity.value, own.sensitivity.value, "o", color=COLOURS[1])
+    _unit_square(right, "", "1 − specificity", "sensitivity")
     return figure
 
 

@@ -1,16 +1,13 @@
 """The costliest mistakes, with their pictures."""
 
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dermtail.data.images import load_image, unreadable
-from dermtail.errors import DermtailError
 from dermtail.evaluation.cases import Cases
-from dermtail.report.canvas import data_address
+from dermtail.report.photos import photo
 
 _SHOWN = 12
 
@@ -40,19 +37,7 @@ def costliest_mistakes(cases: Cases, files: Mapping[str, Path]) -> list[Mistake]
             decision=cases.costs.choices[cases.decisions[row]],
             probability=float(probability[row]),
             cost=float(excess[row]),
-            picture=_thumbnail(files[labels.ids[row]]) if files else None,
+            picture=photo(files.get(labels.ids[row])),
         )
         for row in order[firsts[:_SHOWN]]
     ]
-
-
-def _thumbnail(file: Path) -> str:
-    try:
-        image = load_image(file)
-    except DermtailError as error:
-        raise unreadable([error]) from error
-    image.thumbnail((320, 320))
-    image.info.clear()  # A photograph's comments and tags don't belong in a page that will be passed around.
-    stream = io.BytesIO()
-    image.save(stream, "JPEG", quality=85)
-    return data_address("image/jpeg", stream.getvalue())

@@ -14,6 +14,7 @@ from dermtail.files import new_file
 from dermtail.report import figures, wording
 from dermtail.report.content import Report
 from dermtail.report.mistakes import costliest_mistakes
+from dermtail.report.photos import network_inputs
 
 _SIGNATURE = b'<meta name="generator" content="dermtail'
 
@@ -29,6 +30,10 @@ def write_report(path: Path, report: Report) -> None:
         costs=main.cases.costs,
         class_rows=_class_rows(training.split) if training else [],
         roc=figures.roc_curves(main),
+        precision_recall=figures.precision_recall(main)
+        if main.scores.binary and all(main.cases.labels.counts())
+        else None,
+        inputs=network_inputs(training.split.labels, report.files, training.preprocessings) if training else [],
         reliability=figures.reliability(main),
         curves=figures.learning_curves(training.histories) if training else None,
         mistakes=costliest_mistakes(main.cases, report.files),

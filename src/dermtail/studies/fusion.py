@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.dataset import read_truth
-from dermtail.data.label_tables import Columns
 from dermtail.data.member_tables import find_tables, tables_of
 from dermtail.data.predictions import Predictions
+from dermtail.data.reading import Reading, ReadingOptions
 from dermtail.data.stack import Stack
 from dermtail.data.tables import write_table
 from dermtail.errors import DermtailError, listing
@@ -22,7 +22,7 @@ from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.fusion.costs import align_costs
 from dermtail.fusion.severity import papers_order, read_order, severity_costs
 from dermtail.notes import Notes
-from dermtail.pipeline.members import load_members, read_table_stack
+from dermtail.pipeline.members import load_members, read_table_stack, read_truth_for
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.fusion_study import StudyTables, write_study
 from dermtail.studies.sweep import Sweep, draw_subsets, even_out
@@ -48,11 +48,9 @@ def study_fusion(
     seed: int = 0,
     balance: bool = False,
     auto: bool = False,
-    id_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
 ) -> FusionStudy:
     """Compare the fusion rules on random subsets of the members, and write tables and a page to ``out``.
 
@@ -62,12 +60,12 @@ def study_fusion(
     check_out_folder(out := Path(out), overwrite)
     if step < 1 or draws < 1 or seed < 0:
         raise DermtailError("--step and --draws must be at least 1, and --seed at least 0. Correct them.")
-    notes, columns, truths = Notes(), Columns(id_column, label_column, group_column), as_paths(truth)
-    pool = load_members(as_paths(members), truths, split, columns, notes)
+    notes, reading, truths = Notes(), Reading(**options), as_paths(truth)
+    pool = load_members(as_paths(members), truths, split, reading, notes)
     if as_paths(test) and (split is not None or pool.donors):
         raise DermtailError("A split or a model folder has its own test part. Leave out --test.")
     held_out = pool.held_out
-    tested = _test_tables(as_paths(test), truths, columns, held_out, notes) if as_paths(test) else pool.test
+    tested = _test_tables(as_paths(test), truths, reading, held_out, notes) if as_paths(test) else pool.test
     if tested is None:
         raise DermtailError("The study needs test rows. Give their tables with --test, or a --split with a test part.")
     if balance:
@@ -90,10 +88,10 @@ def study_fusion(
     return FusionStudy(**vars(tables), report=out / "report.html")
 
 
-def _test_tables(paths: list[Path], truths: list[Path], columns: Columns, held_out: Stack, notes: Notes) -> Stack:
+def _test_tables(paths: list[Path], truths: list[Path], reading: Reading, held_out: Stack, notes: Notes) -> Stack:
     files = dict(zip(held_out.members, tables_of(held_out.members, find_tables(paths, truths)), strict=True))
-    labels = read_truth(truths, columns, notes).in_classes(held_out.labels.classes, "The held-out tables")
-    stack = read_table_stack(files, labels, notes)
+    labels = read_truth_for(files, truths, reading, notes).in_classes(held_out.labels.classes, "The held-out tables")
+    stack = read_table_stack(files, labels, reading, notes)
     if stack.labels.classes != labels.classes:
         raise DermtailError(f"The test tables have the classes {listing(stack.labels.classes)}. Use the same in all.")
     fitted = set(held_out.labels.ids)

@@ -78,7 +78,7 @@ class Sweep:
         objective = {name: chosen * scores for name, scores in self._objective_scores.items()}
         objective = {name: o / np.maximum(o.max(axis=1, keepdims=True), 1e-300) for name, o in objective.items()}
         shape = (len(subsets), len(self.test.labels))
-        calls = {name: np.empty(shape, dtype=np.int16) for name in ("vote", "average", *objective)}
+        calls: dict[str, Ints] = {name: np.empty(shape, dtype=np.int16) for name in ("vote", "average", *objective)}
         for block in self._blocks:
             total = _weighted(chosen, block.probabilities)
             by_top = _weighted(chosen, block.probabilities * block.top[:, None])

@@ -7,8 +7,11 @@ import numpy as np
 import torch
 
 from dermtail.data.cache import SHARD_ROWS, CachedRows, Store, cached_pixels
+from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.runtime import Runtime
+from dermtail.networks.runtime import Runtime, choose_runtime
+from dermtail.networks.sources import create_backbone, first_line
+from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.views import view_features
 from dermtail.progress import Progress, Step
 
@@ -36,3 +39,18 @@ def cached_features(
                 store.add([hashes[at] for at in shard], torch.cat(features).cpu().numpy())
         backbone.cpu()
     return [store.rows(hashes) for store in stores]
+
+
+def search_features(
+    name: str, layers: tuple[int, ...], paths: Sequence[Path], hashes: Sequence[str], device: str, progress: Progress
+) -> CachedRows:
+    """Features in which to look for near-duplicates."""
+    runtime = choose_runtime(device)
+    try:
+        backbone = create_backbone(BackboneRequest(name, "pretrained", 112, "gray-world", layers, ("centre",)))
+    except DermtailError as error:
+        raise DermtailError(
+            f"Cannot load the backbone '{name}': {first_line(error.__cause__ or error)} Check its name and the network "
+            "connection, or go without one: --backbone none."
+        ) from error
+    return cached_features(backbone, paths, hashes, 1, runtime, progress)[0]

@@ -113,7 +113,7 @@ def _backbones(recipe: Recipe) -> dict[str, Backbone]:
     backbones = {}
     for name, member in recipe.members.items():
         request = BackboneRequest(
-            member.backbone, member.weights, member.size, member.colour, member.layers, member.summaries
+            member.backbone, member.weights, member.size, member.colour, member.layers, member.summaries, member.framing
         )
         key = (request, member.seed if member.weights == "random" else None)
         if key not in built:
@@ -127,8 +127,8 @@ def _cached(
     backbone: Backbone, frozen_views: int, dataset: Dataset, runtime: Runtime, progress: Progress
 ) -> list[CachedRows]:
     if frozen_views:
-        return cached_features(backbone, dataset.paths, dataset.hashes, frozen_views, runtime, progress)
-    return [cached_pixels(dataset.paths, dataset.hashes, backbone.spec.preprocessing, progress)]
+        return cached_features(backbone, dataset.paths, dataset.contents.hashes, frozen_views, runtime, progress)
+    return [cached_pixels(dataset.paths, dataset.contents.hashes, backbone.spec.preprocessing, progress)]
 
 
 def _compiles(setting: str, member: MemberSettings, n_rows: int, runtime: Runtime) -> bool:

@@ -1,4 +1,4 @@
-"""CS-AF's four class distributions."""
+"""CS-AF's four class distributions, and the cap on negatives."""
 
 from dataclasses import dataclass
 
@@ -30,12 +30,26 @@ def class_shares(member: MemberSettings, classes: tuple[str, ...]) -> Floats | N
 
 def draw_sample(member: MemberSettings, labels: Labels, rows: Ints, rng: np.random.Generator) -> Sample:
     """The member's class distribution and then, as in CS-AF's Sub-70, a random share of each of its classes."""
-    sample = _distributed(member, labels, rows, rng)
+    sample = _distributed(member, labels, _capped(member, labels, rows, rng), rng)
     if member.subset == 1:
         return sample
     by_class = (np.flatnonzero(labels.targets[sample.rows] == at) for at in range(len(labels.classes)))
     kept = np.concatenate([rng.permutation(own)[: max(1, round(member.subset * len(own)))] for own in by_class])
     return Sample(sample.rows[kept], sample.copies[kept])
+
+
+def surplus(member: MemberSettings, counts: Ints) -> int:
+    """With two classes, how many images of the commoner one exceed the member's cap."""
+    if len(counts) != 2 or not member.negatives_per_positive:
+        return 0
+    return max(0, int(counts.max() - member.negatives_per_positive * counts.min()))
+
+
+def _capped(member: MemberSettings, labels: Labels, rows: Ints, rng: np.random.Generator) -> Ints:
+    counts = labels.take(rows).counts()
+    if not (extra := surplus(member, counts)):
+        return rows
+    return np.setdiff1d(rows, rng.choice(rows[labels.targets[rows] == counts.argmax()], extra, replace=False))
 
 
 def _distributed(member: MemberSettings, labels: Labels, rows: Ints, rng: np.random.Generator) -> Sample:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dermtail.data.names import MALIGNANT
-from dermtail.data.preprocessing import Colour
+from dermtail.data.preprocessing import Colour, Framing
 from dermtail.data.split import DEFAULT_SHARES
 from dermtail.fusion.rules import Rule
 from dermtail.networks.spec import Summary
@@ -42,12 +42,14 @@ class MemberSettings(_Settings):
     summaries: Annotated[tuple[Summary, ...], Field(min_length=1)] = ("mean",)
     size: Annotated[int, Field(ge=16, le=2048)] | None = None
     colour: Colour = "gray-world"
+    framing: Framing = "crop"
     views: Annotated[int, Field(ge=1, le=8)] = 1
     hidden: NonNegativeInt = 0
     dropout: Fraction = 0.0
 
     distribution: Annotated[int, Field(ge=1, le=4)] = 1
     subset: Share = 1.0
+    negatives_per_positive: NonNegativeInt = 100
     malignant: tuple[str, ...] = MALIGNANT
     malignant_ratio: PositiveFloat = 3.0
     flips: bool = True

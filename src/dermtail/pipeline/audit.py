@@ -1,0 +1,163 @@
+"""``dermtail audit``."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from dermtail.data.arrays import Ints
+from dermtail.data.cache import CachedRows
+from dermtail.data.dataset import files_of, from_class_folders, mapped
+from dermtail.data.findings import LISTED_PAIRS, Audit, Pair, torn_groups
+from dermtail.data.images import find_images, name_images
+from dermtail.data.keypoints import cached_keypoints
+from dermtail.data.label_tables import read_labels
+from dermtail.data.labels import Labels
+from dermtail.data.linking import linked, mixed_groups
+from dermtail.data.names import IdIndex
+from dermtail.data.near_duplicates import CONFIRMING_MATCHES, match_images
+from dermtail.data.pair_tables import PAIRS_FILE, write_pairs
+from dermtail.data.published import downloaded_tables
+from dermtail.data.reading import Reading, ReadingOptions
+from dermtail.data.split import PARTS, read_parts
+from dermtail.data.survey import survey
+from dermtail.errors import DermtailError
+from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.notes import Notes
+from dermtail.progress import Progress, silent
+from dermtail.report.audit import write_audit
+
+BACKBONE = "facebook/dinov2-small"
+
+
+@dataclass(frozen=True)
+class _Likenesses:
+    """``ties`` is ``[pair, 2]``, the rows of all the copies and confirmed pairs."""
+
+    unreadable: dict[str, str]
+    copies: list[list[str]]
+    pairs: list[Pair]
+    ties: Ints
+
+
+def audit(
+    images: StrPath | None = None,
+    labels: StrPath | Sequence[StrPath] = (),
+    *,
+    split: StrPath | None = None,
+    out: StrPath | None = None,
+    backbone: str = BACKBONE,
+    overwrite: bool = False,
+    device: str = "auto",
+    progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
+) -> Audit:
+    """Look for what would break a run or inflate its scores, in images, in labels, or in both.
+
+    ``out`` gets a page of pictures, and the ``pairs.csv`` that ``split`` and ``train`` take as ``duplicates``.
+    With ``backbone="none"`` the search for near-duplicates uses no network, and finds fewer.
+    """
+    if out is not None:
+        check_out_folder(Path(out), overwrite)
+    notes, reading = Notes(), Reading(**options)
+    known, files = _gather(None if images is None else Path(images), as_paths(labels), reading, notes)
+    # The labelled images come first. Each of the others is a lesion of its own.
+    ids = list(dict.fromkeys([*known.ids, *files]))
+    parts = None if split is None else _parts(Path(split), ids, reading, notes)
+    alone = len(known.left_out) + np.arange(len(known), len(ids))
+    groups = np.r_[known.groups, alone]
+    lesions = np.arange(len(ids)) if known.lesions is None else np.r_[known.lesions, alone]
+    found = _likenesses(ids, files, lesions, backbone, device, progress)
+    names = {image: known.classes[at] for image, at in zip(known.ids, known.targets, strict=True)}
+    counts, group_counts = known.counts().tolist(), known.group_counts().tolist()
+    order = np.argsort(-known.counts(), kind="stable")
+    result = Audit(
+        n=len(known) or len(files),
+        classes={known.classes[at]: counts[at] for at in order},
+        unit=known.unit,
+        groups={known.classes[at]: group_counts[at] for at in order},
+        unlabelled=ids[len(known) :],
+        missing=[image for image in known.ids if image not in files and images is not None],
+        unreadable=found.unreadable,
+        copies=found.copies,
+        pairs=found.pairs,
+        crossing=None if parts is None else torn_groups(ids, groups, found.ties, parts),
+        conflicts=torn_groups(ids, lesions, found.ties, names),
+    )
+    if out is not None:
+        with new_folder(Path(out), overwrite) as draft:
+            write_pairs(draft / PAIRS_FILE, result.pairs, names)
+            (draft / "audit.json").write_text(json.dumps(result.to_dict(), indent=1), encoding="utf-8")
+            write_audit(draft / "report.html", result, files, names, parts or {}, notes)
+    return result
+
+
+def _gather(folder: Path | None, tables: list[Path], reading: Reading, notes: Notes) -> tuple[Labels, dict[str, Path]]:
+    """The labels, which may be none, and each image's file under its id."""
+    if folder is None and not tables:
+        raise DermtailError("There is nothing to audit. Give a folder of images, or a table with --labels.")
+    files = find_images(folder, notes) if folder else []
+    if folder is None or (tables := tables or downloaded_tables(folder)):
+        labels = read_labels(tables, reading, "auto", notes)
+    else:
+        labels = from_class_folders([file for file in files if file.parent != folder], folder)
+    owned = files_of(labels.ids, files, folder) if folder else {}
+    if folder is None:
+        notes.remark("Without the folder of images, only the tables are checked.")
+    if labels.unit == "image":
+        notes.warn("No lesion or patient ids are known. Only the pairs found here can keep a lesion on one side.")
+    spare = sorted(set(files) - set(owned.values()))
+    taken = set(labels.ids)
+    for name, file in zip(name_images(spare), spare, strict=True):
+        owned[file.relative_to(folder or "").as_posix() if name in taken else name] = file
+    if not len(labels):
+        return labels, owned
+    labels = mapped(labels, reading, notes)
+    dropped = set(labels.left_out)
+    return labels, {image: file for image, file in owned.items() if image not in dropped}
+
+
+def _parts(split: Path, ids: Sequence[str], reading: Reading, notes: Notes) -> dict[str, str]:
+    listed, parts = read_parts(split, reading.encodings)
+    index = IdIndex(listed, split)
+    placed = {image: PARTS[parts[at]] for image in ids if (at := index.find(image)) is not None}
+    if not placed:
+        raise DermtailError(f"{split} names none of these images. Give their own split.")
+    if len(placed) < len(ids):
+        notes.warn(f"{len(ids) - len(placed):,} images have no part in {split.name}.")
+    return placed
+
+
+def _likenesses(
+    ids: Sequence[str], files: Mapping[str, Path], lesions: Ints, backbone: str, device: str, progress: Progress
+) -> _Likenesses:
+    rows = np.flatnonzero([image in files for image in ids])
+    contents, failures = survey([files[ids[row]] for row in rows], progress)
+    unreadable = {ids[rows[at]]: fault.cause for at, fault in failures.items()}
+    if not len(rows := np.delete(rows, list(failures))):
+        return _Likenesses(unreadable, [], [], np.empty((0, 2), np.int64))
+    copies = contents.copies()
+    pictures = linked(copies, len(rows))
+    sets = [[ids[row] for row in rows[group].tolist()] for group in mixed_groups(pictures, np.arange(len(rows)))]
+    pairs = [Pair(ids[a], ids[b], None, True) for a, b in rows[copies] if lesions[a] != lesions[b]]
+    # One image stands for all its copies, which would otherwise crowd its other neighbours out.
+    firsts = np.sort(np.unique(pictures, return_index=True)[1])
+    paths, hashes = [files[ids[row]] for row in rows[firsts]], contents.take(firsts).hashes
+    apart = linked(lesions[rows[copies]], lesions.max() + 1)[lesions[rows[firsts]]]
+
+    def features() -> CachedRows | None:
+        if backbone == "none":
+            return None
+        from dermtail.training.features import search_features
+
+        return search_features(backbone, (6, 9, 12) if backbone == BACKBONE else (), paths, hashes, device, progress)
+
+    near, matches = match_images(cached_keypoints(paths, hashes, progress), features, apart, progress)
+    near, confirmed = rows[firsts][near], matches >= CONFIRMING_MATCHES
+    listed = slice(max(LISTED_PAIRS, confirmed.sum()))
+    for (a, b), count in zip(near[listed], matches[listed].tolist(), strict=True):
+        pairs.append(Pair(ids[a], ids[b], count, count >= CONFIRMING_MATCHES))
+    return _Likenesses(unreadable, sets, pairs, np.concatenate([rows[copies], near[confirmed]]))

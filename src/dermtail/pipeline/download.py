@@ -1,0 +1,66 @@
+"""``dermtail download``."""
+
+import shutil
+from pathlib import Path
+
+from dermtail.data.label_tables import read_labels
+from dermtail.data.published import HOST, MARKER, PUBLISHED
+from dermtail.data.reading import Reading
+from dermtail.data.transfer import fetch, unpack
+from dermtail.errors import DermtailError, suggestion
+from dermtail.files import StrPath, is_litter, writing
+from dermtail.notes import Notes
+from dermtail.progress import Progress, silent
+
+
+def download(name: str, folder: StrPath, *, mirror: str = HOST, progress: Progress = silent) -> Path:
+    """Fetch ``isic2018`` or ``isic2019`` into a folder that ``train`` takes alone. Run it again to resume."""
+    if (name := name.lower()) not in PUBLISHED:
+        raise DermtailError(f"There is no data set '{name}'. {suggestion(name, PUBLISHED)}")
+    if not mirror.startswith(("https://", "http://")):
+        raise DermtailError(f"The mirror '{mirror}' is no web address. Give one that starts with https://.")
+    published, folder, notes = PUBLISHED[name], Path(folder), Notes()
+    work = folder / ".partial"
+    with writing(folder):
+        _claim(folder, name)
+        notes.remark(f"{published.title}. Licence: {published.licence}. Credit: {published.credit}.")
+        notes.remark(f"Size: {published.size / 1e9:.1f} GB, and as much again while it is unpacked.")
+        # Each folder is built among the partial files and then moved, so one that is there is whole.
+        kinds = {"labels": published.tables, "images": (published.images,)}
+        missing = [kind for kind in kinds if not (folder / kind).is_dir()]
+        for kind in missing:
+            shutil.rmtree(work / kind, ignore_errors=True)
+            (work / kind).mkdir(parents=True)
+            for path in kinds[kind]:
+                fetch(f"{mirror.rstrip('/')}/{path}", file := work / Path(path).name, progress)
+                if file.suffix == ".zip":
+                    unpack(file, work / kind, progress)
+                else:
+                    shutil.copy(file, work / kind)
+            if kind == "labels":
+                _check_tables(work, kinds[kind])
+        for kind in missing[::-1]:
+            (work / kind).rename(folder / kind)
+        shutil.rmtree(work, ignore_errors=True)
+    return folder
+
+
+def _claim(folder: Path, name: str) -> None:
+    marker = folder / MARKER
+    if marker.is_file():
+        if (other := marker.read_text(encoding="utf-8").strip()) not in (name, ""):
+            raise DermtailError(f"{folder} holds {other}. Give {name} a folder of its own.")
+    elif folder.is_file() or (folder.is_dir() and not all(is_litter(file.name) for file in folder.iterdir())):
+        raise DermtailError(f"{folder} holds other files. Give a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    marker.write_text(name, encoding="utf-8")
+
+
+def _check_tables(work: Path, paths: tuple[str, ...]) -> None:
+    """A proxy's error page may come with a good status. It is caught here, before the large file is fetched."""
+    try:
+        read_labels(sorted((work / "labels").glob("*.csv")), Reading(), "auto", Notes(quiet=True))
+    except DermtailError as error:
+        for path in paths:
+            (work / Path(path).name).unlink()
+        raise DermtailError(f"The host did not send the label tables. Try again later. ({error})") from error

@@ -1,0 +1,35 @@
+"""The page of ``dermtail audit``."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from dermtail.data.findings import Audit
+from dermtail.evaluation.scores import tier_of
+from dermtail.notes import Notes
+from dermtail.report.page import render
+from dermtail.report.photos import photo
+
+_SHOWN = 60
+
+
+def write_audit(
+    path: Path,
+    audit: Audit,
+    files: Mapping[str, Path],
+    labels: Mapping[str, str],
+    parts: Mapping[str, str],
+    notes: Notes,
+) -> None:
+    page = render(
+        "audit.html",
+        title="Data audit",
+        audit=audit,
+        notes=notes,
+        has_images=bool(files),
+        labels=labels,
+        parts=parts,
+        photo=lambda image: photo(files.get(image)),
+        tier_of=tier_of,
+        shown=_SHOWN,
+    )
+    path.write_text(page, encoding="utf-8")

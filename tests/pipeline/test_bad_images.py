@@ -1,0 +1,48 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+import dermtail
+from dermtail import DermtailError
+
+
+@pytest.fixture
+def images(lesions, tmp_path):
+    """Thirty images are cut short, and one is gone."""
+    folder = shutil.copytree(lesions / "images", tmp_path / "images")
+    for file in sorted(folder.iterdir())[:30]:
+        file.write_bytes(file.read_bytes()[:-200])
+    (folder / "synthetic_00030.jpg").unlink()
+    return folder
+
+
+def test_one_error_names_every_bad_file_before_training(images, lesions, tmp_path):
+    steps = []
+    with pytest.raises(DermtailError, match="--skip-bad") as error:
+        dermtail.train(images, lesions / "labels.csv", recipe="demo", out=tmp_path / "m", progress=steps.append)
+    assert all(f"synthetic_{at:05}" in str(error.value) for at in range(31))
+    assert {step.task for step in steps} == {"Checking images"}
+    assert not (tmp_path / "m").exists()
+
+
+def test_skipped_files_are_listed_and_padding_is_shown(images, lesions, tuned, run, tmp_path):
+    data = ("--labels", lesions / "labels.csv", "--split", tuned.model / "split.csv", "--skip-bad")
+    recipe = ("--recipe", lesions / "tiny.toml", "--set", "epochs=1", "--set", "framing=pad")
+    status, _, notes = run("train", images, *data, *recipe, "--out", tmp_path / "m")
+    skipped = pd.read_csv(tmp_path / "m/skipped.csv", index_col="image").cause
+    assert (status, sorted(skipped.index)) == (0, [f"synthetic_{at:05}" for at in range(31)])
+    assert skipped["synthetic_00030"] == "no such file"
+    assert "have no label" not in notes
+    page = (tmp_path / "m/report.html").read_text(encoding="utf-8")
+    assert "31 images are skipped" in page
+    assert "The whole image, padded, at 32 pixels" in page
+    assert '"framing": "pad"' in next((tmp_path / "m").rglob("backbone.json")).read_text()
+
+
+def test_bad_files_cost_the_others_nothing_in_predict(images, lesions, tuned, run, tmp_path):
+    status, _, notes = run("predict", tuned.model, images, tmp_path / "absent.jpg", "--out", tmp_path / "p.csv")
+    assert status == 3
+    assert all(name in notes for name in ["absent.jpg", *(f"synthetic_{at:05}.jpg" for at in range(30))])
+    whole = dermtail.predict(tuned.model, lesions / "images").to_frame()[31:].reset_index(drop=True)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "p.csv", keep_default_na=False), whole, atol=1e-4)
