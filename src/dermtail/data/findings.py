@@ -78,5 +78,5 @@ def torn_groups(ids: Sequence[str], groups: Ints, ties: Ints, values: Mapping[st
     """The values of each group that has several, once the ``[pair, 2]`` ties have joined the groups."""
     rows = np.flatnonzero([image in values for image in ids])
     joined = linked(np.concatenate([pairs_within(groups), ties]), len(ids))[rows]
-    torn = mixed_groups(joined, np.array([values[ids[row]] for row in rows]))
+    torn = mixed_groups(joined, np.array([values[ids[row]] for row in rows.tolist()]))
     return [{ids[row]: values[ids[row]] for row in rows[group].tolist()} for group in torn]

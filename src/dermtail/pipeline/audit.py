@@ -135,7 +135,7 @@ def _likenesses(
     ids: Sequence[str], files: Mapping[str, Path], lesions: Ints, backbone: str, device: str, progress: Progress
 ) -> _Likenesses:
     rows = np.flatnonzero([image in files for image in ids])
-    contents, failures = survey([files[ids[row]] for row in rows], progress)
+    contents, failures = survey([files[ids[row]] for row in rows.tolist()], progress)
     unreadable = {ids[rows[at]]: fault.cause for at, fault in failures.items()}
     if not len(rows := np.delete(rows, list(failures))):
         return _Likenesses(unreadable, [], [], np.empty((0, 2), np.int64))

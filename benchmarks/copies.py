@@ -1,0 +1,50 @@
+"""How often an image's print knows a copy, and how often it mistakes another image for one.
+
+python benchmarks/copies.py HAM10000_FOLDER
+"""
+
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from dermtail.data.contents import Contents, print_of
+from dermtail.data.images import load_image
+from dermtail.data.survey import survey
+from dermtail.progress import silent
+
+# The side in pixels, the resampling filter, and the JPEG quality.
+CHANGES = [
+    (224, "BICUBIC", 90),
+    (224, "BICUBIC", 75),
+    (224, "BICUBIC", 50),
+    (600, "LANCZOS", 75),
+    (128, "BILINEAR", 90),
+    (128, "BICUBIC", 75),
+    (64, "BICUBIC", 90),
+]
+
+
+def changed(path, side, method, quality):
+    load_image(path).resize((side, side), Image.Resampling[method]).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return print_of(load_image(Image.open(file), 256))
+
+
+def main(data):
+    table = pd.read_csv(data / "HAM10000_metadata.csv")
+    paths = [data / "images" / f"{image}.jpg" for image in table.image_id]
+    contents, _ = survey(paths, silent)
+    for change in CHANGES:
+        prints = np.stack([changed(path, *change) for path in paths[::10]])
+        known = Contents(("",) * len(prints), prints).among(contents)
+        print(f"{change}: {known.mean():.1%} of {len(known):,} copies are known")
+    lesions = table.lesion_id.to_numpy()[pairs := contents.copies()]
+    print(f"Among the originals, {len(pairs)} pairs count as copies. These join two lesion ids:")
+    print(table.image_id.to_numpy()[pairs[lesions[:, 0] != lesions[:, 1]]])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
