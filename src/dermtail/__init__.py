@@ -22,11 +22,14 @@ if TYPE_CHECKING:
     from dermtail.pipeline.split import split
     from dermtail.pipeline.train import train
     from dermtail.studies.fusion import study_fusion
+    from dermtail.studies.long_tail import study_ablation, study_leakage, study_long_tail
+    from dermtail.training.methods import add_method
 
 __all__ = [
     "DermtailError",
     "Model",
     "Predictions",
+    "add_method",
     "audit",
     "costs",
     "demo",
@@ -38,7 +41,10 @@ __all__ = [
     "predict",
     "progress_bars",
     "split",
+    "study_ablation",
     "study_fusion",
+    "study_leakage",
+    "study_long_tail",
     "train",
 ]
 
@@ -46,9 +52,13 @@ _HOMES = {
     "DermtailError": "errors",
     "Model": "model.model",
     "Predictions": "data.predictions",
+    "add_method": "training.methods",
     "load": "model.model",
     "progress_bars": "cli.bars",
+    "study_ablation": "studies.long_tail",
     "study_fusion": "studies.fusion",
+    "study_leakage": "studies.long_tail",
+    "study_long_tail": "studies.long_tail",
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ StrPath = str | Path
 
 INVENTORY = ".dermtail-files.json"
 _DESKTOP_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
+_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.partial")  # What a killed run leaves.
 
 
 def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
@@ -88,6 +90,15 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
         shutil.rmtree(former, ignore_errors=True)
 
 
+def reserve(folder: Path, names: Sequence[str]) -> None:
+    """List files that dermtail is about to write in a folder of its own, unless somebody else's is in the way."""
+    ours = _inventory(folder)
+    if taken := [name for name in names if name not in ours and (folder / name).exists()]:
+        raise DermtailError(f"{folder} holds {listing(taken, 3)}, which dermtail did not write. Move it away.")
+    with new_file(folder / INVENTORY) as draft:
+        draft.write_text(json.dumps(sorted({*ours, *names} - {INVENTORY}), indent=0), encoding="utf-8")
+
+
 def _inventory(folder: Path) -> set[str]:
     """The files that dermtail wrote in a folder."""
     try:
@@ -111,7 +122,9 @@ def _files_in(folder: Path) -> set[str]:
     return {
         file.relative_to(folder).as_posix()
         for file in folder.rglob("*")
-        if (file.is_symlink() or not file.is_dir()) and file.name.lower() not in _DESKTOP_FILES
+        if (file.is_symlink() or not file.is_dir())
+        and file.name.lower() not in _DESKTOP_FILES
+        and not _DRAFT.fullmatch(file.name)
     }
 
 

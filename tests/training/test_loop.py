@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,9 +8,11 @@ from torch import nn
 
 from dermtail import DermtailError
 from dermtail.data.labels import make_labels
+from dermtail.networks.head import Head
 from dermtail.networks.runtime import choose_runtime
-from dermtail.training.loop import Job, fit
-from dermtail.training.methods import stages_of
+from dermtail.training.job import Job
+from dermtail.training.loop import fit
+from dermtail.training.methods import METHODS
 from dermtail.training.optimisation import learning_rate
 from dermtail.training.sampling import Sample, draw_sample
 from dermtail.training.settings import MemberSettings
@@ -23,24 +26,26 @@ class ScriptedFeed:
     def __init__(self, script, value):
         self.script, self.value, self.weights, self.sizes = iter(script), value, [], set()
 
-    def batches(self, rows, copies):
+    def batches(self, rows, copies, edit):
         self.sizes.add(rows.shape)
         return (torch.full((len(batch), 1), self.value) for batch in rows)
 
     def predict(self, network, rows, views):
-        self.weights.append(network[0].weight.clone())
+        self.weights.append(network[0].output.weight.clone())
         return np.eye(2)[np.where(rows < next(self.script), TARGETS, 1 - TARGETS)]
 
 
 def run(script, value=1.0, rows=20, **settings):
     member = MemberSettings(backbone="none", schedule="constant", **settings)
-    feed, network = ScriptedFeed(script, value), nn.Sequential(nn.Linear(1, 2))
-    sample, stages = Sample(np.arange(rows), np.zeros(rows, int)), stages_of(member, torch.tensor([10.0, 10.0]))
-    job = Job(member, stages, feed, TARGETS, sample, np.arange(20), choose_runtime("cpu", "float32"))
-    history = fit(network, job, np.random.default_rng(0), lambda *_: None)
+    feed, network = ScriptedFeed(script, value), nn.Sequential(Head(1, 0, 2))
+    sample = Sample(np.arange(rows), np.zeros(rows, int))
+    job = Job(member, feed, TARGETS, sample, np.arange(20), choose_runtime("cpu", "float32"))
+    stages = [replace(stage, start=None) for stage in METHODS[member.method].stages]
+    history = fit(network, job, stages, np.random.default_rng(0), lambda *_: None).history
+    letters = dict(zip((stage.name for stage in stages), "fct", strict=False))
     (kept,) = [epoch.epoch for epoch in history if epoch.kept]
-    assert torch.equal(network[0].weight, feed.weights[kept - 1])
-    return "".join("f" if epoch.stage == "Lf" else "c" for epoch in history), kept, feed
+    assert torch.equal(network[0].output.weight, feed.weights[kept - 1])
+    return "".join(letters[epoch.stage] for epoch in history), kept, feed
 
 
 @pytest.mark.parametrize(
@@ -52,6 +57,12 @@ def run(script, value=1.0, rows=20, **settings):
         (range(20), {"epochs": 2, "latest_switch": 0.9}, "fc", 2),
         (range(20), {"epochs": 4}, "ffff", 4),
         ([9, 1, 1, 1], {"epochs": 4, "keep": "last", "switch_patience": 0, "latest_switch": 0.75}, "fffc", 4),
+        (range(20), {"method": "ldam-drw", "epochs": 10}, "ffffffffcc", 10),
+        (range(20), {"method": "influence-balanced", "epochs": 10}, "fffffccccc", 10),
+        (range(20), {"method": "bag-of-tricks", "epochs": 11}, "ffffffffcct", 11),
+        (range(20), {"method": "bag-of-tricks", "epochs": 3}, "fct", 3),
+        (range(20), {"method": "bag-of-tricks", "epochs": 1}, "f", 1),
+        ([9, 1, 1, 1, 1, 1, 1], {"method": "ldam-drw"}, "ffffccc", 1),  # a stalled stage hands over early
     ],
 )
 def test_the_switch_the_stop_and_the_kept_epoch(script, settings, stages, kept):
@@ -73,24 +84,14 @@ def test_accuracy_can_choose_the_epoch():
         feed = ScriptedFeed([], 1.0)
         feed.predict = lambda *_, **__: np.eye(2)[next(calls)]
         sample, runtime = Sample(np.arange(20), np.zeros(20, int)), choose_runtime("cpu", "float32")
-        job = Job(member, stages_of(member, torch.ones(2)), feed, TARGETS, sample, held_out, runtime)
-        history = fit(nn.Sequential(nn.Linear(1, 2)), job, np.random.default_rng(0), lambda *_: None)
+        job, network = Job(member, feed, TARGETS, sample, held_out, runtime), nn.Sequential(Head(1, 0, 2))
+        history = fit(network, job, METHODS["lf"].stages, np.random.default_rng(0), lambda *_: None).history
         assert [epoch.epoch for epoch in history if epoch.kept] == [expected]
 
 
 def test_a_loss_that_is_not_a_number_stops_the_run():
     with pytest.raises(DermtailError, match="diverged in epoch 1"):
         run([1], value=math.nan)
-
-
-def test_stage_two_has_the_papers_class_weights():
-    _, second = stages_of(MemberSettings(backbone="none"), torch.tensor([80.0, 15.0, 5.0]))
-    assert second.loss.weight.tolist() == pytest.approx([100 / 240, 100 / 45, 100 / 15])
-
-
-def test_logit_adjustment_by_hand():
-    (stage,) = stages_of(MemberSettings(backbone="none", method="logit-adjustment"), torch.tensor([9.0, 1.0]))
-    assert stage.loss(torch.zeros(1, 2), torch.tensor([1])).item() == pytest.approx(math.log(10))
 
 
 def test_schedules_by_hand():

@@ -42,6 +42,14 @@ Duplicates = Annotated[
     Path | None, Option(metavar="FILE|FOLDER", help="An audit's pairs.csv: its confirmed pairs stay together.")
 ]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without missing or unreadable images, and list them.")]
+AllowLeak = Annotated[bool, Option("--allow-leak", help="Accept a split with a lesion on two sides.")]
+Recipe = Annotated[
+    str | None,
+    Option(metavar="NAME|FILE", help="A recipe's name, or a TOML file. Default: standard on a GPU, else quick."),
+]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe; repeatable.")
+]
 Cost = Annotated[
     str | None, Option(metavar="NAME|FILE", help="balanced (the default), accuracy, csaf-a, csaf-b, or a table.")
 ]

@@ -5,8 +5,11 @@ from typer import Option, Typer
 
 from dermtail.cli import options
 from dermtail.cli.console import say
+from dermtail.cli.method_studies import HELP, method_study
 
 study = Typer(no_args_is_help=True, help="Run the papers' experiments.")
+for name, text in HELP.items():
+    study.command(name, help=text)(method_study)
 
 
 @study.command()

@@ -13,19 +13,14 @@ def train(
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Where to write the model and its report.")] = None,
     labels: options.Labels = None,
     split: Annotated[Path | None, Option(metavar="FILE", help="A table image,split. Default: a new split.")] = None,
-    recipe: Annotated[
-        str | None,
-        Option(metavar="NAME|FILE", help="A recipe's name, or a TOML file. Default: standard on a GPU, else quick."),
-    ] = None,
-    overrides: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe; repeatable.")
-    ] = None,
+    recipe: options.Recipe = None,
+    overrides: options.Overrides = None,
     cost: options.Cost = None,
     rewards: options.Rewards = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the input, list the members, and stop.")] = False,
     duplicates: options.Duplicates = None,
     skip_bad: options.SkipBad = False,
-    allow_leak: Annotated[bool, Option("--allow-leak", help="Accept a split with a lesion on two sides.")] = False,
+    allow_leak: options.AllowLeak = False,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
     title: Annotated[str | None, Option(metavar="TEXT", help="The report's title.")] = None,

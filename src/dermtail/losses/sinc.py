@@ -1,70 +1,30 @@
 """The two losses of end-to-end decoupled training (Foahom Gouabou and others, 2022)."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-Reduction = Literal["mean", "sum", "none"]
-
-# Below this, ln p is taken as constant. It keeps the loss, its weighting and its sum finite in float32 when two finite
-# logits lie further apart than float32 can hold.
-_LOWEST_LOG_P = -1e30
+from dermtail.losses.base import PerClass, Reduction, TrueClassLoss
 
 
-class _TrueClassLoss(nn.Module):
-    """A loss that depends on ``ln p`` alone, where ``p`` is the softmax probability of the true class."""
-
-    weight: Tensor | None
-
-    def __init__(self, weight: Tensor | Sequence[float] | None, reduction: Reduction) -> None:
-        super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-        self.reduction = reduction
-        self.register_buffer("weight", None if weight is None else torch.as_tensor(weight))
-
-    def of_log_p(self, log_p: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        """``logits`` is ``[batch, class]``; ``target`` is ``[batch]``, holding class indices."""
-        if logits.ndim != 2 or target.shape != logits.shape[:1]:
-            raise ValueError(
-                f"expected logits [batch, class] and target [batch], got {list(logits.shape)} and {list(target.shape)}"
-            )
-        if self.weight is not None and self.weight.shape != logits.shape[1:]:
-            raise ValueError(f"expected one weight for each of {logits.shape[1]} classes, got {self.weight.numel()}")
-        with torch.autocast(logits.device.type, enabled=False):
-            wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
-            log_p = wide.log_softmax(dim=1).gather(1, target[:, None])[:, 0]
-            losses = self.of_log_p(log_p.clamp(min=_LOWEST_LOG_P))
-            if self.weight is not None:
-                losses = losses * self.weight.to(losses)[target]
-        return losses if self.reduction == "none" else losses.mean() if self.reduction == "mean" else losses.sum()
-
-
-class LfLoss(_TrueClassLoss):
+class LfLoss(TrueClassLoss):
     """``Lf = −sinc(p) · ln p``, with ``sinc(x) = sin(πx) / (πx)``. The gradient flows through both factors."""
 
-    def __init__(self, *, reduction: Reduction = "mean") -> None:
-        super().__init__(None, reduction)
+    def __init__(self, *, weight: PerClass | None = None, reduction: Reduction = "mean") -> None:
+        super().__init__(weight, reduction)
 
     def of_log_p(self, log_p: Tensor) -> Tensor:
         return -_sinc_of_p(log_p) * log_p
 
 
-class LcLoss(_TrueClassLoss):
+class LcLoss(TrueClassLoss):
     """``Lc = −weight[target] · (sinc(p) − sinc(δp) · exp(−δp)) · ln p``.
 
     The paper's weight for class c is ``N / (C · N_c)``. The mean divides by the batch's size, not by its weights.
     """
 
-    def __init__(
-        self, delta: float = 1e7, weight: Tensor | Sequence[float] | None = None, *, reduction: Reduction = "mean"
-    ) -> None:
+    def __init__(self, delta: float = 1e7, weight: PerClass | None = None, *, reduction: Reduction = "mean") -> None:
         super().__init__(weight, reduction)
         if not 0 < delta < math.inf:
             raise ValueError(f"delta must be a positive number, not {delta!r}")

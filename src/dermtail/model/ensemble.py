@@ -117,7 +117,7 @@ def _load(layout: Layout, manifest: Manifest) -> list[_Trunk]:
             folder = layout.backbone(entry.backbone) if entry.frozen else layout.fold(name, fold)
             if folder not in trunks:
                 trunks[folder] = _Trunk(load_backbone(spec, folder))
-            head = Head(trunks[folder].backbone.width, entry.hidden, len(manifest.classes))
+            head = Head(trunks[folder].backbone.width, entry.hidden, len(manifest.classes), kind=entry.output)
             head.load_state_dict(read_weights(layout.head(name, fold)))
             trunks[folder].branches.append(_Branch(head.eval(), entry.views, member, fold))
     return list(trunks.values())

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from dermtail.errors import DermtailError
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.rules import Fusion
+from dermtail.networks.spec import Output
 
 FORMAT = 1
 
@@ -26,6 +27,7 @@ class NetworkEntry(BaseModel):
     hidden: int
     views: PositiveInt
     folds: PositiveInt
+    output: Output = "linear"
 
 
 class Manifest(BaseModel):

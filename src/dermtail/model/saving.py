@@ -9,6 +9,7 @@ from dermtail.data.tables import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.model.manifest import Layout, NetworkEntry
 from dermtail.networks.backbone import Backbone, save_weights
+from dermtail.networks.head import head_of
 from dermtail.networks.spec import BackboneSpec
 from dermtail.training.pool import TrainedNetwork
 from dermtail.training.settings import MemberSettings
@@ -27,5 +28,12 @@ def save_network(root: Path, trained: TrainedNetwork, member: MemberSettings, fo
     save_weights(trained.network[-1], layout.head(trained.member, trained.fold))
     if isinstance(tuned := trained.network[0], Backbone):
         tuned.save(folder)
-    write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.history))
-    return NetworkEntry(backbone=name, frozen=member.frozen, hidden=member.hidden, views=member.views, folds=folds)
+    write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.course.history))
+    return NetworkEntry(
+        backbone=name,
+        frozen=member.frozen,
+        hidden=member.hidden,
+        views=member.views,
+        folds=folds,
+        output=head_of(trained.network).kind,
+    )

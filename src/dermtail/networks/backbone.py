@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from dermtail.errors import DermtailError, listing
 from dermtail.networks.spec import BackboneSpec
 
 WEIGHTS_FILE = "model.safetensors"
+
+Pool = Callable[[list[Tensor]], Tensor]
 
 
 class Backbone(nn.Module, ABC):
@@ -34,7 +36,15 @@ class Backbone(nn.Module, ABC):
             self.width = int(self(torch.zeros(1, 3, size, size)).shape[1])
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.features((pixels - self.mean) / self.std)
+        return self.features(self.normalised(pixels))
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
+    def features(self, images: Tensor) -> Tensor:
+        """The features of normalised images."""
+        states, pool = self.states(images)
+        return pool(states)
 
     def summarise(self, grid: Tensor, class_token: Tensor | None = None) -> Tensor:
         """One vector from a block's ``[batch, height, width, channel]`` output.
@@ -53,8 +63,8 @@ class Backbone(nn.Module, ABC):
         return torch.cat(parts if class_token is None else [class_token, *parts], dim=1)
 
     @abstractmethod
-    def features(self, images: Tensor) -> Tensor:
-        """The features of normalised images."""
+    def states(self, images: Tensor) -> tuple[list[Tensor], Pool]:
+        """The outputs of the blocks that are read, with their channels last, and the way from them to the features."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:

@@ -12,19 +12,19 @@ import torch
 import transformers
 from torch import Tensor
 
-from dermtail.networks.backbone import Backbone, read_weights, refuse_layers, refuse_missing
+from dermtail.networks.backbone import Backbone, Pool, read_weights, refuse_layers, refuse_missing
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
 
 
 class HubBackbone(Backbone):
     """For each chosen block, or for the final output: the class token, if there is one, and the summaries."""
 
-    def features(self, images: Tensor) -> Tensor:
+    def states(self, images: Tensor) -> tuple[list[Tensor], Pool]:
         output = self.network(pixel_values=images, output_hidden_states=bool(self.spec.layers), **self._options)
-        if not self.spec.layers:
-            return self._pooled(output.last_hidden_state)
-        refuse_layers(self.spec.layers, len(output.hidden_states) - 1, self.spec.name)
-        return torch.cat([self._pooled(output.hidden_states[layer]) for layer in self.spec.layers], dim=1)
+        refuse_layers(self.spec.layers, len(output.hidden_states or ()) - 1, self.spec.name)
+        chosen = [output.hidden_states[layer] for layer in self.spec.layers] or [output.last_hidden_state]
+        states = [state.movedim(1, 3) if state.ndim == 4 else state for state in chosen]
+        return states, lambda states: torch.cat(list(map(self._pooled, states)), dim=1)
 
     def save(self, folder: Path) -> None:
         # transformers renames weights between its versions, and converts only what it saved itself.
@@ -34,7 +34,7 @@ class HubBackbone(Backbone):
 
     def _pooled(self, state: Tensor) -> Tensor:
         if state.ndim == 4:
-            return self.summarise(state.movedim(1, 3))
+            return self.summarise(state)
         patches = state[:, self._prefix_tokens :]
         grid = patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
         return self.summarise(grid, state[:, 0] if self._prefix_tokens else None)

@@ -6,6 +6,7 @@ from typing import Literal
 from dermtail.data.preprocessing import Colour, Framing, Preprocessing
 
 Summary = Literal["mean", "centre", "spread"]
+Output = Literal["linear", "cosine", "scaled", "nearest-mean"]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from dermtail.errors import DermtailError, suggestion
-from dermtail.networks.backbone import WEIGHTS_FILE, Backbone, read_weights, refuse_layers, refuse_missing, save_weights
+from dermtail.networks.backbone import (
+    WEIGHTS_FILE,
+    Backbone,
+    Pool,
+    read_weights,
+    refuse_layers,
+    refuse_missing,
+    save_weights,
+)
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
 
 
@@ -18,14 +26,25 @@ class TimmBackbone(Backbone):
     """timm's own pooled output, unless layers or other summaries are asked for."""
 
     def features(self, images: Tensor) -> Tensor:
-        if not self.spec.layers and self.spec.summaries == ("mean",):
-            return self.network(images)
+        return self.network(images) if self._is_plain else super().features(images)
+
+    def states(self, images: Tensor) -> tuple[list[Tensor], Pool]:
+        if self._is_plain:
+            state = self.network.forward_features(images)
+            axis = 1 if state.ndim == 4 and state.shape[1] == self.network.num_features else -1
+            return [state.movedim(axis, -1)], lambda states: self.network.forward_head(states[0].movedim(-1, axis))
         indices = [layer - 1 for layer in self.spec.layers] or [-1]
         blocks = partial(self.network.forward_intermediates, images, indices, intermediates_only=True)
         if getattr(self.network, "num_prefix_tokens", 0):
-            pairs = blocks(return_prefix_tokens=True)
-            return torch.cat([self.summarise(maps.movedim(1, 3), prefix[:, 0]) for maps, prefix in pairs], dim=1)
-        return torch.cat([self.summarise(maps.movedim(1, 3)) for maps in blocks()], dim=1)
+            pairs = [(maps, prefix[:, 0]) for maps, prefix in blocks(return_prefix_tokens=True)]
+        else:
+            pairs = [(maps, None) for maps in blocks()]
+        grids, tokens = [maps.movedim(1, 3) for maps, _ in pairs], [token for _, token in pairs]
+        return grids, lambda states: torch.cat(list(map(self.summarise, states, tokens)), dim=1)
+
+    @property
+    def _is_plain(self) -> bool:
+        return not self.spec.layers and self.spec.summaries == ("mean",)
 
     def save(self, folder: Path) -> None:
         save_weights(self.network, folder / WEIGHTS_FILE)

@@ -59,11 +59,7 @@ def plan(
 ) -> Plan:
     """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
     notes = Notes()
-    if recipe is None:
-        accelerated = choose_runtime(device).accelerated
-        recipe = "standard" if accelerated else "quick"
-        notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
-    chosen = load_recipe(recipe, settings)
+    chosen = load_recipe(default_recipe(device, notes) if recipe is None else recipe, settings)
     run, reading = chosen.run, Reading(**options)
     runtime, by_image = choose_runtime(device, run.precision), run.split_by == "image"
     dataset = load_dataset(Path(images), as_paths(labels), reading, run.split_by, skip_bad, notes, progress)
@@ -94,6 +90,13 @@ def plan(
         f"folds: {len(folds)}; device: {runtime}."
     )
     return Plan(chosen, dataset, parts, folds, costs, runtime, notes)
+
+
+def default_recipe(device: str, notes: Notes) -> str:
+    accelerated = choose_runtime(device).accelerated
+    recipe = "standard" if accelerated else "quick"
+    notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
+    return recipe
 
 
 def _insists_on_test(run: RunSettings) -> bool:

@@ -24,6 +24,7 @@ from dermtail.pipeline.plan import Plan, plan
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.content import Report, Training
 from dermtail.report.page import write_report
+from dermtail.training.methods import watches_held_out
 from dermtail.training.pool import train_pool
 
 _LIBRARIES = ("dermtail", "torch", "timm", "transformers", "numpy", "pillow")
@@ -96,7 +97,7 @@ def _train_members(plan: Plan, root: Path, progress: Progress) -> _Pool:
         name, at = trained.member, names.index(trained.member)
         entries[name] = save_network(root, trained, plan.recipe.members[name], len(plan.folds))
         ways.append(trained.backbone.spec.preprocessing)
-        histories[name].append(trained.history)
+        histories[name].append(trained.course.history)
         everything.folds[0][plan.folds[trained.fold].held_out, at] = trained.held_out
         test.folds[trained.fold][:, at] = trained.test
         if len(test_rows):
@@ -140,7 +141,7 @@ def _task(plan: Plan) -> Task:
     members, k = list(plan.recipe.members.values()), len(plan.folds)
     rows = f"training and validation image, in {k} folds," if k > 1 else "validation image"
     method = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
-    if any(member.watches_held_out for member in members):
-        method += " These images did choose the epochs, so their figures are somewhat hopeful."
+    if any(map(watches_held_out, members)):
+        method += " These images did choose epochs or settings, so their figures are somewhat hopeful."
     title = "Cross-validation" if k > 1 else "Validation"
     return Task(plan.costs, plan.recipe.run.rule, plan.split.counts("train"), members[0].malignant, title, method)

@@ -41,5 +41,9 @@ def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]
     return figure, [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
 
 
+def content_of(address: str) -> bytes:
+    return base64.b64decode(address.partition(",")[2])
+
+
 def data_address(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

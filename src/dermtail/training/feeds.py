@@ -1,10 +1,10 @@
 """What a member's trainable part is fed: augmented images, or a frozen backbone's cached features."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,23 +14,43 @@ from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cache import SHARD_ROWS, CachedRows
 from dermtail.networks.augmentation import Augmentation
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.head import Head, mean_probabilities
+from dermtail.networks.class_maps import class_maps
+from dermtail.networks.head import Head, head_of, mean_probabilities
 from dermtail.networks.runtime import Runtime
+from dermtail.networks.spec import Output
 from dermtail.networks.views import view_features
 from dermtail.training.settings import MemberSettings
 
 _PIECE = 128
 
+Edit = Callable[[Tensor, Ints], Tensor]
+"""Changes a batch of images, given their rows, before they are augmented."""
 
-class Feed(Protocol):
-    def new_network(self, n_classes: int, rows: Ints) -> nn.Sequential:
+
+class Feed(ABC):
+    @abstractmethod
+    def new_network(self, n_classes: int, rows: Ints, kind: Output) -> nn.Sequential:
         """The trainable part, ending in its head, for training on ``rows``."""
 
-    def batches(self, rows: Ints, copies: Ints) -> Iterator[Tensor]:
+    @abstractmethod
+    def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:
         """One input for each line of ``rows`` and ``copies``, which are ``[step, batch]``."""
 
+    @abstractmethod
+    def features(self, network: nn.Sequential, rows: Ints, views: int) -> Iterator[Tensor]:
+        """The head's ``[row, view, width]`` input, a piece at a time."""
+
+    @torch.no_grad()
     def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
         """``[row, class]`` probabilities, averaged over the first ``views`` views."""
+        logits = map(head_of(network.eval()), self.features(network, rows, views))
+        return torch.cat(list(map(mean_probabilities, logits))).cpu().numpy().astype(float)
+
+    @torch.no_grad()
+    def represent(self, network: nn.Sequential, rows: Ints) -> Tensor:
+        """``[row, width]``: what enters the last layer, on the first view."""
+        head = head_of(network.eval())
+        return torch.cat([head.represent(piece[:, 0]) for piece in self.features(network, rows, 1)])
 
 
 class DeviceRows:
@@ -76,38 +96,47 @@ class DeviceRows:
         return self._runtime.send(torch.from_numpy(np.stack([column.take(rows) for column in self.columns], axis=1)))
 
 
-class ImageFeed:
+class ImageFeed(Feed):
     """For fine-tuning: the whole backbone is trained, on augmented pixels."""
 
     def __init__(self, pixels: DeviceRows, backbone: Backbone, member: MemberSettings, runtime: Runtime) -> None:
         self._pixels, self._backbone, self._member, self._runtime = pixels, backbone, member, runtime
         self._augment = Augmentation(member.flips, member.rotation, member.zoom, member.jitter)
 
-    def new_network(self, n_classes: int, rows: Ints) -> nn.Sequential:
-        head = Head(self._backbone.width, self._member.hidden, n_classes, self._member.dropout)
+    def new_network(self, n_classes: int, rows: Ints, kind: Output) -> nn.Sequential:
+        head = Head(self._backbone.width, self._member.hidden, n_classes, self._member.dropout, kind)
         return self._runtime.place(nn.Sequential(copy.deepcopy(self._backbone), head))
 
-    def batches(self, rows: Ints, copies: Ints) -> Iterator[Tensor]:
+    def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:
         numbers = self._runtime.send(torch.from_numpy(copies))
-        for pixels, number in zip(self._pixels.batches(list(rows)), numbers, strict=True):
-            images = self._augment(pixels[:, 0].permute(0, 3, 1, 2), number)
+        for pixels, drawn, number in zip(self._pixels.batches(list(rows)), rows, numbers, strict=True):
+            images = pixels[:, 0].permute(0, 3, 1, 2)
+            images = self._augment(edit(images, drawn) if edit else images, number)
             yield images.contiguous(memory_format=self._runtime.layout)
 
-    def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
-        backbone, head = network.eval()
+    def features(self, network: nn.Sequential, rows: Ints, views: int) -> Iterator[Tensor]:
+        backbone = network[0]
         assert isinstance(backbone, Backbone)
         batches = self._pixels.batches(_pieces(rows, _PIECE))
-        return _classify(head, (view_features(backbone, each[:, 0], range(views), self._runtime) for each in batches))
+        return (view_features(backbone, each[:, 0], range(views), self._runtime) for each in batches)
+
+    def class_maps(self, network: nn.Sequential, rows: Ints, classes: Ints) -> Tensor:
+        """``[row, side, side]``: where the network finds the given class in each image."""
+        backbone, head = network.eval()
+        assert isinstance(backbone, Backbone)
+        images = (each[:, 0].permute(0, 3, 1, 2) for each in self._pixels.batches(_pieces(rows, _PIECE)))
+        pairs = zip(images, self._runtime.send(torch.from_numpy(classes)).split(_PIECE), strict=True)
+        return torch.cat([class_maps(backbone, head, *pair, self._runtime) for pair in pairs])
 
 
-class FeatureFeed:
+class FeatureFeed(Feed):
     """For a frozen backbone: only the head is trained, on one random view of each image at a time."""
 
     def __init__(self, features: DeviceRows, width: int, member: MemberSettings, runtime: Runtime) -> None:
         self._features, self._width, self._member, self._runtime = features, width, member, runtime
 
-    def new_network(self, n_classes: int, rows: Ints) -> nn.Sequential:
-        head = self._runtime.place(Head(self._width, self._member.hidden, n_classes, self._member.dropout))
+    def new_network(self, n_classes: int, rows: Ints, kind: Output) -> nn.Sequential:
+        head = self._runtime.place(Head(self._width, self._member.hidden, n_classes, self._member.dropout, kind))
         pieces = _pieces(rows, _PIECE)
         for batch in self._features.batches(pieces):
             head.centre += batch.mean(1).sum(0) / len(rows)
@@ -117,17 +146,11 @@ class FeatureFeed:
         head.scale = deviation.clamp(min=deviation.mean() / 100 + 1e-12)
         return nn.Sequential(head)
 
-    def batches(self, rows: Ints, copies: Ints) -> Iterator[Tensor]:
+    def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:
         return self._features.random_columns(rows)
 
-    def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
-        batches = self._features.batches(_pieces(rows, _PIECE))
-        return _classify(network.eval(), (features[:, :views] for features in batches))
-
-
-@torch.no_grad()
-def _classify(head: nn.Module, batches: Iterable[Tensor]) -> Floats:
-    return torch.cat([mean_probabilities(head(features)) for features in batches]).cpu().numpy().astype(float)
+    def features(self, network: nn.Sequential, rows: Ints, views: int) -> Iterator[Tensor]:
+        return (piece[:, :views] for piece in self._features.batches(_pieces(rows, _PIECE)))
 
 
 def _pieces(rows: Ints, size: int) -> list[Ints]:

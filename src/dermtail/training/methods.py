@@ -1,42 +1,104 @@
-"""A method is data: a list of stages."""
+"""A method is data: a kind of last layer, a list of stages, and perhaps a new last layer after them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 from torch import Tensor, nn
 
-from dermtail.losses import LcLoss, LfLoss
-from dermtail.losses.adjusted import LogitAdjustedLoss
+from dermtail import losses
+from dermtail.errors import DermtailError
+from dermtail.losses.rivals import effective_weights, inverse_frequencies
+from dermtail.networks.outputs import SCALE
+from dermtail.networks.spec import Output
+from dermtail.training import decoupling
+from dermtail.training.job import Refit, Setting, Stage
+from dermtail.training.sampling import balanced_order
 from dermtail.training.settings import MemberSettings
-
-LossFactory = Callable[[Tensor, MemberSettings], nn.Module]
-"""Builds a loss from the class counts of the rows that the member trains on."""
-
-METHODS: dict[str, Sequence[tuple[str, LossFactory]]] = {
-    "cross-entropy": [("cross-entropy", lambda counts, _: nn.CrossEntropyLoss())],
-    "logit-adjustment": [("logit adjustment", lambda counts, _: LogitAdjustedLoss(counts))],
-    "lf": [("Lf", lambda counts, _: LfLoss())],
-    "lf-lc": [
-        ("Lf", lambda counts, _: LfLoss()),
-        ("weighted Lc", lambda counts, member: LcLoss(member.delta, weight=counts.mean() / counts)),
-    ],
-}
+from dermtail.training.tricks import cam_images, mixup
 
 
 @dataclass(frozen=True)
-class Stage:
-    """Ends after ``last_epoch`` of the run, or after ``patience`` epochs without a new best; 0 waits for ever."""
+class Method:
+    stages: tuple[Stage, ...]
+    output: Output = "linear"
+    refit: Refit | None = None
 
-    name: str
-    loss: nn.Module
-    last_epoch: int
-    patience: int
+    @property
+    def needs_images(self) -> bool:
+        return any(stage.start for stage in self.stages)
 
 
-def stages_of(member: MemberSettings, counts: Tensor) -> list[Stage]:
-    *earlier, (last_name, last_loss) = METHODS[member.method]
-    switch = round(member.epochs * member.latest_switch)
-    if member.latest_switch < 1:
-        switch = max(1, min(switch, member.epochs - 1))
-    stages = [Stage(name, loss(counts, member), switch, member.switch_patience) for name, loss in earlier]
-    return [*stages, Stage(last_name, last_loss(counts, member), member.epochs, member.patience)]
+def _ldam(s: Setting, weighted: bool) -> nn.Module:
+    weight = effective_weights(s.counts, s.member.beta) if weighted else None
+    return losses.LDAMLoss(s.counts, s.member.max_margin, SCALE, weight)
+
+
+def _influence(s: Setting) -> nn.Module:
+    # The authors' α = 1000 is for 64 features and a hundredth of the rate. This is the same step at the recipe's rate.
+    return losses.InfluenceBalancedLoss(s.counts, alpha=1000 / 100 * s.width / 64)
+
+
+_PLAIN = Stage("cross-entropy", lambda s: nn.CrossEntropyLoss())
+_WEIGHTED = Stage("weighted cross-entropy", lambda s: losses.CostSensitiveLoss(s.counts))
+_BALANCED = replace(_PLAIN, name="balanced sampling", sampler=balanced_order)
+_LF = Stage("Lf", lambda s: losses.LfLoss())
+_WEIGHTED_LF = Stage("weighted Lf", lambda s: losses.LfLoss(weight=inverse_frequencies(s.counts)))
+_LC = Stage("weighted Lc", lambda s: losses.LcLoss(s.member.delta, inverse_frequencies(s.counts)))
+_LDAM = Stage("LDAM", partial(_ldam, weighted=False), until=0.8)
+_INFLUENCE = Stage("influence-balanced", _influence, reads_features=True)
+
+METHODS = {
+    "lf-lc": Method((_LF, _LC)),
+    "cross-entropy-drw": Method((_PLAIN, _WEIGHTED)),
+    "bag-of-tricks": Method(
+        (
+            replace(_PLAIN, name="mixup", mix=mixup, until=160 / 220),
+            replace(_BALANCED, name="CAM sampling", mix=mixup, start=cam_images, until=200 / 220),
+            _BALANCED,
+        )
+    ),
+    "cross-entropy": Method((_PLAIN,)),
+    "crt": Method((_PLAIN,), refit=Refit(decoupling.reset_classifier, _BALANCED)),
+    "lws": Method((_PLAIN,), refit=Refit(decoupling.scale_classifier, _BALANCED, length=0.5, rate=10)),
+    "tau-norm": Method((_PLAIN,), refit=Refit(decoupling.normalise_classifier, chooses=True)),
+    "nearest-class-mean": Method((_PLAIN,), refit=Refit(decoupling.class_means)),
+    "logit-adjustment": Method((Stage("logit adjustment", lambda s: losses.LogitAdjustedLoss(s.counts)),)),
+    "cost-sensitive": Method((_WEIGHTED,)),
+    "class-balanced": Method((Stage("class-balanced", lambda s: losses.ClassBalancedLoss(s.counts, s.member.beta)),)),
+    "focal": Method((Stage("focal", lambda s: losses.FocalLoss(s.member.gamma)),)),
+    "ldam": Method((_LDAM,), "cosine"),
+    "ldam-drw": Method((_LDAM, Stage("weighted LDAM", partial(_ldam, weighted=True))), "cosine"),
+    "influence-balanced": Method((replace(_PLAIN, until=0.5), _INFLUENCE)),
+    "lf": Method((_LF,)),
+    "lf-drw": Method((_LF, _WEIGHTED_LF)),
+    "cross-entropy-lc": Method((_PLAIN, _LC)),
+}
+BUILT_IN = tuple(METHODS)
+
+LossFactory = Callable[[Tensor], nn.Module]
+
+
+def add_method(name: str, loss: LossFactory, second_loss: LossFactory | None = None) -> None:
+    """Let this process's recipes and studies name a method of your own.
+
+    ``loss`` gets each class's number of training images, and returns a module that maps ``(logits, target)`` to one
+    number. ``second_loss`` takes over at the recipe's switch, as Lc does. Adding a name again replaces it.
+    """
+    if name in BUILT_IN or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+        raise DermtailError(f"'{name}' can't name a method. Choose a new name of a to z, digits and hyphens.")
+    given = {name: loss} | ({f"{name}, stage two": second_loss} if second_loss else {})
+    if any(isinstance(each, nn.Module) or not callable(each) for each in given.values()):
+        raise DermtailError(f"The method '{name}' needs a function that builds its loss: lambda counts: MyLoss().")
+    METHODS[name] = Method(tuple(Stage(title, partial(_from_counts, each)) for title, each in given.items()))
+
+
+def watches_held_out(member: MemberSettings) -> bool:
+    """Whether the held-out rows choose the epoch, the switch, the end or a setting."""
+    refit = METHODS[member.method].refit
+    return member.keep == "best" or bool(member.patience or member.switch_patience or (refit and refit.chooses))
+
+
+def _from_counts(build: LossFactory, setting: Setting) -> nn.Module:
+    return build(setting.counts)

@@ -24,7 +24,7 @@ def make_optimizer(network: nn.Sequential, member: MemberSettings, steps_per_epo
         {"params": chosen, "lr": member.learning_rate * factor, "weight_decay": member.weight_decay * decayed}
         for part, factor in ((network[-1], 1.0), (network[:-1], member.backbone_rate))
         for decayed in (True, False)
-        if (chosen := [weight for weight in part.parameters() if (weight.ndim > 1) == decayed])
+        if (chosen := [weight for weight in part.parameters() if weight.requires_grad and (weight.ndim > 1) == decayed])
     ]
     optimizer = _OPTIMIZERS[member.optimizer](groups, fused=True)
     return LambdaLR(optimizer, lambda step: learning_rate(member, step, steps_per_epoch) / member.learning_rate)

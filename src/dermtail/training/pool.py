@@ -1,7 +1,8 @@
 """Training each member of a recipe on each fold."""
 
+import copy
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cache import CachedRows, cached_pixels
@@ -17,7 +18,6 @@ from dermtail.data.dataset import Dataset
 from dermtail.data.names import malignant_classes
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, listing
-from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.runtime import Runtime, memory_advice
 from dermtail.networks.sources import create_backbone
@@ -26,8 +26,9 @@ from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
 from dermtail.training.features import cached_features
 from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed
-from dermtail.training.loop import Job, fit
-from dermtail.training.methods import stages_of
+from dermtail.training.job import Job
+from dermtail.training.loop import Course, fit, refit, refit_epochs
+from dermtail.training.methods import METHODS, Method
 from dermtail.training.recipe import Recipe
 from dermtail.training.sampling import class_shares, draw_sample
 from dermtail.training.settings import MemberSettings
@@ -43,9 +44,10 @@ class TrainedNetwork:
     fold: int
     backbone: Backbone
     network: nn.Sequential
-    history: list[Epoch]
+    course: Course
     held_out: Floats
     test: Floats
+    held_out_features: Callable[[], Tensor]
 
 
 def for_classes(recipe: Recipe, classes: tuple[str, ...], notes: Notes) -> Recipe:
@@ -74,13 +76,17 @@ def train_pool(
     cached = {source: _cached(*source, dataset, runtime, progress) for source in dict.fromkeys(sources.values())}
     rows: DeviceRows | None = None
     labels = dataset.labels
-    done, total = 0, len(folds) * sum(member.epochs for member in recipe.members.values())
+    starts = [_start(member) for member in recipe.members.values()]
+    learned: dict[tuple[object, int], tuple[nn.Sequential, Course]] = {}
+    epochs = sum(member.epochs for member, _ in set(starts))
+    epochs += sum(refit_epochs(METHODS[member.method].refit, member) for member in recipe.members.values())
+    done, total = 0, len(folds) * epochs
 
     def tick(before: int, place: str, epochs: float, stage: str) -> None:
         progress(Step("Training", before + epochs, total, f"{place}, epoch {int(epochs) + 1}, {stage}"))
 
-    for name, member in recipe.members.items():
-        backbone = backbones[name]
+    for at, (name, member) in enumerate(recipe.members.items()):
+        backbone, method, start = backbones[name], METHODS[member.method], starts[at]
         # Members with the same inputs share their place on the device while they follow one another.
         if rows is None or rows.columns is not cached[sources[name]]:
             if rows is not None:
@@ -94,17 +100,35 @@ def train_pool(
         for number, fold in enumerate(folds):
             rng = np.random.default_rng([member.seed, number])
             sample = draw_sample(member, labels, fold.train, rng)
-            stages = stages_of(member, torch.from_numpy(labels.take(sample.rows).counts()).float())
             compiled = _compiles(recipe.run.compile, member, len(sample.rows), runtime)
-            job = Job(member, stages, feed, labels.targets, sample, fold.held_out, runtime, compiled)
+            job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled)
             place = name + f", fold {number + 1}" * (len(folds) > 1)
             with _seeded(int(rng.integers(2**63)), runtime), memory_advice("--set batch_size=N or --set size=N"):
-                network = feed.new_network(len(labels.classes), fold.train)
-                history = fit(network, job, rng, partial(tick, done, place))
-            predicted = feed.predict(network, np.r_[fold.held_out, test], member.views)
-            yield TrainedNetwork(name, number, backbone, network, history, *np.split(predicted, [len(fold.held_out)]))
-            done += member.epochs
+                if (start, number) in learned:
+                    network, course = learned.pop((start, number))
+                else:
+                    network = feed.new_network(len(labels.classes), fold.train, method.output)
+                    course = fit(network, job, method.stages, rng, partial(tick, done, place))
+                    done += member.epochs
+                if start in starts[at + 1 :]:
+                    learned[start, number] = copy.deepcopy(network), course
+            if method.refit:
+                # Seeded anew, so that the result is the same whether or not the first part was shared.
+                rng = np.random.default_rng([member.seed, number, 1])
+                with _seeded(int(rng.integers(2**63)), runtime):
+                    course = refit(network, job, method.refit, course, rng, partial(tick, done, place))
+                done += refit_epochs(method.refit, member)
+            held_out, tested = np.split(
+                feed.predict(network, np.r_[fold.held_out, test], member.views), [len(fold.held_out)]
+            )
+            features = partial(feed.represent, network, fold.held_out)
+            yield TrainedNetwork(name, number, backbone, network, course, held_out, tested, features)
     progress(Step("Training", total, total))
+
+
+def _start(member: MemberSettings) -> tuple[MemberSettings, Method]:
+    """All that decides a network up to its refit. Members that agree in it share that training."""
+    return member.model_copy(update={"method": ""}), replace(METHODS[member.method], refit=None)
 
 
 def _backbones(recipe: Recipe) -> dict[str, Backbone]:

@@ -59,6 +59,11 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
             member = _validated(MemberSettings, merged | dict(zip(axes, values, strict=True)), source)
             if member.method not in METHODS:
                 raise DermtailError(f"{source}: no method '{member.method}'. {suggestion(member.method, METHODS)}")
+            if member.frozen and METHODS[member.method].needs_images:
+                raise DermtailError(
+                    f"{source}: the method '{member.method}' edits images, so it can't run on frozen features. "
+                    "Choose another method, or a recipe that fine-tunes, such as 'standard'."
+                )
             members[member] = None
     if not members:
         raise DermtailError(f"{source} has no members, because a list in it is empty. Give the list a value.")

@@ -1,4 +1,4 @@
-"""CS-AF's four class distributions, and the cap on negatives."""
+"""Which rows a network trains on, and in which order."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,17 @@ class Sample:
 
     rows: Ints
     copies: Ints
+
+
+def natural_order(targets: Ints, rng: np.random.Generator) -> Ints:
+    """Each position once."""
+    return rng.permutation(len(targets))
+
+
+def balanced_order(targets: Ints, rng: np.random.Generator) -> Ints:
+    """As many positions, each from a class that was drawn with an even chance."""
+    chances = 1 / np.bincount(targets)[targets]
+    return rng.choice(len(targets), len(targets), p=chances / chances.sum())
 
 
 def class_shares(member: MemberSettings, classes: tuple[str, ...]) -> Floats | None:

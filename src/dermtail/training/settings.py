@@ -59,7 +59,11 @@ class MemberSettings(_Settings):
 
     method: str = "lf-lc"
     delta: PositiveFloat = 1e7
+    beta: Fraction = 0.9999
+    gamma: NonNegativeFloat = 2.0
+    max_margin: NonNegativeFloat = 0.5
     epochs: PositiveInt = 20
+    refit_epochs: PositiveInt = 10
     switch_patience: NonNegativeInt = 10
     latest_switch: Share = 0.5
     patience: NonNegativeInt = 20
@@ -77,8 +81,3 @@ class MemberSettings(_Settings):
     warmup: Fraction = 0.0
     half_cycle: PositiveFloat = 4.0
     step_epochs: PositiveInt = 20
-
-    @property
-    def watches_held_out(self) -> bool:
-        """Whether the held-out rows choose the epoch, the switch or the end."""
-        return self.keep == "best" or bool(self.patience or self.switch_patience)

@@ -1,0 +1,108 @@
+"""What a study of training methods compares, and on which data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from dermtail.data.dataset import Dataset, load_dataset
+from dermtail.data.pair_tables import tie_pairs
+from dermtail.data.reading import Reading, ReadingOptions
+from dermtail.data.split import Split, load_split, make_split, review
+from dermtail.errors import DermtailError
+from dermtail.files import StrPath, as_paths
+from dermtail.networks.runtime import Runtime, choose_runtime
+from dermtail.notes import Notes
+from dermtail.pipeline.plan import default_recipe
+from dermtail.progress import Progress
+from dermtail.training.pool import for_classes
+from dermtail.training.recipe import Recipe, load_recipe
+from dermtail.training.settings import MemberSettings
+
+_OWN_KEYS = {
+    "method": "Name the methods with --methods.",
+    "seed": "Give their number with --seeds.",
+    "folds": "It trains on the training part, and scores the test part.",
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One row of a study's table. ``member`` has no seed yet; ``against`` names the arm that it is compared with."""
+
+    name: str
+    member: MemberSettings
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One network of an arm."""
+
+    arm: Arm
+    seed: int
+    split: Split
+
+    @property
+    def key(self) -> str:
+        return f"{self.arm.name}-seed{self.seed}"
+
+
+class Design:
+    """The recipe, cut down to its first member on one validation part, and the data."""
+
+    def __init__(self, recipe: StrPath | None, settings: Mapping[str, Any] | None, seeds: int, device: str) -> None:
+        if seeds < 1:
+            raise DermtailError(f"--seeds is {seeds}. Give a number from 1 up.")
+        for key in _OWN_KEYS.keys() & (settings or {}).keys():
+            raise DermtailError(f"A study sets '{key}' itself. {_OWN_KEYS[key]}")
+        self.notes, self.seeds = Notes(), range(seeds)
+        self._source = default_recipe(device, self.notes) if recipe is None else recipe
+        self._settings = dict(settings or {})
+        whole = load_recipe(self._source, settings)
+        name, self.member = next(iter(whole.members.items()))
+        self.recipe = Recipe(whole.name, whole.run.model_copy(update={"folds": 1}), {name: self.member})
+        if len(whole.members) > 1 or whole.run.folds > 1:
+            self.notes.remark(f"Each run is one network, with the settings of the recipe's first member, {name}.")
+        self.runtime: Runtime = choose_runtime(device, whole.run.precision)
+
+    def member_with(self, method: str, **changes: float) -> MemberSettings:
+        """The first member under another method, checked as any recipe is."""
+        load_recipe(self._source, self._settings | {"method": method, "frozen": self.member.frozen})
+        return self.member.model_copy(update={"method": method, **changes})
+
+    def load(
+        self,
+        images: StrPath,
+        labels: StrPath | Sequence[StrPath],
+        duplicates: StrPath | None,
+        skip_bad: bool,
+        progress: Progress,
+        **options: Unpack[ReadingOptions],
+    ) -> Dataset:
+        reading, by = Reading(**options), self.recipe.run.split_by
+        dataset = load_dataset(Path(images), as_paths(labels), reading, by, skip_bad, self.notes, progress)
+        if duplicates is not None:
+            tied = tie_pairs(dataset.labels, Path(duplicates), reading.encodings, self.notes)
+            dataset = replace(dataset, labels=tied)
+        for_classes(self.recipe, dataset.labels.classes, self.notes)
+        self._encodings = reading.encodings
+        return dataset
+
+    def one_split(self, dataset: Dataset, file: StrPath | None, allow_leak: bool) -> Split:
+        if file is None:
+            split = self.new_split(dataset, self.recipe.run.split_by == "image", 0)
+        else:
+            split = _whole(load_split(file, dataset.labels, allow_leak, self.notes, self._encodings))
+        review(split, self.notes)
+        return split
+
+    def new_split(self, dataset: Dataset, by_image: bool, number: int) -> Split:
+        run = self.recipe.run
+        return _whole(make_split(dataset.labels, by_image, run.split_seed + number, run.split_shares))
+
+
+def _whole(split: Split) -> Split:
+    if not len(split.rows("test")) or len(set(split.labels.groups[split.rows("val")])) < 2:
+        raise DermtailError("A study needs a validation part to calibrate on, and a test part. Give a split with both.")
+    return split

@@ -1,0 +1,180 @@
+"""``dermtail study long-tail``, ``ablation`` and ``leakage``: the first paper's experiments, on any data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+from dermtail.data.dataset import Dataset
+from dermtail.data.reading import ReadingOptions
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath, reserve
+from dermtail.progress import Progress, Step, silent
+from dermtail.report import study_figures
+from dermtail.report.method_study import FILES, StudyPage, write_method_study
+from dermtail.studies import exhibits
+from dermtail.studies.design import Arm, Design, Trial
+from dermtail.studies.runs import check_study_folder, open_study, run_trials
+from dermtail.studies.tables import Tables, tabulate, tiers_of
+from dermtail.training.methods import BUILT_IN, METHODS
+
+_PAPERS = "lf-lc"
+_ABLATIONS = ("cross-entropy-lc", "lf-drw")
+
+
+class StudyOptions(ReadingOptions, total=False):
+    """As for ``train``. With ``overwrite`` a study starts again; without, it goes on where it stopped."""
+
+    recipe: StrPath | None
+    settings: Mapping[str, Any] | None
+    duplicates: StrPath | None
+    skip_bad: bool
+    overwrite: bool
+    device: str
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class MethodStudy(Tables):
+    report: Path
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints; an undefined figure is ``None``."""
+        frames = {"table": self.table.astype(object), "runs": self.runs.astype(object)}
+        records = {name: frame.where(frame.notna(), None).to_dict("records") for name, frame in frames.items()}
+        return records | {"report": str(self.report)}
+
+
+def study_long_tail(
+    images: StrPath,
+    labels: StrPath | Sequence[StrPath] = (),
+    *,
+    out: StrPath,
+    methods: str | Sequence[str] = (),
+    seeds: int = 10,
+    split: StrPath | None = None,
+    allow_leak: bool = False,
+    **options: Unpack[StudyOptions],
+) -> MethodStudy:
+    """Train each method with each seed on one split, and compare it with ``lf-lc`` or, without that, with the first."""
+    study = _Study("long-tail", Path(out), seeds, **options)
+    if not (names := _names(methods)):
+        names = [name for name in BUILT_IN if name not in _ABLATIONS]
+        if study.design.member.frozen:
+            unfit = [name for name in names if METHODS[name].needs_images]
+            study.design.notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
+            names = [name for name in names if name not in unfit]
+    main = _PAPERS if _PAPERS in names else names[0]
+    arms = [Arm(name, study.design.member_with(name), None if name == main else main) for name in names]
+    return study.on_one_split(arms, images, labels, split, allow_leak)
+
+
+def study_ablation(
+    images: StrPath,
+    labels: StrPath | Sequence[StrPath] = (),
+    *,
+    out: StrPath,
+    seeds: int = 10,
+    split: StrPath | None = None,
+    allow_leak: bool = False,
+    **options: Unpack[StudyOptions],
+) -> MethodStudy:
+    """Take the paper's method apart: Lf against cross-entropy, Lc's extra term, and δ from 10 to 1e7."""
+    study = _Study("ablation", Path(out), seeds, **options)
+    member = study.design.member_with
+    against = {"cross-entropy": None, "lf": "cross-entropy", _PAPERS: None}
+    against |= dict.fromkeys((*_ABLATIONS, "cross-entropy-drw"), _PAPERS)
+    arms = [Arm(name, member(name), other) for name, other in against.items()]
+    arms += [
+        Arm(f"{_PAPERS}-delta-1e{power}", member(_PAPERS, delta=10.0**power), _PAPERS)
+        for power in range(1, 8)
+        if 10.0**power != study.design.member.delta
+    ]
+    return study.on_one_split(arms, images, labels, split, allow_leak)
+
+
+def study_leakage(
+    images: StrPath,
+    labels: StrPath | Sequence[StrPath] = (),
+    *,
+    out: StrPath,
+    methods: str | Sequence[str] = (),
+    seeds: int = 10,
+    **options: Unpack[StudyOptions],
+) -> MethodStudy:
+    """Train on splits by image and on splits by lesion or patient; each seed draws a new split of each kind."""
+    study = _Study("leakage", Path(out), seeds, **options)
+    design = study.design
+    members = {name: design.member_with(name) for name in _names(methods) or [design.member.method]}
+    dataset = study.load(images, labels)
+    if (unit := dataset.labels.unit) == "image":
+        raise DermtailError(
+            "No lesion or patient ids are known, so no split can keep them apart. Give them in --labels."
+        )
+    arms = {
+        False: [Arm(f"{name}-by-{unit}", member) for name, member in members.items()],
+        True: [Arm(f"{name}-by-image", member, f"{name}-by-{unit}") for name, member in members.items()],
+    }
+    splits = {(seed, by): design.new_split(dataset, by, seed) for seed in design.seeds for by in arms}
+    return study.run([Trial(arm, seed, split) for (seed, by), split in splits.items() for arm in arms[by]], dataset)
+
+
+def _names(methods: str | Sequence[str]) -> list[str]:
+    given = methods.split(",") if isinstance(methods, str) else methods
+    return list(dict.fromkeys(name.strip().lower() for name in given if name.strip()))
+
+
+class _Study:
+    def __init__(
+        self,
+        kind: str,
+        out: Path,
+        seeds: int,
+        *,
+        recipe: StrPath | None = None,
+        settings: Mapping[str, Any] | None = None,
+        duplicates: StrPath | None = None,
+        skip_bad: bool = False,
+        overwrite: bool = False,
+        device: str = "auto",
+        progress: Progress = silent,
+        **options: Unpack[ReadingOptions],
+    ) -> None:
+        check_study_folder(out, overwrite)
+        self._kind, self._out, self._overwrite, self._progress = kind, out, overwrite, progress
+        self.design = Design(recipe, settings, seeds, device)
+        self.load = partial(self.design.load, duplicates=duplicates, skip_bad=skip_bad, progress=progress, **options)
+
+    def on_one_split(
+        self,
+        arms: Sequence[Arm],
+        images: StrPath,
+        labels: StrPath | Sequence[StrPath],
+        file: StrPath | None,
+        allow_leak: bool,
+    ) -> MethodStudy:
+        dataset = self.load(images, labels)
+        split = self.design.one_split(dataset, file, allow_leak)
+        return self.run([Trial(arm, seed, split) for seed in self.design.seeds for arm in arms], dataset)
+
+    def run(self, trials: Sequence[Trial], dataset: Dataset) -> MethodStudy:
+        design, first = self.design, trials[0]
+        if len(design.seeds) == 1:
+            design.notes.warn("There is one seed, so no interval counts the chance in training. Add more with --seeds.")
+        open_study(self._out, self._kind, design, dataset, first, self._overwrite)
+        reserve(self._out, FILES)
+        runs = run_trials(self._out, trials, design, dataset, self._progress)
+        self._progress(Step("Scoring and drawing", 0, 1))
+        tiers = tiers_of(first.split.counts("train"))
+        tables = tabulate(trials, runs, tiers)
+        figures = {"scores": study_figures.scores(tables.table, tables.runs), "classes": exhibits.class_tail(first)}
+        if self._kind != "leakage":
+            figures["losses"] = exhibits.loss_curves(design.member.delta)
+        if self._kind == "long-tail":
+            figures |= exhibits.of_networks(trials, runs)
+        settings = design.member.model_dump(mode="json", exclude={"method", "seed"}) | {"device": str(design.runtime)}
+        page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, design.notes)
+        write_method_study(self._out, page)
+        self._progress(Step("Scoring and drawing", 1, 1))
+        return MethodStudy(tables.table, tables.runs, self._out / "report.html")

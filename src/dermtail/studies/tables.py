@@ -1,0 +1,93 @@
+"""From a study's runs to its tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.evaluation.metrics import auroc
+from dermtail.evaluation.repeats import paired_differences, sensitivities, unpaired_difference
+from dermtail.evaluation.scores import TIERS, tier_of
+from dermtail.fusion.costs import error_costs
+from dermtail.fusion.rules import fit_fusion
+from dermtail.report.method_study import COLUMNS, RULES
+from dermtail.studies.design import Trial
+from dermtail.studies.runs import Run
+
+
+@dataclass(frozen=True)
+class Tables:
+    """``table`` has a row for each arm and way of deciding; ``runs`` has one for each seed as well."""
+
+    table: pd.DataFrame
+    runs: pd.DataFrame
+
+
+def tiers_of(counts: Ints) -> list[Ints]:
+    """The head, medium and tail classes, and then all of them."""
+    names = np.array([tier_of(count / counts.sum()) for count in counts])
+    return [*(np.flatnonzero(names == tier) for tier in TIERS), np.arange(len(counts))]
+
+
+def tabulate(trials: Sequence[Trial], runs: Sequence[Run], tiers: Sequence[Ints]) -> Tables:
+    """Arms that share one split are compared pair by pair; others by their means over the splits."""
+    calls = [_calls(trial, run) for trial, run in zip(trials, runs, strict=True)]
+    frame = pd.DataFrame(
+        {"method": trial.arm.name, "decision": rule, "seed": trial.seed} | _figures(trial, run, own[rule], tiers)
+        for trial, run, own in zip(trials, runs, calls, strict=True)
+        for rule in RULES
+    )
+    paired = all(trial.split is trials[0].split for trial in trials)
+    tested, rows = trials[0].split.labels.take(trials[0].split.rows("test")), []
+    for rule in RULES:
+        for arm in dict.fromkeys(trial.arm for trial in trials):
+            ours, theirs = (
+                frame[(frame.method == name) & (frame.decision == rule)] for name in (arm.name, arm.against)
+            )
+            row: dict[str, object] = {"method": arm.name, "decision": rule, "seeds": len(ours)}
+            for column in (*COLUMNS, "auroc", "leaked"):
+                row |= {column: ours[column].mean(), f"{column}_sd": ours[column].std()}
+            if arm.against is None:
+                gains = []
+            elif paired:
+                a, b = (
+                    np.stack([own[rule] for trial, own in zip(trials, calls, strict=True) if trial.arm.name == name])
+                    for name in (arm.name, arm.against)
+                )
+                gains = paired_differences(tested, a, b, tiers)
+            else:
+                gains = [unpaired_difference(ours[c].to_numpy(), theirs[c].to_numpy()) for c in COLUMNS]
+            row["against"] = arm.against or ""
+            for at, column in enumerate(COLUMNS):
+                limits = (gains[at].value, gains[at].low, gains[at].high) if gains else (np.nan,) * 3
+                row |= dict(zip((f"{column}_gain{end}" for end in ("", "_low", "_high")), limits, strict=True))
+            rows.append(row)
+    return Tables(pd.DataFrame(rows), frame)
+
+
+def _calls(trial: Trial, run: Run) -> dict[str, Ints]:
+    """On the test part: the network's own calls, and those for balanced accuracy once it is calibrated."""
+    val = trial.split.labels.take(trial.split.rows("val"))
+    costs = error_costs(val.classes, balanced=True)
+    fusion = fit_fusion(run.val[:, None], val.targets, val.groups, costs, "auto")
+    decided = fusion.decide(fusion.probabilities([run.test[:, None]]), costs)
+    return dict(zip(RULES, (run.test.argmax(axis=1), decided), strict=True))
+
+
+def _figures(trial: Trial, run: Run, calls: Ints, tiers: Sequence[Ints]) -> dict[str, float]:
+    split = trial.split
+    labels = split.labels.take(split.rows("test"))
+    found, even = sensitivities(labels, calls), np.ones((len(labels), 1))
+    areas = np.concatenate([auroc(scores, labels.targets == at, even) for at, scores in enumerate(run.test.T)])
+    return {column: _mean(found[tier]) for column, tier in zip(COLUMNS, tiers, strict=True)} | {
+        "auroc": _mean(areas),
+        "leaked": float(np.isin(labels.groups, split.labels.groups[split.rows("train")]).mean()),
+        "epochs": len(run.history),
+        "kept_epoch": next(epoch.epoch for epoch in run.history if epoch.kept),
+    }
+
+
+def _mean(values: Floats) -> float:
+    return float(pd.Series(values, dtype=float).mean())

@@ -1,0 +1,73 @@
+"""What the loop is given: one network's data, and its stages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor, nn
+
+from dermtail.data.arrays import Ints
+from dermtail.networks.runtime import Runtime
+from dermtail.training.feeds import Edit, Feed
+from dermtail.training.sampling import Sample, natural_order
+from dermtail.training.settings import MemberSettings
+
+
+@dataclass(frozen=True)
+class Job:
+    """``sample`` and ``held_out`` are rows of ``feed`` and of ``targets``."""
+
+    member: MemberSettings
+    feed: Feed
+    targets: Ints
+    sample: Sample
+    held_out: Ints
+    runtime: Runtime
+    compiled: bool = False
+
+    @property
+    def counts(self) -> Ints:
+        """The images of each class that the network trains on."""
+        return np.bincount(self.targets[self.sample.rows])
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a loss is built from. ``width`` is that of the features which enter the last layer."""
+
+    counts: Tensor
+    member: MemberSettings
+    width: int
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One loss, and how its batches are made.
+
+    The last stage runs to the end. An earlier one ends at the share ``until`` of the epochs or, without one, at the
+    recipe's switch. ``start`` is called first, and gives an edit of the stage's images. ``sampler`` orders an epoch
+    from its targets. ``mix`` maps a batch's inputs, targets and number of classes to new inputs and targets.
+    """
+
+    name: str
+    loss: Callable[[Setting], nn.Module]
+    until: float | None = None
+    reads_features: bool = False
+    start: Callable[[nn.Sequential, Job], Edit] | None = None
+    sampler: Callable[[Ints, np.random.Generator], Ints] = natural_order
+    mix: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]] | None = None
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A new last layer for the kept network, whose other weights are then fixed.
+
+    ``step`` installs it and names it. ``stage``, if there is one, trains it for ``length`` times ``refit_epochs``, at
+    ``rate`` times the recipe's rate. ``chooses`` says that the step looks at the held-out rows.
+    """
+
+    step: Callable[[nn.Sequential, Job], str]
+    stage: Stage | None = None
+    length: float = 1.0
+    rate: float = 1.0
+    chooses: bool = False
