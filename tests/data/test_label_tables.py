@@ -21,7 +21,7 @@ def named(labels):
 
 def test_a_label_column_and_one_column_a_class_agree(read):
     column = read("Image ID,dx\nb,NV\na,MEL\nc, nv.\nd,NV\n")
-    marked = read("image,NV,MEL,UNK\na,0.000e+00,1.000e+00,0.0\nb,1.0,0.0,0.0\nc,1,0,0\nd,TRUE,,0\n")
+    marked = read("image,NV,MEL,UNK\na,0.000e+00,1.000e+00,0.0\nb,1.0,0E-01,0.0\nc,1,0,0\nd,TRUE,,0\n")
     assert named(column) == named(marked) == {"a": "MEL", "b": "NV", "c": "NV", "d": "NV"}
     assert marked.classes == ("NV", "MEL")
 
@@ -114,3 +114,8 @@ def test_traits_are_banded_and_spelled_alike(read):
         "age": ["0 to 29", "30 to 44", "75 and over", "unknown"],
         "skin tone": ["3", "3", "unknown", "iv"],
     }
+
+
+def test_a_stray_value_in_a_short_table_is_blamed_on_its_own_row(read):
+    with pytest.raises(DermtailError, match="row 3: the columns MEL, NV, BCC must"):
+        read("image,MEL,NV,BCC\na,1,0,0\nb,n/a,1,0\nc,0,0,1\n")

@@ -15,7 +15,7 @@ LABEL_COLUMNS = (
     *(f"diagnosis_{level}" for level in range(1, 6)),
 )
 
-_YES, _NO = r"(?i)1([.,]0*)?(e[+-]?0+)?|true", r"(?i)0([.,]0*)?(e[+-]?0+)?|false|"
+_WORDS = {"true": "1", "false": "0", "": "0"}
 _ISIC_2017 = ("melanoma", "seborrheic_keratosis")
 _ISIC_2020 = ("diagnosis", "target", "benign_malignant")
 
@@ -77,16 +77,18 @@ def _is_isic_2020(table: Table, found: list[str]) -> bool:
         return False
     diagnosis, target, kind = (table.cells[name].map(name_key) for name in found)
     return bool(
-        diagnosis.isin(["unknown", ""]).mean() > 0.5 and (target.str.fullmatch(_YES) == (kind == "malignant")).all()
+        diagnosis.isin(["unknown", ""]).mean() > 0.5 and ((_as_numbers(target) == 1) == (kind == "malignant")).all()
     )
 
 
 def _one_column_a_class(table: Table, strict: bool, notes: Notes) -> pd.DataFrame | None:
     """The 0/1 columns as booleans, if they mark one class in each row."""
-    yes = table.cells.apply(_matches, pattern=_YES)
-    valid = yes | table.cells.apply(_matches, pattern=_NO)
+    numbers = table.cells.apply(_as_numbers)
+    yes, valid = numbers == 1, numbers.isin([0, 1])
     # A column with a stray value still counts, so that the value is named and its class does not vanish.
-    flags = [column for column in table.columns if valid[column].mean() > 0.8 and yes[column].any()]
+    strays = (~valid).sum()
+    few = (strays < 0.2 * len(valid)) | ((strays == 1) & (len(valid) > 2))
+    flags = [column for column in table.columns if few[column] and yes[column].any()]
     if len(pair := table.matching(_ISIC_2017)) == 2 and set(flags) <= set(pair):
         notes.remark(f"{table.path.name} has the columns of ISIC 2017, so a row of zeros is a nevus.")
         flags, written = [*pair, "nevus"], (table.cells[pair] != "").any(axis="columns")
@@ -103,6 +105,8 @@ def _one_column_a_class(table: Table, strict: bool, notes: Notes) -> pd.DataFram
     return yes[flags]
 
 
-def _matches(cells: "pd.Series[str]", pattern: str) -> "pd.Series[bool]":
-    values = pd.Series(cells.unique(), dtype=str)
-    return cells.isin(values[values.str.fullmatch(pattern)])
+def _as_numbers(cells: "pd.Series[str]") -> "pd.Series[float]":
+    """NaN for a cell that is no number, truth value or blank."""
+    codes, values = pd.factorize(cells)
+    plain = pd.Series(values, dtype=str).str.lower().replace(_WORDS).str.replace(",", ".")
+    return pd.Series(pd.to_numeric(plain, errors="coerce").to_numpy(float)[codes], cells.index)

@@ -52,7 +52,7 @@ def _cells(sources: Sequence[Source], names: Sequence[str]) -> dict[Key, str]:
 
 def _levels(cells: list[str], kind: str) -> dict[str, str]:
     """The level that each way of writing a cell stands for."""
-    numbers = pd.to_numeric(pd.Series(cells, dtype=str).str.replace(",", "."), errors="coerce")
+    numbers = pd.to_numeric(pd.Series(map(name_key, cells), dtype=str).str.replace(",", "."), errors="coerce")
     levels = {}
     for cell, number in zip(cells, numbers, strict=True):
         if (key := name_key(cell)) in NO_VALUE or (kind == "age" and number < 0):
