@@ -94,3 +94,19 @@ def test_a_bare_encoding_is_for_typed_tables_and_the_message_names_the_flag(clea
     assert (
         "no text encoding 'rot13'" in run("evaluate", files["predictions"], "--truth", labels, "--encoding", "rot13")[2]
     )
+
+
+@pytest.mark.parametrize("title", [["Skin clinic", "March 2024"], ["Exported", "2024-03-01", ""]])
+def test_a_title_of_two_cells_is_passed_over(write, title):
+    clean, titled = (dermtail.split(labels=write(text(top + TABLES["labels"]))) for top in ([], [title]))
+    assert titled.table() == clean.table()
+
+
+def test_merged_cells_name_the_patient_of_every_row(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in [["Clinic"], ["Patient No", "image", "dx"], *([at // 2, f"i{at:02}", "ab"[at % 2]] for at in range(12))]:
+        sheet.append(row)
+    for block in ["A1:C1", *(f"A{row}:A{row + 1}" for row in range(3, 15, 2))]:
+        sheet.merge_cells(block)
+    book.save(tmp_path / "a.xlsx")
+    assert dermtail.split(labels=tmp_path / "a.xlsx").labels.groups.tolist() == [at // 2 for at in range(12)]

@@ -119,3 +119,14 @@ def test_traits_are_banded_and_spelled_alike(read):
 def test_a_stray_value_in_a_short_table_is_blamed_on_its_own_row(read):
     with pytest.raises(DermtailError, match="row 3: the columns MEL, NV, BCC must"):
         read("image,MEL,NV,BCC\na,1,0,0\nb,n/a,1,0\nc,0,0,1\n")
+
+
+def test_a_lesion_number_that_several_patients_use_names_no_patient(read, notes):
+    labels = read("image,dx,patient,lesion\na,x,P,1\nb,x,Q,1\nc,y,,1\nd,y,,1\ne,x,Q,2\nf,x,,2\n")
+    assert labels.groups.tolist() == [0, 1, 2, 3, 1, 1]
+    assert "2 images have no patient id" in notes.warnings[0]
+
+
+def test_lesions_are_still_known_under_another_group_column(read):
+    labels = read("image,dx,MRN,lesion_id\na,x,7,1\nb,y,7,1\nc,y,7,2\nd,y,8,1\n", group_column="MRN")
+    assert labels.lesions.tolist() == [0, 0, 1, 2]

@@ -22,10 +22,16 @@ def calls(labels, right):
 
 def test_seeds_alone_give_students_interval():
     # Under the mean of the four seeds every row gains the same, so the lesions add nothing.
-    labels, right = labelled(8), np.array([[1, 1, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, 0, 0, 0]])
-    (found,) = paired_differences(labels, calls(labels, np.tile(right, 2)), calls(labels, np.zeros((4, 8))), EVERY)
+    labels, right = labelled(80), np.array([[1, 1, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, 0, 0, 0]])
+    (found,) = paired_differences(labels, calls(labels, np.tile(right, 20)), calls(labels, np.zeros((4, 80))), EVERY)
     expected = stats.ttest_1samp(right.mean(axis=1), 0).confidence_interval()
     assert (found.value, found.low, found.high) == pytest.approx((0.25, *expected))
+
+
+def test_a_small_class_is_never_certain():
+    labels = labelled(16)
+    (found,) = paired_differences(labels, labels.targets[None], labels.targets[None], [np.array([1])])
+    assert (found.low, found.high) == pytest.approx((-0.196, 0.196), abs=1e-4)
 
 
 def test_four_photographs_of_a_lesion_count_as_one():

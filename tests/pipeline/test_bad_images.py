@@ -46,3 +46,26 @@ def test_bad_files_cost_the_others_nothing_in_predict(images, lesions, tuned, ru
     assert all(name in notes for name in ["absent.jpg", *(f"synthetic_{at:05}.jpg" for at in range(30))])
     whole = dermtail.predict(tuned.model, lesions / "images").to_frame()[31:].reset_index(drop=True)
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "p.csv", keep_default_na=False), whole, atol=1e-4)
+
+
+def test_namesakes_with_other_extensions_are_other_images(tuned, texture, write, tmp_path):
+    (folder := tmp_path / "new/deep").mkdir(parents=True)
+    for at, name in enumerate(["x.HEIC", "x.jpg", "y.jfif"]):
+        texture(at).save(folder / name)
+    predictions = dermtail.predict(tuned.model, folder.parent, out=tmp_path / "p.csv")
+    assert predictions.ids == ("x.HEIC", "x.jpg", "y")
+    truth = write("image,dx\nx.heic,synthetic-red\nx.jpg,synthetic-pale\ny,synthetic-pale\n")
+    assert dermtail.evaluate(tmp_path / "p.csv", truth).n == 3
+    found = dermtail.audit(folder.parent, truth)
+    assert (found.n, found.missing, found.unlabelled) == (3, [], [])
+
+
+def test_evaluate_can_follow_a_run_that_skipped_images(write, caplog):
+    predictions, truth = write("image,a,b\nw,1,0\nx,1,0\n", "p.csv"), write("image,dx\nw,a\nx,b\ny,b\nz,a\n")
+    split = write("image,split\nw,test\nx,test\ny,test\n", "s.csv")
+    for options in ({}, {"split": split}):
+        with pytest.raises(dermtail.DermtailError, match="--skip-bad"):
+            dermtail.evaluate(predictions, truth, **options)
+        scores = dermtail.evaluate(predictions, truth, skip_bad=True, **options)
+        assert (scores.n, scores.accuracy.value) == (2, 0.5)
+    assert "no prediction, and are not scored: y." in caplog.text

@@ -82,3 +82,8 @@ def test_an_unnamed_id_column_and_isics_empty_unk_can_be_costed(write):
     assert dermtail.evaluate(predictions, write(TRUTH), cost="csaf-a").total_cost.value == 1 + 3 * 3
     with pytest.raises(DermtailError, match="malignant classes are given as mell"):
         dermtail.evaluate(predictions, write(TRUTH), malignant=["mell"])
+
+
+def test_a_class_named_1_is_positive_even_if_it_is_commoner(write):
+    predictions = write("image,0,1\nx,1,0\ny,0,1\nz,0,1\n", "p.csv")
+    assert dermtail.evaluate(predictions, write("image,target\nx,0\ny,1\nz,1\n")).binary.positive == "1"

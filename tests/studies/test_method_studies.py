@@ -75,6 +75,8 @@ def test_another_study_is_named_and_left_alone(study, whole, lesions, write, tmp
     ]:
         with pytest.raises(DermtailError, match=f"differs in its {cause}.*--overwrite"):
             study(out, **change)
+    with pytest.raises(DermtailError, match="no backbone"):
+        study(out, settings={"backbone": "typo"}, overwrite=True)
     assert (out / "table.csv").read_bytes() == (whole.report.parent / "table.csv").read_bytes()
     (out / "runs/.a.npz.0123abcd.partial").touch()
     study(out, settings={"epochs": 1}, methods="focal", seeds=1, overwrite=True)
@@ -87,6 +89,12 @@ def test_frozen_features_leave_out_the_bag_of_tricks_and_say_so(study, tmp_path)
     page = result.report.read_text(encoding="utf-8")
     assert "leave out bag-of-tricks" in page
     assert "There is one seed" in page
+
+
+def test_a_second_stage_that_played_no_part_is_named(study, tmp_path, caplog):
+    result = study(tmp_path / "out", settings={"latest_switch": 1}, methods="lf-lc,lf")
+    assert set(result.runs.kept_stage) == {"Lf"}
+    assert "no part in their scores: 2 of lf-lc." in caplog.text
 
 
 def test_the_ablation_changes_one_thing_at_a_time(study, tmp_path):

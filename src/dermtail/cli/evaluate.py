@@ -20,6 +20,9 @@ def evaluate(
         Option(metavar="COLUMN", help="Break down by sex, age, site, skin-tone or any column; repeatable."),
     ] = None,
     keep_seen: Annotated[bool, Option("--keep-seen", help="Also score the images that the model has seen.")] = False,
+    skip_bad: Annotated[
+        bool, Option("--skip-bad", help="Go on without the images that have no prediction, and list them.")
+    ] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report.")] = None,
     images: Annotated[Path | None, Option(metavar="FOLDER", help="The images, for the report's pictures.")] = None,
     id_column: options.IdColumn = None,
@@ -44,6 +47,7 @@ def evaluate(
         malignant=options.names(malignant),
         by=by or (),
         keep_seen=keep_seen,
+        skip_bad=skip_bad,
         report=report,
         images=images,
         **options.reading(id_column, label_column, group_column, encoding, class_map, drop),

@@ -57,18 +57,19 @@ def find_images(folder: Path, notes: Notes) -> list[Path]:
 
 
 def name_images(paths: Sequence[Path]) -> list[str]:
-    """An id for each file: its name without the extension, with as many folders as tell it from the others."""
-    parts = [Path(os.path.abspath(path)).with_suffix("").parts for path in paths]  # noqa: PTH100 (keeps links' names)
-    if twice := [key for key, count in Counter(parts).items() if count > 1]:
-        same = [path for path, key in zip(paths, parts, strict=True) if key == twice[0]]
-        raise DermtailError(f"{listing(same)} would have the same id. Rename or leave out all but one.")
+    """An id for each file: its name, with the extension and the folders only as far as they tell it from the others."""
+    whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (keeps links' names)
+    if twice := [path for path, count in Counter(whole).items() if count > 1]:
+        raise DermtailError(f"{listing(twice)} is given twice. Leave one out.")
+    stems = Counter(path.with_suffix("") for path in whole)
+    parts = [(path if stems[path.with_suffix("")] > 1 else path.with_suffix("")).parts for path in whole]
     ids: dict[int, str] = {}
     depth = 0
     while len(ids) < len(parts):
         depth += 1
         tails = {at: key[-depth:] for at, key in enumerate(parts) if at not in ids}
         counts = Counter(tails.values())
-        ids |= {at: "/".join(tail) for at, tail in tails.items() if counts[tail] == 1}
+        ids |= {at: "/".join(tail) for at, tail in tails.items() if counts[tail] == 1 or len(tail) < depth}
     return [ids[at] for at in range(len(parts))]
 
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from dermtail.data.names import IdIndex, id_key, name_key
+from dermtail.data.names import IdIndex, id_keys, name_key
 from dermtail.data.tables import Table
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
 
-GROUP_COLUMNS = {"patient": ("patient_id", "patient"), "lesion": ("lesion_id", "lesion")}
+GROUP_COLUMNS = {
+    unit: (f"{unit}_id", unit, f"{unit}_no", f"{unit}_nr", f"{unit}_number") for unit in ("patient", "lesion")
+}
 
 # What statistics packages write in an empty cell. Taken as a name, it would tie strangers into one patient.
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "unk", "-", "?"}
@@ -64,10 +66,14 @@ def _of_images(table: Table, column: str, earlier: list[Source]) -> Source:
     """An image that an earlier table has keeps its key from there, however this table writes its id."""
     ids = table.filled(column)
     if not earlier:
-        return Source(table, ids, list(map(id_key, ids)))
+        return Source(table, ids, id_keys(ids))
     known = {key: image for source in earlier for key, image in zip(source.keys, source.ids, strict=True)}
     keys, index = list(known), IdIndex(list(known.values()), listing(source.table.path for source in earlier))
-    return Source(table, ids, [id_key(image) if (at := index.find(image)) is None else keys[at] for image in ids])
+    return Source(
+        table,
+        ids,
+        [own if at is None else keys[at] for own, at in zip(id_keys(ids), map(index.find, ids), strict=True)],
+    )
 
 
 def _of_lesions(table: Table, sources: list[Source], group_column: str | None, notes: Notes) -> Source:

@@ -57,7 +57,8 @@ def _groups(
     if group_column:
         unit = by if by in GROUP_COLUMNS else next((u for u in GROUP_COLUMNS if u in group_column.lower()), "group")
         groups = require(known([group_column], unit), group_column)
-        return unit, groups, groups if unit == "lesion" else None
+        numbers = None if unit == "lesion" else known(GROUP_COLUMNS["lesion"], "lesion")
+        return unit, groups, groups if unit == "lesion" else numbers and _within(groups, numbers)
     if by in GROUP_COLUMNS:
         require(known(GROUP_COLUMNS[by], by), GROUP_COLUMNS[by][0])
     patients, lesions = (known(names, unit) for unit, names in GROUP_COLUMNS.items())
@@ -66,12 +67,20 @@ def _groups(
     if lesions is None:
         return "patient", patients, None
     # Lesion numbers may start again with each patient, and a lesion's other rows may know a missing patient.
+    # Where several patients have the number, an image without its patient could be anybody's.
     owners: dict[str, set[str]] = defaultdict(set)
     for patient, lesion in zip(patients, lesions, strict=True):
         if patient and lesion:
             owners[lesion].add(patient)
+    lesions = [
+        lesion if patient or len(owners[lesion]) < 2 else "" for patient, lesion in zip(patients, lesions, strict=True)
+    ]
     patients = [patient or min(owners[lesion], default="") for patient, lesion in zip(patients, lesions, strict=True)]
-    pairs = [f"{patient}\0{lesion}" if lesion else "" for patient, lesion in zip(patients, lesions, strict=True)]
+    pairs = _within(patients, lesions)
     if by == "lesion":
         return "lesion", pairs, pairs
     return "patient", [patient or pair for patient, pair in zip(patients, pairs, strict=True)], pairs
+
+
+def _within(owners: list[str], lesions: list[str]) -> list[str]:
+    return [f"{owner}\0{lesion}" if lesion else "" for owner, lesion in zip(owners, lesions, strict=True)]

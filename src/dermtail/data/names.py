@@ -9,7 +9,7 @@ from itertools import compress
 
 from dermtail.errors import DermtailError, listing
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif")
 MOST_CLASSES = 1000
 MALIGNANT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
 
@@ -60,6 +60,19 @@ def id_key(image: str) -> tuple[str, ...]:
     return tuple(name for part in parts if (name := part.strip()) not in ("", ".")) or (image,)
 
 
+def id_keys(ids: Sequence[str]) -> list[tuple[str, ...]]:
+    """``id_key`` of each id, with its extension where the list has the same name under another."""
+    keys, first, torn = list(map(id_key, ids)), dict[tuple[str, ...], str](), set()
+    for image, key in zip(ids, keys, strict=True):
+        if (extension := _extension(image)) and first.setdefault(key, extension) != extension:
+            torn.add(key)
+    return [(*key, _extension(image)) if key in torn else key for image, key in zip(ids, keys, strict=True)]
+
+
+def _extension(image: str) -> str:
+    return found[0].lower() if (found := _EXTENSIONS.search(image)) else ""
+
+
 class IdIndex:
     """Finds images by id. ``a``, ``A.jpg`` and ``mel/a.jpg`` are one image, unless that leaves a choice."""
 
@@ -74,12 +87,15 @@ class IdIndex:
         """The positions that the id could mean."""
         key = id_key(image)
         near = self._by_stem.get(key[-1].casefold(), [])
-        return (
+        found = (
             [at for at in near if self._ids[at] == image]
             or [at for at in near if self._keys[at] == key]
             or [at for at in near if all(a == b for a, b in self._tails(key, at))]
             or [at for at in near if all(a.casefold() == b.casefold() for a, b in self._tails(key, at))]
         )
+        if len(found) > 1 and (extension := _extension(image)):
+            return [at for at in found if _extension(self._ids[at]) == extension] or found
+        return found
 
     def find(self, image: str) -> int | None:
         if len(found := self.matches(image)) > 1:

@@ -149,7 +149,11 @@ def parts_of(path: StrPath, labels: Labels, notes: Notes, encodings: Encodings) 
     """The part that a split file gives each labelled image."""
     ids, parts = read_parts(path, encodings)
     index = IdIndex(ids, path)
-    rows = index.locate(labels.ids, "part", "Add them, or remove their rows from the label table.")
+    rows = index.locate(
+        labels.ids,
+        "part",
+        "Add them, or remove their rows from the label table. If they were skipped, give --skip-bad again.",
+    )
     if spare := len(ids) - len({*rows, *map(index.find, labels.left_out)} - {None}):
         notes.warn(
             f"{spare:,} images in {Path(path).name} have no label. They are left out, and whether their lesions cross "

@@ -11,11 +11,12 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 
 from dermtail.data.arrays import Floats
 from dermtail.data.encodings import UTF8, Encodings
-from dermtail.data.names import among, column_key, id_key, name_key
+from dermtail.data.names import among, column_key, id_keys, name_key
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, new_file
 
@@ -24,6 +25,7 @@ ID_COLUMNS = ("image", "image_id", "image_name", "isic_id", "img_id", "img", "fi
 MOST_ROWS = 5_000_000
 
 _SAMPLE_ROWS = 50
+_HEADINGS = set(map(column_key, (*ID_COLUMNS, "id", "lesion_id", "class")))
 # A spreadsheet runs a cell that starts like this. One leading apostrophe disarms it, and reading takes that off again.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _MAYBE_THOUSANDS = r"-?[1-9]\d{0,2}[.,]\d{3}"
@@ -78,8 +80,8 @@ class Table:
         """The image ids of a table that has one row an image."""
         ids = self.filled(self.key_column())
         first: dict[tuple[str, ...], int] = {}
-        for row, image in zip(self.cells.index, ids, strict=True):
-            if (earlier := first.setdefault(id_key(image), row)) != row:
+        for row, image, key in zip(self.cells.index, ids, id_keys(ids), strict=True):
+            if (earlier := first.setdefault(key, row)) != row:
                 raise DermtailError(f"{self.path}, rows {earlier} and {row}: both are '{image}'. Keep one of them.")
         return ids
 
@@ -144,8 +146,21 @@ def _write_cell(cell: object) -> object:
 
 
 def _sheet_rows(path: Path) -> tuple[list[list[str]], str]:
-    sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
-    return sheet.fillna("").to_numpy().tolist(), ","
+    """Cells that are merged downward, such as one patient's, all hold the value."""
+    book = openpyxl.load_workbook(path, data_only=True)
+    merged = book.worksheets[0].merged_cells.ranges
+    rows = (
+        pd.read_excel(book, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
+        .fillna("")
+        .to_numpy(copy=True)
+    )
+    for block in merged:
+        if (
+            block.min_col == block.max_col
+            and (cells := rows[block.min_row - 1 : block.max_row, block.min_col - 1 : block.max_col]).size
+        ):
+            cells[:] = cells[0]
+    return rows.tolist(), ","
 
 
 def _text_rows(path: Path, encoding: str) -> tuple[list[list[str]], str]:
@@ -174,6 +189,9 @@ def _frame(path: Path, rows: dict[int, list[str]], may_be_empty: bool) -> pd.Dat
     top = next((number for number, width in widths.items() if width >= max(2, usual - 1)), None)
     if top is None or (top == max(rows) and not may_be_empty):
         raise DermtailError(f"{path} holds no table. It needs a header row, rows below it, and at least two columns.")
+    # A title of two cells can pass for a header, until a wider row below it names a well-known column.
+    wider = (number for number, width in widths.items() if number > top and width > widths[top])
+    top = next((number for number in (top, *wider) if _HEADINGS & set(map(column_key, rows[number]))), top)
     header = rows[top]
     body = {number: row for number, row in rows.items() if number > top}
     for number, row in body.items():

@@ -13,6 +13,8 @@ from dermtail.evaluation.intervals import Estimate, Figures, proportion, resampl
 
 LEAST_SENSITIVITY = 0.8
 
+_POSITIVE = ("1", "1.0", "true", "yes", "positive", "cancer")
+
 
 @dataclass(frozen=True)
 class BinaryScores:
@@ -27,9 +29,10 @@ class BinaryScores:
 
 
 def score_binary(cases: Cases, rarer: int, malignant: Sequence[str]) -> BinaryScores:
-    """The positive class is the one that is malignant, else the ``rarer``."""
-    labels, grave = cases.labels, among(cases.labels.classes, malignant)
-    at = grave.index(True) if sum(grave) == 1 else rarer
+    """The positive class is the one that is malignant, else the one whose name says so, else the ``rarer``."""
+    labels = cases.labels
+    marks = (among(labels.classes, names) for names in (malignant, _POSITIVE))
+    at = next((marked.index(True) for marked in marks if sum(marked) == 1), rarer)
     positive, called, scores = labels.targets == at, cases.calls == at, cases.predictions.probabilities[:, at]
     width = 1 - LEAST_SENSITIVITY
 

@@ -14,7 +14,7 @@ from dermtail.data.labels import Labels
 from dermtail.data.names import IdIndex, malignant_classes
 from dermtail.data.predictions import Predictions, read_predictions
 from dermtail.data.reading import Reading, ReadingOptions
-from dermtail.data.split import PARTS, Split, parts_of
+from dermtail.data.split import PARTS, Split, parts_of, read_parts
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.scores import Scores, score
@@ -36,6 +36,7 @@ def evaluate(
     malignant: Sequence[str] = (),
     by: str | Sequence[str] = (),
     keep_seen: bool = False,
+    skip_bad: bool = False,
     report: StrPath | None = None,
     images: StrPath | None = None,
     **options: Unpack[ReadingOptions],
@@ -44,7 +45,8 @@ def evaluate(
 
     With ``split``, only its ``part`` (by default ``test``) is scored. ``images`` supplies the report's pictures.
     ``malignant`` names the cancers, where they don't have ISIC's names. ``by`` names the columns to break the
-    results down by. Images that ``predict`` marked as seen are left out, unless ``keep_seen``.
+    results down by. Images that ``predict`` marked as seen are left out, unless ``keep_seen``. ``skip_bad``
+    also leaves out the labelled images that have no part or no prediction.
     """
     notes, reading = Notes(), Reading(**options)
     if report is not None:
@@ -58,10 +60,14 @@ def evaluate(
     if not (table.decisions or table.diagnoses or table.sets is not None):
         table = table.without_unused(labels.classes)
     cancers = malignant_classes(table.classes, malignant)
+    if skip_bad and split is not None:
+        labels = _listed(labels, IdIndex(read_parts(split, reading.encodings)[0], split), "part", notes)
     rows, training = _chosen_rows(labels, split, part, reading, notes)
     chosen = labels.take(rows).in_classes(table.classes, source)
+    if skip_bad:
+        chosen = _listed(chosen, IdIndex(table.ids, source), "prediction", notes)
     found = IdIndex(table.ids, source).locate(
-        chosen.ids, "prediction", "Predict them too, or leave them out with --split and --part."
+        chosen.ids, "prediction", "Predict them too, or leave them out with --split and --part, or with --skip-bad."
     )
     if spare := len(table) - len(found):
         notes.remark(f"{spare:,} predictions have no label among the scored images, and are not scored.")
@@ -84,6 +90,16 @@ def evaluate(
         content = Report(f"Evaluation of {Path(source).name}", [Part(title, method, cases, scores)], notes, files)
         write_report(Path(report), content)
     return scores
+
+
+def _listed(labels: Labels, index: IdIndex, what: str, notes: Notes) -> Labels:
+    """The rows that the index has; all of them if it has none, so that the mismatch is reported as one."""
+    found = np.array([index.find(image) is not None for image in labels.ids])
+    if found.all() or not found.any():
+        return labels
+    absent = [labels.ids[row] for row in np.flatnonzero(~found).tolist()]
+    notes.warn(f"{len(absent):,} labelled images have no {what}, and are not scored: {listing(absent, 20)}.")
+    return labels.take(np.flatnonzero(found))
 
 
 def _new_rows(labels: Labels, marks: tuple[str, ...] | None, keep_seen: bool, notes: Notes) -> Ints:

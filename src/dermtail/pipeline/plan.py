@@ -80,11 +80,7 @@ def plan(
     )
     check_rule(run.rule, costs)
     chosen = for_classes(chosen, classes, notes).with_cost(costs.name)
-    if caps := {m.negatives_per_positive for m in chosen.members.values() if surplus(m, parts.counts("train"))}:
-        notes.remark(
-            f"A capped network trains on {listing(sorted(caps))} images of the common class for each rare one, "
-            "drawn at random. Calibration and scores use them all. --set negatives_per_positive=0 lifts the cap."
-        )
+    remark_on_caps(chosen, parts, notes)
     notes.remark(
         f"{len(dataset.labels):,} images, {len(classes)} classes. Members: {len(chosen.members)}; "
         f"folds: {len(folds)}; device: {runtime}."
@@ -97,6 +93,14 @@ def default_recipe(device: str, notes: Notes) -> str:
     recipe = "standard" if accelerated else "quick"
     notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
     return recipe
+
+
+def remark_on_caps(recipe: Recipe, split: Split, notes: Notes) -> None:
+    if caps := {m.negatives_per_positive for m in recipe.members.values() if surplus(m, split.counts("train"))}:
+        notes.remark(
+            f"A capped network trains on {listing(sorted(caps))} images of the common class for each rare one, "
+            "drawn at random. Calibration and scores use them all. --set negatives_per_positive=0 lifts the cap."
+        )
 
 
 def _insists_on_test(run: RunSettings) -> bool:

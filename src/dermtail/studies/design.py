@@ -23,7 +23,7 @@ _OWN_KEYS = {
     "method": "Name the methods with --methods.",
     "seed": "Give their number with --seeds.",
     "folds": "It trains on the training part, and scores the test part.",
-}
+} | dict.fromkeys(("cost", "rule"), "It scores balanced accuracy, by the argmax and after calibration.")
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def of_networks(trials: Sequence[Trial], runs: Sequence[Run]) -> dict[str, str]:
     points = np.random.default_rng(0).permutation(len(val))[:_MOST_POINTS]
     maps = {name: _embedded(run.features[points]) for name, run in shown("cross-entropy", "cost-sensitive").items()}
     main = next(iter(shown("lf-lc")))
-    best = max((run for trial, run in pairs if trial.arm.name == main), key=_validation_score)
+    best = max((run for trial, run in pairs if trial.arm.name == main), key=lambda run: run.kept.balanced_accuracy)
     return {
         "features": study_figures.feature_maps(maps, val.take(points)),
         "confidence": study_figures.confidence(
@@ -54,10 +54,6 @@ def of_networks(trials: Sequence[Trial], runs: Sequence[Run]) -> dict[str, str]:
             {n: (r.history, r.confidence) for n, r in shown("cost-sensitive", "lf-lc").items()}
         ),
     }
-
-
-def _validation_score(run: Run) -> float:
-    return next(epoch.balanced_accuracy for epoch in run.history if epoch.kept)
 
 
 def _embedded(features: Floats) -> Floats:

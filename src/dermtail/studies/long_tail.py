@@ -1,5 +1,6 @@
 """``dermtail study long-tail``, ``ablation`` and ``leakage``: the first paper's experiments, on any data."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +10,15 @@ from typing import Any, Unpack
 from dermtail.data.dataset import Dataset
 from dermtail.data.reading import ReadingOptions
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath, reserve
+from dermtail.files import StrPath
+from dermtail.notes import Notes
+from dermtail.pipeline.plan import remark_on_caps
 from dermtail.progress import Progress, Step, silent
 from dermtail.report import study_figures
-from dermtail.report.method_study import FILES, StudyPage, write_method_study
+from dermtail.report.method_study import StudyPage, write_method_study
 from dermtail.studies import exhibits
 from dermtail.studies.design import Arm, Design, Trial
-from dermtail.studies.runs import check_study_folder, open_study, run_trials
+from dermtail.studies.runs import Run, StudyFolder
 from dermtail.studies.tables import Tables, tabulate, tiers_of
 from dermtail.training.methods import BUILT_IN, METHODS
 
@@ -125,6 +128,19 @@ def _names(methods: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for name in given if name.strip()))
 
 
+def _warn_of_first_stages(trials: Sequence[Trial], runs: Sequence[Run], notes: Notes) -> None:
+    early = Counter(
+        trial.arm.name
+        for trial, run in zip(trials, runs, strict=True)
+        if len(METHODS[trial.arm.member.method].stages) > 1 and run.kept.stage == run.history[0].stage
+    )
+    if early:
+        notes.warn(
+            "Some runs kept an epoch of their first stage, so the later stages played no part in their scores: "
+            f"{', '.join(f'{count} of {name}' for name, count in early.items())}."
+        )
+
+
 class _Study:
     def __init__(
         self,
@@ -141,8 +157,7 @@ class _Study:
         progress: Progress = silent,
         **options: Unpack[ReadingOptions],
     ) -> None:
-        check_study_folder(out, overwrite)
-        self._kind, self._out, self._overwrite, self._progress = kind, out, overwrite, progress
+        self._kind, self._folder, self._progress = kind, StudyFolder(out, overwrite), progress
         self.design = Design(recipe, settings, seeds, device)
         self.load = partial(self.design.load, duplicates=duplicates, skip_bad=skip_bad, progress=progress, **options)
 
@@ -162,9 +177,9 @@ class _Study:
         design, first = self.design, trials[0]
         if len(design.seeds) == 1:
             design.notes.warn("There is one seed, so no interval counts the chance in training. Add more with --seeds.")
-        open_study(self._out, self._kind, design, dataset, first, self._overwrite)
-        reserve(self._out, FILES)
-        runs = run_trials(self._out, trials, design, dataset, self._progress)
+        remark_on_caps(design.recipe, first.split, design.notes)
+        runs = self._folder.runs(self._kind, trials, design, dataset, self._progress)
+        _warn_of_first_stages(trials, runs, design.notes)
         self._progress(Step("Scoring and drawing", 0, 1))
         tiers = tiers_of(first.split.counts("train"))
         tables = tabulate(trials, runs, tiers)
@@ -175,6 +190,6 @@ class _Study:
             figures |= exhibits.of_networks(trials, runs)
         settings = design.member.model_dump(mode="json", exclude={"method", "seed"}) | {"device": str(design.runtime)}
         page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, design.notes)
-        write_method_study(self._out, page)
+        write_method_study(self._folder.out, page)
         self._progress(Step("Scoring and drawing", 1, 1))
-        return MethodStudy(tables.table, tables.runs, self._out / "report.html")
+        return MethodStudy(tables.table, tables.runs, self._folder.out / "report.html")

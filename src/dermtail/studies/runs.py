@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -18,8 +18,11 @@ from dermtail.data.images import content_hash
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.history import Epoch
 from dermtail.files import check_out_folder, new_file, new_folder, reserve
+from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
+from dermtail.report.method_study import FILES
 from dermtail.studies.design import Design, Trial
+from dermtail.training.loop import DivergedError
 from dermtail.training.methods import BUILT_IN
 from dermtail.training.pool import TrainedNetwork, train_pool
 
@@ -37,55 +40,85 @@ class Run:
     features: Floats
     history: list[Epoch]
 
-
-def check_study_folder(out: Path, overwrite: bool) -> None:
-    if overwrite or not (out / _RECORD).is_file():
-        check_out_folder(out, overwrite)
-
-
-def open_study(out: Path, kind: str, design: Design, dataset: Dataset, first: Trial, overwrite: bool) -> None:
-    """Make the folder or, if it holds this same study, leave it to go on. Seeds and methods may be added."""
-    record = _record(kind, design, dataset, first)
-    if overwrite or not (out / _RECORD).is_file():
-        with new_folder(out, overwrite) as draft:
-            (draft / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
-        return
-    remedy = "Give --out another folder, or start again with --overwrite."
-    try:
-        stored = json.loads((out / _RECORD).read_text(encoding="utf-8"))
-        changed = [key for key in stored.keys() & record.keys() if stored[key] != record[key]]
-    except (OSError, ValueError, AttributeError) as error:
-        raise DermtailError(f"{out / _RECORD} is damaged. {remedy}") from error
-    if changed:
-        raise DermtailError(f"{out} holds a study that differs in its {listing(sorted(changed))}. {remedy}")
+    @property
+    def kept(self) -> Epoch:
+        return next(epoch for epoch in self.history if epoch.kept)
 
 
-def run_trials(out: Path, trials: Sequence[Trial], design: Design, dataset: Dataset, progress: Progress) -> list[Run]:
-    """Train the trials that have no result yet, saving each as it ends."""
-    reserve(out, [_name(trial) for trial in trials])
-    todo = [trial for trial in trials if _read(out / _name(trial)) is None]
-    if len(todo) < len(trials):
-        design.notes.remark(f"{len(trials) - len(todo)} of the {len(trials)} runs are taken from {out.resolve().name}.")
-    keys = {trial.key for trial in todo}
-    if own := {trial.arm.member.method for trial in trials if trial.key not in keys} - set(BUILT_IN):
-        design.notes.remark(f"A change to the code of {listing(sorted(own))} can't be noticed. Give it a new name.")
+class StudyFolder:
+    """A folder is made, or its earlier study discarded, only once the first new run has ended."""
 
+    def __init__(self, out: Path, overwrite: bool) -> None:
+        self.out, self._overwrite = out, overwrite
+        self._fresh = overwrite or not (out / _RECORD).is_file()
+        if self._fresh:
+            check_out_folder(out, overwrite)
+
+    def runs(
+        self, kind: str, trials: Sequence[Trial], design: Design, dataset: Dataset, progress: Progress
+    ) -> list[Run]:
+        """Train the trials that have no result yet, saving each as it ends."""
+        record, names = _record(kind, design, dataset, trials[0]), [*FILES, *map(_name, trials)]
+        todo = list(trials)
+        if not self._fresh:
+            self._check_same(record)
+            reserve(self.out, names)
+            todo = self._unfinished(trials, design.notes)
+        for trial, trained in _train(todo, design, dataset, progress):
+            if self._fresh:
+                with new_folder(self.out, self._overwrite) as draft:
+                    (draft / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+                reserve(self.out, names)
+                self._fresh = False
+            _write(self.out / _name(trial), trained, with_features=trial.seed == 0)
+        return [run for trial in trials if (run := _read(self.out / _name(trial)))]
+
+    def _check_same(self, record: dict[str, Any]) -> None:
+        remedy = "Give --out another folder, or start again with --overwrite."
+        try:
+            stored = json.loads((self.out / _RECORD).read_text(encoding="utf-8"))
+            changed = [key for key in stored.keys() & record.keys() if stored[key] != record[key]]
+        except (OSError, ValueError, AttributeError) as error:
+            raise DermtailError(f"{self.out / _RECORD} is damaged. {remedy}") from error
+        if changed:
+            raise DermtailError(f"{self.out} holds a study that differs in its {listing(sorted(changed))}. {remedy}")
+
+    def _unfinished(self, trials: Sequence[Trial], notes: Notes) -> list[Trial]:
+        done = {trial.key: trial for trial in trials if _read(self.out / _name(trial))}
+        notes.remark(f"{len(done)} of the {len(trials)} runs had been finished earlier.")
+        if own := {trial.arm.member.method for trial in done.values()} - set(BUILT_IN):
+            notes.remark(f"A change to the code of {listing(sorted(own))} can't be noticed. Give it a new name.")
+        if others := {file.stem for file in self.out.glob("runs/*.npz")} - {trial.key for trial in trials}:
+            notes.remark(
+                f"The folder keeps {len(others)} other runs, which the new tables leave out: "
+                f"{listing(sorted(others), 3)}. Ask for their methods and seeds too, to see them again."
+            )
+        return [trial for trial in trials if trial.key not in done]
+
+
+def _train(
+    trials: Sequence[Trial], design: Design, dataset: Dataset, progress: Progress
+) -> Iterator[tuple[Trial, TrainedNetwork]]:
     def overall(before: int, count: int, step: Step) -> None:
         if step.task == "Training":
-            step = replace(step, done=before + count * step.done / step.total, total=len(todo))
+            step = replace(step, done=before + count * step.done / step.total, total=len(trials))
         progress(step)
 
     done = 0
-    for _, group in groupby(todo, lambda trial: id(trial.split)):
+    for _, group in groupby(trials, lambda trial: id(trial.split)):
         named = {trial.key: trial for trial in group}
         split = next(iter(named.values())).split
         members = {key: trial.arm.member.model_copy(update={"seed": trial.seed}) for key, trial in named.items()}
         recipe, report = replace(design.recipe, members=members), partial(overall, done, len(named))
         folds = split.folds(1, by_image=False, seed=0)
-        for trained in train_pool(recipe, dataset, folds, split.rows("test"), design.runtime, report):
-            _write(out / _name(trial := named[trained.member]), trained, with_features=trial.seed == 0)
+        try:
+            for trained in train_pool(recipe, dataset, folds, split.rows("test"), design.runtime, report):
+                yield named[trained.member], trained
+        except DivergedError as error:
+            raise DermtailError(
+                f"{error} That starts a new study; to keep the finished runs, leave this method out with --methods."
+            ) from error
         done += len(named)
-    return [run for trial in trials if (run := _read(out / _name(trial)))]
 
 
 def _record(kind: str, design: Design, dataset: Dataset, first: Trial) -> dict[str, Any]:

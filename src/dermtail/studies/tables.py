@@ -76,7 +76,7 @@ def _calls(trial: Trial, run: Run) -> dict[str, Ints]:
     return dict(zip(RULES, (run.test.argmax(axis=1), decided), strict=True))
 
 
-def _figures(trial: Trial, run: Run, calls: Ints, tiers: Sequence[Ints]) -> dict[str, float]:
+def _figures(trial: Trial, run: Run, calls: Ints, tiers: Sequence[Ints]) -> dict[str, object]:
     split = trial.split
     labels = split.labels.take(split.rows("test"))
     found, even = sensitivities(labels, calls), np.ones((len(labels), 1))
@@ -85,7 +85,8 @@ def _figures(trial: Trial, run: Run, calls: Ints, tiers: Sequence[Ints]) -> dict
         "auroc": _mean(areas),
         "leaked": float(np.isin(labels.groups, split.labels.groups[split.rows("train")]).mean()),
         "epochs": len(run.history),
-        "kept_epoch": next(epoch.epoch for epoch in run.history if epoch.kept),
+        "kept_epoch": run.kept.epoch,
+        "kept_stage": run.kept.stage,
     }
 
 

@@ -21,6 +21,10 @@ Tick = Callable[[float, str], None]
 """Gets the epochs done, and the stage's name."""
 
 
+class DivergedError(DermtailError):
+    """A network's loss or output stopped being a number."""
+
+
 @dataclass(frozen=True)
 class Course:
     """For each epoch: its scores, and the probability that each held-out row gave to its true class."""
@@ -72,8 +76,9 @@ def fit(network: nn.Sequential, job: Job, stages: Sequence[Stage], rng: np.rando
 
             epoch, given = _scored(network, job, len(history) + 1, stage.name, rate, total.item() / steps)
             if not (math.isfinite(epoch.loss) and np.isfinite(given).all()):
-                raise DermtailError(
-                    f"Training diverged in epoch {epoch.epoch}: the loss or the output is not a number. "
+                raise DivergedError(
+                    f"Training diverged in epoch {epoch.epoch} of {member.method}, seed {member.seed}: "
+                    "the loss or the output is not a number. "
                     f"Lower the rate, such as with --set learning_rate={member.learning_rate / 10:g}."
                 )
             history.append(epoch)
