@@ -43,12 +43,15 @@ def relabel(change):
     ("spoil", "message"),
     [
         (lambda folder: (folder / "images/synthetic_00003.jpg").unlink(), "no file for 1 of"),
-        (lambda folder: (folder / "images/synthetic_00003.jpg").write_text("x"), "synthetic_00003.jpg (not an image)"),
+        (
+            lambda folder: (folder / "images/synthetic_00003.jpg").write_text("x"),
+            "synthetic_00003.jpg (not an image in",
+        ),
         (lambda folder: (folder / "labels.csv").write_bytes(b"\xff\xd8\xff"), "labels.csv is not UTF-8"),
         (lambda folder: (folder / "labels.csv").unlink(), "Cannot read the table"),
         (relabel(lambda table: table.assign(label="nv")), "needs at least two"),
         (relabel(lambda table: table.assign(label=["odd", *table.label[1:]])), "Too rare to split: odd (1)"),
-        (relabel(lambda table: table.replace("synthetic-red", "Decision")), "Rename the class"),
+        (relabel(lambda table: table.replace("synthetic-red", "Decision")), "Rename it with --map"),
         (lambda folder: shutil.copytree(folder / "images", folder / "model"), "holds other files"),
         (lambda folder: (folder / "model").touch(), "is a file"),
     ],

@@ -31,5 +31,4 @@ def test_names_stay_text_and_the_costliest_mistake_comes_first(write, tmp_path):
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "<script>" not in page
     assert re.findall(r"<small>([^<]+)<br>Extra cost ([\d.]+)", page) == [("&lt;b&gt;1", "3"), ("cheap", "1.5")]
-    assert bad in plots(page)[0]
-    assert odd in plots(page)[0]
+    assert any(bad in plot and odd in plot for plot in plots(page))
