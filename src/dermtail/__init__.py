@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dermtail.errors import DermtailError
     from dermtail.model.model import Model, load
     from dermtail.pipeline.audit import audit
+    from dermtail.pipeline.cache import cache
     from dermtail.pipeline.costs import costs
     from dermtail.pipeline.demo import demo
     from dermtail.pipeline.download import download
@@ -31,6 +32,7 @@ __all__ = [
     "Predictions",
     "add_method",
     "audit",
+    "cache",
     "costs",
     "demo",
     "download",

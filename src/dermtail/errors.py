@@ -8,6 +8,10 @@ class DermtailError(Exception):
     """Something that the user can put right. The message names the place, the cause and the remedy."""
 
 
+class DiskError(DermtailError):
+    """Something could not be written. Any further work would fail in the same way."""
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Join items for a message: ``a, b, c and 12 more``."""
     names = [str(item) for item in items]

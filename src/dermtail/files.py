@@ -1,15 +1,16 @@
 """Writing files and folders whole or not at all, and never over somebody else's."""
 
 import json
+import math
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, DiskError, listing
 
 StrPath = str | Path
 
@@ -40,6 +41,35 @@ def new_file(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def new_part(path: Path) -> Iterator[Path]:
+    """Yield a temporary folder, which becomes ``path`` if the block succeeds and no other process made it first."""
+    draft = _draft_of(path)
+    with writing(path):
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+            try:
+                draft.rename(path)
+            except OSError:
+                if not path.is_dir():
+                    raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def discard(folder: Path) -> None:
+    """Remove a folder of dermtail's own. It is renamed first, so that what a kill leaves of it is only a draft."""
+    with writing(folder), suppress(FileNotFoundError):
+        shutil.rmtree(folder.rename(_draft_of(folder)), ignore_errors=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Remove what a killed process left half-written in a folder that this one now holds alone."""
+    for draft in [each for each in folder.rglob(".*.partial") if _DRAFT.fullmatch(each.name)]:
+        shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
 def check_out_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
     """Refuse an output path that is taken by anything but an earlier output of this kind."""
     _check_parent(path)
@@ -67,11 +97,11 @@ def check_out_folder(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a temporary folder, which takes the place of ``path`` if the block succeeds."""
+def new_folder(path: Path, overwrite: bool, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary folder, in ``scratch`` or beside ``path``, which takes its place if the block succeeds."""
     check_out_folder(path, overwrite)
     target = path.resolve()
-    draft, former = _draft_of(target), _draft_of(target)
+    draft, former = (_draft_of(scratch / target.name if scratch else target) for _ in range(2))
     with writing(path):
         draft.mkdir(parents=True)
         try:
@@ -134,10 +164,23 @@ def _check_parent(path: Path) -> None:
             raise DermtailError(f"Cannot write {path}: {parent} is a file. Choose another place.")
 
 
+def size_of(folder: Path) -> int:
+    """The bytes in a folder, from which another process may be removing files."""
+    total = 0
+    for file in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            total += file.stat().st_size * file.is_file()
+    return total
+
+
+def in_units(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{math.ceil(n_bytes / 1e6)} MB"
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn a failure of the disk into an error that names ``path``."""
     try:
         yield
     except OSError as error:
-        raise DermtailError(f"Cannot write {path}: {error}. Free some space, or choose another place.") from error
+        raise DiskError(f"Cannot write {path}: {error}. Free some space, or choose another place.") from error

@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 from dermtail import DermtailError
-from dermtail.training.pool import for_classes
-from dermtail.training.recipe import load_recipe, parse_override, recipe_names
+from dermtail.training.recipe import for_classes, load_recipe, parse_override, recipe_names
 from dermtail.training.settings import MemberSettings, RunSettings
 
 

@@ -61,6 +61,9 @@ MembersSplit = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Train on a Ray cluster, such as 'auto'. Needs the extra 'cluster'.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Malignant = Annotated[str, Option(metavar="CLASS,...", help="The cancers, if they don't have ISIC's names.")]
 

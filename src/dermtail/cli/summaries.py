@@ -112,10 +112,10 @@ def print_audit(audit: Audit, has_images: bool) -> None:
 
 
 def print_members(recipe: Mapping[str, Any]) -> None:
-    for name, member in recipe["members"].items():
+    for number, (name, member) in enumerate(recipe["members"].items(), 1):
         size = f"{member['size']} pixels" if member["size"] else "its own size"
         kind = "frozen" if member["frozen"] else "fine-tuned"
-        say(f"{name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs")
+        say(f"{number}. {name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs")
 
 
 def _print_actions(classes: Sequence[str], actions: ActionScores) -> None:

@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -6,6 +7,7 @@ from typer import Argument, Option
 from dermtail.cli import options
 from dermtail.cli.console import print_json
 from dermtail.errors import DermtailError
+from dermtail.notes import log
 
 
 def train(
@@ -21,8 +23,14 @@ def train(
     duplicates: options.Duplicates = None,
     skip_bad: options.SkipBad = False,
     allow_leak: options.AllowLeak = False,
-    overwrite: options.Overwrite = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an earlier model, and unfinished members with other settings.")
+    ] = False,
     device: options.Device = "auto",
+    ray: options.Ray = None,
+    member: Annotated[
+        str | None, Option(metavar="K|NAME", help="Train only this member, counted from 1, as a job of an array.")
+    ] = None,
     title: Annotated[str | None, Option(metavar="TEXT", help="The report's title.")] = None,
     id_column: options.IdColumn = None,
     label_column: options.LabelColumn = None,
@@ -40,6 +48,7 @@ def train(
     from dermtail.pipeline.plan import plan
     from dermtail.pipeline.train import train
     from dermtail.training.recipe import parse_override
+    from dermtail.training.team import follows
 
     request: dict[str, Any] = {
         "split": split,
@@ -58,9 +67,14 @@ def train(
             planned = plan(images, labels or (), progress=progress, **request)
         (print_json if json else print_members)(planned.to_dict())
         return
+    request |= {"out": out, "overwrite": overwrite, "title": title, "ray": ray, "member": member}
+    if follows():
+        log.setLevel(logging.ERROR)
+        train(images, labels or (), **request)
+        return
     with progress_bars() as progress:
-        result = train(images, labels or (), out=out, overwrite=overwrite, title=title, progress=progress, **request)
+        result = train(images, labels or (), progress=progress, **request)
     if json:
-        print_json(result.to_dict())
-    else:
+        print_json(result.to_dict() if result else {"val": None, "test": None})
+    elif result:
         print_result(result)

@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
+import re
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from PIL import Image
 from platformdirs import user_cache_path
@@ -18,7 +21,8 @@ from dermtail.data.arrays import Ints, Pixels
 from dermtail.data.images import UnreadableError, decoding_pool, load_image, unreadable
 from dermtail.data.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
-from dermtail.files import new_file
+from dermtail.files import new_file, writing
+from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
 
 SHARD_ROWS = 512
@@ -27,6 +31,11 @@ _LAYOUT = 1  # Raise this when the same settings would give other arrays.
 
 def cache_root() -> Path:
     return Path(os.environ.get("DERMTAIL_CACHE") or user_cache_path("dermtail", appauthor=False)).expanduser()
+
+
+def store_folders() -> list[Path]:
+    """What dermtail keeps in the cache's folder, which may hold other things too."""
+    return sorted(each for each in cache_root().glob("*-*") if re.fullmatch(r"[a-z]+-[0-9a-f]{20}", each.name))
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,13 @@ class CachedRows:
     def take(self, rows: Ints) -> NDArray[Any]:
         # Shards are mapped only while they are read, which bounds both the open files and the resident memory.
         shards, offsets = self.shards[rows], self.offsets[rows]
-        first = np.load(self.files[shards[0]], mmap_mode="r")
-        taken = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        for shard in np.unique(shards):
-            taken[shards == shard] = np.load(self.files[shard], mmap_mode="r")[offsets[shards == shard]]
+        try:
+            first = np.load(self.files[shards[0]], mmap_mode="r")
+            taken = np.empty((len(rows), *first.shape[1:]), first.dtype)
+            for shard in np.unique(shards):
+                taken[shards == shard] = np.load(self.files[shard], mmap_mode="r")[offsets[shards == shard]]
+        except FileNotFoundError as error:
+            raise DermtailError("The cache was cleared while it was in use. Give the same command again.") from error
         return taken
 
 
@@ -63,10 +75,32 @@ class Store:
             raise DermtailError(f"Cannot make the cache: {error}. Set DERMTAIL_CACHE to a writable folder.") from error
         self._files: list[Path] = []
         self._places: dict[str, tuple[int, int]] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in the shards that other runs have added."""
+        known = set(self._files)
         for index in sorted(self._folder.glob("*.keys")):
-            keys = index.read_text(encoding="ascii").split()
-            if _is_whole(index.with_suffix(".npy"), len(keys)):
-                self._register(index.with_suffix(".npy"), keys)
+            if (file := index.with_suffix(".npy")) not in known:
+                keys = index.read_text(encoding="ascii").split()
+                if _is_whole(file, len(keys)):
+                    self._register(file, keys)
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Wait for any other run that is adding rows, so that none is computed twice."""
+        lock = FileLock(self._folder / "lock")
+        with writing(self._folder):
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                Notes().remark("Waiting for another run, which is filling the same cache.")
+                lock.acquire()
+        try:
+            self.refresh()
+            yield
+        finally:
+            lock.release()
 
     def __contains__(self, key: str) -> bool:
         return key in self._places
@@ -96,7 +130,11 @@ def cached_pixels(
     paths: Sequence[Path], hashes: Sequence[str], preprocessing: Preprocessing, progress: Progress
 ) -> CachedRows:
     """``[image, size, size, 3]``."""
-    return cached(Store("pixels", asdict(preprocessing)), paths, hashes, preprocessing, "Preparing images", progress)
+    return cached(pixel_store(preprocessing), paths, hashes, preprocessing, "Preparing images", progress)
+
+
+def pixel_store(preprocessing: Preprocessing) -> Store:
+    return Store("pixels", asdict(preprocessing))
 
 
 def cached(
@@ -108,7 +146,8 @@ def cached(
     progress: Progress,
 ) -> CachedRows:
     """``make`` of each image, decoding only what the store lacks. One error names all the unreadable files."""
-    todo = store.missing(hashes)
+    if not store.missing(hashes):
+        return store.rows(hashes)
     failures: list[UnreadableError] = []
 
     def prepare(at: int) -> Pixels | None:
@@ -118,7 +157,8 @@ def cached(
             failures.append(error)
             return None
 
-    with decoding_pool() as pool:
+    with store.filling(), decoding_pool() as pool:
+        todo = store.missing(hashes)
         for start in range(0, len(todo), SHARD_ROWS):
             shard = todo[start : start + SHARD_ROWS]
             done = {hashes[at]: a for at, a in zip(shard, pool.map(prepare, shard), strict=True) if a is not None}

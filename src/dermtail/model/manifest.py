@@ -13,6 +13,7 @@ from dermtail.fusion.rules import Fusion
 from dermtail.networks.spec import Output
 
 FORMAT = 1
+SPEC_FILE, HEAD_FILE = "backbone.json", "head.safetensors"
 
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
 
@@ -74,7 +75,7 @@ class Layout:
         return self.root / "backbones" / name
 
     def backbone_spec(self, name: str) -> Path:
-        return self.backbone(name) / "backbone.json"
+        return self.backbone(name) / SPEC_FILE
 
     def member(self, name: str) -> Path:
         return self.root / "members" / name
@@ -89,7 +90,7 @@ class Layout:
         return self.member(member) / f"fold-{number + 1}"
 
     def head(self, member: str, number: int) -> Path:
-        return self.fold(member, number) / "head.safetensors"
+        return self.fold(member, number) / HEAD_FILE
 
 
 def read_manifest(root: Path) -> Manifest:

@@ -5,6 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TypeVar
 
 import torch
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 from dermtail.errors import DermtailError
 
 Module = TypeVar("Module", bound=nn.Module)
+
+_NO_MEMORY = ("MPS backend out of memory", "DefaultCPUAllocator")
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,30 @@ class Runtime:
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
+    def random_state(self) -> dict[str, Tensor]:
+        own = {self.device.type: self._module().get_rng_state(self.device)} if self.accelerated else {}
+        return {"cpu": torch.get_rng_state(), **own}
+
+    def set_random_state(self, state: dict[str, Tensor]) -> None:
+        """The state may come from another kind of device."""
+        torch.set_rng_state(state["cpu"])
+        if self.accelerated and self.device.type in state:
+            self._module().set_rng_state(state[self.device.type], self.device)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seed torch for a block, and give the caller's random state back after it."""
+        with torch.random.fork_rng([self.device] if self.accelerated else [], device_type=self.device.type):
+            torch.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                torch.cuda.default_generators[self.device.index].manual_seed(seed)
+            elif self.device.type == "mps":
+                torch.mps.manual_seed(seed)
+            yield
+
+    def _module(self) -> ModuleType:
+        return torch.get_device_module(self.device)
+
     def has_room_for(self, n_bytes: int) -> bool:
         """Whether to keep this much data on the device. Three quarters of its memory are left to the network."""
         if self.device.type == "cuda":
@@ -78,7 +105,10 @@ def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
 def memory_advice(remedy: str) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        # Only CUDA's failure has a type of its own.
+        if not isinstance(error, torch.OutOfMemoryError) and not any(text in str(error) for text in _NO_MEMORY):
+            raise
         raise DermtailError(f"The device ran out of memory. Ask less of it, with {remedy}.") from error
 
 

@@ -30,6 +30,7 @@ def demo(out: StrPath = "dermtail-demo", *, progress: Progress = silent) -> Resu
         made = split(images, labels, out=parts)
         title = "Synthetic demo: drawn lesions, not real skin"
         result = train(images, labels, split=parts, recipe="demo", out=draft / "model", title=title, progress=progress)
+        assert result is not None
         tested = [images / f"{made.labels.ids[row]}.jpg" for row in made.rows("test")]
         predict(result.model, tested, out=draft / "preds.csv", progress=progress)
         scores = evaluate(draft / "preds.csv", labels, split=parts)

@@ -14,13 +14,12 @@ from dermtail.errors import listing
 from dermtail.files import StrPath, as_paths
 from dermtail.fusion.costs import Costs, load_costs
 from dermtail.fusion.rules import check_rule
-from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
-from dermtail.training.pool import for_classes
-from dermtail.training.recipe import Recipe, load_recipe
+from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.sampling import surplus
 from dermtail.training.settings import RunSettings
+from dermtail.training.workers import Workers
 
 _SMALL_DATA_FOLDS = 5
 _BLIND = {"keep": "last", "patience": 0, "switch_patience": 0}
@@ -33,7 +32,6 @@ class Plan:
     split: Split
     folds: list[Fold]
     costs: Costs
-    runtime: Runtime
     notes: Notes
 
     def to_dict(self) -> dict[str, Any]:
@@ -53,15 +51,15 @@ def plan(
     duplicates: StrPath | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
-    device: str = "auto",
+    device: str | Workers = "auto",
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Plan:
     """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
-    notes = Notes()
-    chosen = load_recipe(default_recipe(device, notes) if recipe is None else recipe, settings)
+    notes, workers = Notes(), Workers(device) if isinstance(device, str) else device
+    chosen = load_recipe(default_recipe(workers, notes) if recipe is None else recipe, settings)
     run, reading = chosen.run, Reading(**options)
-    runtime, by_image = choose_runtime(device, run.precision), run.split_by == "image"
+    place, by_image = workers.describe(run.precision), run.split_by == "image"
     dataset = load_dataset(Path(images), as_paths(labels), reading, run.split_by, skip_bad, notes, progress)
     if duplicates is not None:
         dataset = replace(dataset, labels=tie_pairs(dataset.labels, Path(duplicates), reading.encodings, notes))
@@ -83,13 +81,13 @@ def plan(
     remark_on_caps(chosen, parts, notes)
     notes.remark(
         f"{len(dataset.labels):,} images, {len(classes)} classes. Members: {len(chosen.members)}; "
-        f"folds: {len(folds)}; device: {runtime}."
+        f"folds: {len(folds)}; device: {place}."
     )
-    return Plan(chosen, dataset, parts, folds, costs, runtime, notes)
+    return Plan(chosen, dataset, parts, folds, costs, notes)
 
 
-def default_recipe(device: str, notes: Notes) -> str:
-    accelerated = choose_runtime(device).accelerated
+def default_recipe(workers: Workers, notes: Notes) -> str:
+    accelerated = workers.accelerated
     recipe = "standard" if accelerated else "quick"
     notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
     return recipe

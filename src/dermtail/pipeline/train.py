@@ -1,42 +1,28 @@
-"""``dermtail train``: the members train, and are fused, scored and saved."""
+"""``dermtail train``: the members train, wherever they are to, and the run that ends the last one writes the model."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from importlib.metadata import version
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
-from dermtail.data.arrays import Ints
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.images import content_hash
 from dermtail.data.reading import ReadingOptions
-from dermtail.data.stack import Stack
-from dermtail.data.tables import write_table
-from dermtail.evaluation.history import Epoch
-from dermtail.files import StrPath, check_out_folder, new_folder
-from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
-from dermtail.model.saving import save_network
-from dermtail.model.seen import Seen, write_seen
-from dermtail.pipeline.fusing import Outcome, Result, Task, fuse_and_score
+from dermtail.errors import DermtailError
+from dermtail.files import StrPath, check_out_folder, discard, new_file, new_folder
+from dermtail.model.manifest import Layout
+from dermtail.notes import Notes
+from dermtail.pipeline.assembly import assemble
+from dermtail.pipeline.fusing import Result
 from dermtail.pipeline.plan import Plan, plan
+from dermtail.pipeline.workshop import Workshop
 from dermtail.progress import Progress, Step, silent
-from dermtail.report.content import Report, Training
-from dermtail.report.page import write_report
-from dermtail.training.methods import watches_held_out
-from dermtail.training.pool import train_pool
+from dermtail.training.orders import orders_for
+from dermtail.training.pool import report_failures
+from dermtail.training.supplies import Supplies
+from dermtail.training.workers import Workers, hired
+from dermtail.unfinished import BusyError, Unfinished
 
-_LIBRARIES = ("dermtail", "torch", "timm", "transformers", "numpy", "pillow")
-
-
-@dataclass(frozen=True)
-class _Pool:
-    entries: dict[str, NetworkEntry]
-    histories: dict[str, list[list[Epoch]]]
-    preprocessings: list[Preprocessing]
-    held_out: Stack
-    test: Stack | None
+_SECONDS_FOR_A_TURN = 120  # The jobs of an array start together, and each holds the folder for a moment.
 
 
 def train(
@@ -54,94 +40,119 @@ def train(
     allow_leak: bool = False,
     overwrite: bool = False,
     device: str = "auto",
+    ray: str | None = None,
+    member: int | str | None = None,
     title: str | None = None,
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
-) -> Result:
+) -> Result | None:
     """Train a recipe's members, fuse them, and write the model folder ``out`` with its report.
 
     Without ``labels``, ``images`` holds one folder a class. ``settings`` overrides recipe keys, like ``--set``.
-    ``duplicates`` is an audit's folder or its ``pairs.csv``, whose confirmed pairs stay together.
+    ``duplicates`` is an audit's folder or its ``pairs.csv``, whose confirmed pairs stay together. A stopped run goes on
+    when it is called again. The result is ``None`` only in a process that leaves the model to another: with ``member``
+    while other members are unfinished, and in all but the first process of ``torchrun``.
     """
-    check_out_folder(out := Path(out), overwrite)
-    planned = plan(
-        images,
-        labels,
-        split=split,
-        recipe=recipe,
-        settings=settings,
-        cost=cost,
-        rewards=rewards,
-        duplicates=duplicates,
-        skip_bad=skip_bad,
-        allow_leak=allow_leak,
-        device=device,
-        progress=progress,
-        **options,
-    )
-    with new_folder(out, overwrite) as draft:
-        pool = _train_members(planned, draft, progress)
-        progress(Step("Fusing and reporting", 0, 1))
-        outcome = _finish(planned, pool, draft, title or f"Model report: {out.resolve().name}")
-        progress(Step("Fusing and reporting", 1, 1))
-    return outcome.result(out)
+    out = Path(out)
+    unfinished = Unfinished(out.resolve())
+    check_out_folder(out, overwrite or _delivered(unfinished))
+    with hired(device, ray) as workers:
+        planned = plan(
+            images,
+            labels,
+            split=split,
+            recipe=recipe,
+            settings=settings,
+            cost=cost,
+            rewards=rewards,
+            duplicates=duplicates,
+            skip_bad=skip_bad,
+            allow_leak=allow_leak,
+            device=workers,
+            progress=progress,
+            **options,
+        )
+        run = _Run(planned, out, overwrite, title or f"Model report: {unfinished.out.name}", workers, progress)
+        names = list(planned.recipe.members) if member is None else [_chosen(member, list(planned.recipe.members))]
+        if not workers.team.leads:
+            run.train(names)
+            return None
+        return run.whole(names) if member is None else run.alone(names[0])
 
 
-def _train_members(plan: Plan, root: Path, progress: Progress) -> _Pool:
-    labels, names, layout = plan.dataset.labels, list(plan.recipe.members), Layout(root)
-    shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
-    everything = Stack(labels, names, [np.empty((len(labels), *shape))])
-    test = Stack(labels.take(test_rows), names, [np.empty((len(test_rows), *shape)) for _ in plan.folds])
-    entries, histories, ways = {}, defaultdict(list), []
-    for trained in train_pool(plan.recipe, plan.dataset, plan.folds, test_rows, plan.runtime, progress):
-        name, at = trained.member, names.index(trained.member)
-        entries[name] = save_network(root, trained, plan.recipe.members[name], len(plan.folds))
-        ways.append(trained.backbone.spec.preprocessing)
-        histories[name].append(trained.course.history)
-        everything.folds[0][plan.folds[trained.fold].held_out, at] = trained.held_out
-        test.folds[trained.fold][:, at] = trained.test
-        if len(test_rows):
-            test.table(at, trained.fold).write(layout.test(name, trained.fold))
-    held_out = everything.take(np.flatnonzero(_held_by(plan)))
-    for at, name in enumerate(names):
-        held_out.table(at).write(layout.held_out(name))
-    return _Pool(entries, histories, list(dict.fromkeys(ways)), held_out, test if len(test_rows) else None)
+class _Run:
+    def __init__(
+        self, planned: Plan, out: Path, overwrite: bool, title: str, workers: Workers, progress: Progress
+    ) -> None:
+        self._plan, self._out, self._overwrite, self._title = planned, out, overwrite, title
+        self._workers, self._progress = workers, progress
+        self._unfinished = Unfinished(out.resolve())
+        self._workshop = Workshop(self._unfinished, planned)
+
+    def whole(self, names: Sequence[str]) -> Result:
+        with self._unfinished.held():
+            try:
+                self._open(names)
+                self.train(names)
+                return self._deliver()
+            finally:
+                self._workshop.tidy()
+
+    def alone(self, name: str) -> Result | None:
+        with ExitStack() as own:
+            with self._unfinished.held(_SECONDS_FOR_A_TURN):
+                self._open([name])
+                own.enter_context(self._unfinished.holding(self._workshop.keys[name]))
+            self.train([name])
+        with suppress(BusyError), self._unfinished.held(_SECONDS_FOR_A_TURN):
+            if len(self._workshop.finished_members()) == len(self._plan.recipe.members):
+                return self._deliver()
+        Notes().remark(f"{name} is trained. The job that finishes the last member writes {self._out}.")
+        return None
+
+    def train(self, names: Sequence[str]) -> None:
+        planned, run, root = self._plan, self._plan.recipe.run, self._unfinished.root
+        members = {name: planned.recipe.members[name] for name in names}
+        orders = orders_for(members, run, planned.dataset, planned.folds, planned.split.rows("test"), self._workshop)
+        supplies = Supplies(planned.dataset, self._workers.runtime(run.precision))
+        if self._workers.team.leads:
+            supplies.announce_space(orders, root, keeps_weights=True, notes=Notes())
+        failures = self._workers.train(orders, supplies, self._progress)
+        remedy = f"The other members are kept in {root}. Mend the cause, or take the failed ones out of the recipe."
+        report_failures(failures, remedy if self._workshop.finished_members() else "")
+
+    def _open(self, names: Sequence[str]) -> None:
+        check_out_folder(self._out, self._replaces())  # Another run may have ended since the first look.
+        self._workshop.open(names, self._overwrite, Notes())
+
+    def _deliver(self) -> Result:
+        self._progress(Step("Fusing and reporting", 0, 1))
+        with new_folder(self._out, self._replaces(), scratch=self._unfinished.work) as draft:
+            outcome = assemble(self._plan, self._workshop, draft, self._title)
+            with new_file(_receipt(self._unfinished)) as receipt:
+                receipt.write_text(content_hash(Layout(draft).manifest), encoding="ascii")
+        discard(self._unfinished.work)
+        self._progress(Step("Fusing and reporting", 1, 1))
+        return outcome.result(self._out)
+
+    def _replaces(self) -> bool:
+        return self._overwrite or _delivered(self._unfinished)
 
 
-def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
-    outcome = fuse_and_score(root, pool.held_out, pool.test, _task(plan))
-    manifest = Manifest(
-        classes=plan.dataset.labels.classes,
-        members=pool.entries,
-        fusion=outcome.fused.fusion,
-        costs=plan.costs,
-        precision="auto" if plan.runtime.bfloat16 else "float32",
-        recipe=plan.to_dict(),
-        libraries={name: version(name) for name in _LIBRARIES},
-    )
-    write_manifest(root, manifest)
-    plan.split.write(root / "split.csv")
-    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.contents))
-    if plan.dataset.skipped:
-        write_table(root / "skipped.csv", ("image", "cause"), plan.dataset.skipped.items())
-    files = dict(zip(plan.dataset.labels.ids, plan.dataset.paths, strict=True))
-    training = Training(plan.split, plan.to_dict(), pool.histories, pool.preprocessings)
-    write_report(Layout(root).report, Report(title, outcome.parts, plan.notes, files, outcome.fused, training))
-    return outcome
+def _receipt(unfinished: Unfinished) -> Path:
+    return unfinished.work / "delivered"
 
 
-def _held_by(plan: Plan) -> Ints:
-    held_by = np.zeros(len(plan.dataset.labels), dtype=int)
-    for number, fold in enumerate(plan.folds, 1):
-        held_by[fold.held_out] = number
-    return held_by
+def _delivered(unfinished: Unfinished) -> bool:
+    """Whether the model in place is this run's own, which was stopped before it could clear its work away."""
+    receipt, manifest = _receipt(unfinished), Layout(unfinished.out).manifest
+    return receipt.is_file() and manifest.is_file() and receipt.read_text(encoding="ascii") == content_hash(manifest)
 
 
-def _task(plan: Plan) -> Task:
-    members, k = list(plan.recipe.members.values()), len(plan.folds)
-    rows = f"training and validation image, in {k} folds," if k > 1 else "validation image"
-    method = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
-    if any(map(watches_held_out, members)):
-        method += " These images did choose epochs or settings, so their figures are somewhat hopeful."
-    title = "Cross-validation" if k > 1 else "Validation"
-    return Task(plan.costs, plan.recipe.run.rule, plan.split.counts("train"), members[0].malignant, title, method)
+def _chosen(member: int | str, names: Sequence[str]) -> str:
+    known = {str(number): name for number, name in enumerate(names, 1)} | {name: name for name in names}
+    if str(member) not in known:
+        raise DermtailError(
+            f"There is no member '{member}'. Give a number from 1 to {len(names)}, or a name; --dry-run lists them."
+        )
+    return known[str(member)]

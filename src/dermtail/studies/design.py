@@ -11,13 +11,12 @@ from dermtail.data.reading import Reading, ReadingOptions
 from dermtail.data.split import Split, load_split, make_split, review
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, as_paths
-from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.notes import Notes
 from dermtail.pipeline.plan import default_recipe
 from dermtail.progress import Progress
-from dermtail.training.pool import for_classes
-from dermtail.training.recipe import Recipe, load_recipe
+from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.settings import MemberSettings
+from dermtail.training.workers import Workers
 
 _OWN_KEYS = {
     "method": "Name the methods with --methods.",
@@ -51,20 +50,22 @@ class Trial:
 class Design:
     """The recipe, cut down to its first member on one validation part, and the data."""
 
-    def __init__(self, recipe: StrPath | None, settings: Mapping[str, Any] | None, seeds: int, device: str) -> None:
+    def __init__(
+        self, recipe: StrPath | None, settings: Mapping[str, Any] | None, seeds: int, workers: Workers
+    ) -> None:
         if seeds < 1:
             raise DermtailError(f"--seeds is {seeds}. Give a number from 1 up.")
         for key in _OWN_KEYS.keys() & (settings or {}).keys():
             raise DermtailError(f"A study sets '{key}' itself. {_OWN_KEYS[key]}")
         self.notes, self.seeds = Notes(), range(seeds)
-        self._source = default_recipe(device, self.notes) if recipe is None else recipe
+        self._source = default_recipe(workers, self.notes) if recipe is None else recipe
         self._settings = dict(settings or {})
         whole = load_recipe(self._source, settings)
         name, self.member = next(iter(whole.members.items()))
         self.recipe = Recipe(whole.name, whole.run.model_copy(update={"folds": 1}), {name: self.member})
         if len(whole.members) > 1 or whole.run.folds > 1:
             self.notes.remark(f"Each run is one network, with the settings of the recipe's first member, {name}.")
-        self.runtime: Runtime = choose_runtime(device, whole.run.precision)
+        self.workers = workers
 
     def member_with(self, method: str, **changes: float) -> MemberSettings:
         """The first member under another method, checked as any recipe is."""

@@ -1,7 +1,8 @@
 """``dermtail study long-tail``, ``ablation`` and ``leakage``: the first paper's experiments, on any data."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from dermtail.studies.design import Arm, Design, Trial
 from dermtail.studies.runs import Run, StudyFolder
 from dermtail.studies.tables import Tables, tabulate, tiers_of
 from dermtail.training.methods import BUILT_IN, METHODS
+from dermtail.training.team import launched
+from dermtail.training.workers import hired
 
 _PAPERS = "lf-lc"
 _ABLATIONS = ("cross-entropy-lc", "lf-drw")
@@ -35,6 +38,7 @@ class StudyOptions(ReadingOptions, total=False):
     skip_bad: bool
     overwrite: bool
     device: str
+    ray: str | None
     progress: Progress
 
 
@@ -61,16 +65,16 @@ def study_long_tail(
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
     """Train each method with each seed on one split, and compare it with ``lf-lc`` or, without that, with the first."""
-    study = _Study("long-tail", Path(out), seeds, **options)
-    if not (names := _names(methods)):
-        names = [name for name in BUILT_IN if name not in _ABLATIONS]
-        if study.design.member.frozen:
-            unfit = [name for name in names if METHODS[name].needs_images]
-            study.design.notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
-            names = [name for name in names if name not in unfit]
-    main = _PAPERS if _PAPERS in names else names[0]
-    arms = [Arm(name, study.design.member_with(name), None if name == main else main) for name in names]
-    return study.on_one_split(arms, images, labels, split, allow_leak)
+    with _begun("long-tail", Path(out), seeds, **options) as study:
+        if not (names := _names(methods)):
+            names = [name for name in BUILT_IN if name not in _ABLATIONS]
+            if study.design.member.frozen:
+                unfit = [name for name in names if METHODS[name].needs_images]
+                study.design.notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
+                names = [name for name in names if name not in unfit]
+        main = _PAPERS if _PAPERS in names else names[0]
+        arms = [Arm(name, study.design.member_with(name), None if name == main else main) for name in names]
+        return study.on_one_split(arms, images, labels, split, allow_leak)
 
 
 def study_ablation(
@@ -84,17 +88,17 @@ def study_ablation(
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
     """Take the paper's method apart: Lf against cross-entropy, Lc's extra term, and δ from 10 to 1e7."""
-    study = _Study("ablation", Path(out), seeds, **options)
-    member = study.design.member_with
-    against = {"cross-entropy": None, "lf": "cross-entropy", _PAPERS: None}
-    against |= dict.fromkeys((*_ABLATIONS, "cross-entropy-drw"), _PAPERS)
-    arms = [Arm(name, member(name), other) for name, other in against.items()]
-    arms += [
-        Arm(f"{_PAPERS}-delta-1e{power}", member(_PAPERS, delta=10.0**power), _PAPERS)
-        for power in range(1, 8)
-        if 10.0**power != study.design.member.delta
-    ]
-    return study.on_one_split(arms, images, labels, split, allow_leak)
+    with _begun("ablation", Path(out), seeds, **options) as study:
+        member = study.design.member_with
+        against = {"cross-entropy": None, "lf": "cross-entropy", _PAPERS: None}
+        against |= dict.fromkeys((*_ABLATIONS, "cross-entropy-drw"), _PAPERS)
+        arms = [Arm(name, member(name), other) for name, other in against.items()]
+        arms += [
+            Arm(f"{_PAPERS}-delta-1e{power}", member(_PAPERS, delta=10.0**power), _PAPERS)
+            for power in range(1, 8)
+            if 10.0**power != study.design.member.delta
+        ]
+        return study.on_one_split(arms, images, labels, split, allow_leak)
 
 
 def study_leakage(
@@ -107,20 +111,20 @@ def study_leakage(
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
     """Train on splits by image and on splits by lesion or patient; each seed draws a new split of each kind."""
-    study = _Study("leakage", Path(out), seeds, **options)
-    design = study.design
-    members = {name: design.member_with(name) for name in _names(methods) or [design.member.method]}
-    dataset = study.load(images, labels)
-    if (unit := dataset.labels.unit) == "image":
-        raise DermtailError(
-            "No lesion or patient ids are known, so no split can keep them apart. Give them in --labels."
-        )
-    arms = {
-        False: [Arm(f"{name}-by-{unit}", member) for name, member in members.items()],
-        True: [Arm(f"{name}-by-image", member, f"{name}-by-{unit}") for name, member in members.items()],
-    }
-    splits = {(seed, by): design.new_split(dataset, by, seed) for seed in design.seeds for by in arms}
-    return study.run([Trial(arm, seed, split) for (seed, by), split in splits.items() for arm in arms[by]], dataset)
+    with _begun("leakage", Path(out), seeds, **options) as study:
+        design = study.design
+        members = {name: design.member_with(name) for name in _names(methods) or [design.member.method]}
+        dataset = study.load(images, labels)
+        if (unit := dataset.labels.unit) == "image":
+            raise DermtailError(
+                "No lesion or patient ids are known, so no split can keep them apart. Give them in --labels."
+            )
+        arms = {
+            False: [Arm(f"{name}-by-{unit}", member) for name, member in members.items()],
+            True: [Arm(f"{name}-by-image", member, f"{name}-by-{unit}") for name, member in members.items()],
+        }
+        splits = {(seed, by): design.new_split(dataset, by, seed) for seed in design.seeds for by in arms}
+        return study.run([Trial(arm, seed, split) for (seed, by), split in splits.items() for arm in arms[by]], dataset)
 
 
 def _names(methods: str | Sequence[str]) -> list[str]:
@@ -141,25 +145,37 @@ def _warn_of_first_stages(trials: Sequence[Trial], runs: Sequence[Run], notes: N
         )
 
 
+@contextmanager
+def _begun(
+    kind: str,
+    out: Path,
+    seeds: int,
+    *,
+    recipe: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    duplicates: StrPath | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    ray: str | None = None,
+    progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
+) -> Iterator["_Study"]:
+    if launched():
+        raise DermtailError("A study is spread by its runs, with --ray. Start it without torchrun.")
+    folder = StudyFolder(out, overwrite)
+    with folder.unfinished.held(), hired(device, ray) as workers:
+        design = Design(recipe, settings, seeds, workers)
+        load = partial(design.load, duplicates=duplicates, skip_bad=skip_bad, progress=progress, **options)
+        yield _Study(kind, folder, design, load, progress)
+
+
 class _Study:
     def __init__(
-        self,
-        kind: str,
-        out: Path,
-        seeds: int,
-        *,
-        recipe: StrPath | None = None,
-        settings: Mapping[str, Any] | None = None,
-        duplicates: StrPath | None = None,
-        skip_bad: bool = False,
-        overwrite: bool = False,
-        device: str = "auto",
-        progress: Progress = silent,
-        **options: Unpack[ReadingOptions],
+        self, kind: str, folder: StudyFolder, design: Design, load: Callable[..., Dataset], progress: Progress
     ) -> None:
-        self._kind, self._folder, self._progress = kind, StudyFolder(out, overwrite), progress
-        self.design = Design(recipe, settings, seeds, device)
-        self.load = partial(self.design.load, duplicates=duplicates, skip_bad=skip_bad, progress=progress, **options)
+        self._kind, self._folder, self._progress = kind, folder, progress
+        self.design, self.load = design, load
 
     def on_one_split(
         self,
@@ -188,7 +204,8 @@ class _Study:
             figures["losses"] = exhibits.loss_curves(design.member.delta)
         if self._kind == "long-tail":
             figures |= exhibits.of_networks(trials, runs)
-        settings = design.member.model_dump(mode="json", exclude={"method", "seed"}) | {"device": str(design.runtime)}
+        settings = design.member.model_dump(mode="json", exclude={"method", "seed"})
+        settings["device"] = design.workers.describe(design.recipe.run.precision)
         page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, design.notes)
         write_method_study(self._folder.out, page)
         self._progress(Step("Scoring and drawing", 1, 1))

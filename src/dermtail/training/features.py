@@ -9,7 +9,7 @@ import torch
 from dermtail.data.cache import SHARD_ROWS, CachedRows, Store, cached_pixels
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.runtime import Runtime, choose_runtime
+from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.sources import create_backbone, first_line
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.views import view_features
@@ -20,25 +20,45 @@ def cached_features(
     backbone: Backbone, paths: Sequence[Path], hashes: Sequence[str], views: int, runtime: Runtime, progress: Progress
 ) -> list[CachedRows]:
     """``[image, width]`` for each view. Only images whose features are missing are decoded."""
-    settings = {"backbone": backbone.digest, "runtime": str(runtime)}
-    stores = [Store("features", settings | {"view": number}) for number in range(views)]
-    missing = [store.missing(hashes) for store in stores]
-    if needed := sorted(set().union(*missing)):
-        pixels = cached_pixels(
-            [paths[at] for at in needed], [hashes[at] for at in needed], backbone.spec.preprocessing, progress
-        )
-        runtime.place(backbone)
-        done, total = 0, sum(map(len, missing))
-        for number, (store, todo) in enumerate(zip(stores, missing, strict=True)):
-            for start in range(0, len(todo), SHARD_ROWS):
-                shard, features = todo[start : start + SHARD_ROWS], []
-                images = runtime.send(torch.from_numpy(pixels.take(np.searchsorted(needed, shard))))
-                for batch in images.split(8 * runtime.inference_batch):
-                    features.append(view_features(backbone, batch, [number], runtime)[:, 0])
-                    progress(Step("Computing features", done := done + len(batch), total))
-                store.add([hashes[at] for at in shard], torch.cat(features).cpu().numpy())
-        backbone.cpu()
+    stores = feature_stores(backbone, views, runtime)
+    if any(store.missing(hashes) for store in stores):
+        with stores[0].filling(), memory_advice("--set size=N or --device cpu"):
+            _fill(stores, backbone, paths, hashes, runtime, progress)
     return [store.rows(hashes) for store in stores]
+
+
+def feature_stores(backbone: Backbone, views: int, runtime: Runtime) -> list[Store]:
+    settings = {"backbone": backbone.digest, "runtime": str(runtime)}
+    return [Store("features", settings | {"view": number}) for number in range(views)]
+
+
+def _fill(
+    stores: Sequence[Store],
+    backbone: Backbone,
+    paths: Sequence[Path],
+    hashes: Sequence[str],
+    runtime: Runtime,
+    progress: Progress,
+) -> None:
+    for store in stores:
+        store.refresh()
+    missing = [store.missing(hashes) for store in stores]
+    if not (needed := sorted(set().union(*missing))):
+        return
+    pixels = cached_pixels(
+        [paths[at] for at in needed], [hashes[at] for at in needed], backbone.spec.preprocessing, progress
+    )
+    runtime.place(backbone)
+    done, total = 0, sum(map(len, missing))
+    for number, (store, todo) in enumerate(zip(stores, missing, strict=True)):
+        for start in range(0, len(todo), SHARD_ROWS):
+            shard, features = todo[start : start + SHARD_ROWS], []
+            images = runtime.send(torch.from_numpy(pixels.take(np.searchsorted(needed, shard))))
+            for batch in images.split(8 * runtime.inference_batch):
+                features.append(view_features(backbone, batch, [number], runtime)[:, 0])
+                progress(Step("Computing features", done := done + len(batch), total))
+            store.add([hashes[at] for at in shard], torch.cat(features).cpu().numpy())
+    backbone.cpu()
 
 
 def search_features(

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor, nn
 
-from dermtail.data.arrays import Ints
+from dermtail.data.arrays import Floats, Ints
 from dermtail.networks.runtime import Runtime
 from dermtail.training.feeds import Edit, Feed
 from dermtail.training.sampling import Sample, natural_order
 from dermtail.training.settings import MemberSettings
+from dermtail.training.team import SOLO, Team
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,17 @@ class Job:
     held_out: Ints
     runtime: Runtime
     compiled: bool = False
+    accumulation: int = 1
+    team: Team = SOLO
 
     @property
     def counts(self) -> Ints:
         """The images of each class that the network trains on."""
         return np.bincount(self.targets[self.sample.rows])
+
+    def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
+        """``[row, class]`` probabilities, the same in every process of the team."""
+        return self.team.split_up(lambda own: self.feed.predict(network, own, views), rows)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""The one training loop."""
+"""The one training loop: stages, patience and the kept epoch."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,107 +12,136 @@ from dermtail.data.arrays import Floats
 from dermtail.errors import DermtailError
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.metrics import balanced_accuracy
-from dermtail.networks.head import head_of
-from dermtail.training.job import Job, Refit, Setting, Stage
-from dermtail.training.optimisation import make_optimizer
+from dermtail.training.checkpoints import Checkpoint, State, copied
+from dermtail.training.job import Job, Refit, Stage
+from dermtail.training.learner import Learner
 from dermtail.training.settings import MemberSettings
 
 Tick = Callable[[float, str], None]
 """Gets the epochs done, and the stage's name."""
 
-
-class DivergedError(DermtailError):
-    """A network's loss or output stopped being a number."""
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
 class Course:
-    """For each epoch: its scores, and the probability that each held-out row gave to its true class."""
+    """For each epoch: its scores, and the probability that each held-out row gave to its true class.
+
+    ``diverged`` says that training ended early, because the loss stayed not a number.
+    """
 
     history: list[Epoch]
     confidence: list[Floats]
+    diverged: bool = False
 
 
-def fit(network: nn.Sequential, job: Job, stages: Sequence[Stage], rng: np.random.Generator, tick: Tick) -> Course:
-    """Train through the stages, and leave the kept epoch's weights in ``network``."""
-    member, runtime, body, head = job.member, job.runtime, network[:-1], head_of(network)
-    # Batches all have one size. The few rows left over differ from epoch to epoch.
-    size = min(member.batch_size, len(job.sample.rows))
-    steps = len(job.sample.rows) // size
-    schedule = make_optimizer(network, member, steps)
-    setting = Setting(torch.from_numpy(job.counts).float(), member, member.hidden or len(head.centre))
+@dataclass
+class _Standing:
+    """Where a course stands between two epochs. ``opening`` has the weights that the stage's first step saw."""
 
-    def plain(inputs: Tensor) -> tuple[Tensor, Tensor]:
-        features = head.represent(body(inputs))
-        return head.output(features), features
+    stage: int = 0
+    stale: int = 0
+    best: float = -math.inf
+    best_epoch: int = 0
+    best_weights: State = field(default_factory=dict)
+    opening: State = field(default_factory=dict)
+    history: list[Epoch] = field(default_factory=list)
+    confidence: list[Tensor] = field(default_factory=list)
 
-    forward = torch.compile(plain) if job.compiled else plain
-    history, confidence = (course := Course([], [])).history, course.confidence
-    best, best_epoch = -math.inf, 0
-    best_weights: dict[str, Tensor] = {}
+    def add(self, epoch: Epoch, given: Floats, weights: State, member: MemberSettings) -> None:
+        self.history.append(epoch)
+        self.confidence.append(torch.from_numpy(given))
+        self.stale += 1
+        if (score := epoch.accuracy if member.monitor == "accuracy" else epoch.balanced_accuracy) > self.best:
+            self.best, self.best_epoch, self.stale = score, epoch.epoch, 0
+            self.best_weights = weights if member.keep == "best" else {}
 
-    for stage, (last_epoch, patience) in zip(stages, _limits(stages, member), strict=True):
-        criterion, stale = stage.loss(setting).to(runtime.device), 0
-        edit = stage.start(network, job) if stage.start and len(history) < last_epoch else None
-        while len(history) < last_epoch and not 0 < patience <= stale:
-            order = stage.sampler(job.targets[job.sample.rows], rng)[: steps * size].reshape(steps, size)
-            rows = job.sample.rows[order]
-            targets = runtime.send(torch.from_numpy(job.targets[rows]))
-            rate, total = float(schedule.get_last_lr()[0]), torch.zeros((), device=runtime.device)
-            network.train()
-            for step, inputs in enumerate(job.feed.batches(rows, job.sample.copies[order], edit)):
-                target = targets[step]
-                if stage.mix:
-                    inputs, target = stage.mix(inputs, target, len(setting.counts))
-                with runtime.autocast():
-                    logits, features = forward(inputs)
-                loss = criterion(logits.float(), target, *([features.float()] if stage.reads_features else ()))
-                loss.backward()
-                schedule.optimizer.step()
-                schedule.optimizer.zero_grad()
-                schedule.step()
-                total += loss.detach()
-                tick(len(history) + step / steps, stage.name)
+    def finish(self, network: nn.Sequential, diverged: bool) -> Course:
+        if self.best_weights:
+            network.load_state_dict(self.best_weights)
+        kept = self.best_epoch if self.best_weights else len(self.history)
+        history = [replace(epoch, kept=epoch.epoch == kept) for epoch in self.history]
+        return Course(history, [each.numpy() for each in self.confidence], diverged)
 
-            epoch, given = _scored(network, job, len(history) + 1, stage.name, rate, total.item() / steps)
-            if not (math.isfinite(epoch.loss) and np.isfinite(given).all()):
-                raise DivergedError(
-                    f"Training diverged in epoch {epoch.epoch} of {member.method}, seed {member.seed}: "
-                    "the loss or the output is not a number. "
-                    f"Lower the rate, such as with --set learning_rate={member.learning_rate / 10:g}."
+    def state(self) -> State:
+        return vars(self) | {"history": list(map(astuple, self.history)), "confidence": list(self.confidence)}
+
+    @classmethod
+    def of(cls, state: State) -> "_Standing":
+        return replace(cls(**state), history=[Epoch(*values) for values in state["history"]])
+
+
+def fit(
+    network: nn.Sequential,
+    job: Job,
+    stages: Sequence[Stage],
+    rng: np.random.Generator,
+    tick: Tick,
+    checkpoint: Checkpoint | None = None,
+) -> Course:
+    """Train through the stages, going on from any checkpoint, and leave the kept epoch's weights in ``network``."""
+    learner, saved = Learner(network, job, rng), checkpoint.read() if checkpoint else None
+    standing = _Standing.of(saved["standing"]) if saved else _Standing()
+    plan = list(enumerate(zip(stages, _limits(stages, job.member), strict=True)))
+    for at, (stage, (last_epoch, patience)) in plan[standing.stage :]:
+        if not saved:
+            standing.stage, standing.stale = at, 0
+            standing.opening = copied(network.state_dict()) if stage.start else {}
+        elif standing.opening:
+            network.load_state_dict(standing.opening)
+        learner.begin(stage, started=len(standing.history) < last_epoch)
+        if saved:
+            learner.resume(saved["learner"])
+        saved, good = None, learner.state()
+        while (done := len(standing.history)) < last_epoch and not 0 < patience <= standing.stale:
+            if not (outcome := _finite_epoch(learner, good, network, job, done + 1, stage.name, tick)):
+                if done:
+                    return standing.finish(network, diverged=True)
+                raise DermtailError(
+                    "Training diverged in epoch 1: the loss or the output is not a number. "
+                    f"Lower the rate, such as to learning_rate={job.member.learning_rate / 10:g}."
                 )
-            history.append(epoch)
-            confidence.append(given)
-            stale += 1
-            if (score := epoch.accuracy if member.monitor == "accuracy" else epoch.balanced_accuracy) > best:
-                best, best_epoch, stale = score, len(history), 0
-                if member.keep == "best":
-                    best_weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-
-    if best_weights:
-        network.load_state_dict(best_weights)
-    kept = best_epoch if best_weights else len(history)
-    return Course([replace(epoch, kept=epoch.epoch == kept) for epoch in history], confidence)
+            good = learner.state()
+            standing.add(*outcome, good["network"], job.member)
+            if checkpoint:
+                checkpoint.write({"standing": standing.state(), "learner": good})
+    return standing.finish(network, diverged=False)
 
 
-def refit(network: nn.Sequential, job: Job, how: Refit, before: Course, rng: np.random.Generator, tick: Tick) -> Course:
+def refit(
+    network: nn.Sequential,
+    job: Job,
+    how: Refit,
+    before: Course,
+    rng: np.random.Generator,
+    tick: Tick,
+    checkpoint: Checkpoint,
+) -> Course:
     """Go on from a course with a new last layer. Only an epoch of that layer can be kept."""
     network.requires_grad_(False)
     name = how.step(network, job)
+    job.team.align(network)
     if how.stage is None:
         epoch, given = _scored(network, job, 1, name, 0.0, math.nan)
         after = Course([replace(epoch, kept=True)], [given])
     else:
         changes = {"schedule": "cosine", "warmup": 0.0, "learning_rate": how.rate * job.member.learning_rate}
         member = job.member.model_copy(update=changes | {"epochs": refit_epochs(how, job.member)})
-        after = fit(network, replace(job, member=member), [replace(how.stage, name=name)], rng, tick)
+        after = fit(network, replace(job, member=member), [replace(how.stage, name=name)], rng, tick, checkpoint)
     history = [replace(epoch, kept=False) for epoch in before.history]
     history += [replace(epoch, epoch=len(before.history) + epoch.epoch) for epoch in after.history]
-    return Course(history, before.confidence + after.confidence)
+    return Course(history, before.confidence + after.confidence, before.diverged or after.diverged)
 
 
 def refit_epochs(how: Refit | None, member: MemberSettings) -> int:
     return math.ceil(how.length * member.refit_epochs) if how and how.stage else 0
+
+
+def divergence_warning(name: str) -> str:
+    return (
+        f"The loss of {name} stayed not a number, so its training stopped early and kept its last good weights. "
+        "A lower learning_rate may let it finish."
+    )
 
 
 def _limits(stages: Sequence[Stage], member: MemberSettings) -> list[tuple[int, int]]:
@@ -127,10 +156,23 @@ def _limits(stages: Sequence[Stage], member: MemberSettings) -> list[tuple[int, 
     return [*limits, (member.epochs, member.patience)]
 
 
+def _finite_epoch(
+    learner: Learner, good: State, network: nn.Sequential, job: Job, number: int, stage: str, tick: Tick
+) -> tuple[Epoch, Floats] | None:
+    """An epoch whose loss or output is not a number is undone, and tried again in another order."""
+    for _ in range(_ATTEMPTS):
+        rate, loss = learner.rate, learner.epoch(lambda share: tick(number - 1 + share, stage))
+        epoch, given = _scored(network, job, number, stage, rate, loss)
+        if math.isfinite(loss) and np.isfinite(given).all():
+            return epoch, given
+        learner.rewind(good)
+    return None
+
+
 def _scored(
     network: nn.Sequential, job: Job, number: int, stage: str, rate: float, loss: float
 ) -> tuple[Epoch, Floats]:
-    probabilities, truth = job.feed.predict(network, job.held_out, views=1), job.targets[job.held_out]
+    probabilities, truth = job.predict(network, job.held_out, views=1), job.targets[job.held_out]
     calls = probabilities.argmax(axis=1)
     epoch = Epoch(number, stage, rate, loss, balanced_accuracy(truth, calls), float(np.mean(truth == calls)))
     return epoch, probabilities[np.arange(len(truth)), truth]

@@ -1,158 +1,133 @@
-"""Training each member of a recipe on each fold."""
+"""Training orders in this process, each member on each fold."""
 
-import copy
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from dermtail.data.arrays import Floats, Ints
-from dermtail.data.cache import CachedRows, cached_pixels
-from dermtail.data.dataset import Dataset
-from dermtail.data.names import malignant_classes
-from dermtail.data.split import Fold
-from dermtail.errors import DermtailError, listing
-from dermtail.networks.backbone import Backbone
+from dermtail.errors import DermtailError, DiskError, listing
 from dermtail.networks.runtime import Runtime, memory_advice
-from dermtail.networks.sources import create_backbone
-from dermtail.networks.spec import BackboneRequest
+from dermtail.networks.sources import first_line
 from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
-from dermtail.training.features import cached_features
-from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed
+from dermtail.training.checkpoints import SUFFIX, Checkpoint
 from dermtail.training.job import Job
-from dermtail.training.loop import Course, fit, refit, refit_epochs
-from dermtail.training.methods import METHODS, Method
-from dermtail.training.recipe import Recipe
-from dermtail.training.sampling import class_shares, draw_sample
+from dermtail.training.loop import Tick, fit, refit, refit_epochs
+from dermtail.training.methods import METHODS
+from dermtail.training.orders import Order, TrainedNetwork
+from dermtail.training.sampling import draw_sample
 from dermtail.training.settings import MemberSettings
+from dermtail.training.supplies import Supplies
+from dermtail.training.team import Team
+
+Failures = dict[str, Exception]
 
 _IMAGES_THAT_REPAY_COMPILING = 500_000
+_FIT, _REFIT = f"fit{SUFFIX}", f"refit{SUFFIX}"
 
 
-@dataclass(frozen=True)
-class TrainedNetwork:
-    """One member on one fold. ``backbone`` is as it was before training; ``network`` is the part that was trained."""
+class Pool:
+    def __init__(self, supplies: Supplies, runtime: Runtime, team: Team, progress: Progress) -> None:
+        self._supplies, self._runtime, self._team, self._progress = supplies, runtime, team, progress
 
-    member: str
-    fold: int
-    backbone: Backbone
-    network: nn.Sequential
-    course: Course
-    held_out: Floats
-    test: Floats
-    held_out_features: Callable[[], Tensor]
+    def train(self, orders: Sequence[Order]) -> Failures:
+        """Every input is cached before the first network trains. A member that fails doesn't stop the others."""
+        lefts = self._team.leaders(lambda: [order.left() for order in orders])
+        work = [(order, left) for order, left in zip(orders, lefts, strict=True) if left]
+        for order, _ in work:
+            self._supplies.cached(order.first, self._progress)
+        done, total = 0, sum(order.epochs(left) for order, left in work)
+        failures: Failures = {}
 
+        def tick(before: int, place: str, epochs: float, stage: str) -> None:
+            self._progress(Step("Training", before + epochs, total, f"{place}, epoch {int(epochs) + 1}, {stage}"))
 
-def for_classes(recipe: Recipe, classes: tuple[str, ...], notes: Notes) -> Recipe:
-    """The recipe without the members whose class distribution these classes don't allow."""
-    for member in recipe.members.values():
-        if (cancers := malignant_classes(classes, member.malignant)) and member.distribution > 2:
-            notes.remark(f"Dist-3 and Dist-4 take {listing(cancers)} as malignant, and the other classes as benign.")
-    members = {name: member for name, member in recipe.members.items() if class_shares(member, classes) is not None}
-    if left_out := [name for name in recipe.members if name not in members]:
-        text = (
-            f"Dist-3 and Dist-4 need both malignant and benign classes, which leaves out {listing(left_out)}. "
-            "Name the malignant ones with --set malignant=NAME,NAME."
-        )
-        if not members:
-            raise DermtailError(text)
-        notes.remark(text)
-    return replace(recipe, members=members)
+        for order, left in work:
+            for fold, names in left.items():
+                for name in names:
+                    place = name + f", fold {fold + 1}" * (len(order.folds) > 1)
+                    ticks = partial(tick, done, place), partial(tick, done + order.first.epochs, place)
+                    if name not in failures and (error := self._tried(partial(self._one, order, name, fold, *ticks))):
+                        failures[name] = error
+                        Notes().warn(f"{name} failed: {cause_of(error)}")
+                    done += refit_epochs(METHODS[order.members[name].method].refit, order.first)
+                done += order.first.epochs
+                if self._team.leads and not failures.keys() & names:
+                    _forget(order, fold)
+        if total:
+            self._progress(Step("Training", total, total))
+        return failures
 
+    def _tried(self, train: Callable[[], None]) -> Exception | None:
+        try:
+            with memory_advice("--set accumulation=N, which cuts each batch into N pieces"):
+                train()
+        except Exception as error:  # A user's own loss, or a backbone, may raise anything.
+            if isinstance(error, DiskError) or self._team.size > 1:
+                raise
+            _release_locals(error)
+            return error
+        return None
 
-def train_pool(
-    recipe: Recipe, dataset: Dataset, folds: Sequence[Fold], test: Ints, runtime: Runtime, progress: Progress
-) -> Iterator[TrainedNetwork]:
-    """Every backbone is built, and every image read, before the first network trains."""
-    backbones = _backbones(recipe)
-    sources = {name: (backbones[name], member.frozen and member.views) for name, member in recipe.members.items()}
-    cached = {source: _cached(*source, dataset, runtime, progress) for source in dict.fromkeys(sources.values())}
-    rows: DeviceRows | None = None
-    labels = dataset.labels
-    starts = [_start(member) for member in recipe.members.values()]
-    learned: dict[tuple[object, int], tuple[nn.Sequential, Course]] = {}
-    epochs = sum(member.epochs for member, _ in set(starts))
-    epochs += sum(refit_epochs(METHODS[member.method].refit, member) for member in recipe.members.values())
-    done, total = 0, len(folds) * epochs
+    def _one(self, order: Order, name: str, number: int, tick: Tick, refit_tick: Tick) -> None:
+        member, labels, fold, runtime = order.members[name], order.dataset.labels, order.folds[number], self._runtime
+        method, feed = METHODS[member.method], self._supplies.feed(member, self._progress)
+        rng = np.random.default_rng([member.seed, number])
+        sample = draw_sample(member, labels, fold.train, rng)
+        compiled, pieces = _compiles(order.run.compile, member, len(sample.rows), runtime), order.run.accumulation
+        job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, pieces, self._team)
+        # The members after the first find their shared training finished, in its last checkpoint.
+        shared = [order.keeper.folder(each, number) / _FIT for each in order.members]
+        checkpoint = self._checkpoint(next(filter(Path.exists, shared), shared[0]))
+        with runtime.seeded(int(rng.integers(2**63))), checkpoint:
+            network = feed.new_network(len(labels.classes), fold.train, method.output)
+            course = fit(network, job, method.stages, rng, tick, checkpoint)
+        if method.refit:
+            rng = np.random.default_rng([member.seed, number, 1])
+            checkpoint = self._checkpoint(order.keeper.folder(name, number) / _REFIT)
+            with runtime.seeded(int(rng.integers(2**63))), checkpoint:
+                course = refit(network, job, method.refit, course, rng, refit_tick, checkpoint)
+        rows = np.r_[fold.held_out, order.test]
+        held_out, tested = np.split(job.predict(network, rows, member.views), [len(fold.held_out)])
+        if self._team.leads:
+            backbone, features = self._supplies.backbone(member), partial(feed.represent, network, fold.held_out)
+            how = f"{runtime}" + f", {self._team.size} processes" * (self._team.size > 1)
+            how += f", each batch in {pieces} pieces" * (pieces > 1)
+            order.keeper.keep(TrainedNetwork(name, number, backbone, network, course, held_out, tested, features, how))
 
-    def tick(before: int, place: str, epochs: float, stage: str) -> None:
-        progress(Step("Training", before + epochs, total, f"{place}, epoch {int(epochs) + 1}, {stage}"))
-
-    for at, (name, member) in enumerate(recipe.members.items()):
-        backbone, method, start = backbones[name], METHODS[member.method], starts[at]
-        # Members with the same inputs share their place on the device while they follow one another.
-        if rows is None or rows.columns is not cached[sources[name]]:
-            if rows is not None:
-                rows.release()
-            rows = DeviceRows(cached[sources[name]], runtime)
-        feed: Feed = (
-            FeatureFeed(rows, backbone.width, member, runtime)
-            if member.frozen
-            else ImageFeed(rows, backbone, member, runtime)
-        )
-        for number, fold in enumerate(folds):
-            rng = np.random.default_rng([member.seed, number])
-            sample = draw_sample(member, labels, fold.train, rng)
-            compiled = _compiles(recipe.run.compile, member, len(sample.rows), runtime)
-            job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled)
-            place = name + f", fold {number + 1}" * (len(folds) > 1)
-            with _seeded(int(rng.integers(2**63)), runtime), memory_advice("--set batch_size=N or --set size=N"):
-                if (start, number) in learned:
-                    network, course = learned.pop((start, number))
-                else:
-                    network = feed.new_network(len(labels.classes), fold.train, method.output)
-                    course = fit(network, job, method.stages, rng, partial(tick, done, place))
-                    done += member.epochs
-                if start in starts[at + 1 :]:
-                    learned[start, number] = copy.deepcopy(network), course
-            if method.refit:
-                # Seeded anew, so that the result is the same whether or not the first part was shared.
-                rng = np.random.default_rng([member.seed, number, 1])
-                with _seeded(int(rng.integers(2**63)), runtime):
-                    course = refit(network, job, method.refit, course, rng, partial(tick, done, place))
-                done += refit_epochs(method.refit, member)
-            held_out, tested = np.split(
-                feed.predict(network, np.r_[fold.held_out, test], member.views), [len(fold.held_out)]
-            )
-            features = partial(feed.represent, network, fold.held_out)
-            yield TrainedNetwork(name, number, backbone, network, course, held_out, tested, features)
-    progress(Step("Training", total, total))
+    def _checkpoint(self, file: Path) -> Checkpoint:
+        return Checkpoint(file, self._team, overlap=self._runtime.accelerated)
 
 
-def _start(member: MemberSettings) -> tuple[MemberSettings, Method]:
-    """All that decides a network up to its refit. Members that agree in it share that training."""
-    return member.model_copy(update={"method": ""}), replace(METHODS[member.method], refit=None)
+def cause_of(error: Exception) -> str:
+    return str(error) if isinstance(error, DermtailError) else f"{type(error).__name__}: {first_line(error)}"
 
 
-def _backbones(recipe: Recipe) -> dict[str, Backbone]:
-    """Each member's starting backbone, built once for the members that share it."""
-    built: dict[object, Backbone] = {}
-    backbones = {}
-    for name, member in recipe.members.items():
-        request = BackboneRequest(
-            member.backbone, member.weights, member.size, member.colour, member.layers, member.summaries, member.framing
-        )
-        key = (request, member.seed if member.weights == "random" else None)
-        if key not in built:
-            with _seeded(member.seed, Runtime(torch.device("cpu"), bfloat16=False)):
-                built[key] = create_backbone(request)
-        backbones[name] = built[key]
-    return backbones
+def report_failures(failures: Mapping[str, Exception], remedy: str) -> None:
+    """Raise one error that gives each cause once."""
+    causes: dict[str, list[str]] = {}
+    for name, error in failures.items():
+        causes.setdefault(cause_of(error), []).append(name)
+    if failures:
+        text = " ".join(f"{listing(names)} failed. {cause}" for cause, names in causes.items())
+        raise DermtailError(f"{text} {remedy}".strip()) from next(iter(failures.values()))
 
 
-def _cached(
-    backbone: Backbone, frozen_views: int, dataset: Dataset, runtime: Runtime, progress: Progress
-) -> list[CachedRows]:
-    if frozen_views:
-        return cached_features(backbone, dataset.paths, dataset.contents.hashes, frozen_views, runtime, progress)
-    return [cached_pixels(dataset.paths, dataset.contents.hashes, backbone.spec.preprocessing, progress)]
+def _release_locals(error: BaseException | None) -> None:
+    """A traceback would otherwise hold the failed network on the device."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
+def _forget(order: Order, fold: int) -> None:
+    for name in order.members:
+        for file in (_FIT, _REFIT):
+            (order.keeper.folder(name, fold) / file).unlink(missing_ok=True)
 
 
 def _compiles(setting: str, member: MemberSettings, n_rows: int, runtime: Runtime) -> bool:
@@ -161,16 +136,3 @@ def _compiles(setting: str, member: MemberSettings, n_rows: int, runtime: Runtim
     long_enough = member.epochs * n_rows >= _IMAGES_THAT_REPAY_COMPILING
     has_tools = bool(find_spec("triton") and shutil.which("cc"))
     return runtime.device.type == "cuda" and not member.frozen and long_enough and has_tools
-
-
-@contextmanager
-def _seeded(seed: int, runtime: Runtime) -> Iterator[None]:
-    """Seed torch for a block, and give the caller's random state back after it."""
-    devices = [runtime.device] if runtime.accelerated else []
-    with torch.random.fork_rng(devices, device_type=runtime.device.type):
-        torch.default_generator.manual_seed(seed)
-        if runtime.device.type == "cuda":
-            torch.cuda.default_generators[runtime.device.index].manual_seed(seed)
-        elif runtime.device.type == "mps":
-            torch.mps.manual_seed(seed)
-        yield

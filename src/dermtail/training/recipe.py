@@ -10,9 +10,12 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from dermtail.errors import DermtailError, suggestion
+from dermtail.data.names import malignant_classes
+from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.files import StrPath
+from dermtail.notes import Notes
 from dermtail.training.methods import METHODS
+from dermtail.training.sampling import class_shares
 from dermtail.training.settings import MemberSettings, RunSettings
 
 GRID_KEYS = ("backbone", "method", "distribution", "subset", "seed")
@@ -68,6 +71,23 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
     if not members:
         raise DermtailError(f"{source} has no members, because a list in it is empty. Give the list a value.")
     return Recipe(Path(recipe).stem, run, dict(zip(_names(list(members)), members, strict=True)))
+
+
+def for_classes(recipe: Recipe, classes: tuple[str, ...], notes: Notes) -> Recipe:
+    """The recipe without the members whose class distribution these classes don't allow."""
+    for member in recipe.members.values():
+        if (cancers := malignant_classes(classes, member.malignant)) and member.distribution > 2:
+            notes.remark(f"Dist-3 and Dist-4 take {listing(cancers)} as malignant, and the other classes as benign.")
+    members = {name: member for name, member in recipe.members.items() if class_shares(member, classes) is not None}
+    if left_out := [name for name in recipe.members if name not in members]:
+        text = (
+            f"Dist-3 and Dist-4 need both malignant and benign classes, which leaves out {listing(left_out)}. "
+            "Name the malignant ones with --set malignant=NAME,NAME."
+        )
+        if not members:
+            raise DermtailError(text)
+        notes.remark(text)
+    return replace(recipe, members=members)
 
 
 def parse_override(text: str) -> tuple[str, Any]:

@@ -30,6 +30,7 @@ class RunSettings(_Settings):
     rule: Rule = "auto"
     precision: Literal["auto", "float32"] = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
+    accumulation: PositiveInt = 1
 
 
 class MemberSettings(_Settings):

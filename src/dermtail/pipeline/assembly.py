@@ -1,0 +1,104 @@
+"""From finished networks to a model folder: they are gathered, fused, scored and reported."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from dermtail.data.arrays import Ints
+from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.stack import Stack
+from dermtail.data.tables import write_table
+from dermtail.evaluation.history import Epoch
+from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
+from dermtail.model.seen import Seen, write_seen
+from dermtail.pipeline.fusing import Outcome, Task, fuse_and_score
+from dermtail.pipeline.plan import Plan
+from dermtail.pipeline.workshop import Workshop
+from dermtail.report.content import Report, Training
+from dermtail.report.page import write_report
+from dermtail.training.loop import divergence_warning
+from dermtail.training.methods import watches_held_out
+
+_LIBRARIES = ("dermtail", "torch", "timm", "transformers", "numpy", "pillow")
+
+
+@dataclass(frozen=True)
+class _Pool:
+    entries: dict[str, NetworkEntry]
+    histories: dict[str, list[list[Epoch]]]
+    preprocessings: list[Preprocessing]
+    hows: Counter[str]
+    held_out: Stack
+    test: Stack | None
+
+
+def assemble(plan: Plan, workshop: Workshop, root: Path, title: str) -> Outcome:
+    pool = _gather(plan, workshop, Layout(root))
+    plan.notes.remark(f"Networks trained on {'; on '.join(f'{how}: {n}' for how, n in pool.hows.items())}.")
+    return _finish(plan, pool, root, title)
+
+
+def _gather(plan: Plan, workshop: Workshop, layout: Layout) -> _Pool:
+    labels, names = plan.dataset.labels, list(plan.recipe.members)
+    shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
+    everything = Stack(labels, names, [np.empty((len(labels), *shape))])
+    test = Stack(labels.take(test_rows), names, [np.empty((len(test_rows), *shape)) for _ in plan.folds])
+    entries, histories, ways, hows = {}, defaultdict(list), [], Counter[str]()
+    for at, name in enumerate(names):
+        for number, fold in enumerate(plan.folds):
+            facts, held_out, tested = workshop.install(name, number, layout)
+            everything.folds[0][fold.held_out, at], test.folds[number][:, at] = held_out, tested
+            entries[name] = facts.entry
+            ways.append(facts.preprocessing)
+            histories[name].append(facts.history)
+            hows[facts.how] += 1
+            if facts.diverged:
+                plan.notes.warn(divergence_warning(name))
+            if len(test_rows):
+                test.table(at, number).write(layout.test(name, number))
+    val = everything.take(np.flatnonzero(_held_by(plan)))
+    for at, name in enumerate(names):
+        val.table(at).write(layout.held_out(name))
+    return _Pool(entries, histories, list(dict.fromkeys(ways)), hows, val, test if len(test_rows) else None)
+
+
+def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
+    outcome = fuse_and_score(root, pool.held_out, pool.test, _task(plan))
+    manifest = Manifest(
+        classes=plan.dataset.labels.classes,
+        members=pool.entries,
+        fusion=outcome.fused.fusion,
+        costs=plan.costs,
+        precision="auto" if any("bfloat16" in how for how in pool.hows) else "float32",
+        recipe=plan.to_dict(),
+        libraries={name: version(name) for name in _LIBRARIES},
+    )
+    write_manifest(root, manifest)
+    plan.split.write(root / "split.csv")
+    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.contents))
+    if plan.dataset.skipped:
+        write_table(root / "skipped.csv", ("image", "cause"), plan.dataset.skipped.items())
+    files = dict(zip(plan.dataset.labels.ids, plan.dataset.paths, strict=True))
+    training = Training(plan.split, plan.to_dict(), pool.histories, pool.preprocessings)
+    write_report(Layout(root).report, Report(title, outcome.parts, plan.notes, files, outcome.fused, training))
+    return outcome
+
+
+def _held_by(plan: Plan) -> Ints:
+    held_by = np.zeros(len(plan.dataset.labels), dtype=int)
+    for number, fold in enumerate(plan.folds, 1):
+        held_by[fold.held_out] = number
+    return held_by
+
+
+def _task(plan: Plan) -> Task:
+    members, k = list(plan.recipe.members.values()), len(plan.folds)
+    rows = f"training and validation image, in {k} folds," if k > 1 else "validation image"
+    method = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
+    if any(map(watches_held_out, members)):
+        method += " These images did choose epochs or settings, so their figures are somewhat hopeful."
+    title = "Cross-validation" if k > 1 else "Validation"
+    return Task(plan.costs, plan.recipe.run.rule, plan.split.counts("train"), members[0].malignant, title, method)

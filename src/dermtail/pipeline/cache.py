@@ -1,0 +1,28 @@
+"""``dermtail cache``."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from dermtail.data.cache import cache_root, store_folders
+from dermtail.files import size_of, writing
+
+
+@dataclass(frozen=True)
+class CacheUse:
+    """``sizes`` has the bytes of each kind of content, before any clearing."""
+
+    folder: Path
+    sizes: dict[str, int]
+
+
+def cache(*, clear: bool = False) -> CacheUse:
+    """Where the cache is, and what it holds. ``clear`` removes all that dermtail put there, and nothing else."""
+    sizes: dict[str, int] = {}
+    for folder in store_folders():
+        kind = folder.name.partition("-")[0]
+        sizes[kind] = sizes.get(kind, 0) + size_of(folder)
+        if clear:
+            with writing(folder):
+                shutil.rmtree(folder)
+    return CacheUse(cache_root(), sizes)

@@ -1,0 +1,74 @@
+"""A network's state after its last whole epoch, on disk."""
+
+import io
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from dermtail.files import new_file
+from dermtail.notes import Notes
+from dermtail.training.team import Team
+
+State = dict[str, Any]
+"""Tensors on the host, and plain values."""
+
+SUFFIX = ".checkpoint"
+
+
+class Checkpoint:
+    """With ``overlap``, the next epoch runs while a state is written. Leaving the block waits for the last one."""
+
+    def __init__(self, file: Path, team: Team, overlap: bool) -> None:
+        self._file, self._team, self._overlap = file, team, overlap
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.shutdown()
+        self._wait()
+
+    def read(self) -> State | None:
+        return self._team.leaders(self._read)
+
+    def write(self, state: State) -> None:
+        if self._team.leads:
+            self._wait()
+            self._writing = self._writer.submit(self._write, state)
+            if not self._overlap:
+                self._wait()
+
+    def _wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _read(self) -> State | None:
+        if not self._file.exists():
+            return None
+        try:
+            return torch.load(self._file, "cpu", weights_only=True)
+        except (OSError, RuntimeError, EOFError, UnpicklingError):
+            Notes().warn(f"{self._file} is damaged, so its network starts again.")
+            return None
+
+    def _write(self, state: State) -> None:
+        # Through memory, because torch hides the cause when a disk is full.
+        torch.save(state, content := io.BytesIO())
+        with new_file(self._file) as draft:
+            draft.write_bytes(content.getbuffer())
+
+
+def copied(state: Any) -> Any:
+    """A copy on the host that later training can't change."""
+    if isinstance(state, dict):
+        return {key: copied(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return list(map(copied, state))
+    return state.detach().to("cpu", copy=True) if isinstance(state, Tensor) else state

@@ -1,0 +1,114 @@
+"""One network with its optimiser: an epoch's steps, and all the state that the next epoch depends on."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dermtail.errors import DermtailError
+from dermtail.networks.head import head_of
+from dermtail.training.checkpoints import State, copied
+from dermtail.training.feeds import Edit
+from dermtail.training.job import Job, Setting, Stage
+from dermtail.training.optimisation import make_optimizer
+from dermtail.training.team import unshared
+
+
+class _Forward(nn.Module):
+    """The logits, and the features that they were made from."""
+
+    def __init__(self, network: nn.Sequential) -> None:
+        super().__init__()
+        self.body, self.head = network[:-1], head_of(network)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.head.represent(self.body(inputs))
+        return self.head.output(features), features
+
+
+class Learner:
+    def __init__(self, network: nn.Sequential, job: Job, rng: np.random.Generator) -> None:
+        self._network, self._job, self._rng = network, job, rng
+        # Batches all have one size. The few rows left over differ from epoch to epoch.
+        self._size = min(job.member.batch_size, len(job.sample.rows))
+        self._steps = len(job.sample.rows) // self._size
+        if self._size < 2 * (pieces := job.accumulation * job.team.size) and pieces > 1:
+            raise DermtailError(
+                f"A batch of {self._size} images can't be cut into {pieces} pieces of two or more. "
+                "Raise batch_size, or lower accumulation or the number of processes."
+            )
+        self._schedule = make_optimizer(network, job.member, self._steps)
+        self._forward = job.team.parallel(_Forward(network))
+        if job.compiled:
+            torch.compiler.reset()  # torch stops compiling one piece of code after eight networks.
+            self._forward.compile()
+
+    @property
+    def rate(self) -> float:
+        return float(self._schedule.get_last_lr()[0])
+
+    def begin(self, stage: Stage, started: bool) -> None:
+        """Take up a stage's loss and, if ``started``, its edit of the images."""
+        job, width = self._job, self._job.member.hidden or len(head_of(self._network).centre)
+        self._stage = stage
+        self._criterion = stage.loss(Setting(torch.from_numpy(job.counts).float(), job.member, width))
+        self._criterion.to(job.runtime.device)
+        self._edit: Edit | None = stage.start(self._network, job) if stage.start and started else None
+
+    def epoch(self, tick: Callable[[float], None]) -> float:
+        """Train once over the sample, and give the mean loss. ``tick`` gets the share of the epoch that is done."""
+        job, steps, size, n_classes = self._job, self._steps, self._size, len(self._job.counts)
+        order = self._stage.sampler(job.targets[job.sample.rows], self._rng)[: steps * size].reshape(steps, size)
+        order = order[:, job.team.share(size)]
+        job.team.diversify(self._rng)
+        rows = job.sample.rows[order]
+        targets = job.runtime.send(torch.from_numpy(job.targets[rows]))
+        total = torch.zeros((), device=job.runtime.device)
+        self._network.train()
+        for step, inputs in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
+            target = targets[step]
+            if self._stage.mix:
+                inputs, target = self._stage.mix(inputs, target, n_classes)
+            pieces = zip(inputs.tensor_split(job.accumulation), target.tensor_split(job.accumulation), strict=True)
+            for number, piece in enumerate(pieces, 1):
+                with unshared(self._forward) if number < job.accumulation else nullcontext():
+                    total += self._backward(*piece)
+            self._schedule.optimizer.step()
+            self._schedule.optimizer.zero_grad()
+            self._schedule.step()
+            tick(step / steps)
+        job.team.align(self._network)
+        return float(np.mean(job.team.gathered(total.item() / steps)))
+
+    def state(self) -> State:
+        random = {"numpy": self._rng.bit_generator.state, "torch": self._job.runtime.random_state()}
+        return copied({name: part.state_dict() for name, part in self._parts().items()}) | random
+
+    def rewind(self, state: State) -> None:
+        """Go back to a state, but not to its random numbers: the next epoch is another than the one that followed."""
+        for name, part in self._parts().items():
+            part.load_state_dict(copied(state[name]))  # An optimiser would adopt the tensors, and change them.
+
+    def resume(self, state: State) -> None:
+        self.rewind(state)
+        self._rng.bit_generator.state = state["numpy"]
+        self._job.runtime.set_random_state(state["torch"])
+
+    def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer | torch.optim.lr_scheduler.LambdaLR]:
+        return {
+            "network": self._network,
+            "criterion": self._criterion,
+            "optimizer": self._schedule.optimizer,
+            "schedule": self._schedule,
+        }
+
+    def _backward(self, inputs: Tensor, target: Tensor) -> Tensor:
+        """Add a piece's gradient, weighted by its share of the batch. The team takes the mean of its processes."""
+        with self._job.runtime.autocast():
+            logits, features = self._forward(inputs)
+        loss = self._criterion(logits.float(), target, *([features.float()] if self._stage.reads_features else ()))
+        loss = loss * (len(inputs) * self._job.team.size / self._size)
+        loss.backward()
+        return loss.detach()

@@ -1,0 +1,112 @@
+"""The processes that train one network together under ``torchrun``. One process alone is a team of one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from dermtail.data.arrays import Floats, Ints
+
+Value = TypeVar("Value")
+
+_LONGEST_WAIT = timedelta(days=1)  # The others wait while one fills the cache. torchrun ends them all if one dies.
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader reads and writes the run's folder."""
+        return self.rank == 0
+
+    def share(self, n: int) -> slice:
+        """This process's part of ``n`` things."""
+        return slice(n * self.rank // self.size, n * (self.rank + 1) // self.size)
+
+    def gathered(self, value: Value) -> list[Value]:
+        """Each process's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def leaders(self, make: Callable[[], Value]) -> Value:
+        """What ``make`` gives in the leader, which alone calls it."""
+        values: list[Any] = [make() if self.leads else None]
+        if self.size > 1:
+            distributed.broadcast_object_list(values)
+        return values[0]
+
+    def split_up(self, compute: Callable[[Ints], Floats], rows: Ints) -> Floats:
+        """``compute(rows)``, with each row computed by exactly one process."""
+        own = rows[self.share(len(rows))]
+        return np.concatenate([part for part in self.gathered(compute(own) if len(own) else None) if part is not None])
+
+    def parallel(self, module: nn.Module) -> nn.Module:
+        """The module, with its gradients averaged over the team. A backbone may have blocks that are never read."""
+        if self.size == 1:
+            return module
+        return DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+
+    def align(self, module: nn.Module) -> None:
+        """Give every process the leader's state, in which batch normalisation's statistics had drifted apart."""
+        if self.size > 1:
+            for tensor in module.state_dict().values():
+                distributed.broadcast(tensor, 0)
+
+    def diversify(self, rng: np.random.Generator) -> None:
+        """Have each process draw its own augmentations and dropout."""
+        if self.size > 1:
+            torch.manual_seed(int(rng.integers(2**63, size=self.size)[self.rank]))
+
+
+SOLO = Team()
+
+
+def unshared(module: nn.Module) -> AbstractContextManager[object]:
+    """Gradients from this block are exchanged only with those of the next pass outside it."""
+    return module.no_sync() if isinstance(module, DistributedDataParallel) else nullcontext()
+
+
+def launched() -> bool:
+    """Whether this is one of several processes that ``torchrun`` started."""
+    return distributed.is_torchelastic_launched() and int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def follows() -> bool:
+    """Whether ``torchrun`` started this process, and another one leads."""
+    return launched() and os.environ["RANK"] != "0"
+
+
+def own_device(device: str) -> str:
+    """Under ``torchrun``, each process takes its own GPU."""
+    if not launched() or device not in ("auto", "cuda"):
+        return device
+    return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" or torch.cuda.is_available() else "cpu"
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[Team]:
+    """The team that ``torchrun`` started, or else one of this process alone."""
+    if not launched():
+        yield SOLO
+        return
+    if ours := not distributed.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
+    try:
+        yield Team(distributed.get_rank(), distributed.get_world_size())
+    finally:
+        if ours:
+            distributed.destroy_process_group()

@@ -1,0 +1,93 @@
+"""``OUT.unfinished``: the folder that holds a run's work until its result is whole, and its locks."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dermtail.errors import DermtailError
+from dermtail.files import is_litter, remove_drafts, writing
+
+_NOTICE = "about.txt"
+_TEXT = (
+    "This is the work of an unfinished run of dermtail. The same command goes on with it; deleting it starts anew.\n"
+)
+
+
+class BusyError(DermtailError):
+    """Another run holds the lock."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A run holds the whole folder. A job that trains one member holds it briefly, and then only that member."""
+
+    out: Path
+
+    @property
+    def root(self) -> Path:
+        return self.out.with_name(f"{self.out.name}.unfinished")
+
+    @property
+    def work(self) -> Path:
+        return self.root / "work"
+
+    @contextmanager
+    def held(self, seconds: float = 0) -> Iterator[None]:
+        """Hold the folder, waiting that long for it. It is removed afterwards if no work is left in it."""
+        self._make()
+        spent = False
+        try:
+            with self.holding("run", seconds):
+                try:
+                    if not self.held_members():
+                        remove_drafts(self.root)
+                    yield
+                finally:
+                    if spent := not (any(each.is_file() for each in self.work.rglob("*")) or self.held_members()):
+                        shutil.rmtree(self.work, ignore_errors=True)
+        finally:
+            if spent:
+                self._remove()
+
+    @contextmanager
+    def holding(self, name: str, seconds: float = 0) -> Iterator[None]:
+        """The system frees a lock when its process ends, in whatever way."""
+        with ExitStack() as stack:
+            with writing(self.root):
+                try:
+                    stack.enter_context(FileLock(self.root / "locks" / name, timeout=seconds))
+                except Timeout as error:
+                    raise self.busy() from error
+            yield
+
+    def held_members(self) -> set[str]:
+        held = set()
+        for name in {lock.name for lock in self.root.glob("locks/*")} - {"run"}:
+            try:
+                with self.holding(name):
+                    pass
+            except BusyError:
+                held.add(name)
+        return held
+
+    def busy(self) -> BusyError:
+        return BusyError(f"Another run is writing {self.out}. Wait for it to end, or give --out another folder.")
+
+    def _make(self) -> None:
+        present = {each.name for each in self.root.glob("*") if not is_litter(each.name)}
+        if self.root.is_file() or (present and _NOTICE not in present and present != {"locks"}):
+            raise DermtailError(f"{self.root} is in the way of this run's work. Move it, or give --out another name.")
+        with writing(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
+            if _NOTICE not in present:
+                (self.root / _NOTICE).write_text(_TEXT, encoding="utf-8")
+
+    def _remove(self) -> None:
+        shutil.rmtree(self.root / "locks", ignore_errors=True)
+        with suppress(OSError):
+            (self.root / _NOTICE).unlink()
+            self.root.rmdir()
