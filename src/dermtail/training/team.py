@@ -1,5 +1,6 @@
 """The processes that train one network together under ``torchrun``. One process alone is a team of one."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -65,9 +66,9 @@ class Team:
                 distributed.broadcast(tensor, 0)
 
     def diversify(self, rng: np.random.Generator) -> None:
-        """Have each process draw its own augmentations and dropout."""
+        """Have each process draw its own augmentations and dropout. ``rng`` stays as it is, and so do the batches."""
         if self.size > 1:
-            torch.manual_seed(int(rng.integers(2**63, size=self.size)[self.rank]))
+            torch.manual_seed(int(copy.deepcopy(rng).integers(2**63, size=self.size)[self.rank]))
 
 
 SOLO = Team()

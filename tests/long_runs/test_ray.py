@@ -1,0 +1,77 @@
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from torch import nn
+
+import dermtail
+from dermtail.training.methods import METHODS
+
+
+@pytest.fixture(scope="module")
+def address():
+    """A real cluster of one node and one core, on the loopback address, that contacts nothing else."""
+    with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray to the loopback address.
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        # Without this file, the head asks the clouds' metadata services where it is, even with the statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
+        command += ["--node-ip-address=127.0.0.1", "--disable-usage-stats", "--include-dashboard=false"]
+        command += ["--num-cpus=1", "--num-gpus=0", "--object-store-memory=100000000", f"--temp-dir={home}"]
+        environment = os.environ | {"HOME": home, "PYTHONUNBUFFERED": "1"}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as head:
+            try:
+                assert any("Ray runtime started" in line for line in head.stdout)
+                yield f"127.0.0.1:{port}"
+            finally:
+                head.terminate()
+                head.communicate(timeout=120)
+
+
+@pytest.fixture
+def mortal(tmp_path):
+    """The method `mortal` is cross-entropy. It logs its process at each step, and kills a worker at the 12th."""
+    log, driver = tmp_path / "steps.log", os.getpid()
+
+    class Mortal(nn.CrossEntropyLoss):
+        def forward(self, logits, target):
+            with log.open("a") as stream:
+                stream.write(f"{os.getpid()}\n")
+            if os.getpid() != driver and len(log.read_text().split()) == 12:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().forward(logits, target)
+
+    dermtail.add_method("mortal", lambda counts: Mortal())
+    yield log
+    del METHODS["mortal"]
+
+
+def test_a_killed_worker_is_replaced_and_the_result_is_the_local_one(few, run, address, mortal, learned, tmp_path):
+    command = ["train", *few, "--set", "method=['mortal', 'lf-lc']", "--set", "epochs=6"]
+    status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", address)
+    assert status == 0, said
+    assert run(*command, "--out", tmp_path / "local")[0] == 0
+    assert learned(tmp_path / "cluster") == learned(tmp_path / "local")
+    killed, successor, local = Counter(mortal.read_text().split()).values()
+    assert killed == 12
+    assert local < killed + successor <= local + local / 6  # At most one epoch is repeated.
+
+
+def test_a_study_on_the_cluster_gives_the_local_table(few, run, address, tmp_path):
+    command = ["study", "leakage", *few, "--set", "frozen=true", "--seeds", "2"]
+    status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", address)
+    assert status == 0, said
+    run(*command, "--out", tmp_path / "local")
+    assert (tmp_path / "cluster" / "runs.csv").read_text() == (tmp_path / "local" / "runs.csv").read_text()

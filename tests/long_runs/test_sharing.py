@@ -1,0 +1,48 @@
+import json
+
+import numpy as np
+
+POOL = ["--set", "method=['lf', 'focal', 'ldam']"]
+
+
+def test_two_runs_cannot_write_one_folder(few, victim, tmp_path):
+    command = ["train", *few, "--out", tmp_path / "model"]
+    first = victim(tmp_path, command, "pause", 15)
+    assert first.pipe.recv() == "paused"
+    for options in ([], ["--overwrite"]):
+        status, said = victim(tmp_path, [*command, *options]).end()
+        assert status == 2
+        assert "Another run is writing" in said
+    first.pipe.send("go on")
+    assert first.end()[0] == 0
+
+
+def test_the_jobs_of_an_array_share_a_cache_and_give_one_runs_model(few, victim, run, learned, tmp_path):
+    jobs = [
+        victim(tmp_path, ["train", *few, *POOL, "--out", tmp_path / "array", "--member", k]) for k in (1, 2, "ldam")
+    ]
+    assert [job.end()[0] for job in jobs] == [0, 0, 0]
+    assert sum(len(np.load(file)) for file in tmp_path.glob("cache/pixels-*/*.npy")) == len(list(few[0].iterdir()))
+    assert not (tmp_path / "array.unfinished").exists()
+    run("train", *few, *POOL, "--out", tmp_path / "whole")
+    assert learned(tmp_path / "array") == learned(tmp_path / "whole")
+
+
+def test_a_member_alone_leaves_the_model_to_the_last(few, run, tmp_path):
+    command = ["train", *few, *POOL, "--out", tmp_path / "model"]
+    status, _, said = run(*command, "--member", "2")
+    assert (status, (tmp_path / "model").exists()) == (0, False)
+    assert "focal is trained" in said
+    assert "from 1 to 3" in run(*command, "--member", "0")[2]
+    assert "1 members are finished" in run(*command)[2]
+
+
+def test_the_cache_is_located_and_cleared_of_its_own_files_only(few, run, write, tmp_path, monkeypatch):
+    monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / "cache"))
+    own = write("mine", "cache/my-notes/notes.txt")
+    run("train", *few, "--set", "epochs=1", "--out", tmp_path / "model")
+    use = json.loads(run("cache", "--json")[1])
+    assert use["folder"] == str(tmp_path / "cache")
+    assert 1 <= use["sizes"]["pixels"] / (len(list(few[0].iterdir())) * 32 * 32 * 3) < 1.05
+    assert run("cache", "--clear")[0] == 0
+    assert list((tmp_path / "cache").rglob("*")) == [own.parent, own]
