@@ -57,10 +57,12 @@ def test_a_stopped_study_goes_on_and_ends_the_same(study, whole, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         study(tmp_path / "out", methods=METHODS, progress=stop)
+    finished = {file.stem for file in (tmp_path / "out/runs").iterdir()}
+    assert {"lf-lc-seed0", "cross-entropy-seed1"} <= finished
     (tmp_path / "out/runs/lf-lc-seed0.npz").write_bytes(b"PK cut short")
     steps = []
     resumed = study(tmp_path / "out", methods=METHODS, progress=steps.append)
-    assert {step.detail.split(",")[0] for step in steps} - {""} == {"lf-lc-seed0", "crt-seed1"}
+    assert {step.detail.split(",")[0] for step in steps} - {""} == {"lf-lc-seed0", "crt-seed1", "lf-lc-seed1"}
     pd.testing.assert_frame_equal(resumed.table, whole.table)
 
 

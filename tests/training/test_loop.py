@@ -91,7 +91,7 @@ def test_accuracy_can_choose_the_epoch():
 
 def test_a_loss_that_is_not_a_number_stops_the_run():
     with pytest.raises(DermtailError, match="diverged in epoch 1"):
-        run([1], value=math.nan)
+        run([1, 1, 1], value=math.nan)
 
 
 def test_schedules_by_hand():

@@ -1,7 +1,9 @@
 """A model folder's networks, loaded: from images to each member's probabilities."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,7 @@ from dermtail.networks.views import view_features
 from dermtail.progress import Progress, Step
 
 _BATCH = 64
+_Prepared = tuple[dict[Preprocessing, Pixels], str, Pixels]
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Ensemble:
         """Each batch of images in turn. An image is decoded once, for all the members."""
         steps, ids = {trunk.backbone.spec.preprocessing for trunk in self._trunks}, list(sources)
 
-        def prepare(source: Source) -> tuple[dict[Preprocessing, Pixels], str, Pixels] | UnreadableError:
+        def prepare(source: Source) -> _Prepared | UnreadableError:
             try:
                 image, digest = load_image(source), content_hash(source) if isinstance(source, Path) else ""
             except UnreadableError as error:
@@ -83,10 +86,16 @@ class Ensemble:
             return {step: step(image) for step in steps}, digest, print_of(image)
 
         with decoding_pool() as pool:
+
+            @lru_cache(2)
+            def started(start: int) -> dict[str, Future[_Prepared | UnreadableError]]:
+                return {name: pool.submit(prepare, sources[name]) for name in ids[start : start + _BATCH]}
+
             for start in range(0, len(ids), _BATCH):
                 progress(Step("Predicting", start, len(ids)))
-                names = ids[start : start + _BATCH]
-                results = dict(zip(names, pool.map(prepare, map(sources.__getitem__, names)), strict=True))
+                results = {name: future.result() for name, future in started(start).items()}
+                if self._runtime.accelerated:  # On a CPU, decoding ahead would only take cores from the networks.
+                    started(start + _BATCH)
                 failures = {name: each for name, each in results.items() if isinstance(each, UnreadableError)}
                 if not (good := {name: each for name, each in results.items() if isinstance(each, tuple)}):
                     yield Batch([], [], Contents.unknown(0), failures)

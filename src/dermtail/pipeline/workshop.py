@@ -108,7 +108,7 @@ class Workshop:
                 draft.write_text(json.dumps(self._records[name], indent=1), encoding="utf-8")
         if begun := [name for name in members if _has_work(self.folder(name, 0).parent)]:
             ended = sum(name in begun for name in self.finished_members())
-            notes.remark(f"Going on from {root}: {ended} members are finished, and {len(begun) - ended} begun.")
+            notes.remark(f"Going on from {root}: of the members, {ended} finished and {len(begun) - ended} begun.")
 
     def tidy(self) -> None:
         """Remove the folders of the members that never finished an epoch, unless another job has them."""

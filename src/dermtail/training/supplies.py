@@ -74,9 +74,10 @@ class Supplies:
             networks = (size * len(each.members) * len(each.folds) for size, each in zip(trained, orders, strict=True))
             own += 2 * (sum(networks) + sum(map(_weight_bytes, frozen)))  # The model is built from copies.
         needs = {cache_root(): self._cache_bytes(order.first for order in orders), folder: own}
+        more = f"about {in_units(needs[cache_root()])}" if needs[cache_root()] else "nothing"
         notes.remark(
-            f"The run needs about {in_units(needs[cache_root()])} more in the cache, {cache_root()}, and up to "
-            f"{in_units(own)} in {folder}. If it is stopped, the same command goes on from there."
+            f"The run needs {more} more in the cache, {cache_root()}, and up to {in_units(own)} in {folder}. "
+            "If it is stopped, the same command goes on from there."
         )
         for place in needs:
             needed = sum(size for other, size in needs.items() if other.stat().st_dev == place.stat().st_dev)
