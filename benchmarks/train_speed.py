@@ -71,7 +71,7 @@ def measure(task):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--backbone", default="resnet18")
-    for name, default in {"size": 128, "batch": 64, "images": 1024, "epochs": 4, "rounds": 3}.items():
+    for name, default in {"size": 128, "batch": 64, "images": 768, "epochs": 3, "rounds": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", default="", help="a pattern that the contenders' names must hold")

@@ -1,0 +1,33 @@
+"""format-1.zip holds what the first release wrote for a few synthetic lesions. It is never written again."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import dermtail
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "earlier"),
+    [("model", "images", "predictions.csv"), ("fused", "tables", "fused-predictions.csv")],
+)
+def test_a_model_predicts_as_it_did(model, inputs, earlier):
+    dermtail.predict(model, inputs, out="now.csv", device="cpu")
+    then = pd.read_csv(earlier)
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv")[then.columns], then, atol=1e-3)
+
+
+def test_a_study_goes_on_from_its_recipe_split_and_runs():
+    then, steps = pd.read_csv("study/runs.csv"), []
+    options = {"split": "split.csv", "recipe": "recipe.toml", "seeds": 1, "methods": ["lf-lc"]}
+    dermtail.study_long_tail("images", "labels.csv", out="study", progress=steps.append, **options)
+    assert "Training" not in {step.task for step in steps}
+    pd.testing.assert_frame_equal(pd.read_csv("study/runs.csv")[then.columns], then)
