@@ -36,6 +36,7 @@ def scores(table: pd.DataFrame, runs: pd.DataFrame) -> Figure:
         panel.set(xlabel=measure, ylim=(len(names) - 0.5, -0.5))
         panel.set_yticks(range(len(names)), names if panel is left else [""] * len(names))
         panel.grid(axis="y", color="#eeeeee")
+        panel.locator_params(axis="x", nbins=6)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, markerscale=2)
     return figure
 
