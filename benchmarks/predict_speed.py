@@ -2,7 +2,7 @@
 
     python benchmarks/predict_speed.py
 
-The files are synthetic JPEGs of 600 × 450. A loaded model and the bare passes, at their fastest batch size, take five
+The files are synthetic JPEGs of 600 × 450. A loaded model and the bare passes, at their fastest batch size, take eight
 turns each. Needs an idle Linux.
 """
 
@@ -22,7 +22,7 @@ from photographs import write_photographs
 import dermtail
 from dermtail.networks.runtime import choose_runtime
 
-IMAGES = 128
+IMAGES = 64
 RESNET = {"backbone": "resnet18", "weights": "random", "layers": [], "summaries": ["mean"]}
 
 
@@ -47,12 +47,13 @@ def compare(name, network, views, settings, data):
     model = dermtail.load(data / name, device="cpu")
     model.predict(data / "images" / "0.jpg")
     network.eval().to(memory_format=torch.channels_last)
-    batch = min((2, 4, 8, 16, 32), key=lambda size: min(seconds_of(bare, network, size, 32) for _ in range(2)))
+    batch = min((2, 4, 8, 16), key=lambda size: min(seconds_of(bare, network, size, 16) for _ in range(2)))
     turns = [
-        (seconds_of(bare, network, batch, IMAGES * views), seconds_of(model.predict, data / "images")) for _ in range(5)
+        (seconds_of(bare, network, batch, IMAGES * views), seconds_of(model.predict, data / "images")) for _ in range(8)
     ]
     theirs, ours = (IMAGES / statistics.mean(each) for each in zip(*turns, strict=True))
-    print(f"{name}, {views} views: {ours:.1f} images a second, bare {theirs:.1f}: {ours / theirs:.0%}", flush=True)
+    print(f"{name}, {views} views: {ours:.1f} images a second, bare {theirs:.1f}: {ours / theirs:.0%}")
+    print("  by turn:", *(f"{theirs / ours:.0%}" for theirs, ours in turns), flush=True)
 
 
 def peak_memory(model, data, n):
@@ -73,10 +74,9 @@ def main(data):
     os.environ["DERMTAIL_CACHE"] = str(data / "cache")
     write_photographs(data, IMAGES, 0)
     compare("quick", transformers.AutoModel.from_pretrained("facebook/dinov2-small"), 2, {}, data)
-    for views in (8, 1):
-        compare(f"resnet18-{views}", timm.create_model("resnet18", num_classes=0), views, RESNET, data)
-    for n in (500, 5000):
-        peak_memory(data / "resnet18-1", data, n)
+    compare("resnet18", timm.create_model("resnet18", num_classes=0), 1, RESNET, data)
+    for n in (300, 3000):
+        peak_memory(data / "resnet18", data, n)
 
 
 if __name__ == "__main__":

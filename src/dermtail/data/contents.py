@@ -24,7 +24,7 @@ _LEAST_CONTRAST = 1.0
 
 def print_of(image: Image.Image) -> Pixels:
     """The whole frame at 8 × 8 pixels, then the next 8 × 8 cosine coefficients of its brightness, offset by 128."""
-    small = image.resize((64, 64), Image.Resampling.BICUBIC)
+    small = image.resize((64, 64), Image.Resampling.BICUBIC, reducing_gap=2)
     coarse = np.asarray(small.resize((8, 8), Image.Resampling.BILINEAR))
     fine = dctn(np.asarray(small.convert("L"), dtype=float), norm="ortho")[8:16, 8:16]
     return np.concatenate([coarse.ravel(), np.clip(np.rint(fine.ravel() + 128), 0, 255).astype(np.uint8)])
