@@ -138,6 +138,17 @@ def test_decoupling_leaves_the_backbones_weights_alone(everything):
     assert np.corrcoef(weights("crt", "head")["output.weight"].ravel(), head["output.weight"].ravel())[0, 1] < 0.8
 
 
+def test_batch_statistics_adapt_under_crt_and_stay_under_lws(train_tiny, tmp_path):
+    names = ["cross-entropy", "crt", "lws"]
+    settings = {"backbone": "test_resnet", "method": names, "epochs": 1, "refit_epochs": 1}
+    model = train_tiny(tmp_path / "m", settings).model
+    learned, crt, lws = (load_file(model / f"members/{name}/fold-1/model.safetensors") for name in names)
+    statistics = [key for key in learned if key.endswith(("running_mean", "running_var"))]
+    assert statistics
+    assert all(np.array_equal(lws[key], learned[key]) for key in statistics)
+    assert not any(np.array_equal(crt[key], learned[key]) for key in statistics)
+
+
 def test_a_shared_first_stage_changes_nothing(everything, train_tiny, tmp_path):
     settings = {"method": "crt", "epochs": 6, "refit_epochs": 4, "keep": "last", "views": 1}
     alone, file = train_tiny(tmp_path / "m", settings), "members/crt/held_out.csv"

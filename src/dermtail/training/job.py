@@ -54,6 +54,7 @@ class Stage:
     The last stage runs to the end. An earlier one ends at the share ``until`` of the epochs or, without one, at the
     recipe's switch. ``start`` is called first, and gives an edit of the stage's images. ``sampler`` orders an epoch
     from its targets. ``mix`` maps a batch's inputs, targets and number of classes to new inputs and targets.
+    ``holds_statistics`` runs the backbone as in prediction, so that its batch normalisation does not adapt.
     """
 
     name: str
@@ -63,6 +64,7 @@ class Stage:
     start: Callable[[nn.Sequential, Job], Edit] | None = None
     sampler: Callable[[Ints, np.random.Generator], Ints] = natural_order
     mix: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]] | None = None
+    holds_statistics: bool = False
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ class Learner:
         targets = job.runtime.send(torch.from_numpy(job.targets[rows]))
         total = torch.zeros((), device=job.runtime.device)
         self._network.train()
+        self._network[:-1].train(not self._stage.holds_statistics)
         for step, inputs in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
             target = targets[step]
             if self._stage.mix:

@@ -43,6 +43,7 @@ def _influence(s: Setting) -> nn.Module:
 _PLAIN = Stage("cross-entropy", lambda s: nn.CrossEntropyLoss())
 _WEIGHTED = Stage("weighted cross-entropy", lambda s: losses.CostSensitiveLoss(s.counts))
 _BALANCED = replace(_PLAIN, name="balanced sampling", sampler=balanced_order)
+_SCALING = replace(_BALANCED, holds_statistics=True)
 _LF = Stage("Lf", lambda s: losses.LfLoss())
 _WEIGHTED_LF = Stage("weighted Lf", lambda s: losses.LfLoss(weight=inverse_frequencies(s.counts)))
 _LC = Stage("weighted Lc", lambda s: losses.LcLoss(s.member.delta, inverse_frequencies(s.counts)))
@@ -61,7 +62,7 @@ METHODS = {
     ),
     "cross-entropy": Method((_PLAIN,)),
     "crt": Method((_PLAIN,), refit=Refit(decoupling.reset_classifier, _BALANCED)),
-    "lws": Method((_PLAIN,), refit=Refit(decoupling.scale_classifier, _BALANCED, length=0.5, rate=10)),
+    "lws": Method((_PLAIN,), refit=Refit(decoupling.scale_classifier, _SCALING, length=0.5, rate=10)),
     "tau-norm": Method((_PLAIN,), refit=Refit(decoupling.normalise_classifier, chooses=True)),
     "nearest-class-mean": Method((_PLAIN,), refit=Refit(decoupling.class_means)),
     "logit-adjustment": Method((Stage("logit adjustment", lambda s: losses.LogitAdjustedLoss(s.counts)),)),
