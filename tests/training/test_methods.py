@@ -123,26 +123,25 @@ def test_every_method_learns_and_predicts_from_its_folder(everything, lesions):
         assert history.balanced_accuracy.max() > 0.3, name
 
 
-def test_decoupling_leaves_the_backbones_weights_alone(everything):
-    def weights(name, file):
-        return load_file(everything.model / f"members/{name}/fold-1/{file}.safetensors")
+def stored_weights(result, name, file):
+    return load_file(result.model / f"members/{name}/fold-1/{file}.safetensors")
 
-    learned, head = weights("cross-entropy", "model"), weights("cross-entropy", "head")
+
+def test_decoupling_leaves_the_backbones_weights_alone(everything):
+    learned, head = (stored_weights(everything, "cross-entropy", file) for file in ("model", "head"))
     for name in ("crt", "lws", "tau-norm", "nearest-class-mean"):
-        own = weights(name, "model")
+        own = stored_weights(everything, name, "model")
         assert all(np.array_equal(own[key], learned[key]) for key in learned if key.endswith(("weight", "bias")))
-    scaled = weights("lws", "head")
+    scaled = stored_weights(everything, "lws", "head")
     assert np.array_equal(scaled["output.weight"], head["output.weight"])
     assert np.array_equal(scaled["output.bias"], head["output.bias"])
     assert (scaled["output.scales"] != 1).all()
-    assert np.corrcoef(weights("crt", "head")["output.weight"].ravel(), head["output.weight"].ravel())[0, 1] < 0.8
+    renewed = stored_weights(everything, "crt", "head")
+    assert np.corrcoef(renewed["output.weight"].ravel(), head["output.weight"].ravel())[0, 1] < 0.8
 
 
-def test_batch_statistics_adapt_under_crt_and_stay_under_lws(train_tiny, tmp_path):
-    names = ["cross-entropy", "crt", "lws"]
-    settings = {"backbone": "test_resnet", "method": names, "epochs": 1, "refit_epochs": 1}
-    model = train_tiny(tmp_path / "m", settings).model
-    learned, crt, lws = (load_file(model / f"members/{name}/fold-1/model.safetensors") for name in names)
+def test_batch_statistics_adapt_under_crt_and_stay_under_lws(everything):
+    learned, crt, lws = (stored_weights(everything, name, "model") for name in ("cross-entropy", "crt", "lws"))
     statistics = [key for key in learned if key.endswith(("running_mean", "running_var"))]
     assert statistics
     assert all(np.array_equal(lws[key], learned[key]) for key in statistics)
