@@ -1,9 +1,11 @@
+import json
 import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 from hypothesis import settings
 from PIL import Image
 from scipy.ndimage import gaussian_filter
@@ -148,3 +150,18 @@ def pool(simulate, tmp_path_factory):
 @pytest.fixture(scope="session")
 def fused(pool, tmp_path_factory):
     return dermtail.fuse(pool / "val", pool / "truth.csv", out=tmp_path_factory.mktemp("fused") / "model")
+
+
+@pytest.fixture(params=["vit", "resnet"])
+def hub_folder(request, tmp_path):
+    """A classifier in the Hub's format, with random weights."""
+    config = {
+        "vit": transformers.ViTConfig(
+            hidden_size=16, num_hidden_layers=2, num_attention_heads=2, intermediate_size=16, image_size=48
+        ),
+        "resnet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 32], depths=[1, 1]),
+    }[request.param]
+    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(tmp_path / "hub")
+    processor = {"size": {"height": 48, "width": 48}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (tmp_path / "hub/preprocessor_config.json").write_text(json.dumps(processor))
+    return tmp_path / "hub"

@@ -50,6 +50,12 @@ def test_gray_world_by_hand():
     assert not gray_world(np.zeros((2, 2, 3), np.uint8)).any()
 
 
+def test_shades_of_gray_takes_the_light_from_the_bright_pixels():
+    # The dark blue pixel hardly counts in a sixth-power mean, so the bright one becomes gray: 140 / √3 = 80.8.
+    image = Image.fromarray(np.array([[[120, 60, 40], [0, 0, 15]]] * 2, np.uint8))
+    assert Preprocessing(2, "shades-of-gray")(image)[0].tolist() == [[81, 81, 81], [0, 0, 30]]
+
+
 def test_folders_by_class_skip_litter_and_tell_namesakes_apart(tmp_path, notes):
     for name in ["mel/1.JPG", "nv/1.png", "nv/deep/2.jpeg", "nv/._2.jpg", "__MACOSX/nv/3.jpg", "nv/Thumbs.db"]:
         save(tmp_path / name)

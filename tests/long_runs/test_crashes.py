@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 METHODS = ["--set", "method=['lf-lc', 'bag-of-tricks', 'crt', 'tau-norm']"]
+AVERAGED = ["--set", "ema_decay=0.9"]
 ENDINGS = {"SIGKILL": -signal.SIGKILL, "SIGINT": 130, "full disk": 2}
 
 
 @pytest.mark.parametrize(
     "options",
-    [METHODS, ["--set", "frozen=true", "--set", "folds=2", "--set", "views=2", "--set", "seed=[0, 1]"]],
+    [METHODS, ["--set", "frozen=true", "--set", "folds=2", "--set", "views=2", "--set", "seed=[0, 1]", *AVERAGED]],
     ids=["fine-tuned", "frozen"],
 )
 def test_a_run_that_is_stopped_again_and_again_ends_like_an_unbroken_one(few, victim, learned, tmp_path, options):

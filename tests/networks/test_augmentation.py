@@ -35,3 +35,14 @@ def test_rotation_and_jitter_stay_within_their_limits():
     assert 25 < torch.atan2(peak // 41 - 20, peak % 41 - 20).rad2deg().abs().max() < 36
     gray = Augmentation(False, 0, 0, 0.2)(torch.full_like(images, 100), copies)
     assert 80 <= gray.min() < 83 < 117 < gray.max() <= 120
+
+
+def test_shift_and_cast_stay_within_their_limits():
+    torch.manual_seed(0)
+    images, copies = torch.zeros(200, 3, 41, 41), torch.zeros(200, dtype=torch.long)
+    images[:, :, 20, 20] = 255
+    peak = Augmentation(False, 0, 0, 0, shift=0.1)(images, copies)[:, 0].flatten(1).argmax(1)
+    assert set((peak // 41).tolist()) == set((peak % 41).tolist()) == set(range(16, 25))
+    tinted = Augmentation(False, 0, 0, 0, cast=0.2)(torch.full_like(images, 100), copies)
+    assert 80 <= tinted.min() < 83 < 117 < tinted.max() <= 120
+    assert (tinted[:, 0] - tinted[:, 2]).abs().max() > 30

@@ -1,9 +1,6 @@
-import json
-
 import pytest
 import timm
 import torch
-import transformers
 from safetensors.torch import save_file
 
 from dermtail import DermtailError
@@ -17,21 +14,6 @@ def create(*request):
 
 
 PIXELS = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0)) * 255
-
-
-@pytest.fixture(params=["vit", "resnet"])
-def hub_folder(request, tmp_path):
-    """A classifier in the Hub's format, with random weights."""
-    config = {
-        "vit": transformers.ViTConfig(
-            hidden_size=16, num_hidden_layers=2, num_attention_heads=2, intermediate_size=16, image_size=48
-        ),
-        "resnet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 32], depths=[1, 1]),
-    }[request.param]
-    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(tmp_path / "hub")
-    processor = {"size": {"height": 48, "width": 48}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-    (tmp_path / "hub/preprocessor_config.json").write_text(json.dumps(processor))
-    return tmp_path / "hub"
 
 
 @pytest.mark.parametrize("suffix", [".safetensors", ".pth"])

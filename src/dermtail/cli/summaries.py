@@ -115,6 +115,7 @@ def print_members(recipe: Mapping[str, Any]) -> None:
     for number, (name, member) in enumerate(recipe["members"].items(), 1):
         size = f"{member['size']} pixels" if member["size"] else "its own size"
         kind = "frozen" if member["frozen"] else "fine-tuned"
+        kind += f" in its top {member['top_blocks']} blocks" * bool(member["top_blocks"])
         say(f"{number}. {name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs")
 
 

@@ -124,7 +124,7 @@ def copy_networks(donors: dict[str, Donor], classes: tuple[str, ...], root: Path
             shutil.copytree(donor.layout.member(donor.name), layout.member(name), copy_function=shutil.copyfile)
             for fold in range(donor.entry.folds):
                 head = load_file(donor.layout.head(donor.name, fold))
-                head |= {key: head[key][order] for key in ("output.weight", "output.bias")}
+                head |= {key: head[key][order] for key in head if key.startswith("output.") and key != "output.origin"}
                 save_file(head, layout.head(name, fold))
         except (FileNotFoundError, SafetensorError) as error:
             raise damaged(donor.layout.root, error) from error

@@ -14,6 +14,7 @@ from dermtail.model.manifest import HEAD_FILE, SPEC_FILE, NetworkEntry
 from dermtail.networks.backbone import Backbone, save_weights
 from dermtail.networks.head import head_of
 from dermtail.networks.spec import BackboneSpec
+from dermtail.networks.top_blocks import TopBlocks
 from dermtail.training.orders import TrainedNetwork
 from dermtail.training.settings import MemberSettings
 
@@ -35,6 +36,8 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         save_weights(trained.network[-1], folder / HEAD_FILE)
         if isinstance(tuned := trained.network[0], Backbone):
             tuned.save(folder)
+        elif isinstance(tuned, TopBlocks):
+            tuned.whole().save(folder)
     write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.course.history))
     return NetworkEntry(
         backbone=backbone_name(trained.backbone, member.frozen),

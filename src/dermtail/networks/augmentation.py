@@ -11,12 +11,14 @@ from torch.nn import functional
 @dataclass(frozen=True)
 class Augmentation:
     """Both flips; a turn within ± ``rotation`` degrees; a scale within 1 ± ``zoom``; and brightness, contrast and
-    saturation within 1 ± ``jitter``."""
+    saturation within 1 ± ``jitter``; a move within ± ``shift`` of the side; each channel within 1 ± ``cast``."""
 
     flips: bool
     rotation: float
     zoom: float
     jitter: float
+    shift: float = 0.0
+    cast: float = 0.0
 
     def __call__(self, images: Tensor, copies: Tensor) -> Tensor:
         """``images`` is ``[batch, 3, size, size]``, from 0 to 255.
@@ -32,8 +34,13 @@ class Augmentation:
             across, down = across.copysign(flip_x), down.copysign(flip_y)
         cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
         matrix = torch.stack([cos * across, -sin * down, zero, sin * across, cos * down, zero], dim=1).view(-1, 2, 3)
+        if self.shift:
+            matrix[:, :, 2].uniform_(-2 * self.shift, 2 * self.shift)  # The grid runs from −1 to 1.
         grid = functional.affine_grid(matrix, list(images.shape), align_corners=False)
         images = functional.grid_sample(images.float(), grid, padding_mode="reflection", align_corners=False)
+        if self.cast:
+            gains = images.new_empty(len(images), 3, 1, 1).uniform_(1 - self.cast, 1 + self.cast)
+            images = (images * gains).clamp(max=255)
         if not self.jitter:
             return images
         brightness, contrast, saturation = (1 + self.jitter * draw.view(-1, 1, 1, 1) for draw in colour)

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -67,6 +67,10 @@ class Backbone(nn.Module, ABC):
         """The outputs of the blocks that are read, with their channels last, and the way from them to the features."""
 
     @abstractmethod
+    def blocks(self) -> Sequence[nn.Module]:
+        """The modules that ``layers`` counts, from the input up."""
+
+    @abstractmethod
     def save(self, folder: Path) -> None:
         """Write what the library needs, beside the spec, to build this network again offline."""
 
@@ -99,6 +103,14 @@ def refuse_missing(missing: Collection[str], source: object, name: str) -> None:
             f"{source} lacks {len(missing)} of the weights of {name} ({listing(sorted(missing), 3)}), "
             "which would start at random. Give weights that were saved from this architecture."
         )
+
+
+def no_drop_path(name: str) -> DermtailError:
+    return DermtailError(f"{name} has no stochastic depth. Choose another backbone, or --set drop_path=0.")
+
+
+def no_blocks(name: str) -> DermtailError:
+    return DermtailError(f"{name} does not list its blocks. Go without layer_decay and top_blocks.")
 
 
 def refuse_layers(layers: Collection[int], depth: int, name: str) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,17 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
-from dermtail.networks.backbone import Backbone, Pool, read_weights, refuse_layers, refuse_missing
+from dermtail.networks.backbone import (
+    Backbone,
+    Pool,
+    no_blocks,
+    no_drop_path,
+    read_weights,
+    refuse_layers,
+    refuse_missing,
+)
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
 
 
@@ -25,6 +33,12 @@ class HubBackbone(Backbone):
         chosen = [output.hidden_states[layer] for layer in self.spec.layers] or [output.last_hidden_state]
         states = [state.movedim(1, 3) if state.ndim == 4 else state for state in chosen]
         return states, lambda states: torch.cat(list(map(self._pooled, states)), dim=1)
+
+    def blocks(self) -> Sequence[nn.Module]:
+        for module in self.network.modules():
+            if isinstance(module, nn.ModuleList):
+                return list(module)
+        raise no_blocks(self.spec.name)
 
     def save(self, folder: Path) -> None:
         # transformers renames weights between its versions, and converts only what it saved itself.
@@ -53,6 +67,10 @@ class HubBackbone(Backbone):
 def create(request: BackboneRequest) -> Backbone:
     name, weights = request.name, request.weights
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if request.drop_path:
+        if not hasattr(config, "drop_path_rate"):
+            raise no_drop_path(name)
+        config.drop_path_rate = request.drop_path
     processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
     preprocessing = request.preprocessing(request.size or _side(processor.get("crop_size") or processor["size"]))
     mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])

@@ -36,6 +36,7 @@ class BackboneRequest:
     layers: tuple[int, ...] = ()
     summaries: tuple[Summary, ...] = ("mean",)
     framing: Framing = "crop"
+    drop_path: float = 0.0
 
     def preprocessing(self, own_size: int) -> Preprocessing:
         return Preprocessing(self.size or own_size, self.colour, self.framing)

@@ -1,19 +1,22 @@
 """Backbones from timm."""
 
 import inspect
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dermtail.errors import DermtailError, suggestion
 from dermtail.networks.backbone import (
     WEIGHTS_FILE,
     Backbone,
     Pool,
+    no_blocks,
+    no_drop_path,
     read_weights,
     refuse_layers,
     refuse_missing,
@@ -42,6 +45,11 @@ class TimmBackbone(Backbone):
         grids, tokens = [maps.movedim(1, 3) for maps, _ in pairs], [token for _, token in pairs]
         return grids, lambda states: torch.cat(list(map(self.summarise, states, tokens)), dim=1)
 
+    def blocks(self) -> Sequence[nn.Module]:
+        if not hasattr(self.network, "forward_intermediates"):
+            raise no_blocks(self.spec.name)
+        return [self.network.get_submodule(block["module"]) for block in self.network.feature_info]
+
     @property
     def _is_plain(self) -> bool:
         return not self.spec.layers and self.spec.summaries == ("mean",)
@@ -60,7 +68,7 @@ def create(request: BackboneRequest) -> Backbone:
     config = timm.get_pretrained_cfg(name)
     preprocessing = request.preprocessing(config.input_size[-1])
     spec = BackboneSpec("timm", name, preprocessing, tuple(config.mean), tuple(config.std), layers, request.summaries)
-    network = _build(spec, pretrained=weights == "pretrained")
+    network = _build(spec, weights == "pretrained", request.drop_path)
     if weights not in ("pretrained", "random"):
         state = read_weights(Path(weights))
         # timm's own loader is not strict once the classifier is dropped. Its filter resizes position embeddings.
@@ -80,6 +88,11 @@ def load(spec: BackboneSpec, folder: Path) -> Backbone:
     return TimmBackbone(spec, network)
 
 
-def _build(spec: BackboneSpec, pretrained: bool) -> Any:
+def _build(spec: BackboneSpec, pretrained: bool, drop_path: float = 0.0) -> Any:
     sized = {"img_size": spec.preprocessing.size} if timm.get_pretrained_cfg(spec.name).fixed_input_size else {}
-    return timm.create_model(spec.name, pretrained=pretrained, num_classes=0, **sized)
+    try:  # timm leaves out an argument that is None.
+        return timm.create_model(spec.name, pretrained, num_classes=0, drop_path_rate=drop_path or None, **sized)
+    except TypeError as error:
+        if "drop_path_rate" in str(error):
+            raise no_drop_path(spec.name) from error
+        raise

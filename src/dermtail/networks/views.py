@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from dermtail.networks.backbone import Backbone
 from dermtail.networks.runtime import Runtime
 
 
@@ -15,7 +14,7 @@ def view(images: Tensor, number: int) -> Tensor:
 
 
 @torch.no_grad()
-def view_features(backbone: Backbone, pixels: Tensor, views: Sequence[int], runtime: Runtime) -> Tensor:
+def view_features(backbone: nn.Module, pixels: Tensor, views: Sequence[int], runtime: Runtime) -> Tensor:
     """``[image, view, width]`` in float32, from ``[image, size, size, 3]`` bytes on the device."""
     features = []
     with runtime.autocast():

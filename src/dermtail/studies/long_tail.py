@@ -68,7 +68,7 @@ def study_long_tail(
     with _begun("long-tail", Path(out), seeds, **options) as study:
         if not (names := _names(methods)):
             names = [name for name in BUILT_IN if name not in _ABLATIONS]
-            if study.design.member.frozen:
+            if study.design.member.has_prefix:
                 unfit = [name for name in names if METHODS[name].needs_images]
                 study.design.notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
                 names = [name for name in names if name not in unfit]

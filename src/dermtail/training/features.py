@@ -12,12 +12,15 @@ from dermtail.networks.backbone import Backbone
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.sources import create_backbone, first_line
 from dermtail.networks.spec import BackboneRequest
+from dermtail.networks.top_blocks import Prefix
 from dermtail.networks.views import view_features
 from dermtail.progress import Progress, Step
 
+Frozen = Backbone | Prefix
+
 
 def cached_features(
-    backbone: Backbone, paths: Sequence[Path], hashes: Sequence[str], views: int, runtime: Runtime, progress: Progress
+    backbone: Frozen, paths: Sequence[Path], hashes: Sequence[str], views: int, runtime: Runtime, progress: Progress
 ) -> list[CachedRows]:
     """``[image, width]`` for each view. Only images whose features are missing are decoded."""
     stores = feature_stores(backbone, views, runtime)
@@ -27,14 +30,14 @@ def cached_features(
     return [store.rows(hashes) for store in stores]
 
 
-def feature_stores(backbone: Backbone, views: int, runtime: Runtime) -> list[Store]:
+def feature_stores(backbone: Frozen, views: int, runtime: Runtime) -> list[Store]:
     settings = {"backbone": backbone.digest, "runtime": str(runtime)}
     return [Store("features", settings | {"view": number}) for number in range(views)]
 
 
 def _fill(
     stores: Sequence[Store],
-    backbone: Backbone,
+    backbone: Frozen,
     paths: Sequence[Path],
     hashes: Sequence[str],
     runtime: Runtime,

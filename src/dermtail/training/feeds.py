@@ -1,4 +1,4 @@
-"""What a member's trainable part is fed: augmented images, or a frozen backbone's cached features."""
+"""What a member's trainable part is fed: augmented images, or the cached output of frozen layers."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -18,6 +18,7 @@ from dermtail.networks.class_maps import class_maps
 from dermtail.networks.head import Head, head_of, mean_probabilities
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import Output
+from dermtail.networks.top_blocks import Prefix, TopBlocks
 from dermtail.networks.views import view_features
 from dermtail.training.settings import MemberSettings
 
@@ -101,7 +102,9 @@ class ImageFeed(Feed):
 
     def __init__(self, pixels: DeviceRows, backbone: Backbone, member: MemberSettings, runtime: Runtime) -> None:
         self._pixels, self._backbone, self._member, self._runtime = pixels, backbone, member, runtime
-        self._augment = Augmentation(member.flips, member.rotation, member.zoom, member.jitter)
+        self._augment = Augmentation(
+            member.flips, member.rotation, member.zoom, member.jitter, member.shift, member.cast
+        )
 
     def new_network(self, n_classes: int, rows: Ints, kind: Output) -> nn.Sequential:
         head = Head(self._backbone.width, self._member.hidden, n_classes, self._member.dropout, kind)
@@ -137,10 +140,13 @@ class FeatureFeed(Feed):
 
     def new_network(self, n_classes: int, rows: Ints, kind: Output) -> nn.Sequential:
         head = self._runtime.place(Head(self._width, self._member.hidden, n_classes, self._member.dropout, kind))
-        pieces = _pieces(rows, _PIECE)
-        for batch in self._features.batches(pieces):
+
+        def batches() -> Iterator[Tensor]:
+            return (batch[..., : self._width] for batch in self._features.batches(_pieces(rows, _PIECE)))
+
+        for batch in batches():
             head.centre += batch.mean(1).sum(0) / len(rows)
-        variance = sum((batch - head.centre).square().mean(1).sum(0) for batch in self._features.batches(pieces))
+        variance = sum((batch - head.centre).square().mean(1).sum(0) for batch in batches())
         # A feature that is constant in training would otherwise explode on the first image where it isn't.
         deviation = torch.as_tensor(variance / len(rows)).sqrt()
         head.scale = deviation.clamp(min=deviation.mean() / 100 + 1e-12)
@@ -151,6 +157,23 @@ class FeatureFeed(Feed):
 
     def features(self, network: nn.Sequential, rows: Ints, views: int) -> Iterator[Tensor]:
         return (piece[:, :views] for piece in self._features.batches(_pieces(rows, _PIECE)))
+
+
+class TopFeed(FeatureFeed):
+    """For the top blocks and the head, on one random view of what enters those blocks."""
+
+    def __init__(self, rows: DeviceRows, prefix: Prefix, member: MemberSettings, runtime: Runtime) -> None:
+        super().__init__(rows, prefix.backbone.width, member, runtime)
+        self._prefix = prefix
+
+    def new_network(self, n_classes: int, rows: Ints, kind: Output) -> nn.Sequential:
+        return nn.Sequential(self._runtime.place(TopBlocks(self._prefix)), *super().new_network(n_classes, rows, kind))
+
+    def features(self, network: nn.Sequential, rows: Ints, views: int) -> Iterator[Tensor]:
+        for piece in super().features(network, rows, views):
+            with self._runtime.autocast():
+                features = torch.cat([network[0](each) for each in piece.flatten(0, 1).split(_PIECE // 8)])
+            yield features.float().unflatten(0, piece.shape[:2])
 
 
 def _pieces(rows: Ints, size: int) -> list[Ints]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
 from dermtail.networks.head import head_of
+from dermtail.training.averaging import MovingAverage
 from dermtail.training.checkpoints import State, copied
 from dermtail.training.feeds import Edit
 from dermtail.training.job import Job, Setting, Stage
@@ -40,7 +41,10 @@ class Learner:
                 "Raise batch_size, or lower accumulation or the number of processes."
             )
         self._schedule = make_optimizer(network, job.member, self._steps)
+        self._average = MovingAverage(network, job.member.ema_decay) if job.member.ema_decay else None
         self._forward = job.team.parallel(_Forward(network))
+        prior = torch.from_numpy(job.counts / job.counts.sum()).float().to(job.runtime.device)
+        self._adjustment = torch.xlogy(job.member.adjustment, prior)
         if job.compiled:
             torch.compiler.reset()  # torch stops compiling one piece of code after eight networks.
             self._forward.compile()
@@ -66,6 +70,7 @@ class Learner:
         rows = job.sample.rows[order]
         targets = job.runtime.send(torch.from_numpy(job.targets[rows]))
         total = torch.zeros((), device=job.runtime.device)
+        self._swap()
         self._network.train()
         self._network[:-1].train(not self._stage.holds_statistics)
         for step, inputs in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
@@ -79,8 +84,11 @@ class Learner:
             self._schedule.optimizer.step()
             self._schedule.optimizer.zero_grad()
             self._schedule.step()
+            if self._average:
+                self._average.update(self._schedule.last_epoch)
             tick(step / steps)
         job.team.align(self._network)
+        self._swap()
         return float(np.mean(job.team.gathered(total.item() / steps)))
 
     def state(self) -> State:
@@ -103,13 +111,20 @@ class Learner:
             "criterion": self._criterion,
             "optimizer": self._schedule.optimizer,
             "schedule": self._schedule,
+            **({"average": self._average} if self._average else {}),
         }
+
+    def _swap(self) -> None:
+        if self._average:
+            self._average.swap()
+            self._job.team.align(self._network)
 
     def _backward(self, inputs: Tensor, target: Tensor) -> Tensor:
         """Add a piece's gradient, weighted by its share of the batch. The team takes the mean of its processes."""
         with self._job.runtime.autocast():
             logits, features = self._forward(inputs)
-        loss = self._criterion(logits.float(), target, *([features.float()] if self._stage.reads_features else ()))
+        logits = logits.float() + self._adjustment
+        loss = self._criterion(logits, target, *([features.float()] if self._stage.reads_features else ()))
         loss = loss * (len(inputs) * self._job.team.size / self._size)
         loss.backward()
         return loss.detach()

@@ -2,7 +2,17 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 from dermtail.data.names import MALIGNANT
 from dermtail.data.preprocessing import Colour, Framing
@@ -38,6 +48,7 @@ class MemberSettings(_Settings):
 
     backbone: str
     weights: str = "pretrained"
+    top_blocks: NonNegativeInt = 0
     frozen: bool = False
     layers: tuple[PositiveInt, ...] = ()
     summaries: Annotated[tuple[Summary, ...], Field(min_length=1)] = ("mean",)
@@ -47,6 +58,7 @@ class MemberSettings(_Settings):
     views: Annotated[int, Field(ge=1, le=8)] = 1
     hidden: NonNegativeInt = 0
     dropout: Fraction = 0.0
+    drop_path: Fraction = 0.0
 
     distribution: Annotated[int, Field(ge=1, le=4)] = 1
     subset: Share = 1.0
@@ -56,9 +68,12 @@ class MemberSettings(_Settings):
     flips: bool = True
     rotation: Annotated[float, Field(ge=0, le=180)] = 180.0
     zoom: Fraction = 0.0
+    shift: Fraction = 0.0
     jitter: Fraction = 0.0
+    cast: Fraction = 0.0
 
     method: str = "lf-lc"
+    adjustment: NonNegativeFloat = 0.0
     delta: PositiveFloat = 1e7
     beta: Fraction = 0.9999
     gamma: NonNegativeFloat = 2.0
@@ -77,8 +92,21 @@ class MemberSettings(_Settings):
     learning_rate: PositiveFloat = 1e-3
     min_learning_rate: NonNegativeFloat = 0.0
     backbone_rate: PositiveFloat = 1.0
+    layer_decay: Share = 1.0
+    ema_decay: Fraction = 0.0
     weight_decay: NonNegativeFloat = 0.0
     schedule: Literal["cosine", "cyclic", "step", "constant"] = "cosine"
     warmup: Fraction = 0.0
     half_cycle: PositiveFloat = 4.0
     step_epochs: PositiveInt = 20
+
+    @field_validator("frozen")
+    @classmethod
+    def _thawed(cls, frozen: bool, info: ValidationInfo) -> bool:
+        """``top_blocks`` outranks ``frozen``, so that it can be set on any recipe."""
+        return frozen and not info.data.get("top_blocks")
+
+    @property
+    def has_prefix(self) -> bool:
+        """Whether the member trains on the cached output of frozen layers, and never on images."""
+        return self.frozen or self.top_blocks > 0

@@ -13,10 +13,11 @@ from dermtail.networks.backbone import Backbone
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.sources import create_backbone
 from dermtail.networks.spec import BackboneRequest
+from dermtail.networks.top_blocks import Prefix, reading_blocks
 from dermtail.notes import Notes
 from dermtail.progress import Progress
-from dermtail.training.features import cached_features, feature_stores
-from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed
+from dermtail.training.features import Frozen, cached_features, feature_stores
+from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed, TopFeed
 from dermtail.training.orders import Order
 from dermtail.training.settings import MemberSettings
 
@@ -28,38 +29,48 @@ class Supplies:
     def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
         self._dataset, self._runtime = dataset, runtime
         self._backbones: dict[object, Backbone] = {}
+        self._prefixes: dict[object, Prefix] = {}
         self._cached: dict[object, list[CachedRows]] = {}
         self._rows: DeviceRows | None = None
 
     def backbone(self, member: MemberSettings) -> Backbone:
         """A member's starting backbone, built once for the members that share it."""
-        request = BackboneRequest(
-            member.backbone, member.weights, member.size, member.colour, member.layers, member.summaries, member.framing
-        )
-        key = (request, member.seed if member.weights == "random" else None)
+        inputs = (member.size, member.colour, member.layers, member.summaries, member.framing)
+        request = BackboneRequest(member.backbone, member.weights, *inputs, 0 if member.frozen else member.drop_path)
+        key = (request, member.seed if member.weights == "random" else None, member.top_blocks > 0)
         if key not in self._backbones:
             with Runtime(torch.device("cpu"), bfloat16=False).seeded(member.seed):
-                self._backbones[key] = create_backbone(request)
+                backbone = create_backbone(request)
+            self._backbones[key] = reading_blocks(backbone) if member.top_blocks else backbone
         return self._backbones[key]
 
+    def _frozen(self, member: MemberSettings) -> Frozen:
+        """The part whose output is cached, for a member that has one."""
+        key = (self.backbone(member), member.top_blocks)
+        if member.top_blocks and key not in self._prefixes:
+            self._prefixes[key] = Prefix(*key)
+        return self._prefixes.get(key, key[0])
+
     def cached(self, member: MemberSettings, progress: Progress) -> list[CachedRows]:
-        backbone, paths, hashes = self.backbone(member), self._dataset.paths, self._dataset.contents.hashes
-        key = (backbone, member.views) if member.frozen else backbone.spec.preprocessing
+        backbone, paths, hashes = self._frozen(member), self._dataset.paths, self._dataset.contents.hashes
+        key = (backbone, member.views) if member.has_prefix else backbone.spec.preprocessing
         if key not in self._cached:
             self._cached[key] = (
                 cached_features(backbone, paths, hashes, member.views, self._runtime, progress)
-                if member.frozen
+                if member.has_prefix
                 else [cached_pixels(paths, hashes, backbone.spec.preprocessing, progress)]
             )
         return self._cached[key]
 
     def feed(self, member: MemberSettings, progress: Progress) -> Feed:
         """Members with the same inputs share their place on the device while they follow one another."""
-        backbone, cached = self.backbone(member), self.cached(member, progress)
+        backbone, cached = self._frozen(member), self.cached(member, progress)
         if self._rows is None or self._rows.columns is not cached:
             if self._rows is not None:
                 self._rows.release()
             self._rows = DeviceRows(cached, self._runtime)
+        if isinstance(backbone, Prefix):
+            return TopFeed(self._rows, backbone, member, self._runtime)
         if member.frozen:
             return FeatureFeed(self._rows, backbone.width, member, self._runtime)
         return ImageFeed(self._rows, backbone, member, self._runtime)
@@ -94,7 +105,7 @@ class Supplies:
 
     def _cache_bytes(self, members: Iterable[MemberSettings]) -> int:
         hashes, sizes = self._dataset.contents.hashes, dict[object, int]()
-        for backbone, views in {(self.backbone(member), member.frozen * member.views) for member in members}:
+        for backbone, views in {(self._frozen(member), member.has_prefix * member.views) for member in members}:
             missing = [store.missing(hashes) for store in feature_stores(backbone, views, self._runtime)]
             sizes |= {(backbone, view): 4 * backbone.width * len(rows) for view, rows in enumerate(missing)}
             if not views or any(missing):

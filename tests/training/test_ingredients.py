@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+import dermtail
+from dermtail import DermtailError
+from dermtail.networks.head import Head
+from dermtail.networks.runtime import choose_runtime
+from dermtail.networks.sources import create_backbone
+from dermtail.networks.spec import BackboneRequest
+from dermtail.training.job import Job
+from dermtail.training.learner import Learner
+from dermtail.training.methods import METHODS
+from dermtail.training.optimisation import make_optimizer
+from dermtail.training.sampling import Sample
+from dermtail.training.settings import MemberSettings
+
+
+class BlankFeed:
+    def batches(self, rows, copies, edit):
+        return (torch.zeros(len(batch), 1) for batch in rows)
+
+
+def biases(epochs, **settings):
+    """After each step over 16 rows of one class and 4 of another, which nothing tells apart."""
+    member = MemberSettings(backbone="none", schedule="constant", learning_rate=0.05, **settings)
+    torch.manual_seed(0)
+    network, rows = nn.Sequential(Head(1, 0, 2)), np.arange(20)
+    job = Job(member, BlankFeed(), rows // 16, Sample(rows, 0 * rows), rows, choose_runtime("cpu", "float32"))
+    learner, found = Learner(network, job, np.random.default_rng(0)), [network[0].output.bias.tolist()]
+    learner.begin(METHODS["cross-entropy"].stages[0], started=True)
+    for _ in range(epochs):
+        learner.epoch(lambda _: None)
+        found.append(network[0].output.bias.tolist())
+    return np.array(found)
+
+
+def test_the_kept_weights_are_the_moving_average_of_an_undisturbed_course():
+    plain = biases(20)
+    expected = plain[0]
+    for step, weights in enumerate(plain[1:], 1):
+        decay = min(0.6, (1 + step) / (10 + step))
+        expected = decay * expected + (1 - decay) * weights
+    assert biases(20, ema_decay=0.6)[-1] == pytest.approx(expected, abs=1e-6)
+    assert plain[-1] != pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(("adjustment", "odds"), [(0, 4), (0.5, 2), (1, 1)])
+def test_adjustment_takes_its_share_of_the_prior_out_of_the_logits(adjustment, odds):
+    common, rare = biases(200, adjustment=adjustment)[-1]
+    assert np.exp(common - rare) == pytest.approx(odds, rel=0.01)
+
+
+def test_each_block_further_down_learns_more_slowly():
+    backbone = create_backbone(BackboneRequest("test_vit", "random", 32))
+    network = nn.Sequential(backbone, Head(backbone.width, 0, 2))
+    member = MemberSettings(backbone="test_vit", learning_rate=1, backbone_rate=0.1, layer_decay=0.5)
+    groups = make_optimizer(network, member, 1).optimizer.param_groups
+    rates = {weight: group["lr"] for group in groups for weight in group["params"]}
+    vit = backbone.network
+    probes = [network[1].output.bias, vit.norm.bias, vit.blocks[5].norm1.bias, vit.blocks[0].norm2.bias, vit.cls_token]
+    assert [rates[weight] for weight in probes] == pytest.approx([1, 0.1, 0.1, 0.1 / 32, 0.1 / 64])
+    assert len(rates) == len(list(network.parameters()))
+
+
+def test_stochastic_depth_acts_only_in_training(hub_folder):
+    pixels = torch.full((16, 3, 32, 32), 100.0)
+    backbone = create_backbone(BackboneRequest("test_vit", "random", 32, drop_path=0.5))
+    assert backbone(pixels).std(dim=0).max() < 1e-5 < 1e-3 < backbone.train()(pixels).std(dim=0).max()
+    with pytest.raises(DermtailError, match="no stochastic depth"):
+        create_backbone(BackboneRequest(str(hub_folder), "random", 32, drop_path=0.5))
+
+
+def test_top_blocks_change_only_themselves_and_predict_as_they_were_scored(train_tiny, lesions, tmp_path):
+    settings = {"frozen": True, "top_blocks": 1, "layers": [3, 5], "folds": 2, "epochs": 3, "keep": "last"}
+    result = train_tiny(tmp_path / "model", settings | {"ema_decay": 0.5, "layer_decay": 0.5})
+    one, other = map(load_file, sorted(result.model.glob("members/*/fold-*/model.safetensors")))
+    assert {name.split(".")[0] for name in one if not torch.equal(one[name], other[name])} == {"layer4"}
+    scored = pd.read_csv(result.model / "test.csv")
+    now = dermtail.load(result.model).predict([lesions / f"images/{image}.jpg" for image in scored.image])
+    assert now.probabilities == pytest.approx(scored[list(now.classes)].to_numpy(), abs=1e-4)
