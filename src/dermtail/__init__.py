@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dermtail.pipeline.demo import demo
     from dermtail.pipeline.download import download
     from dermtail.pipeline.evaluate import evaluate
+    from dermtail.pipeline.export import export
     from dermtail.pipeline.fuse import fuse
     from dermtail.pipeline.plan import plan
     from dermtail.pipeline.predict import predict
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from dermtail.studies.fusion import study_fusion
     from dermtail.studies.long_tail import study_ablation, study_leakage, study_long_tail
     from dermtail.training.methods import add_method
+    from dermtail.web.server import serve
 
 __all__ = [
     "DermtailError",
@@ -37,11 +39,13 @@ __all__ = [
     "demo",
     "download",
     "evaluate",
+    "export",
     "fuse",
     "load",
     "plan",
     "predict",
     "progress_bars",
+    "serve",
     "split",
     "study_ablation",
     "study_fusion",
@@ -57,6 +61,7 @@ _HOMES = {
     "add_method": "training.methods",
     "load": "model.model",
     "progress_bars": "cli.bars",
+    "serve": "web.server",
     "study_ablation": "studies.long_tail",
     "study_fusion": "studies.fusion",
     "study_leakage": "studies.long_tail",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class DermtailError(Exception):
@@ -10,6 +11,11 @@ class DermtailError(Exception):
 
 class DiskError(DermtailError):
     """Something could not be written. Any further work would fail in the same way."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise DermtailError(f'This needs {listing(missing)}. In dermtail\'s folder, run: pip install ".[{extra}]"')
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

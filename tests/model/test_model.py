@@ -23,10 +23,12 @@ def test_a_moved_model_predicts_the_same_with_no_network_caches_or_data(kind, re
     bare = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "none"), "DERMTAIL_CACHE": str(tmp_path / "none")}
     command = [sys.executable, "-m", "dermtail", "predict", "moved", "new", "--out", "p.csv", "--device", "cpu"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | bare, check=True)
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "p.csv"), expected.assign(seen=np.nan), atol=1e-4)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(tmp_path / "p.csv").drop(columns="warning"), expected.assign(seen=np.nan), atol=1e-4
+    )
     assert not (tmp_path / "none").exists()
     files = [file for file in (tmp_path / "moved").rglob("*") if file.is_file()]
-    assert {file.suffix for file in files} == {".json", ".csv", ".html", ".safetensors"}
+    assert {file.suffix for file in files} == {".json", ".csv", ".html", ".md", ".safetensors"}
     assert not any(str(lesions).encode() in file.read_bytes() for file in files)
 
 

@@ -127,7 +127,8 @@ def test_models_with_other_splits_folds_and_class_orders_fuse_without_a_leak(fro
     labels[["image", "lesion_id"]].join(pd.get_dummies(labels.label).iloc[:, ::-1]).to_csv(
         tmp_path / "l.csv", index=False
     )
-    settings = {"split_by": "image", "split_shares": [0.4, 0.3, 0.3]}
+    settings = {"split_by": "image", "split_shares": [0.4, 0.3, 0.3], "refit_epochs": 1}
+    settings["method"] = ["lf-lc", "ldam-drw", "lws", "nearest-class-mean"]
     leaky = dermtail.train(
         lesions / "images", tmp_path / "l.csv", recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "leaky"
     )

@@ -31,3 +31,12 @@ def test_a_study_goes_on_from_its_recipe_split_and_runs():
     dermtail.study_long_tail("images", "labels.csv", out="study", progress=steps.append, **options)
     assert "Training" not in {step.task for step in steps}
     pd.testing.assert_frame_equal(pd.read_csv("study/runs.csv")[then.columns], then)
+
+
+def test_a_model_gets_heat_maps_and_a_fusion_and_says_that_it_cannot_warn(caplog):
+    predictions = dermtail.predict("model", "images", explain="maps")
+    assert {file.stem for file in Path("maps").glob("*.png")} == set(predictions.ids)
+    assert predictions.warnings is None
+    assert "no check for unfamiliar images" in caplog.text
+    card = (dermtail.fuse("model", out="again").model / "README.md").read_text("utf-8")
+    assert "the licence was not recorded" in card

@@ -15,8 +15,10 @@ from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
 from dermtail.cli.download import download
 from dermtail.cli.evaluate import evaluate
+from dermtail.cli.export import export
 from dermtail.cli.fuse import fuse
 from dermtail.cli.predict import predict
+from dermtail.cli.serve import serve
 from dermtail.cli.split import split
 from dermtail.cli.study import study
 from dermtail.cli.train import train
@@ -24,7 +26,7 @@ from dermtail.errors import DermtailError
 from dermtail.notes import log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, download, audit, split, train, fuse, predict, evaluate, costs, cache):
+for command in (demo, download, audit, split, train, fuse, predict, evaluate, serve, export, costs, cache):
     app.command()(command)
 app.add_typer(study, name="study")
 

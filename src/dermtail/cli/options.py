@@ -60,6 +60,14 @@ MembersSplit = Annotated[
     Path | None, Option(metavar="FILE", help="The split that the tables' members trained on: val fits, test scores.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
+Model = Annotated[Path, Argument(help="A model folder.")]
+OtherCost = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="Decide by other costs: balanced, accuracy, csaf-a or a table.")
+]
+Prevalence = Annotated[Path | None, Option(metavar="FILE", help="A table class,prevalence for the new images.")]
+Precision = Annotated[
+    str | None, Option(metavar="NAME", help="auto (bfloat16 where it is fast) or float32. Default: as trained.")
+]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="Train on a Ray cluster, such as 'auto'. Needs the extra 'cluster'.")

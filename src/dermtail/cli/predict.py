@@ -11,27 +11,22 @@ _SOME_FAILED = 3
 
 
 def predict(
-    model: Annotated[Path, Argument(help="A model folder.")],
+    model: options.Model,
     inputs: Annotated[list[Path], Argument(help="Images or folders; for a model fused from tables, tables.")],
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the table of predictions.")],
-    cost: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="Decide by other costs: balanced, accuracy, csaf-a or a table.")
-    ] = None,
+    cost: options.OtherCost = None,
     rewards: options.Rewards = None,
-    prevalence: Annotated[
-        Path | None, Option(metavar="FILE", help="A table class,prevalence for these images.")
-    ] = None,
+    prevalence: options.Prevalence = None,
     coverage: Annotated[float | None, Option(metavar="P", help="Add sets that hold each class this often.")] = None,
     min_sensitivity: Annotated[
         list[str] | None, Option(metavar="CLASS=P", help="Find at least this share of a class; repeatable.")
     ] = None,
     isic: Annotated[bool, Option("--isic", help="Write a submission for the ISIC challenge.")] = False,
+    explain: Annotated[Path | None, Option(metavar="DIR", help="Write a heat map for each image here.")] = None,
     class_map: options.ClassMap = None,
     encoding: options.Encoding = None,
     device: options.Device = "auto",
-    precision: Annotated[
-        str | None, Option(metavar="NAME", help="auto (bfloat16 where it is fast) or float32. Default: as trained.")
-    ] = None,
+    precision: options.Precision = None,
 ) -> None:
     """Write each image's probabilities and decision. The exit status is 3 if some images can't be read."""
     from dermtail.cli.bars import progress_bars
@@ -48,6 +43,7 @@ def predict(
             coverage=coverage,
             min_sensitivity=dict(map(_floor, min_sensitivity or ())),
             isic=isic,
+            explain=explain,
             class_map=options.renames(class_map),
             encoding=encoding or (),
             device=device,
@@ -57,6 +53,7 @@ def predict(
     say(
         f"Wrote {out}. Images: {len(predictions):,}."
         + f" Unreadable: {len(predictions.failures):,}." * bool(predictions.failures)
+        + f" Heat maps: {explain}." * (explain is not None)
     )
     if predictions.failures:
         raise Exit(_SOME_FAILED)

@@ -73,8 +73,10 @@ def name_images(paths: Sequence[Path]) -> list[str]:
     return [ids[at] for at in range(len(parts))]
 
 
-def content_hash(path: Path) -> str:
+def content_hash(path: Path | bytes) -> str:
     """The SHA-256 of a file's bytes."""
+    if isinstance(path, bytes):
+        return hashlib.sha256(path).hexdigest()
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -87,13 +89,13 @@ def decoding_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
 
 
-def load_image(source: Path | Image.Image, side: int | None = None) -> Image.Image:
+def load_image(source: Path | bytes | Image.Image, side: int | None = None) -> Image.Image:
     """Decode the whole image, so that a truncated one fails here. A JPEG may come scaled down, to ``side`` or more."""
     name = source if isinstance(source, Path) else "an image in memory"
     try:
-        if not isinstance(source, Path):
+        if isinstance(source, Image.Image):
             return _as_rgb(source, None)
-        with Image.open(source, formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
             return _as_rgb(image, side)
     except UnidentifiedImageError as error:
         raise UnreadableError(name, "not an image in a known format") from error

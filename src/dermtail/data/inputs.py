@@ -12,7 +12,7 @@ from dermtail.files import StrPath
 from dermtail.notes import Notes
 
 Inputs = StrPath | Image.Image | Iterable[StrPath | Image.Image]
-Source = Path | Image.Image
+Source = Path | bytes | Image.Image
 
 
 def gather(inputs: Inputs, notes: Notes) -> dict[str, Source]:

@@ -17,6 +17,7 @@ from dermtail.files import StrPath
 
 _OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen")
 SET_SEPARATOR = "|"
+UNFAMILIAR = "unfamiliar image"
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Predictions:
     names a class for each image, and is kept only beside decisions that can be actions. ``sets`` is
     ``[image, class]``, true for the classes in each image's prediction set. ``seen`` says how the model knew each
     image from its training, by ``content`` or by ``id``, and is empty for a new one. ``failures`` says why each
-    unreadable file has no row.
+    unreadable file has no row. ``warnings`` is empty for each image that is like the training ones, and ``None`` if
+    the model can't tell.
     """
 
     ids: tuple[str, ...]
@@ -38,6 +40,7 @@ class Predictions:
     sets: Bools | None = None
     seen: tuple[str, ...] | None = None
     failures: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -54,6 +57,7 @@ class Predictions:
             self.diagnoses and pick(self.diagnoses),
             None if self.sets is None else self.sets[rows],
             self.seen and pick(self.seen),
+            warnings=self.warnings and pick(self.warnings),
         )
 
     @staticmethod
@@ -65,18 +69,25 @@ class Predictions:
             np.concatenate([piece.probabilities for piece in pieces]),
             tuple(name for piece in pieces for name in piece.decisions or ()) or None,
             tuple(name for piece in pieces for name in piece.diagnoses or ()) or None,
+            seen=tuple(mark for piece in pieces for mark in piece.seen or ()) or None,
+            warnings=tuple(text for piece in pieces for text in piece.warnings or ()) or None,
         )
 
     def without_unused(self, known: Sequence[str]) -> "Predictions":
         """The probabilities alone, less any column of zeros that names no known class, such as ISIC's ``UNK``."""
         kept = self.probabilities.any(axis=0) | np.array(among(self.classes, known))
-        return Predictions(self.ids, tuple(compress(self.classes, kept)), self.probabilities[:, kept], seen=self.seen)
+        classes = tuple(compress(self.classes, kept))
+        return Predictions(self.ids, classes, self.probabilities[:, kept], seen=self.seen, warnings=self.warnings)
 
     def calls(self) -> Ints:
         """The class called for each image: the diagnosis, else the decision, else the first largest probability."""
         if names := self.diagnoses or self.decisions:
             return np.array(positions(names, self.classes), dtype=np.int64)
         return np.asarray(self.probabilities.argmax(axis=1))
+
+    def unfamiliar(self) -> list[str]:
+        """The images that are unlike the training ones."""
+        return [image for image, text in zip(self.ids, self.warnings or (), strict=False) if text == UNFAMILIAR]
 
     def to_frame(self) -> pd.DataFrame:
         """The table as it is written: ``image``, one column a class, then ``decision`` and any notes."""
@@ -89,11 +100,17 @@ class Predictions:
             frame["set"] = [SET_SEPARATOR.join(compress(self.classes, row)) for row in self.sets]
         if self.seen is not None:
             frame["seen"] = list(self.seen)
+        if self.warnings is not None:
+            frame[warning_column(self.classes)] = list(self.warnings)
         return frame
 
     def write(self, path: StrPath) -> None:
         frame = self.to_frame()
         write_table(Path(path), list(frame.columns), frame.itertuples(index=False))
+
+
+def warning_column(classes: Sequence[str]) -> str:
+    return "image_warning" if "warning" in map(column_key, classes) else "warning"
 
 
 def check_class_names(classes: tuple[str, ...]) -> None:
@@ -121,7 +138,8 @@ def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
     )
     sets = _sets(table, found[0], classes) if (found := table.matching(["set"])) else None
     seen = _seen(table, found[0]) if (found := table.matching(["seen"])) else None
-    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen)
+    warnings = tuple(table.cells[found[0]]) if (found := table.matching([warning_column(classes)])) else None
+    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen, warnings=warnings)
 
 
 def is_prediction_file(path: Path, isic: bool) -> bool:

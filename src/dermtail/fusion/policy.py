@@ -44,6 +44,16 @@ class Policy:
             raise DermtailError(f"A class has '{SET_SEPARATOR}' in its name, which divides a set. Rename the class.")
         return replace(predictions, sets=probabilities >= set_thresholds(self.evidence, self.coverage, notes))
 
+    def mix(self) -> Floats | None:
+        """The class mix that the probabilities assume; ``None`` under a rule that has no calibration."""
+        if self.fusion.calibration is None:
+            return None
+        return np.array(self.fusion.calibration.prevalence) if self.prevalence is None else self.prevalence
+
+    def matrix(self) -> Floats:
+        """``[true class, choice]``: the probabilities times this are what the decision makes least."""
+        return -np.eye(len(self.costs.classes)) if (mix := self.mix()) is None else self.costs.matrix(mix)
+
     def _moved(self, probabilities: Floats) -> Floats:
         if self.prevalence is None or self.fusion.calibration is None:
             return probabilities

@@ -1,132 +1,144 @@
-"""A model folder's networks, loaded: from images to each member's probabilities."""
+"""A model folder's networks at work: from images to each member's probabilities, and to heat maps."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
-from safetensors import SafetensorError
+from PIL import Image
 
 from dermtail.data.arrays import Floats, Pixels
 from dermtail.data.contents import Contents, print_of
 from dermtail.data.images import UnreadableError, content_hash, decoding_pool, load_image
 from dermtail.data.inputs import Source
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.overlay import Heat, lay_over, picture_of
+from dermtail.data.preprocessing import Framing, Preprocessing
 from dermtail.data.stack import by_fold
-from dermtail.errors import DermtailError
-from dermtail.model.manifest import Layout, Manifest, damaged
-from dermtail.networks.backbone import Backbone, read_weights
-from dermtail.networks.head import Head, mean_probabilities
-from dermtail.networks.runtime import Runtime, memory_advice
-from dermtail.networks.sources import load_backbone
-from dermtail.networks.spec import BackboneSpec
+from dermtail.model.manifest import Manifest, NetworkEntry
+from dermtail.model.networks import Trunk, load_trunks
+from dermtail.networks.class_maps import Trace
+from dermtail.networks.head import mean_probabilities
+from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.views import view_features
-from dermtail.progress import Progress, Step
+from dermtail.progress import Progress, Step, silent
 
-_BATCH = 64
-_Prepared = tuple[dict[Preprocessing, Pixels], str, Pixels]
-
-
-@dataclass(frozen=True)
-class _Branch:
-    """A head, and its place among the members and the folds."""
-
-    head: Head
-    views: int
-    member: int
-    fold: int
+_BATCH, _TRACED_BATCH = 64, 16
 
 
 @dataclass(frozen=True)
-class _Trunk:
-    """A backbone, which runs once for all the heads on it."""
-
-    backbone: Backbone
-    branches: list[_Branch] = field(default_factory=list)
+class _Prepared:
+    pixels: dict[Preprocessing, Pixels]
+    digest: str
+    print: Pixels
+    picture: Image.Image | None
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The readable images, with ``[image, member, class]`` for each fold, and the others' faults."""
+    """The readable images, with ``[image, member, class]`` for each fold, and the others' faults.
+
+    ``strangeness`` is above 1 for an unfamiliar image. In a traced batch, ``heat`` maps an ``[image, class]`` mix to
+    the evidence for it in each image.
+    """
 
     ids: list[str]
     folds: list[Floats]
     contents: Contents
     failures: dict[str, UnreadableError]
+    strangeness: Floats | None = None
+    heat: Callable[[Floats], list[Heat]] = lambda _: []
 
 
 class Ensemble:
-    def __init__(self, root: Path, manifest: Manifest, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._folds = [entry.folds for entry in manifest.members.values()]
-        try:
-            # Building a network draws its initial weights, which must not disturb the caller's random state.
-            with torch.random.fork_rng([]):
-                self._trunks = _load(Layout(root), manifest)
-        except (OSError, ValueError, RuntimeError, SafetensorError, DermtailError) as error:
-            raise damaged(root, error) from error
+    """The manifest's members, or only the given ``members``."""
+
+    def __init__(
+        self, root: Path, manifest: Manifest, runtime: Runtime, members: Mapping[str, NetworkEntry] | None = None
+    ) -> None:
+        self._runtime, self._members, self._explainers = runtime, members or manifest.members, manifest.explainers()
+        self._trunks = load_trunks(root, self._members, len(manifest.classes))
         with memory_advice("--device cpu"):
             for trunk in self._trunks:
-                for module in (trunk.backbone, *(branch.head for branch in trunk.branches)):
+                for module in trunk.modules():
                     runtime.place(module)
 
-    def batches(self, sources: Mapping[str, Source], progress: Progress) -> Iterator[Batch]:
+    def batches(self, sources: Mapping[str, Source], progress: Progress, traced: bool = False) -> Iterator[Batch]:
         """Each batch of images in turn. An image is decoded once, for all the members."""
         steps, ids = {trunk.backbone.spec.preprocessing for trunk in self._trunks}, list(sources)
+        size = _TRACED_BATCH if traced else _BATCH
 
         def prepare(source: Source) -> _Prepared | UnreadableError:
             try:
-                image, digest = load_image(source), content_hash(source) if isinstance(source, Path) else ""
+                image, digest = load_image(source), "" if isinstance(source, Image.Image) else content_hash(source)
             except UnreadableError as error:
                 return error.with_traceback(None)
-            return {step: step(image) for step in steps}, digest, print_of(image)
+            picture = picture_of(image) if traced else None
+            return _Prepared({step: step(image) for step in steps}, digest, print_of(image), picture)
 
         with decoding_pool() as pool:
 
             @lru_cache(2)
             def started(start: int) -> dict[str, Future[_Prepared | UnreadableError]]:
-                return {name: pool.submit(prepare, sources[name]) for name in ids[start : start + _BATCH]}
+                return {name: pool.submit(prepare, sources[name]) for name in ids[start : start + size]}
 
-            for start in range(0, len(ids), _BATCH):
+            for start in range(0, len(ids), size):
                 progress(Step("Predicting", start, len(ids)))
                 results = {name: future.result() for name, future in started(start).items()}
                 if self._runtime.accelerated:  # On a CPU, decoding ahead would only take cores from the networks.
-                    started(start + _BATCH)
+                    started(start + size)
                 failures = {name: each for name, each in results.items() if isinstance(each, UnreadableError)}
-                if not (good := {name: each for name, each in results.items() if isinstance(each, tuple)}):
-                    yield Batch([], [], Contents.unknown(0), failures)
-                    continue
-                pixels, hashes, prints = zip(*good.values(), strict=True)
-                yield Batch(list(good), self._folds_of(pixels), Contents(hashes, np.stack(prints)), failures)
+                good = {name: each for name, each in results.items() if isinstance(each, _Prepared)}
+                yield self._run(good, failures, traced) if good else Batch([], [], Contents.unknown(0), failures)
         progress(Step("Predicting", len(ids), len(ids)))
 
     @torch.no_grad()
-    def _folds_of(self, images: Sequence[dict[Preprocessing, Pixels]]) -> list[Floats]:
-        """``[image, member, class]`` for each fold."""
-        found = {}
+    def _run(self, good: dict[str, _Prepared], failures: dict[str, UnreadableError], traced: bool) -> Batch:
+        images, runtime = list(good.values()), self._runtime
+        found, traces, strangeness = defaultdict(list), [], None
         for trunk in self._trunks:
-            pixels = torch.from_numpy(np.stack([image[trunk.backbone.spec.preprocessing] for image in images]))
-            views = range(max(branch.views for branch in trunk.branches))
-            features = view_features(trunk.backbone, self._runtime.send(pixels), views, self._runtime)
+            stacked = np.stack([image.pixels[trunk.backbone.spec.preprocessing] for image in images])
+            pixels, views = runtime.send(torch.from_numpy(stacked)), []
+            if traced and self._explaining(trunk):
+                traces.append((trunk, trace := Trace(trunk.backbone, pixels, runtime)))
+                views.append(trace.features[:, None])
+            if others := range(len(views), trunk.views):
+                views.append(view_features(trunk.backbone, pixels, others, runtime))
+            features = torch.cat(views, dim=1)
             for branch in trunk.branches:
                 probabilities = mean_probabilities(branch.head(features[:, : branch.views]))
-                found[branch.member, branch.fold] = probabilities.cpu().numpy().astype(float)
-        return by_fold([[found[member, fold] for fold in range(folds)] for member, folds in enumerate(self._folds)])
+                found[branch.member].append(probabilities.cpu().numpy().astype(float))
+            if trunk.familiarity:
+                strangeness = trunk.familiarity(features[:, 0]).cpu().numpy()
+        contents = Contents(tuple(image.digest for image in images), np.stack([image.print for image in images]))
+        heat = partial(self._heat, traces, [image.picture for image in images if image.picture])
+        return Batch(
+            list(good), by_fold([found[name] for name in self._members]), contents, failures, strangeness, heat
+        )
+
+    def _explaining(self, trunk: Trunk) -> list[tuple[torch.nn.Module, float]]:
+        chosen = (each for each in trunk.branches if each.fold == 0 and each.member in self._explainers)
+        return [(branch.head, self._explainers[branch.member]) for branch in chosen]
+
+    def _heat(self, traces: list[tuple[Trunk, Trace]], pictures: list[Image.Image], wanted: Floats) -> list[Heat]:
+        mix = self._runtime.send(torch.from_numpy(wanted).float())
+        maps: list[tuple[Framing, Floats]] = [
+            (trunk.backbone.spec.preprocessing.framing, trace.maps(self._explaining(trunk), mix).cpu().numpy())
+            for trunk, trace in traces
+        ]
+        return [
+            lay_over(picture, [(framing, grids[at]) for framing, grids in maps]) for at, picture in enumerate(pictures)
+        ]
 
 
-def _load(layout: Layout, manifest: Manifest) -> list[_Trunk]:
-    trunks: dict[Path, _Trunk] = {}
-    for member, (name, entry) in enumerate(manifest.members.items()):
-        spec = TypeAdapter(BackboneSpec).validate_json(layout.backbone_spec(entry.backbone).read_bytes())
-        for fold in range(entry.folds):
-            folder = layout.backbone(entry.backbone) if entry.frozen else layout.fold(name, fold)
-            if folder not in trunks:
-                trunks[folder] = _Trunk(load_backbone(spec, folder))
-            head = Head(trunks[folder].backbone.width, entry.hidden, len(manifest.classes), kind=entry.output)
-            head.load_state_dict(read_weights(layout.head(name, fold)))
-            trunks[folder].branches.append(_Branch(head.eval(), entry.views, member, fold))
-    return list(trunks.values())
+def heat_maps(root: Path, manifest: Manifest, files: Mapping[str, Path], calls: Mapping[str, int]) -> dict[str, Heat]:
+    """The evidence for a class in each of a few images. Only the networks that draw it are loaded, on the CPU."""
+    first = {name: manifest.members[name].model_copy(update={"folds": 1, "views": 1}) for name in manifest.explainers()}
+    ensemble, found = Ensemble(root, manifest, choose_runtime("cpu", manifest.precision), first), dict[str, Heat]()
+    for batch in ensemble.batches({image: files[image] for image in calls}, silent, traced=True):
+        wanted = np.eye(len(manifest.classes))[[calls[image] for image in batch.ids]]
+        found |= zip(batch.ids, batch.heat(wanted), strict=True)
+    return found

@@ -5,21 +5,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter
 
 from dermtail.errors import DermtailError
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.rules import Fusion
-from dermtail.networks.spec import Output
+from dermtail.networks.spec import BackboneSpec, Origin, Output
 
 FORMAT = 1
-SPEC_FILE, HEAD_FILE = "backbone.json", "head.safetensors"
+_EXPLAINERS = 6
+SPEC_FILE, ORIGIN_FILE = "backbone.json", "origin.json"
+HEAD_FILE, FAMILIARITY_FILE = "head.safetensors", "familiarity.safetensors"
 
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
 
 
 class NetworkEntry(BaseModel):
-    """How to build a member's networks, of which there is one for each fold."""
+    """How to build a member's networks, of which there is one for each fold.
+
+    ``familiarity`` says that the first of them can tell an unfamiliar image.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -29,6 +34,7 @@ class NetworkEntry(BaseModel):
     views: PositiveInt
     folds: PositiveInt
     output: Output = "linear"
+    familiarity: bool = False
 
 
 class Manifest(BaseModel):
@@ -50,6 +56,16 @@ class Manifest(BaseModel):
     recipe: dict[str, Any] | None = None
     libraries: dict[str, str]
 
+    @property
+    def warns(self) -> bool:
+        """Whether the model can tell an unfamiliar image."""
+        return any(entry.familiarity for entry in self.members.values())
+
+    def explainers(self) -> dict[str, float]:
+        """The members whose first networks draw the heat maps, with their weights."""
+        shares = zip(self.members, self.fusion.pooling.shares, strict=True)
+        return dict(sorted(shares, key=lambda pair: -pair[1])[:_EXPLAINERS])
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -62,6 +78,10 @@ class Layout:
     @property
     def report(self) -> Path:
         return self.root / "report.html"
+
+    @property
+    def card(self) -> Path:
+        return self.root / "README.md"
 
     @property
     def seen(self) -> Path:
@@ -92,6 +112,9 @@ class Layout:
     def head(self, member: str, number: int) -> Path:
         return self.fold(member, number) / HEAD_FILE
 
+    def familiarity(self, member: str) -> Path:
+        return self.fold(member, 0) / FAMILIARITY_FILE
+
 
 def read_manifest(root: Path) -> Manifest:
     file = Layout(root).manifest
@@ -104,6 +127,16 @@ def read_manifest(root: Path) -> Manifest:
         return Manifest.model_validate(stored)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(root, error) from error
+
+
+def read_spec(root: Path, backbone: str) -> BackboneSpec:
+    return TypeAdapter(BackboneSpec).validate_json(Layout(root).backbone_spec(backbone).read_bytes())
+
+
+def read_origin(root: Path, backbone: str) -> Origin | None:
+    """``None`` for a backbone that was stored without one."""
+    file = Layout(root).backbone(backbone) / ORIGIN_FILE
+    return TypeAdapter(Origin).validate_json(file.read_bytes()) if file.is_file() else None
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:

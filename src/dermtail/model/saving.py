@@ -10,10 +10,11 @@ from safetensors import SafetensorError
 
 from dermtail.data.tables import write_table
 from dermtail.evaluation.history import Epoch
-from dermtail.model.manifest import HEAD_FILE, SPEC_FILE, NetworkEntry
+from dermtail.model.manifest import FAMILIARITY_FILE, HEAD_FILE, ORIGIN_FILE, SPEC_FILE, NetworkEntry
 from dermtail.networks.backbone import Backbone, save_weights
 from dermtail.networks.head import head_of
-from dermtail.networks.spec import BackboneSpec
+from dermtail.networks.sources import origin_of
+from dermtail.networks.spec import BackboneSpec, Origin
 from dermtail.networks.top_blocks import TopBlocks
 from dermtail.training.orders import TrainedNetwork
 from dermtail.training.settings import MemberSettings
@@ -23,10 +24,11 @@ def backbone_name(backbone: Backbone, frozen: bool) -> str:
     return backbone.digest[:12] + ("" if frozen else "-tuned")
 
 
-def save_backbone(folder: Path, backbone: Backbone, frozen: bool) -> None:
+def save_backbone(folder: Path, backbone: Backbone, member: MemberSettings) -> None:
     """Frozen weights go here, once; fine-tuned ones go with their fold."""
     (folder / SPEC_FILE).write_bytes(TypeAdapter(BackboneSpec).dump_json(backbone.spec, indent=1))
-    if frozen:
+    (folder / ORIGIN_FILE).write_bytes(TypeAdapter(Origin).dump_json(origin_of(member.backbone, member.weights)))
+    if member.frozen:
         with _as_os_error():
             backbone.save(folder)
 
@@ -38,6 +40,8 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
             tuned.save(folder)
         elif isinstance(tuned, TopBlocks):
             tuned.whole().save(folder)
+        if trained.fold == 0:
+            save_weights(trained.familiarity(), folder / FAMILIARITY_FILE)
     write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.course.history))
     return NetworkEntry(
         backbone=backbone_name(trained.backbone, member.frozen),
@@ -46,6 +50,7 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         views=member.views,
         folds=folds,
         output=head_of(trained.network).kind,
+        familiarity=trained.fold == 0,
     )
 
 

@@ -1,12 +1,14 @@
 """Class activation maps: where in an image a network finds a class."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dermtail.networks.backbone import Backbone
+from dermtail.networks.backbone import Backbone, Pool
 from dermtail.networks.runtime import Runtime
 
 
@@ -18,15 +20,47 @@ def class_maps(backbone: Backbone, head: nn.Module, pixels: Tensor, classes: Ten
     """
     with torch.no_grad(), runtime.autocast():
         found, pool = backbone.states(backbone.normalised(pixels))
-    states = [state.float().requires_grad_() for state in found]
+    total = evidence_maps(found, lambda states: head(pool(states)).gather(1, classes[:, None]))
+    total = total - total.amin((1, 2), keepdim=True)
+    return total / total.amax((1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def evidence_maps(found: Sequence[Tensor], score: Callable[[list[Tensor]], Tensor]) -> Tensor:
+    """``[image, side, side]``: the blocks' channels, each weighed by the summed gradient of the images' ``score``."""
+    states = [state.detach().float().requires_grad_() for state in found]
     with torch.enable_grad():
-        gradients = torch.autograd.grad(head(pool(states)).gather(1, classes[:, None]).sum(), states)
+        gradients = torch.autograd.grad(score(states).sum(), states)
     maps = []
     for state, gradient in zip(states, gradients, strict=True):
         scores = (state.detach().flatten(1, -2) * gradient.flatten(1, -2).sum(dim=1, keepdim=True)).sum(dim=2)
         side = math.isqrt(scores.shape[1])  # Any class or register tokens come first.
         maps.append(scores[:, -(side**2) :].reshape(-1, 1, side, side))
     finest = max(each.shape[2] for each in maps)
-    total = torch.cat([functional.interpolate(each, finest, mode="bilinear") for each in maps], dim=1).sum(dim=1)
-    total = total - total.amin((1, 2), keepdim=True)
-    return total / total.amax((1, 2), keepdim=True).clamp(min=1e-12)
+    return torch.cat([functional.interpolate(each, finest, mode="bilinear") for each in maps], dim=1).sum(dim=1)
+
+
+class Trace:
+    """A backbone's pass over ``[image, size, size, 3]`` bytes, kept so that maps need no second one."""
+
+    @torch.no_grad()
+    def __init__(self, backbone: Backbone, pixels: Tensor, runtime: Runtime) -> None:
+        self._batch = runtime.inference_batch
+        with runtime.autocast():
+            batches = pixels.permute(0, 3, 1, 2).split(self._batch)
+            self._passes = [
+                backbone.states(backbone.normalised(each.contiguous(memory_format=runtime.layout))) for each in batches
+            ]
+            self.features = torch.cat([pool(states).float() for states, pool in self._passes])
+
+    def maps(self, heads: Sequence[tuple[nn.Module, float]], wanted: Tensor) -> Tensor:
+        """Where the weighted heads find more of the ``wanted`` ``[image, class]`` mix than of the average class."""
+        features = self.features.clone().requires_grad_()
+        with torch.enable_grad():
+            logits = torch.stack([weight * head(features) for head, weight in heads]).sum(dim=0)
+            (pulls,) = torch.autograd.grad((logits * (wanted - 1 / wanted.shape[1])).sum(), features)
+
+        def along(pool: Pool, pull: Tensor, states: list[Tensor]) -> Tensor:
+            return pool(states) * pull
+
+        pairs = zip(self._passes, pulls.split(self._batch), strict=True)
+        return torch.cat([evidence_maps(states, partial(along, pool, pull)) for (states, pool), pull in pairs])

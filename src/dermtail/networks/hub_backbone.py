@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import ModelCard
 from torch import Tensor, nn
 
 from dermtail.networks.backbone import (
@@ -87,6 +88,15 @@ def create(request: BackboneRequest) -> Backbone:
 def load(spec: BackboneSpec, folder: Path) -> Backbone:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
     return HubBackbone(spec, _with_weights(config, folder, folder, use_safetensors=True, local_files_only=True))
+
+
+def licence(name: str) -> str | None:
+    """What the model's own card states."""
+    try:
+        stated = ModelCard.load(Path(name) / "README.md" if Path(name).is_dir() else name).data.get("license")
+    except Exception:  # No card, a malformed one or no network: none of them is worth a trained network.
+        return None
+    return str(stated) if stated else None
 
 
 def _side(size: int | dict[str, int]) -> int:

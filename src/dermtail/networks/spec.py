@@ -40,3 +40,11 @@ class BackboneRequest:
 
     def preprocessing(self, own_size: int) -> Preprocessing:
         return Preprocessing(self.size or own_size, self.colour, self.framing)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a backbone's first weights came from, and the licence that their publisher states, if it is known."""
+
+    weights: Literal["pretrained", "random", "file"]
+    licence: str | None = None

@@ -88,6 +88,10 @@ def load(spec: BackboneSpec, folder: Path) -> Backbone:
     return TimmBackbone(spec, network)
 
 
+def licence(name: str) -> str | None:
+    return timm.get_pretrained_cfg(name.removeprefix("timm/")).license
+
+
 def _build(spec: BackboneSpec, pretrained: bool, drop_path: float = 0.0) -> Any:
     sized = {"img_size": spec.preprocessing.size} if timm.get_pretrained_cfg(spec.name).fixed_input_size else {}
     try:  # timm leaves out an argument that is None.

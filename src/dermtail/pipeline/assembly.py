@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from dermtail.data.preprocessing import Preprocessing
 from dermtail.data.stack import Stack
 from dermtail.data.tables import write_table
 from dermtail.evaluation.history import Epoch
+from dermtail.model.ensemble import heat_maps
 from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
 from dermtail.model.seen import Seen, write_seen
+from dermtail.pipeline.describing import describe
 from dermtail.pipeline.fusing import Outcome, Task, fuse_and_score
 from dermtail.pipeline.plan import Plan
 from dermtail.pipeline.workshop import Workshop
 from dermtail.report.content import Report, Training
-from dermtail.report.page import write_report
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import watches_held_out
 
@@ -46,12 +48,12 @@ def _gather(plan: Plan, workshop: Workshop, layout: Layout) -> _Pool:
     shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
     everything = Stack(labels, names, [np.empty((len(labels), *shape))])
     test = Stack(labels.take(test_rows), names, [np.empty((len(test_rows), *shape)) for _ in plan.folds])
-    entries, histories, ways, hows = {}, defaultdict(list), [], Counter[str]()
+    entries, histories, ways, hows = dict[str, NetworkEntry](), defaultdict(list), [], Counter[str]()
     for at, name in enumerate(names):
         for number, fold in enumerate(plan.folds):
             facts, held_out, tested = workshop.install(name, number, layout)
             everything.folds[0][fold.held_out, at], test.folds[number][:, at] = held_out, tested
-            entries[name] = facts.entry
+            entries.setdefault(name, facts.entry)
             ways.append(facts.preprocessing)
             histories[name].append(facts.history)
             hows[facts.how] += 1
@@ -83,7 +85,9 @@ def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
         write_table(root / "skipped.csv", ("image", "cause"), plan.dataset.skipped.items())
     files = dict(zip(plan.dataset.labels.ids, plan.dataset.paths, strict=True))
     training = Training(plan.split, plan.to_dict(), pool.histories, pool.preprocessings)
-    write_report(Layout(root).report, Report(title, outcome.parts, plan.notes, files, outcome.fused, training))
+    explain = partial(heat_maps, root, manifest, files)
+    report = Report(title, outcome.parts, plan.notes, files, outcome.fused, training, explain)
+    describe(root, manifest, report, plan.split)
     return outcome
 
 

@@ -74,6 +74,8 @@ def evaluate(
     table = replace(table.take(np.array(found)), ids=chosen.ids)
     rows = _new_rows(chosen, table.seen, keep_seen or part in ("train", "val"), notes)
     scored, table = chosen.take(rows), table.take(rows)
+    if strange := table.unfamiliar():
+        notes.warn(f"The model found {len(strange):,} of the scored images unfamiliar: {listing(strange, 3)}.")
     if absent := [name for name, count in zip(scored.classes, scored.counts(), strict=True) if not count]:
         notes.warn(f"No scored image is {listing(absent)}: its sensitivity is undefined, and means leave it out.")
     costs = load_costs(cost, table.classes, notes, rewards, reading.encodings)

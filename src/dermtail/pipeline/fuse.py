@@ -10,15 +10,15 @@ from dermtail.data.reading import Reading, ReadingOptions
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.fusion.costs import load_costs
 from dermtail.fusion.rules import Rule, check_rule
-from dermtail.model.manifest import Layout, Manifest, write_manifest
+from dermtail.model.manifest import Manifest, write_manifest
 from dermtail.model.merging import copy_networks
 from dermtail.model.seen import write_seen
 from dermtail.notes import Notes
+from dermtail.pipeline.describing import describe
 from dermtail.pipeline.fusing import Result, Task, fuse_and_score
 from dermtail.pipeline.members import load_members
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.content import Report
-from dermtail.report.page import write_report
 
 _METHOD = (
     "Each image was predicted by a fusion fitted without it. If these images also chose the members' epochs or "
@@ -70,6 +70,6 @@ def fuse(
         write_seen(draft, pool.seen)
         pool.seen.split.write(draft / "split.csv")
         title = f"Fusion report: {out.resolve().name}"
-        write_report(Layout(draft).report, Report(title, outcome.parts, notes, {}, outcome.fused))
+        describe(draft, manifest, Report(title, outcome.parts, notes, {}, outcome.fused), pool.seen.split)
         progress(Step("Fusing and reporting", 1, 1))
     return outcome.result(out)

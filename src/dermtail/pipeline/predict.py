@@ -29,6 +29,7 @@ def predict(
     isic: bool = False,
     class_map: Mapping[str, str] | None = None,
     encoding: str | Sequence[str] = (),
+    explain: StrPath | None = None,
     device: str = "auto",
     precision: str | None = None,
     progress: Progress = silent,
@@ -51,6 +52,7 @@ def predict(
         isic=isic,
         class_map=class_map,
         encoding=encoding,
+        explain=explain,
         progress=progress,
     )
     if out is not None:

@@ -62,7 +62,7 @@ class Workshop:
         member, course = self._members[trained.member], trained.course
         if not (shared := self._backbone(backbone_name(trained.backbone, member.frozen))).is_dir():
             with new_part(shared) as draft:
-                save_backbone(draft, trained.backbone, member.frozen)
+                save_backbone(draft, trained.backbone, member)
         with new_part(self.folder(trained.member, trained.fold) / _FINISHED) as draft:
             entry = save_network(draft / "network", trained, member, self._folds)
             facts = Finished(entry, trained.backbone.spec.preprocessing, course.history, course.diverged, trained.how)

@@ -1,10 +1,11 @@
 """What a report is made from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dermtail.data.overlay import Heat
 from dermtail.data.preprocessing import Preprocessing
 from dermtail.data.split import Split
 from dermtail.evaluation.cases import Cases
@@ -12,6 +13,8 @@ from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.scores import Headline, Scores
 from dermtail.fusion.rules import Fusion
 from dermtail.notes import Notes
+
+Explain = Callable[[Mapping[str, int]], Mapping[str, Heat]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class Training:
 
 @dataclass(frozen=True)
 class Report:
-    """The first part is shown in full. ``files`` maps its image ids to their files, where those are at hand."""
+    """The first part is shown in full. ``files`` maps its image ids to their files, where those are at hand.
+
+    ``explain`` draws the evidence for a class in each of some of those images.
+    """
 
     title: str
     parts: Sequence[Part]
@@ -53,3 +59,4 @@ class Report:
     files: Mapping[str, Path]
     fused: Fused | None = None
     training: Training | None = None
+    explain: Explain | None = None

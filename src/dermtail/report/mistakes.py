@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.evaluation.cases import Cases
-from dermtail.report.photos import photo
+from dermtail.report.content import Explain
+from dermtail.report.photos import address, photo
 
 _SHOWN = 12
 
@@ -22,14 +23,17 @@ class Mistake:
     probability: float
     cost: float
     picture: str | None
+    heat_map: str | None
 
 
-def costliest_mistakes(cases: Cases, files: Mapping[str, Path]) -> list[Mistake]:
+def costliest_mistakes(cases: Cases, files: Mapping[str, Path], explain: Explain | None) -> list[Mistake]:
     """One image a lesion. Among equal costs, the mistakes that gave the true class least come first."""
     labels, excess = cases.labels, cases.excess_costs()
     probability = cases.predictions.probabilities[np.arange(len(labels)), labels.targets]
     order = np.lexsort((probability, -excess))[: np.count_nonzero(excess > 0)]
-    firsts = np.sort(np.unique(labels.groups[order], return_index=True)[1])
+    rows = order[np.sort(np.unique(labels.groups[order], return_index=True)[1])[:_SHOWN]]
+    calls = {labels.ids[row]: int(call) for row, call in zip(rows, cases.predictions.calls()[rows], strict=True)}
+    maps = {image: address(heat.drawn()) for image, heat in explain(calls).items()} if explain and calls else {}
     return [
         Mistake(
             image=labels.ids[row],
@@ -38,6 +42,7 @@ def costliest_mistakes(cases: Cases, files: Mapping[str, Path]) -> list[Mistake]
             probability=float(probability[row]),
             cost=float(excess[row]),
             picture=photo(files.get(labels.ids[row])),
+            heat_map=maps.get(labels.ids[row]),
         )
-        for row in order[firsts[:_SHOWN]]
+        for row in rows
     ]

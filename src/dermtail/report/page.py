@@ -36,7 +36,7 @@ def write_report(path: Path, report: Report) -> None:
         inputs=network_inputs(training.split.labels, report.files, training.preprocessings) if training else [],
         reliability=figures.reliability(main),
         curves=figures.learning_curves(training.histories) if training else None,
-        mistakes=costliest_mistakes(main.cases, report.files),
+        mistakes=costliest_mistakes(main.cases, report.files, report.explain),
         most_panels=figures.MOST_PANELS,
         draws=DRAWS,
         few=FEW,

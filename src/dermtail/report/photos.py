@@ -28,7 +28,7 @@ class Strip:
 def photo(file: Path | None) -> str | None:
     """A small copy as a ``data:`` address; ``None`` for a file that is missing or unreadable."""
     try:
-        return None if file is None else _address(load_image(file, _SIDE))
+        return None if file is None else address(load_image(file, _SIDE))
     except UnreadableError:
         return None
 
@@ -40,12 +40,12 @@ def network_inputs(labels: Labels, files: Mapping[str, Path], ways: Sequence[Pre
     for row in rows:
         name, image = labels.classes[labels.targets[row]], load_image(files[labels.ids[row]])
         for strip, shown in zip(pictures, [image, *(Image.fromarray(way(image)) for way in ways[:_WAYS])], strict=True):
-            strip.append((name, _address(shown)))
+            strip.append((name, address(shown)))
     return [Strip(way, strip) for way, strip in zip([None, *ways], pictures, strict=False)]
 
 
-def _address(image: Image.Image) -> str:
-    image.thumbnail((_SIDE, _SIDE))
+def address(image: Image.Image, side: int = _SIDE) -> str:
+    image.thumbnail((side, side))
     image.info.clear()  # A photograph's comments and tags don't belong in a page that will be passed around.
     stream = io.BytesIO()
     image.save(stream, "JPEG", quality=85)

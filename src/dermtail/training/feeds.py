@@ -15,6 +15,7 @@ from dermtail.data.cache import SHARD_ROWS, CachedRows
 from dermtail.networks.augmentation import Augmentation
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.class_maps import class_maps
+from dermtail.networks.familiarity import Familiarity, fit_familiarity
 from dermtail.networks.head import Head, head_of, mean_probabilities
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import Output
@@ -23,6 +24,7 @@ from dermtail.networks.views import view_features
 from dermtail.training.settings import MemberSettings
 
 _PIECE = 128
+_FAMILIAR_ROWS = 2000
 
 Edit = Callable[[Tensor, Ints], Tensor]
 """Changes a batch of images, given their rows, before they are augmented."""
@@ -52,6 +54,16 @@ class Feed(ABC):
         """``[row, width]``: what enters the last layer, on the first view."""
         head = head_of(network.eval())
         return torch.cat([head.represent(piece[:, 0]) for piece in self.features(network, rows, 1)])
+
+    @torch.no_grad()
+    def familiarity(self, network: nn.Sequential, training: Ints, held_out: Ints) -> Familiarity:
+        """Fitted on what enters the head, in the first view of a sample of each."""
+
+        def sampled(rows: Ints) -> Tensor:
+            chosen = np.sort(np.random.default_rng(0).permutation(rows)[:_FAMILIAR_ROWS])
+            return torch.cat([piece[:, 0].cpu() for piece in self.features(network.eval(), chosen, 1)])
+
+        return fit_familiarity(sampled(training), sampled(held_out))
 
 
 class DeviceRows:

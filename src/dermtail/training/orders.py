@@ -12,6 +12,7 @@ from dermtail.data.arrays import Floats, Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.split import Fold
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.familiarity import Familiarity
 from dermtail.training.loop import Course, refit_epochs
 from dermtail.training.methods import METHODS
 from dermtail.training.settings import MemberSettings, RunSettings
@@ -32,6 +33,7 @@ class TrainedNetwork:
     held_out: Floats
     test: Floats
     held_out_features: Callable[[], Tensor]
+    familiarity: Callable[[], Familiarity]
     how: str
 
 

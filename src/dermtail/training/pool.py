@@ -97,7 +97,10 @@ class Pool:
             backbone, features = self._supplies.backbone(member), partial(feed.represent, network, fold.held_out)
             how = f"{runtime}" + f", {self._team.size} processes" * (self._team.size > 1)
             how += f", each batch in {pieces} pieces" * (pieces > 1)
-            order.keeper.keep(TrainedNetwork(name, number, backbone, network, course, held_out, tested, features, how))
+            familiarity = partial(feed.familiarity, network, fold.train, fold.held_out)
+            order.keeper.keep(
+                TrainedNetwork(name, number, backbone, network, course, held_out, tested, features, familiarity, how)
+            )
 
     def _checkpoint(self, file: Path) -> Checkpoint:
         return Checkpoint(file, self._team, overlap=self._runtime.accelerated)

@@ -1,0 +1,117 @@
+"""Writing a model's graph as one ONNX file that describes itself."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from dermtail.errors import DermtailError
+from dermtail.files import in_units, new_file
+from dermtail.fusion.policy import Policy
+from dermtail.model.graph import Graph
+from dermtail.networks.sources import first_line
+
+_OPSET = 20
+_MOST_BYTES = 2.1e9  # Protocol buffers end at 2 GiB.
+_TOLERANCE = 1e-3
+_FRAMINGS = {
+    "crop": "Crop the centre square (its corner rounded down), and resize it to size × size.",
+    "pad": "Resize the longer side to size (the other rounded), and centre it on a black square (rounded down).",
+}
+_NOTICE = "A skin-lesion classifier made with dermtail. For research only; not a medical device."
+
+
+def write_onnx(path: Path, graph: Graph, policy: Policy) -> None:
+    """The file is kept only if ONNX Runtime gives the graph's probabilities, at another batch size than was traced."""
+    if (size := sum(tensor.nbytes for tensor in graph.state_dict().values())) > _MOST_BYTES:
+        raise DermtailError(
+            f"The weights take {in_units(size)}, and one ONNX file holds {in_units(_MOST_BYTES)}. "
+            "Export a model with fewer members or folds."
+        )
+    names = ["pixels"] if len(graph.frames) == 1 else [f"pixels_{size}_{framing}" for size, framing in graph.frames]
+    rng = np.random.default_rng(0)
+    probes = [torch.from_numpy(rng.integers(0, 256, (3, side, side, 3), np.uint8)) for side, _ in graph.frames]
+    model = _converted(graph.eval(), [probe[:2] for probe in probes], names)
+    model.producer_name, model.producer_version, model.doc_string = "dermtail", version("dermtail"), _NOTICE
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _about(graph, names, policy).items()})
+    with new_file(path) as draft:
+        draft.write_bytes(model.SerializeToString())
+        del model
+        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
+        theirs = session.run(None, {name: probe.numpy() for name, probe in zip(names, probes, strict=True)})[0]
+        del session
+        with torch.no_grad():
+            if not (gap := abs(theirs - graph(probes)[0].numpy()).max()) <= _TOLERANCE:
+                raise DermtailError(
+                    f"In ONNX Runtime the model's probabilities move by {gap:.2g}, so it is not written."
+                )
+
+
+def is_export(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"\x12\x08dermtail" in file.read(16)  # The second field of an ONNX file is its producer.
+
+
+def _converted(graph: Graph, example: list[torch.Tensor], names: list[str]) -> onnx.ModelProto:
+    batch = torch.export.Dim("batch")
+    try:
+        with _quiet(), torch.no_grad():
+            program = torch.onnx.export(
+                graph,
+                (example,),
+                input_names=names,
+                output_names=graph.outputs,
+                dynamic_shapes=([{0: batch} for _ in example],),
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise DermtailError(
+            f"torch can't convert these networks to ONNX: {first_line(error.__cause__ or error)} Try another backbone."
+        ) from error
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, which name the user's folders.
+    return program.model_proto
+
+
+def _about(graph: Graph, names: list[str], policy: Policy) -> dict[str, object]:
+    mix = policy.mix()
+    return {
+        "classes": policy.costs.classes,
+        "choices": policy.costs.choices,
+        "costs": policy.matrix().tolist(),
+        "prevalence": None if mix is None else mix.tolist(),
+        "inputs": [
+            {
+                "name": name,
+                "size": size,
+                "framing": framing,
+                "resample": "bicubic",
+                "steps": f"Turn the image upright, as 8-bit RGB. {_FRAMINGS[framing]} Use Pillow's bicubic filter.",
+            }
+            for name, (size, framing) in zip(names, graph.frames, strict=True)
+        ],
+    }
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's remarks are about its own workings."""
+    loggers = {each: each.level for each in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)

@@ -1,0 +1,54 @@
+"""How far an image's features lie from those of the training images."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+FALSE_ALARMS = 0.005
+"""The share of held-out images that may lie beyond the limit."""
+
+_AXES = 64
+
+
+class Familiarity(nn.Module):
+    """Maps ``[image, width]`` features to a strangeness, which is above 1 for an unfamiliar image.
+
+    It is the Mahalanobis distance under a Gaussian with its own spread along each of the main ``axes``, and one common
+    spread across them, divided by the ``limit``.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    axes: Tensor
+    along: Tensor
+    across: Tensor
+    limit: Tensor
+
+    def __init__(self, state: dict[str, Tensor]) -> None:
+        super().__init__()
+        for name in ("centre", "scale", "axes", "along", "across", "limit"):
+            self.register_buffer(name, state[name])
+
+    def forward(self, features: Tensor) -> Tensor:
+        standard = (features - self.centre) / self.scale
+        places = standard @ self.axes
+        rest = standard - places @ self.axes.T
+        return ((places / self.along).square().sum(1) + (rest / self.across).square().sum(1)).sqrt() / self.limit
+
+
+def fit_familiarity(training: Tensor, held_out: Tensor) -> Familiarity:
+    """The training images' features give the Gaussian, and the held-out ones' the limit."""
+    n, width = training.shape
+    centre, deviation = training.mean(0), training.std(0, correction=0)
+    scale = deviation.clamp(min=deviation.mean() / 100 + 1e-12)
+    standard, k = (training - centre) / scale, max(1, min(_AXES, n // 4, width // 2))
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        _, lengths, axes = torch.svd_lowrank(standard, k, niter=4)
+    across = ((standard - standard @ axes @ axes.T).square().sum() / n / max(1, width - k)).sqrt().clamp(min=1e-3)
+    along = (lengths / math.sqrt(n)).clamp(min=across)
+    state = {"centre": centre, "scale": scale, "axes": axes, "along": along, "across": across, "limit": torch.ones(())}
+    distances = Familiarity(state)(held_out).sort().values
+    rank = min(math.ceil((len(distances) + 1) * (1 - FALSE_ALARMS)), len(distances))
+    return Familiarity(state | {"limit": distances[rank - 1].clamp(min=1e-6)})

@@ -1,0 +1,32 @@
+// The cases as a table with the columns of `dermtail predict`, which `dermtail evaluate` reads.
+
+import { hasActions } from "./case.js";
+import { element } from "./dom.js";
+
+export function download(cases, about) {
+  const actions = hasActions(about);
+  const warning = about.classes.some((name) => name.toLowerCase() === "warning") ? "image_warning" : "warning";
+  const header = ["image", ...about.classes, "decision", ...(actions ? ["diagnosis"] : []), "set", "seen", warning];
+  const rows = cases.map(({ name, answer, decision }) => [
+    name,
+    ...about.classes.map((each) => answer.probabilities[each]),
+    decision,
+    ...(actions ? [answer.diagnosis] : []),
+    answer.set.join("|"),
+    answer.seen,
+    answer.warning,
+  ]);
+  // The byte-order mark tells Excel that this is UTF-8.
+  const text = `\ufeff${[header, ...rows].map((row) => `${row.map(cell).join(",")}\n`).join("")}`;
+  const link = element("a");
+  link.href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
+  link.download = "cases.csv";
+  link.click();
+  URL.revokeObjectURL(link.href);
+}
+
+// An apostrophe keeps a spreadsheet from running text as a formula.
+function cell(value) {
+  if (typeof value === "number") return value;
+  return `"${(/^'*[=+\-@\t\r]/.test(value) ? `'${value}` : value).replaceAll('"', '""')}"`;
+}

@@ -1,0 +1,84 @@
+"""The routes of the HTTP API, and the page's files."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException, Query, Request
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from dermtail.data.images import UnreadableError
+from dermtail.web.cases import MOST_BYTES, Upload
+from dermtail.web.guard import Access, Guard
+from dermtail.web.queue import Queue
+from dermtail.web.schemas import About, Case, Health, Refusal
+from dermtail.web.uploads import BODY, read_upload
+
+_PAGE = Path(__file__).with_name("page")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}  # Windows may map these otherwise.
+_REFUSALS = {
+    400: "The form does not hold exactly one file, or the Host header is refused.",
+    401: "The server has a token, and it was not sent.",
+    408: "The upload stalled.",
+    413: f"The file is over {MOST_BYTES // 10**6} MB.",
+    415: "The body is no multipart form, or the file is no readable image.",
+    503: "The queue is full.",
+}
+
+
+def create_app(about: About, queue: Queue, access: Access) -> FastAPI:
+    # FastAPI's own viewers of the OpenAPI document load their scripts from elsewhere.
+    summary = "Skin-lesion classification. For research only; not a medical device."
+    app = FastAPI(title="dermtail", summary=summary, version=version("dermtail"), docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, access=access)
+
+    async def admitted(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
+        if not access.admits(given.credentials if given else ""):
+            raise HTTPException(
+                401, "Send the server's token: Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"}
+            )
+
+    @app.get("/health")
+    async def health() -> Health:
+        """Whether the server answers, and how busy it is. It needs no token."""
+        return Health(waiting=queue.taken, places=queue.places)
+
+    @app.get("/model", dependencies=[Depends(admitted)], responses=_documented(401))
+    async def model() -> About:
+        """The classes and the costs."""
+        return about
+
+    @app.post(
+        "/predict",
+        dependencies=[Depends(admitted)],
+        responses=_documented(*_REFUSALS),
+        openapi_extra={"requestBody": BODY},
+    )
+    async def predict(
+        request: Request, explain: Annotated[bool, Query(description="Add the heat map.")] = False
+    ) -> Case:
+        """Predict one image. Requests that wait together are predicted together. Nothing of an upload is kept."""
+        with queue.place():
+            name, content = await read_upload(request)
+            answer = await queue.ask(Upload(name, content, explain))
+        if isinstance(answer, UnreadableError):
+            raise HTTPException(415, f"Cannot read {name}: {answer.cause}. Send a JPEG, PNG, TIFF, WebP, BMP or HEIC.")
+        return answer
+
+    files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
+
+    @app.get("/", include_in_schema=False)
+    @app.get("/page/{name}", include_in_schema=False)
+    async def page(name: str = "index.html") -> FileResponse:
+        if name not in files:
+            raise HTTPException(404)
+        return FileResponse(files[name], media_type=_TYPES[files[name].suffix])
+
+    return app
+
+
+def _documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Refusal, "description": _REFUSALS[status]} for status in statuses}

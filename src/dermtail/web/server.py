@@ -1,0 +1,63 @@
+"""``dermtail serve``."""
+
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dermtail.data.encodings import parse_encodings
+from dermtail.errors import DermtailError, require_extra
+from dermtail.files import StrPath
+from dermtail.fusion.prevalence import Prevalence
+from dermtail.model.opened import Opened, Terms
+from dermtail.notes import log
+
+
+def serve(
+    model: StrPath,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    cost: StrPath | None = None,
+    rewards: StrPath | None = None,
+    prevalence: Prevalence | None = None,
+    coverage: float = 0.9,
+    encoding: str | Sequence[str] = (),
+    device: str = "auto",
+    precision: str | None = None,
+    ready: Callable[[str], None] = lambda address: log.info("Serving at %s", address),
+) -> None:
+    """Serve the page and the HTTP API until the process is interrupted. ``ready`` gets the page's address.
+
+    Any ``host`` but a loopback address needs a ``token``. Port 0 takes a free one.
+    """
+    require_extra("serve", "fastapi", "uvicorn", "python_multipart")
+    import uvicorn
+
+    from dermtail.web.cases import Consultant
+    from dermtail.web.guard import Access
+    from dermtail.web.queue import Queue
+    from dermtail.web.routes import create_app
+
+    access, opened = Access(host, token), Opened(Path(model), device, precision)
+    with _listening(host, port) as listener:
+        consultant = Consultant(opened, Terms(cost, rewards, prevalence, encodings=parse_encodings(encoding)), coverage)
+        app = create_app(consultant.about, Queue(consultant), access)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))
+        with suppress(KeyboardInterrupt):
+            ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
+            server.run([listener])
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    if not 0 <= port < 2**16:
+        raise DermtailError(f"There is no port {port}. Give one from 0 to 65535.")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise DermtailError(
+            f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

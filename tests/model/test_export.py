@@ -1,0 +1,109 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+import dermtail
+from dermtail import DermtailError
+from dermtail.data.preprocessing import POWERS, gray_world
+from dermtail.fusion import pooling
+from dermtail.fusion.calibration import fit_calibration
+from dermtail.fusion.costs import error_costs
+from dermtail.fusion.policy import Policy
+from dermtail.fusion.rules import Fusion
+from dermtail.model.graph import corrected, decided
+from dermtail.model.onnx_file import is_export
+
+POOL = """
+folds = 2
+frozen = true
+refit_epochs = 1
+
+[[members]]
+layers = [2, 4]
+summaries = ["mean", "centre", "spread"]
+hidden = 8
+views = 8
+colour = "shades-of-gray"
+method = ["cross-entropy", "ldam-drw", "lws"]
+
+[[members]]
+backbone = "test_vit3"
+size = 48
+framing = "pad"
+"""
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("kind", ["vote", "average", "active", "corrected_average", "geometric", "greedy_subset"])
+def test_the_graph_fuses_and_decides_as_predict_does(kind, calibrated, simulate, notes):
+    members, targets = simulate(400, [0.7, 0.2, 0.1], [0.5, 1, 2], signal=1.2)
+    fitted = getattr(pooling, kind)(members, targets)
+    fusion = Fusion("auto", kind, fitted, fit_calibration(fitted(members), targets) if calibrated else None)
+    policy = Policy(fusion, error_costs("abc", balanced=True), np.array([0.2, 0.3, 0.5]) if calibrated else None)
+    folds = members.reshape(2, 200, 3, 3)
+    expected = policy.apply([""] * 200, fusion.probabilities(list(folds)), notes)
+    probabilities, costs = decided(torch.tensor(folds, dtype=torch.float32), policy)
+    assert probabilities.numpy() == pytest.approx(expected.probabilities, abs=1e-5)
+    assert costs.numpy()[range(200), expected.calls()] == pytest.approx(costs.amin(dim=1).numpy(), abs=1e-6)
+
+
+@pytest.mark.parametrize("colour", POWERS)
+def test_the_graph_corrects_colour_to_the_byte(colour, texture):
+    images = np.stack([texture(0, 32), texture(1, 32), Image.new("RGB", (32, 32)), Image.new("RGB", (32, 32), "red")])
+    expected = [gray_world(image, POWERS[colour]) for image in images]
+    assert np.array_equal(corrected(torch.from_numpy(images), colour), expected)
+
+
+def test_a_pool_with_two_inputs_and_actions_agrees_at_any_batch_size(lesions, texture, write, run, tmp_path):
+    recipe = write((lesions / "tiny.toml").read_text() + POOL, "pool.toml")
+    model = dermtail.train(lesions / "images", lesions / "labels.csv", recipe=recipe, out=tmp_path / "model")
+    rows = "".join(f"{name},{3 * at},2\n" for at, name in enumerate(model.val.per_class))
+    costs = write(f"true,dismiss,excise\n{rows}")
+    assert run("export", model.model, "--out", tmp_path / "m.onnx", "--cost", costs)[0] == 0
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert (about["classes"], about["costs"][1]) == (list(model.val.per_class), [3, 2])
+    assert [(each["size"], each["framing"]) for each in about["inputs"]] == [(32, "crop"), (48, "pad")]
+    images = [Image.new("RGB", (40, 40)), *map(Image.open, sorted(lesions.glob("images/*"))[:20])]
+    for some in (images[:1], images):
+        feed = {each["name"]: np.stack([one.resize([each["size"]] * 2) for one in some]) for each in about["inputs"]}
+        probabilities, expected_costs, decisions, unfamiliar = session.run(None, feed)
+        ours = dermtail.predict(model.model, some, cost=costs)
+        assert probabilities == pytest.approx(ours.probabilities, abs=1e-4)
+        assert expected_costs == pytest.approx(ours.probabilities @ about["costs"], abs=1e-3)
+        assert tuple(about["choices"][at] for at in decisions) == ours.decisions
+        assert unfamiliar.tolist() == list(map(bool, ours.warnings))
+    assert is_export(tmp_path / "m.onnx")
+    assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_the_manuals_example_runs_on_a_stored_model(lesions, tmp_path, monkeypatch):
+    root = Path(__file__).parents[2]
+    shutil.unpack_archive(root / "tests/stored/format-1.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    Image.open(lesions / "images/synthetic_00001.jpg").resize((91, 60)).save("lesion.jpg")
+    dermtail.export("model", out="model.onnx")
+    example, found = re.search(r"```python\n(.*?)```", (root / "docs/onnx.md").read_text("utf-8"), re.S)[1], {}
+    exec(example, found)
+    assert found["probabilities"] == pytest.approx(dermtail.predict("model", "lesion.jpg").probabilities, abs=1e-4)
+
+
+def test_what_cannot_be_exported_is_refused_at_once(tuned, fused, write, tmp_path, monkeypatch):
+    with pytest.raises(DermtailError, match="has no networks"):
+        dermtail.export(fused.model, out=tmp_path / "m.onnx")
+    with pytest.raises(DermtailError, match="not an earlier export"):
+        dermtail.export(tuned.model, out=write("mine", "own.onnx"))
+    monkeypatch.setattr("dermtail.model.onnx_file._MOST_BYTES", 1000)
+    with pytest.raises(DermtailError, match="fewer members"):
+        dermtail.export(tuned.model, out=tmp_path / "m.onnx")
+    monkeypatch.setattr("dermtail.errors.find_spec", lambda name: None)
+    with pytest.raises(DermtailError, match=r"pip install .*\[onnx\]"):
+        dermtail.export(tuned.model, out=tmp_path / "m.onnx")
+    assert not (tmp_path / "m.onnx").exists()

@@ -1,0 +1,34 @@
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+import dermtail
+from dermtail.networks.sources import origin_of
+from dermtail.networks.spec import Origin
+
+
+def test_the_card_gives_the_data_the_figures_the_limits_and_the_weights(tuned, lesions):
+    card, labels = (tuned.model / "README.md").read_text("utf-8"), pd.read_csv(lesions / "labels.csv")
+    red = labels[labels.label == "synthetic-red"]
+    assert f"| synthetic-red | {len(red)} | {red.lesion_id.nunique()} |" in card
+    assert f"| Test part | {tuned.test.n} | {tuned.test.balanced_accuracy.value:.3f} (" in card
+    assert "not a medical device" in card
+    assert "- test\\_resnet: none; it started from random weights." in card
+
+
+def test_a_fusion_of_tables_has_a_card_in_which_names_stay_text(pool, tmp_path):
+    name = "<img src=x> a|b *c* [d](e)"
+    model = dermtail.fuse(pool / "val", pool / "truth.csv", class_map={"DF": name}, out=tmp_path / "m").model
+    page = MarkdownIt().enable("table").render((model / "README.md").read_text("utf-8"))
+    assert "<td>&lt;img src=x&gt; a|b *c* [d](e)</td>" in page
+    assert "holds no networks" in page
+
+
+@pytest.mark.parametrize("hub_folder", ["vit"], indirect=True)
+def test_the_licence_is_the_one_that_the_publisher_states(hub_folder):
+    assert origin_of("resnet18.a1_in1k", "pretrained") == Origin("pretrained", "apache-2.0")
+    assert origin_of("resnext101_32x16d.fb_wsl_ig1b_ft_in1k", "pretrained").licence == "cc-by-nc-4.0"
+    assert origin_of("resnet18.a1_in1k", "own.safetensors") == Origin("file")
+    assert origin_of(str(hub_folder), "pretrained") == Origin("pretrained")
+    (hub_folder / "README.md").write_text("---\nlicense: mit\n---\n")
+    assert origin_of(str(hub_folder), "pretrained").licence == "mit"
