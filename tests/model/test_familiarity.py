@@ -28,7 +28,7 @@ def test_the_distance_is_that_of_probabilistic_pca_and_few_new_rows_pass_its_lim
 @pytest.fixture
 def strangers(tmp_path):
     (folder := tmp_path / "strangers").mkdir()
-    for name in ("page", "rocket", "astronaut", "brick", "coffee"):
+    for name in ("page", "rocket", "astronaut", "text", "coffee"):
         Image.fromarray(getattr(skimage.data, name)()).save(folder / f"{name}.jpg")
     for colour in ("black", "white"):
         Image.new("RGB", (60, 40), colour).save(folder / f"{colour}.png")

@@ -30,7 +30,9 @@ def test_the_brightest_colour_lies_on_a_synthetic_lesion(settings, scattered, le
     result = dermtail.train(
         folder / "images", folder / "labels.csv", recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "m"
     )
-    ids = pd.read_csv(result.model / "test.csv").image
+    # The skin is paler than any lesion, so a lesion may rightly count against the pale classes.
+    unseen = pd.concat(pd.read_csv(result.model / part) for part in ("val.csv", "test.csv"))
+    ids = unseen.image[~unseen.decision.isin(["synthetic-pale", "synthetic-ring"])]
     files = [folder / f"images/{image}.jpg" for image in ids]
     assert run("predict", result.model, *files, "--out", tmp_path / "p.csv", "--explain", tmp_path / "maps")[0] == 0
     hits = []
@@ -38,6 +40,7 @@ def test_the_brightest_colour_lies_on_a_synthetic_lesion(settings, scattered, le
         red, _, blue = np.asarray(Image.open(tmp_path / f"maps/{image}.png"), dtype=int).transpose(2, 0, 1)
         y, x = np.argwhere(red - blue >= np.quantile(red - blue, 0.99)).mean(axis=0) / len(red)
         hits.append(np.hypot(x - places[image].x, y - places[image].y) < 1.5 * places[image].radius)
+    assert len(hits) >= 10
     assert np.mean(hits) > 0.7  # Such a disc covers about an eighth of an image.
 
 
@@ -48,6 +51,13 @@ def test_a_map_lies_where_its_framing_looked(framing, x, y, unseen):
     evidence = lay_over(Image.new("RGB", (200, 100)), [(framing, grid)]).evidence
     assert np.unravel_index(np.nanargmax(evidence), evidence.shape) == pytest.approx((y, x), abs=1)
     assert np.isnan(evidence).mean() == unseen
+
+
+def test_evidence_against_is_not_drawn_and_dims_the_rest():
+    grid = np.zeros((10, 10))
+    grid[2, 2], grid[7, 7] = 1, -4
+    evidence = lay_over(Image.new("RGB", (90, 90)), [("crop", grid)]).evidence
+    assert (evidence[22, 22], evidence[45:].max()) == pytest.approx((0.25, 0))
 
 
 def test_explaining_changes_no_prediction_and_names_maps_like_the_rows(frozen, lesions, tmp_path):

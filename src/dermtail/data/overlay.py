@@ -45,13 +45,16 @@ def picture_of(image: Image.Image) -> Image.Image:
 
 
 def lay_over(picture: Image.Image, grids: Sequence[tuple[Framing, Floats]]) -> Heat:
-    """Add up the networks' square maps, each where its framing put it. A map counts from its own median upward."""
+    """Add up the networks' square maps, each where its framing put it.
+
+    The scale is that of the strongest evidence either way, so a map stays faint where the most speaks against.
+    """
     total, seen = np.zeros(picture.size[::-1], np.float32), np.zeros(picture.size[::-1], bool)
     for framing, grid in grids:
         side = min(picture.size) if framing == "crop" else max(picture.size)
-        square = Image.fromarray((grid - np.median(grid)).astype(np.float32)).resize((side, side))
+        square = Image.fromarray(grid.astype(np.float32)).resize((side, side), Image.Resampling.BILINEAR)
         left, top = ((side - own) // 2 for own in picture.size)
         box = (left, top, left + picture.width, top + picture.height)
         total += np.asarray(square.crop(box))
         seen |= np.asarray(Image.new("1", square.size, 1).crop(box))
-    return Heat(picture, np.where(seen, total.clip(0) / max(total.max(), 1e-12), np.nan))
+    return Heat(picture, np.where(seen, total.clip(0) / max(abs(total).max(), 1e-12), np.nan))

@@ -57,7 +57,8 @@ class Backbone(nn.Module, ABC):
         summaries = {
             "mean": lambda: mean,
             "centre": lambda: grid[:, margin : -margin or None, margin : -margin or None].mean((1, 2)),
-            "spread": lambda: ((grid - mean[:, None, None]).square().mean((1, 2)) + 1e-12).sqrt(),
+            # The floor keeps the gradient finite. It is no sum, since ONNX's optimiser drops so small a term.
+            "spread": lambda: (grid - mean[:, None, None]).square().mean((1, 2)).clamp(min=1e-12).sqrt(),
         }
         parts = [summaries[name]() for name in self.spec.summaries]
         return torch.cat(parts if class_token is None else [class_token, *parts], dim=1)

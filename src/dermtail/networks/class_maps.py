@@ -20,21 +20,36 @@ def class_maps(backbone: Backbone, head: nn.Module, pixels: Tensor, classes: Ten
     """
     with torch.no_grad(), runtime.autocast():
         found, pool = backbone.states(backbone.normalised(pixels))
-    total = evidence_maps(found, lambda states: head(pool(states)).gather(1, classes[:, None]))
+    total = _maps(found, lambda states: head(pool(states)).gather(1, classes[:, None]), _activation)
     total = total - total.amin((1, 2), keepdim=True)
     return total / total.amax((1, 2), keepdim=True).clamp(min=1e-12)
 
 
-def evidence_maps(found: Sequence[Tensor], score: Callable[[list[Tensor]], Tensor]) -> Tensor:
-    """``[image, side, side]``: the blocks' channels, each weighed by the summed gradient of the images' ``score``."""
+def _activation(state: Tensor, gradient: Tensor, places: int) -> Tensor:
+    return state[:, -places:] * gradient.sum(dim=1, keepdim=True)
+
+
+def _evidence(state: Tensor, gradient: Tensor, places: int) -> Tensor:
+    """To first order, what the score would lose if a place were like the image's median place.
+
+    A class token counts as the mean of the places.
+    """
+    grid, shared = state[:, -places:], gradient[:, :-places].sum(dim=1, keepdim=True) / places
+    return (grid - grid.median(dim=1, keepdim=True).values) * (gradient[:, -places:] + shared)
+
+
+def _maps(
+    found: Sequence[Tensor], score: Callable[[list[Tensor]], Tensor], weigh: Callable[[Tensor, Tensor, int], Tensor]
+) -> Tensor:
+    """``[image, side, side]``: the sum over blocks and channels of what ``weigh`` makes of the ``score``'s gradient."""
     states = [state.detach().float().requires_grad_() for state in found]
     with torch.enable_grad():
         gradients = torch.autograd.grad(score(states).sum(), states)
     maps = []
     for state, gradient in zip(states, gradients, strict=True):
-        scores = (state.detach().flatten(1, -2) * gradient.flatten(1, -2).sum(dim=1, keepdim=True)).sum(dim=2)
-        side = math.isqrt(scores.shape[1])  # Any class or register tokens come first.
-        maps.append(scores[:, -(side**2) :].reshape(-1, 1, side, side))
+        tokens = state.detach().flatten(1, -2)
+        side = math.isqrt(tokens.shape[1])  # Any class or register tokens come first.
+        maps.append(weigh(tokens, gradient.flatten(1, -2), side**2).sum(dim=2).reshape(-1, 1, side, side))
     finest = max(each.shape[2] for each in maps)
     return torch.cat([functional.interpolate(each, finest, mode="bilinear") for each in maps], dim=1).sum(dim=1)
 
@@ -63,4 +78,4 @@ class Trace:
             return pool(states) * pull
 
         pairs = zip(self._passes, pulls.split(self._batch), strict=True)
-        return torch.cat([evidence_maps(states, partial(along, pool, pull)) for (states, pool), pull in pairs])
+        return torch.cat([_maps(states, partial(along, pool, pull), _evidence) for (states, pool), pull in pairs])
