@@ -2,23 +2,28 @@
 
     python benchmarks/ingredients.py HAM10000_FOLDER OUT_FOLDER [ARM ...]
 
-An arm of ingredients.toml is the arm that it is measured `against`, with some keys changed. Finished arms are kept, so
-a stopped run goes on. The test part is never read.
+ingredients.toml has the arms. Their members' out-of-fold predictions are kept, so a stopped run goes on. The test part
+is never read.
 """
 
 import json
 import shutil
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold
 
 import dermtail
 from dermtail.data.labels import Labels
+from dermtail.data.predictions import Predictions
 from dermtail.evaluation.repeats import paired_differences
+from dermtail.fusion.costs import error_costs
+from dermtail.fusion.rules import cross_fit, fit_fusion
 
 ARMS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 MOST_OF_A_CLASS = 300
@@ -35,36 +40,58 @@ def rows_of(data, which):
 
 def keys_of(name):
     keys = dict(ARMS[name])
-    return (keys_of(keys.pop("against")) if "against" in keys else {}) | keys
+    base = keys.pop("like", keys.pop("against", None))
+    return (keys_of(base) if base else {}) | keys
 
 
 def as_toml(keys):
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
 
 
-def held_out(data, out, name):
-    """The arm's out-of-fold predictions, and the truth in the same order."""
-    keys, kept = keys_of(name), out / f"{name}.csv"
-    table = rows_of(data, keys.pop("rows"))
-    if not kept.exists():
-        blocks = "".join(f"[[members]]\n{as_toml(block)}" for block in keys.pop("members", []))
-        (recipe := out / f"{name}.toml").write_text(as_toml(keys | {"split_shares": [1, 0, 0]}) + blocks)
-        table.to_csv(labels := out / f"{name}-labels.csv", index=False)
-        dermtail.train(data / "images", labels, recipe=recipe, out=out / name, overwrite=True)
-        shutil.copy(out / name / "val.csv", kept)
-        shutil.rmtree(out / name)
-    return pd.read_csv(kept, index_col="image").loc[table.image_id], table
+def member_tables(data, out, name):
+    """The files of out-of-fold predictions for `ARM` or `ARM/MEMBER`."""
+    arm, _, member = name.partition("/")
+    if "pool" in ARMS[arm]:
+        return [file for each in ARMS[arm]["pool"] for file in member_tables(data, out, each)]
+    if not (out / arm).exists():
+        keys = keys_of(arm) | {"split_shares": [1, 0, 0]}
+        with tempfile.TemporaryDirectory() as scratch:
+            labels, recipe, model, kept = (Path(scratch, each) for each in ("labels.csv", "arm.toml", "model", "kept"))
+            rows_of(data, keys.pop("rows")).to_csv(labels, index=False)
+            blocks = "".join(f"[[members]]\n{as_toml(block)}" for block in keys.pop("members", []))
+            recipe.write_text(as_toml(keys) + blocks)
+            dermtail.train(data / "images", labels, recipe=recipe, out=model)
+            kept.mkdir()
+            for file in model.glob("members/*/held_out.csv"):
+                shutil.copy(file, kept / f"{file.parent.name}.csv")
+            shutil.move(kept, out / arm)
+    return sorted((out / arm).glob(f"{member or '*'}.csv"))
+
+
+def fused(data, out, name, labels):
+    """Each row is predicted by a fusion that did not see its lesion."""
+    files, ids, costs = member_tables(data, out, name), np.array(labels.ids), error_costs(labels.classes, balanced=True)
+    members = np.stack([pd.read_csv(file, index_col="image").loc[ids, list(labels.classes)] for file in files], axis=1)
+    if not (parts := ARMS[name].get("calibrate_on_one_in")):
+        return cross_fit(labels.ids, members, labels.targets, labels.groups, costs, "auto")
+    folds = StratifiedGroupKFold(parts, shuffle=True, random_state=0).split(ids, labels.targets, labels.groups)
+    rows, pieces = [held for _, held in folds], []
+    for known, new in zip(rows, rows[1:] + rows[:1], strict=True):
+        fusion = fit_fusion(members[known], labels.targets[known], labels.groups[known], costs, "auto")
+        pieces.append(fusion.predict(ids[new].tolist(), [members[new]], costs))
+    return Predictions.join(pieces).take(np.argsort(np.concatenate(rows[1:] + rows[:1])))
 
 
 def line(data, out, name):
-    ours, table = held_out(data, out, name)
+    table = rows_of(data, keys_of(name)["rows"])
     classes, targets = np.unique(table.dx, return_inverse=True)
-    auroc = np.mean([roc_auc_score(table.dx == each, ours[each]) for each in classes])
-    text = f"| {name} | {balanced_accuracy_score(table.dx, ours.decision):.3f} | {auroc:.4f} |"
+    groups = np.unique(table.lesion_id, return_inverse=True)[1]
+    labels = Labels(tuple(table.image_id), tuple(classes), targets, groups, "lesion")
+    ours = fused(data, out, name, labels)
+    auroc = roc_auc_score(targets, ours.probabilities, multi_class="ovr")
+    text = f"| {name} | {balanced_accuracy_score(targets, ours.calls()):.3f} | {auroc:.4f} |"
     if against := ARMS[name].get("against"):
-        calls = (np.searchsorted(classes, each.decision)[None] for each in (ours, held_out(data, out, against)[0]))
-        groups = np.unique(table.lesion_id, return_inverse=True)[1]
-        labels = Labels(tuple(table.image_id), tuple(classes), targets, groups, "lesion")
+        calls = (each.calls()[None] for each in (ours, fused(data, out, against, labels)))
         (gain,) = paired_differences(labels, *calls, [np.arange(len(classes))])
         text += f" {against} | {gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f}) |"
     return text
@@ -72,5 +99,5 @@ def line(data, out, name):
 
 if __name__ == "__main__":
     (folder := Path(sys.argv[2])).mkdir(parents=True, exist_ok=True)
-    for arm in sys.argv[3:] or ARMS:
-        print(line(Path(sys.argv[1]), folder, arm), flush=True)
+    for chosen in sys.argv[3:] or ARMS:
+        print(line(Path(sys.argv[1]), folder, chosen), flush=True)
