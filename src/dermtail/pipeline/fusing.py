@@ -78,7 +78,7 @@ def fuse_and_score(root: Path, held_out: Stack, test: Stack | None, task: Task) 
         return Outcome(fused, val, None)
     cases = make_cases(test.labels, fused.fusion.predict(test.labels.ids, test.folds, task.costs), task.costs)
     cases.predictions.write(root / "test.csv")
-    method = "They played no part in the training, nor in choosing the epochs, the fusion or the calibration."
+    method = "No test image had a part in the training, nor in choosing the epochs, the fusion or the calibration."
     return Outcome(fused, val, Part("Test part", method, cases, score(cases, task.counts, task.malignant)))
 
 
