@@ -62,6 +62,19 @@ def test_layers_stay_with_their_backbone():
     assert (layers("backbone=resnet18"), layers("backbone=resnet18", "layers=4,5")) == ((), (4, 5))
 
 
+def test_layer_decay_stays_with_its_backbone():
+    def decay(*texts):
+        return with_set("standard", *texts).members["lf-lc"].layer_decay
+
+    assert (decay(), decay("backbone=vgg11"), decay("backbone=vgg11", "layer_decay=0.5")) == (0.8, 1, 0.5)
+
+
+def test_best_holds_the_members_of_quick_and_so_shares_their_cache():
+    best, quick = (set(load_recipe(name).members.values()) for name in ("best", "quick"))
+    assert quick < best
+    assert {(member.backbone, member.frozen) for member in best - quick} == {("google/vit-base-patch16-224", True)}
+
+
 def test_dist_3_and_4_are_left_out_without_a_malignant_class(notes):
     assert len(for_classes(load_recipe("quick"), ("mel", "nv"), notes).members) == 6
     assert len(for_classes(load_recipe("quick"), ("cat", "dog"), notes).members) == 4

@@ -128,15 +128,10 @@ def _read(recipe: StrPath) -> dict[str, Any]:
 
 
 def _layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """``layers`` counts one backbone's blocks, so it is not handed on to another."""
-    merged = {**below, **above}
-    if (
-        "backbone" in below
-        and "layers" not in above
-        and merged["backbone"] not in (below["backbone"], [below["backbone"]])
-    ):
-        merged.pop("layers", None)
-    return merged
+    """The keys that count one backbone's blocks are not handed on to another."""
+    if "backbone" in below and above.get("backbone", below["backbone"]) not in (below["backbone"], [below["backbone"]]):
+        below = {key: value for key, value in below.items() if key not in ("layers", "layer_decay")}
+    return {**below, **above}
 
 
 def _check_keys(table: Mapping[str, Any], known: Sequence[str], source: object) -> None:
