@@ -35,13 +35,15 @@ def line(out, data, name, places):
     for image, heat in heat_maps(model, manifest, files, dict(table.decision.map(manifest.classes.index))).items():
         place, (y, x) = places[image], (np.indices(heat.evidence.shape) + 0.5) / len(heat.evidence)
         near = np.hypot(x - place.x, y - place.y) < 1.5 * place.radius
-        rows.append((near.flat[heat.evidence.argmax()], heat.evidence[near].sum() / heat.evidence.sum(), near.mean()))
+        total = heat.evidence.sum()  # A blank map counts as a miss.
+        hit, share = (near.flat[heat.evidence.argmax()], heat.evidence[near].sum() / total) if total else (0, 0)
+        rows.append((hit, share, near.mean(), not total))
     return f"| {name} | {len(rows)} | " + " | ".join(f"{each:.2f}" for each in np.mean(rows, axis=0)) + " |"
 
 
 if __name__ == "__main__":
     folder, data = Path(sys.argv[1]), tempfile.TemporaryDirectory()
     known = write_synthetic(Path(data.name), lesions=400, size=112, field=2)
-    print("| Model | Images | Peak on the lesion | Heat on the lesion | Its area |")
+    print("| Model | Images | Peak on the lesion | Heat on the lesion | Its area | Blank maps |")
     for chosen in sys.argv[2:] or MODELS:
         print(line(folder, Path(data.name), chosen, known), flush=True)
