@@ -89,6 +89,8 @@ def test_cases_are_sorted_recosted_and_downloaded_as_predict_has_them(serving, m
 def test_a_phone_and_a_keyboard_reach_a_server_with_a_token_and_actions(serving, model, page, files, lesions, write):
     rows = "".join(f"{name},{9 * (name == ODD_CLASS)},1\n" for name in dermtail.load(model).classes)
     page.set_viewport_size({"width": 360, "height": 700})
+    # Playwright intercepts the dialog only a moment after the first listener is added, and a key can be faster.
+    page.on("filechooser", lambda _: None)
     with serving(model, token="a-long-secret", cost=write(f"true,dismiss,excise\n{rows}")) as client:
         page.goto(str(client.base_url))
         expect(page.locator("#token")).to_be_focused()
