@@ -86,7 +86,7 @@ def test_a_pool_with_two_inputs_and_actions_agrees_at_any_batch_size(lesions, te
 
 def test_the_manuals_example_runs_on_a_stored_model(lesions, tmp_path, monkeypatch):
     root = Path(__file__).parents[2]
-    shutil.unpack_archive(root / "tests/stored/format-1.zip", tmp_path)
+    shutil.unpack_archive(root / "tests/release/format-1.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
     Image.open(lesions / "images/synthetic_00001.jpg").resize((91, 60)).save("lesion.jpg")
     dermtail.export("model", out="model.onnx")

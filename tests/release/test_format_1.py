@@ -1,6 +1,5 @@
 """format-1.zip holds what the first release wrote for a few synthetic lesions. It is never written again."""
 
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -10,9 +9,8 @@ import dermtail
 
 
 @pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
-    monkeypatch.chdir(tmp_path)
+def stored(unpack):
+    unpack("format-1.zip")
 
 
 @pytest.mark.parametrize(

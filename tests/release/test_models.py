@@ -1,0 +1,62 @@
+"""models-332c816.zip is what write_models.py wrote under that release. It is never written again."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import dermtail
+
+MODELS = ["frozen", "fine-tuned", "top-blocks", "fused"]
+
+
+@pytest.fixture(autouse=True)
+def stored(unpack):
+    unpack("models-332c816.zip")
+
+
+def train(name, **options):
+    settings = json.loads(Path("settings.json").read_text())[name]
+    return dermtail.train("images", "labels.csv", recipe="recipe.toml", settings=settings, device="cpu", **options)
+
+
+def keys_of(value, place=""):
+    if not isinstance(value, dict):
+        return {place}
+    return {key for name, each in value.items() for key in keys_of(each, f"{place}/{name}")}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_gives_its_probabilities_decisions_sets_and_marks(model):
+    dermtail.predict(model, "new", coverage=0.8, out="now.csv", device="cpu")
+    then = pd.read_csv(f"{model}.csv", index_col="image")
+    assert (then.warning["no_lesion"], then.seen["synthetic_copy"]) == ("unfamiliar image", "content")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv", index_col="image"), then, atol=1e-4)
+
+
+def test_the_models_fuse_again_and_draw_heat_maps():
+    again = dermtail.fuse(["frozen", "top-blocks"], out="again", rule="af")
+    predictions = dermtail.predict(again.model, "new", explain="maps", device="cpu")
+    then = pd.read_csv("fused.csv")
+    assert predictions.probabilities == pytest.approx(then[list(predictions.classes)].to_numpy(), abs=1e-4)
+    assert {file.stem for file in Path("maps").glob("*.png")} == set(then.image)
+
+
+def test_a_recipe_trains_the_same_members_and_json_keeps_its_keys():
+    now, then = train("frozen", out="now"), json.loads(Path("results.json").read_text())["frozen"]
+    assert keys_of(then) <= keys_of(now.to_dict())
+    for file in Path("frozen").glob("members/*/held_out.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(now.model / file.relative_to("frozen")), pd.read_csv(file), atol=1e-3)
+
+
+def test_a_stopped_run_resumes_from_its_checkpoint():
+    train("stopped", out="stopped", progress=(steps := []).append)
+    assert min(step.done for step in steps if step.task == "Training") == 3
+    for file in ("head", "model"):
+        now, then = (load_file(f"{name}/members/lf-lc/fold-1/{file}.safetensors") for name in ("stopped", "unstopped"))
+        # Attention ignores its keys' bias, so Adam moves that by rounding alone.
+        kept = [name for name in then if "key.bias" not in name and "k_proj.bias" not in name]
+        torch.testing.assert_close([now[name] for name in kept], [then[name] for name in kept], atol=2e-3, rtol=0)
