@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from dermtail.data.contents import Contents, print_of
-from dermtail.data.images import load_image
-from dermtail.data.survey import survey
+from dermtail.data.images.decoding import load_image
+from dermtail.data.images.fingerprints import Contents, print_of
+from dermtail.data.images.scan import survey
 from dermtail.progress import silent
 
 # The side in pixels, the resampling filter, and the JPEG quality.

@@ -1,6 +1,6 @@
 """The CS-AF authors' pool, as the fusion benchmarks use it."""
 
-from dermtail.data.reading import Reading
+from dermtail.data.labels.options import Reading
 from dermtail.fusion.costs import load_costs
 from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members

@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
 
-from dermtail.data.reading import Reading
+from dermtail.data.labels.options import Reading
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import fit_calibration, floored_log
 from dermtail.fusion.conformal import Evidence

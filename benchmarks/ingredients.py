@@ -19,11 +19,11 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 import dermtail
-from dermtail.data.labels import Labels
-from dermtail.data.predictions import Predictions
+from dermtail.data.labels.labels import Labels
 from dermtail.evaluation.repeats import paired_differences
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import cross_fit, fit_fusion
+from dermtail.predictions.table import Predictions
 
 ARMS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 MOST_OF_A_CLASS = 300

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from dermtail.auditing.candidates import embed, nearest_pairs
+from dermtail.auditing.keypoints import find_keypoints
 from dermtail.data.cache import SHARD_ROWS, CachedRows
-from dermtail.data.candidates import embed, nearest_pairs
-from dermtail.data.keypoints import find_keypoints
 from dermtail.progress import silent
 
 FEATURES = 3 * 2 * 384  # Three layers of DINOv2-S, each with its class token and its centre.

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from dermtail.data.tables import write_table
+from dermtail.data.tables.table import write_table
 
 CLASSES = 7
 

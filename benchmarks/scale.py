@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dermtail.data.tables import write_table
+from dermtail.data.tables.table import write_table
 
 FILL_CACHE = """
 import sys
 from pathlib import Path
 from dermtail.data.cache import cached_pixels
-from dermtail.data.images import content_hash
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.images.decoding import content_hash
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.progress import silent
 paths = sorted(Path(sys.argv[1]).iterdir())
 cached_pixels(paths, [content_hash(path) for path in paths], Preprocessing(224, "gray-world"), silent)

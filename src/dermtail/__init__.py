@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from dermtail.cli.bars import progress_bars
-    from dermtail.data.predictions import Predictions
     from dermtail.errors import DermtailError
     from dermtail.model.model import Model, load
     from dermtail.pipeline.audit import audit
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from dermtail.pipeline.predict import predict
     from dermtail.pipeline.split import split
     from dermtail.pipeline.train import train
+    from dermtail.predictions.table import Predictions
     from dermtail.studies.fusion import study_fusion
     from dermtail.studies.long_tail import study_ablation, study_leakage, study_long_tail
     from dermtail.training.methods import add_method
@@ -57,7 +57,7 @@ __all__ = [
 _HOMES = {
     "DermtailError": "errors",
     "Model": "model.model",
-    "Predictions": "data.predictions",
+    "Predictions": "predictions.table",
     "add_method": "training.methods",
     "load": "model.model",
     "progress_bars": "cli.bars",

@@ -4,8 +4,8 @@ from PIL import Image
 
 from dermtail import DermtailError
 from dermtail.data import cache
-from dermtail.data.images import content_hash
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.images.files import content_hash
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.progress import silent
 
 

@@ -7,9 +7,9 @@ from PIL import Image, ImageFilter
 
 from dermtail import DermtailError
 from dermtail.data.dataset import load_dataset
-from dermtail.data.images import UnreadableError, load_image
-from dermtail.data.preprocessing import Preprocessing, gray_world
-from dermtail.data.reading import Reading
+from dermtail.data.images.decoding import UnreadableError, load_image
+from dermtail.data.images.preprocessing import Preprocessing, gray_world
+from dermtail.data.labels.options import Reading
 from dermtail.progress import silent
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from dermtail import DermtailError
-from dermtail.data.label_tables import read_labels
-from dermtail.data.reading import Reading
+from dermtail.data.labels.options import Reading
+from dermtail.data.labels.reading import read_labels
 
 HAM_COUNTS = {"NV": 6705, "MEL": 1113, "BKL": 1099, "BCC": 514, "AKIEC": 327, "VASC": 142, "DF": 115}
 

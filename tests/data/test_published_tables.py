@@ -4,8 +4,8 @@ import pytest
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.data.label_tables import read_labels
-from dermtail.data.reading import Reading
+from dermtail.data.labels.options import Reading
+from dermtail.data.labels.reading import read_labels
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from dermtail import DermtailError
 from dermtail.data.apportion import apportion
-from dermtail.data.label_tables import read_labels
-from dermtail.data.labels import make_labels
-from dermtail.data.reading import Reading
+from dermtail.data.labels.labels import make_labels
+from dermtail.data.labels.options import Reading
+from dermtail.data.labels.reading import read_labels
 from dermtail.data.split import DEFAULT_SHARES, load_split, make_split, review
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dermtail import DermtailError
-from dermtail.data.tables import read_table, write_table
+from dermtail.data.tables.table import read_table, write_table
 
 
 @pytest.mark.parametrize(

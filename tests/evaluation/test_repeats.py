@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dermtail.data.labels import make_labels
+from dermtail.data.labels.labels import make_labels
 from dermtail.evaluation.repeats import paired_differences, unpaired_difference
 
 EVERY = [np.arange(2)]

@@ -5,14 +5,14 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as reference
 
-from dermtail.data.labels import Labels
-from dermtail.data.predictions import Predictions
+from dermtail.data.labels.labels import Labels
 from dermtail.evaluation import metrics
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.intervals import area
 from dermtail.evaluation.isic import isic_submission
 from dermtail.evaluation.scores import score
 from dermtail.fusion.costs import error_costs
+from dermtail.predictions.table import Predictions
 
 
 def scored(targets, probabilities, groups=None, training=(80, 19, 1)):

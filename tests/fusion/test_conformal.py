@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dermtail import DermtailError
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.fusion.conformal import Evidence, apply_floors, fit_floors, set_thresholds
 from dermtail.fusion.costs import error_costs
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.data.preprocessing import POWERS, gray_world
+from dermtail.data.images.preprocessing import POWERS, gray_world
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import fit_calibration
 from dermtail.fusion.costs import error_costs

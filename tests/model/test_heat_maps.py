@@ -5,8 +5,8 @@ from PIL import Image
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.data.overlay import lay_over
 from dermtail.data.synthetic import write_synthetic
+from dermtail.explain.overlay import lay_over
 
 
 @pytest.fixture(scope="module")

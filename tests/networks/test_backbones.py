@@ -4,8 +4,8 @@ import torch
 from safetensors.torch import save_file
 
 from dermtail import DermtailError
+from dermtail.networks.factory import create_backbone, load_backbone
 from dermtail.networks.runtime import choose_runtime
-from dermtail.networks.sources import create_backbone, load_backbone
 from dermtail.networks.spec import BackboneRequest
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import ImageEnhance, ImageOps
 
 import dermtail
-from dermtail.data import near_duplicates
+from dermtail.auditing import near_duplicates
 
 AGAIN = {("00", "turned"), ("01", "mirrored")}
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import dermtail
-from dermtail.data.labels import make_labels
+from dermtail.data.labels.labels import make_labels
 from dermtail.training.sampling import draw_sample
 from dermtail.training.settings import MemberSettings
 

@@ -3,7 +3,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import dermtail
-from dermtail.networks.sources import origin_of
+from dermtail.networks.factory import origin_of
 from dermtail.networks.spec import Origin
 
 

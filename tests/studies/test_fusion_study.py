@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import dermtail
-from dermtail.data.labels import Labels
-from dermtail.data.stack import Stack
+from dermtail.data.labels.labels import Labels
 from dermtail.fusion import ActiveFusion, AverageFusion, CostSensitiveFusion, VoteFusion
 from dermtail.fusion.calibration import fit_calibration
 from dermtail.fusion.costs import load_costs
+from dermtail.predictions.stack import Stack
 from dermtail.studies.sweep import Sweep, draw_subsets
 
 CLASSES = ("MEL", "NV", "DF")

@@ -7,9 +7,9 @@ from torch import nn
 
 import dermtail
 from dermtail import DermtailError
+from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
 from dermtail.networks.runtime import choose_runtime
-from dermtail.networks.sources import create_backbone
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.job import Job
 from dermtail.training.learner import Learner

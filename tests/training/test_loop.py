@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from dermtail import DermtailError
-from dermtail.data.labels import make_labels
+from dermtail.data.labels.labels import make_labels
 from dermtail.networks.head import Head
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training.job import Job

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 import torch
 
-from dermtail.data.labels import make_labels
+from dermtail.data.labels.labels import make_labels
+from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
-from dermtail.networks.sources import create_backbone
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.optimisation import learning_rate, make_optimizer
 from dermtail.training.recipe import load_recipe

@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch import nn
 
-from dermtail.networks.class_maps import class_maps
+from dermtail.explain.cam import class_maps
+from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
 from dermtail.networks.runtime import choose_runtime
-from dermtail.networks.sources import create_backbone
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.feeds import ImageFeed
 from dermtail.training.job import Job

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import dermtail
-from dermtail.web.cases import Consultant
 from dermtail.web.guard import Access
+from dermtail.web.service import Consultant
 
 
 @pytest.fixture(scope="module")

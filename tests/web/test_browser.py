@@ -6,7 +6,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import dermtail
-from dermtail.data.predictions import read_predictions
+from dermtail.predictions.table import read_predictions
 
 ODD_CLASS, ODD_FILE = "=<b>red</b>", "=1+1 <img src=x>, é.jpg"
 _DROP = """bytes => {

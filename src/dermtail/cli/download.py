@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dermtail.cli.console import say
-from dermtail.data.published import HOST
+from dermtail.data.download.published import HOST
 
 
 def download(

@@ -6,13 +6,13 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
+from dermtail.auditing.findings import Audit
 from dermtail.cli.console import out, printable, say
-from dermtail.data.findings import Audit
 from dermtail.errors import listing
 from dermtail.evaluation.actions import ActionScores
 from dermtail.evaluation.intervals import FEW, Estimate
 from dermtail.evaluation.scores import Scores
-from dermtail.pipeline.fusing import Result
+from dermtail.pipeline.scored_fusion import Result
 from dermtail.report.wording import figure, interval
 
 

@@ -47,8 +47,8 @@ def train(
     from dermtail.cli.summaries import print_members, print_result
     from dermtail.pipeline.plan import plan
     from dermtail.pipeline.train import train
+    from dermtail.training.distributed import follows
     from dermtail.training.recipe import parse_override
-    from dermtail.training.team import follows
 
     request: dict[str, Any] = {
         "split": split,

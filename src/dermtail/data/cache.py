@@ -18,8 +18,8 @@ from PIL import Image
 from platformdirs import user_cache_path
 
 from dermtail.data.arrays import Ints, Pixels
-from dermtail.data.images import UnreadableError, decoding_pool, load_image, unreadable
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image, unreadable
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.files import new_file, writing
 from dermtail.notes import Notes

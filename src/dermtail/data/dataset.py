@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from dermtail.data.contents import Contents
-from dermtail.data.images import find_images, name_images, unreadable
-from dermtail.data.label_tables import read_labels
-from dermtail.data.labels import Labels, make_labels
+from dermtail.data.download.published import downloaded_tables
+from dermtail.data.images.decoding import unreadable
+from dermtail.data.images.files import find_images, name_images
+from dermtail.data.images.fingerprints import Contents
+from dermtail.data.images.scan import survey
+from dermtail.data.labels.labels import Labels, make_labels
+from dermtail.data.labels.options import Reading
+from dermtail.data.labels.reading import read_labels
 from dermtail.data.linking import mixed_groups
 from dermtail.data.names import IdIndex
-from dermtail.data.published import downloaded_tables
-from dermtail.data.reading import Reading
-from dermtail.data.survey import survey
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
 from dermtail.progress import Progress

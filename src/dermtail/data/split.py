@@ -9,11 +9,11 @@ import numpy as np
 
 from dermtail.data.apportion import apportion
 from dermtail.data.arrays import Ints
-from dermtail.data.encodings import UTF8, Encodings
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.data.linking import mixed_groups
 from dermtail.data.names import IdIndex, name_key
-from dermtail.data.tables import read_table, write_table
+from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.table import read_table, write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.notes import Notes

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from dermtail.data.arrays import Floats, Pixels
-from dermtail.data.tables import write_table
+from dermtail.data.tables.table import write_table
 
 
 @dataclass(frozen=True)

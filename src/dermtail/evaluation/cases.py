@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.data.names import positions
-from dermtail.data.predictions import Predictions
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.costs import Costs
+from dermtail.predictions.table import Predictions
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import betaincinv
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 
 DRAWS = 1000
 FEW = 30

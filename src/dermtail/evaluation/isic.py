@@ -4,9 +4,9 @@ import numpy as np
 
 from dermtail.data.arrays import Floats
 from dermtail.data.names import name_key, positions
-from dermtail.data.predictions import Predictions
 from dermtail.fusion.calibration import change_prevalence
 from dermtail.notes import Notes
+from dermtail.predictions.table import Predictions
 
 ISIC_2018 = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
 ISIC_2019 = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.evaluation.intervals import FEW, UNDEFINED, Estimate, Figures, percentile, resample
 from dermtail.evaluation.metrics import ratio, tally
 

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.names import name_key
-from dermtail.data.predictions import sum_tolerance
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.costs import Costs, align_costs, load_costs
 from dermtail.fusion.pooling import row_slices
 from dermtail.notes import Notes
+from dermtail.predictions.table import sum_tolerance
 
 Cost = str | Path | pd.DataFrame | ArrayLike
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.data.names import positions
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.costs import Costs

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Floats
-from dermtail.data.encodings import UTF8, Encodings
 from dermtail.data.names import name_key, positions
-from dermtail.data.tables import read_table
+from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.fusion.severity import papers_order, severity_costs

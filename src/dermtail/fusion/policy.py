@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.predictions import SET_SEPARATOR, Predictions
 from dermtail.errors import DermtailError
 from dermtail.fusion.calibration import change_prevalence
 from dermtail.fusion.conformal import Evidence, apply_floors, fit_floors, set_thresholds
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.rules import Fusion, tabulate
 from dermtail.notes import Notes
+from dermtail.predictions.table import SET_SEPARATOR, Predictions
 
 
 @dataclass(frozen=True)

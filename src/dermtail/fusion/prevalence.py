@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Floats
-from dermtail.data.encodings import UTF8, Encodings
 from dermtail.data.names import among, positions
-from dermtail.data.tables import read_table
+from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from dermtail.data.apportion import apportion
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.data.predictions import Predictions
 from dermtail.errors import DermtailError, suggestion
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import Calibration, fit_calibration, floored_log
 from dermtail.fusion.costs import Costs, error_costs
 from dermtail.fusion.pooling import Pooling
+from dermtail.predictions.table import Predictions
 
 Rule = Literal["auto", "cs-af", "af", "average", "vote"]
 RULES: tuple[Rule, ...] = get_args(Rule)

@@ -1,6 +1,6 @@
 """Losses on ``(logits, target)``, as plain ``torch.nn.Module``s."""
 
-from dermtail.losses.rivals import (
+from dermtail.losses.baselines import (
     ClassBalancedLoss,
     CostSensitiveLoss,
     FocalLoss,

@@ -12,18 +12,19 @@ import torch
 from PIL import Image
 
 from dermtail.data.arrays import Floats, Pixels
-from dermtail.data.contents import Contents, print_of
-from dermtail.data.images import UnreadableError, content_hash, decoding_pool, load_image
-from dermtail.data.inputs import Source
-from dermtail.data.overlay import Heat, lay_over, picture_of
-from dermtail.data.preprocessing import Framing, Preprocessing
-from dermtail.data.stack import by_fold
+from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image
+from dermtail.data.images.files import content_hash
+from dermtail.data.images.fingerprints import Contents, print_of
+from dermtail.data.images.inputs import Source
+from dermtail.data.images.preprocessing import Framing, Preprocessing
+from dermtail.explain.cam import Trace
+from dermtail.explain.overlay import Heat, lay_over, picture_of
 from dermtail.model.manifest import Manifest, NetworkEntry
 from dermtail.model.networks import Trunk, load_trunks
-from dermtail.networks.class_maps import Trace
 from dermtail.networks.head import mean_probabilities
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.views import view_features
+from dermtail.predictions.stack import by_fold
 from dermtail.progress import Progress, Step, silent
 
 _BATCH, _TRACED_BATCH = 64, 16

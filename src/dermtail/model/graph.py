@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dermtail.data.preprocessing import POWERS, Colour, Framing
+from dermtail.data.images.preprocessing import POWERS, Colour, Framing
 from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.policy import Policy
 from dermtail.fusion.pooling import Pooling

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Floats
-from dermtail.data.class_map import ClassMap
-from dermtail.data.inputs import Source
-from dermtail.data.overlay import Heat
-from dermtail.data.predictions import Predictions
+from dermtail.data.images.inputs import Source
+from dermtail.data.labels.class_map import ClassMap
 from dermtail.errors import DermtailError
+from dermtail.explain.overlay import Heat
 from dermtail.files import new_file, reserve
 from dermtail.fusion.calibration import FLOOR, normalised
 from dermtail.fusion.policy import Policy
 from dermtail.notes import Notes
+from dermtail.predictions.table import Predictions
 
 
 @dataclass(frozen=True)

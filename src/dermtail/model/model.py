@@ -7,20 +7,20 @@ from typing import cast
 
 from PIL import Image
 
-from dermtail.data.class_map import ClassMap
-from dermtail.data.contents import Contents
-from dermtail.data.encodings import Encodings, parse_encodings
-from dermtail.data.images import UnreadableError, unreadable
-from dermtail.data.inputs import Inputs, gather
-from dermtail.data.member_tables import TABLE_SUFFIXES, find_tables, read_members, tables_of
-from dermtail.data.predictions import Predictions
+from dermtail.data.images.decoding import UnreadableError, unreadable
+from dermtail.data.images.fingerprints import Contents
+from dermtail.data.images.inputs import Inputs, gather
+from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.tables.encodings import Encodings, parse_encodings
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import isic_submission
 from dermtail.files import StrPath, as_paths
 from dermtail.fusion.prevalence import Prevalence
 from dermtail.model.heat_folder import HeatFolder
-from dermtail.model.opened import Opened, Terms
+from dermtail.model.predictor import Opened, Terms
 from dermtail.notes import Notes
+from dermtail.predictions.members import TABLE_SUFFIXES, find_tables, read_members, tables_of
+from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
 
 

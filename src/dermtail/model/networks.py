@@ -8,11 +8,11 @@ import torch
 from safetensors import SafetensorError
 
 from dermtail.errors import DermtailError
+from dermtail.explain.ood import Familiarity
 from dermtail.model.manifest import Layout, NetworkEntry, damaged, read_spec
 from dermtail.networks.backbone import Backbone, read_weights
-from dermtail.networks.familiarity import Familiarity
+from dermtail.networks.factory import load_backbone
 from dermtail.networks.head import Head
-from dermtail.networks.sources import load_backbone
 
 
 @dataclass(frozen=True)

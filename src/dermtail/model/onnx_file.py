@@ -17,7 +17,7 @@ from dermtail.errors import DermtailError
 from dermtail.files import in_units, new_file
 from dermtail.fusion.policy import Policy
 from dermtail.model.graph import Graph
-from dermtail.networks.sources import first_line
+from dermtail.networks.factory import first_line
 
 _OPSET = 20
 _MOST_BYTES = 2.1e9  # Protocol buffers end at 2 GiB.

@@ -8,15 +8,15 @@ from pathlib import Path
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
-from dermtail.data.tables import write_table
+from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.model.manifest import FAMILIARITY_FILE, HEAD_FILE, ORIGIN_FILE, SPEC_FILE, NetworkEntry
 from dermtail.networks.backbone import Backbone, save_weights
+from dermtail.networks.factory import origin_of
 from dermtail.networks.head import head_of
-from dermtail.networks.sources import origin_of
 from dermtail.networks.spec import BackboneSpec, Origin
 from dermtail.networks.top_blocks import TopBlocks
-from dermtail.training.orders import TrainedNetwork
+from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.settings import MemberSettings
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Ints
-from dermtail.data.contents import Contents
-from dermtail.data.labels import Labels
+from dermtail.data.images.fingerprints import Contents
+from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, id_key, positions
 from dermtail.data.split import PARTS, Split
-from dermtail.data.tables import read_table, write_table
+from dermtail.data.tables.table import read_table, write_table
 from dermtail.errors import DermtailError
 from dermtail.model.manifest import Layout, damaged
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dermtail.data.preprocessing import Colour, Framing, Preprocessing
+from dermtail.data.images.preprocessing import Colour, Framing, Preprocessing
 
 Summary = Literal["mean", "centre", "spread"]
 Output = Literal["linear", "cosine", "scaled", "nearest-mean"]

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Ints
-from dermtail.data.preprocessing import Preprocessing
-from dermtail.data.stack import Stack
-from dermtail.data.tables import write_table
+from dermtail.data.images.preprocessing import Preprocessing
+from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.model.ensemble import heat_maps
 from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
 from dermtail.model.seen import Seen, write_seen
-from dermtail.pipeline.describing import describe
-from dermtail.pipeline.fusing import Outcome, Task, fuse_and_score
+from dermtail.pipeline.model_report import describe
 from dermtail.pipeline.plan import Plan
-from dermtail.pipeline.workshop import Workshop
+from dermtail.pipeline.run_store import Workshop
+from dermtail.pipeline.scored_fusion import Outcome, Task, fuse_and_score
+from dermtail.predictions.stack import Stack
 from dermtail.report.content import Report, Training
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import watches_held_out

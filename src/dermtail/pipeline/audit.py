@@ -8,22 +8,22 @@ from typing import Unpack
 
 import numpy as np
 
+from dermtail.auditing.findings import LISTED_PAIRS, Audit, Pair, torn_groups, write_pairs
+from dermtail.auditing.keypoints import cached_keypoints
+from dermtail.auditing.near_duplicates import CONFIRMING_MATCHES, match_images
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows
 from dermtail.data.dataset import files_of, from_class_folders, mapped
-from dermtail.data.findings import LISTED_PAIRS, Audit, Pair, torn_groups
-from dermtail.data.images import find_images, name_images
-from dermtail.data.keypoints import cached_keypoints
-from dermtail.data.label_tables import read_labels
-from dermtail.data.labels import Labels
+from dermtail.data.download.published import downloaded_tables
+from dermtail.data.images.files import find_images, name_images
+from dermtail.data.images.scan import survey
+from dermtail.data.labels.labels import Labels
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.labels.reading import read_labels
 from dermtail.data.linking import linked, mixed_groups
 from dermtail.data.names import IdIndex
-from dermtail.data.near_duplicates import CONFIRMING_MATCHES, match_images
-from dermtail.data.pair_tables import PAIRS_FILE, write_pairs
-from dermtail.data.published import downloaded_tables
-from dermtail.data.reading import Reading, ReadingOptions
+from dermtail.data.pairs import PAIRS_FILE
 from dermtail.data.split import PARTS, read_parts
-from dermtail.data.survey import survey
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.notes import Notes

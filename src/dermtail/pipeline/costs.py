@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dermtail.data.tables import read_table, write_table
+from dermtail.data.tables.table import read_table, write_table
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.severity import read_order, severity_costs

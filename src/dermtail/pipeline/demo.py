@@ -7,8 +7,8 @@ from dermtail.data.synthetic import write_synthetic
 from dermtail.errors import DermtailError
 from dermtail.files import INVENTORY, StrPath, new_folder
 from dermtail.pipeline.evaluate import evaluate
-from dermtail.pipeline.fusing import Result
 from dermtail.pipeline.predict import predict
+from dermtail.pipeline.scored_fusion import Result
 from dermtail.pipeline.split import split
 from dermtail.pipeline.train import train
 from dermtail.progress import Progress, Step, silent

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from dermtail.data.label_tables import read_labels
-from dermtail.data.published import HOST, MARKER, PUBLISHED
-from dermtail.data.reading import Reading
-from dermtail.data.transfer import fetch, unpack
+from dermtail.data.download.published import HOST, MARKER, PUBLISHED
+from dermtail.data.download.transfer import fetch, unpack
+from dermtail.data.labels.options import Reading
+from dermtail.data.labels.reading import read_labels
 from dermtail.errors import DermtailError, suggestion
 from dermtail.files import StrPath, is_litter, writing
 from dermtail.notes import Notes

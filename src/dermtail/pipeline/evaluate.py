@@ -9,11 +9,10 @@ import numpy as np
 
 from dermtail.data.arrays import Ints
 from dermtail.data.dataset import files_of, read_truth
-from dermtail.data.images import find_images
-from dermtail.data.labels import Labels
+from dermtail.data.images.files import find_images
+from dermtail.data.labels.labels import Labels
+from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import IdIndex, malignant_classes
-from dermtail.data.predictions import Predictions, read_predictions
-from dermtail.data.reading import Reading, ReadingOptions
 from dermtail.data.split import PARTS, Split, parts_of, read_parts
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import make_cases
@@ -21,6 +20,7 @@ from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath, as_paths, check_out_file
 from dermtail.fusion.costs import Costs, load_costs
 from dermtail.notes import Notes
+from dermtail.predictions.table import Predictions, read_predictions
 from dermtail.report.content import Part, Report
 from dermtail.report.page import is_report, write_report
 
@@ -54,7 +54,7 @@ def evaluate(
     source = "The table of predictions" if isinstance(predictions, Predictions) else str(predictions)
     table = predictions if isinstance(predictions, Predictions) else read_predictions(predictions, reading.encodings)
     labels = read_truth(as_paths(truth), reading, notes, table.classes, [by] if isinstance(by, str) else by)
-    table = reading.class_map.in_predictions(table)
+    table = table.mapped(reading.class_map)
     if table.diagnoses and not table.decisions:
         notes.warn(f"The column 'diagnosis' of {source} is scored as the model's call. If it is the truth, remove it.")
     if not (table.decisions or table.diagnoses or table.sets is not None):

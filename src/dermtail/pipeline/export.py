@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dermtail.data.encodings import parse_encodings
+from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import require_extra
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.opened import Opened, Terms
+from dermtail.model.predictor import Opened, Terms
 from dermtail.notes import Notes
 from dermtail.progress import Progress, Step, silent
 

@@ -5,18 +5,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Unpack, cast
 
+from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import malignant_classes
-from dermtail.data.reading import Reading, ReadingOptions
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.fusion.costs import load_costs
 from dermtail.fusion.rules import Rule, check_rule
 from dermtail.model.manifest import Manifest, write_manifest
-from dermtail.model.merging import copy_networks
 from dermtail.model.seen import write_seen
+from dermtail.model.stored_members import copy_networks
 from dermtail.notes import Notes
-from dermtail.pipeline.describing import describe
-from dermtail.pipeline.fusing import Result, Task, fuse_and_score
 from dermtail.pipeline.members import load_members
+from dermtail.pipeline.model_report import describe
+from dermtail.pipeline.scored_fusion import Result, Task, fuse_and_score
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.content import Report
 

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from dermtail.data.contents import Contents
 from dermtail.data.dataset import read_truth
-from dermtail.data.labels import Labels
-from dermtail.data.member_tables import find_tables, read_members
+from dermtail.data.images.fingerprints import Contents
+from dermtail.data.labels.labels import Labels
+from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
-from dermtail.data.predictions import check_class_names
-from dermtail.data.reading import Reading
 from dermtail.data.split import PARTS, Split, parts_of
-from dermtail.data.stack import Stack
-from dermtail.data.tables import read_table
+from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, as_paths
 from dermtail.model.manifest import Layout
-from dermtail.model.merging import Donor, merge_seen, open_models, read_stack
 from dermtail.model.seen import Seen
+from dermtail.model.stored_members import Donor, merge_seen, open_models, read_stack
 from dermtail.notes import Notes
+from dermtail.predictions.members import find_tables, read_members
+from dermtail.predictions.stack import Stack
+from dermtail.predictions.table import check_class_names
 
 
 @dataclass(frozen=True)

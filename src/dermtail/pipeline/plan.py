@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from dermtail.data.dataset import Dataset, load_dataset
-from dermtail.data.pair_tables import tie_pairs
-from dermtail.data.predictions import check_class_names
-from dermtail.data.reading import Reading, ReadingOptions
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.pairs import tie_pairs
 from dermtail.data.split import MERGE_OR_DROP, Fold, Split, load_split, make_split, review
 from dermtail.errors import listing
 from dermtail.files import StrPath, as_paths
 from dermtail.fusion.costs import Costs, load_costs
 from dermtail.fusion.rules import check_rule
 from dermtail.notes import Notes
+from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
+from dermtail.training.execution.launcher import Workers
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.sampling import surplus
 from dermtail.training.settings import RunSettings
-from dermtail.training.workers import Workers
 
 _SMALL_DATA_FOLDS = 5
 _BLIND = {"keep": "last", "patience": 0, "switch_patience": 0}

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from dermtail.data.inputs import Inputs
-from dermtail.data.predictions import Predictions, is_prediction_file
+from dermtail.data.images.inputs import Inputs
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
 from dermtail.model.manifest import read_manifest
 from dermtail.model.model import load
+from dermtail.predictions.table import Predictions, is_prediction_file
 from dermtail.progress import Progress, silent
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Unpack
 
 from dermtail.data.dataset import load_dataset, mapped
-from dermtail.data.label_tables import read_labels
-from dermtail.data.pair_tables import tie_pairs
-from dermtail.data.reading import Reading, ReadingOptions
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.labels.reading import read_labels
+from dermtail.data.pairs import tie_pairs
 from dermtail.data.split import DEFAULT_SHARES, UNITS, Split, make_split, read_parts, review
 from dermtail.errors import DermtailError, suggestion
 from dermtail.files import StrPath, as_paths, check_out_file

@@ -5,22 +5,22 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Unpack
 
-from dermtail.data.images import content_hash
-from dermtail.data.reading import ReadingOptions
+from dermtail.data.images.files import content_hash
+from dermtail.data.labels.options import ReadingOptions
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, check_out_folder, discard, new_file, new_folder
 from dermtail.model.manifest import Layout
 from dermtail.notes import Notes
 from dermtail.pipeline.assembly import assemble
-from dermtail.pipeline.fusing import Result
 from dermtail.pipeline.plan import Plan, plan
-from dermtail.pipeline.workshop import Workshop
+from dermtail.pipeline.run_store import Workshop
+from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
-from dermtail.training.orders import orders_for
-from dermtail.training.pool import report_failures
-from dermtail.training.supplies import Supplies
-from dermtail.training.workers import Workers, hired
-from dermtail.unfinished import BusyError, Unfinished
+from dermtail.training.execution.input_cache import Supplies
+from dermtail.training.execution.launcher import Workers, hired
+from dermtail.training.execution.runner import report_failures
+from dermtail.training.execution.tasks import orders_for
+from dermtail.workdir import BusyError, Unfinished
 
 _SECONDS_FOR_A_TURN = 120  # The jobs of an array start together, and each holds the folder for a moment.
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from dermtail.data.findings import Audit
+from dermtail.auditing.findings import Audit
 from dermtail.evaluation.scores import tier_of
 from dermtail.notes import Notes
 from dermtail.report.page import render

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dermtail.data.overlay import Heat
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.split import Split
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.scores import Headline, Scores
+from dermtail.explain.overlay import Heat
 from dermtail.fusion.rules import Fusion
 from dermtail.notes import Notes
 

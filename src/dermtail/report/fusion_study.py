@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.fusion.costs import Costs
 from dermtail.notes import Notes
 from dermtail.report.canvas import COLOURS, as_picture, panels

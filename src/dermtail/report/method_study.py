@@ -10,7 +10,7 @@ import pandas as pd
 
 from dermtail.data.arrays import Ints
 from dermtail.data.split import PARTS, Split
-from dermtail.data.tables import write_table
+from dermtail.data.tables.table import write_table
 from dermtail.evaluation.scores import TIERS
 from dermtail.files import new_file
 from dermtail.notes import Notes

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dermtail.data.images import UnreadableError, load_image
-from dermtail.data.labels import Labels
-from dermtail.data.preprocessing import Preprocessing
+from dermtail.data.images.decoding import UnreadableError, load_image
+from dermtail.data.images.preprocessing import Preprocessing
+from dermtail.data.labels.labels import Labels
 from dermtail.report.canvas import data_address
 
 _SIDE = 320

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import auc, roc_curve
 
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.scores import TIERS
 from dermtail.report.canvas import COLOURS, as_picture, panels

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from dermtail.data.dataset import Dataset, load_dataset
-from dermtail.data.pair_tables import tie_pairs
-from dermtail.data.reading import Reading, ReadingOptions
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.pairs import tie_pairs
 from dermtail.data.split import Split, load_split, make_split, review
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, as_paths
 from dermtail.notes import Notes
 from dermtail.pipeline.plan import default_recipe
 from dermtail.progress import Progress
+from dermtail.training.execution.launcher import Workers
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.settings import MemberSettings
-from dermtail.training.workers import Workers
 
 _OWN_KEYS = {
     "method": "Name the methods with --methods.",

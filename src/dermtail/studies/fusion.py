@@ -9,11 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.member_tables import find_tables, tables_of
-from dermtail.data.predictions import Predictions
-from dermtail.data.reading import Reading, ReadingOptions
-from dermtail.data.stack import Stack
-from dermtail.data.tables import write_table
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.tables.table import write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.metrics import ratio
@@ -23,6 +20,9 @@ from dermtail.fusion.costs import align_costs
 from dermtail.fusion.severity import papers_order, read_order, severity_costs
 from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members, read_table_stack, read_truth_for
+from dermtail.predictions.members import find_tables, tables_of
+from dermtail.predictions.stack import Stack
+from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.fusion_study import StudyTables, write_study
 from dermtail.studies.sweep import Sweep, draw_subsets, even_out

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from dermtail.data.dataset import Dataset
-from dermtail.data.reading import ReadingOptions
+from dermtail.data.labels.options import ReadingOptions
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.notes import Notes
@@ -17,13 +17,13 @@ from dermtail.pipeline.plan import remark_on_caps
 from dermtail.progress import Progress, Step, silent
 from dermtail.report import study_figures
 from dermtail.report.method_study import StudyPage, write_method_study
-from dermtail.studies import exhibits
+from dermtail.studies import paper_figures
 from dermtail.studies.design import Arm, Design, Trial
 from dermtail.studies.runs import Run, StudyFolder
 from dermtail.studies.tables import Tables, tabulate, tiers_of
+from dermtail.training.distributed import launched
+from dermtail.training.execution.launcher import hired
 from dermtail.training.methods import BUILT_IN, METHODS
-from dermtail.training.team import launched
-from dermtail.training.workers import hired
 
 _PAPERS = "lf-lc"
 _ABLATIONS = ("cross-entropy-lc", "lf-drw")
@@ -199,11 +199,14 @@ class _Study:
         self._progress(Step("Scoring and drawing", 0, 1))
         tiers = tiers_of(first.split.counts("train"))
         tables = tabulate(trials, runs, tiers)
-        figures = {"scores": study_figures.scores(tables.table, tables.runs), "classes": exhibits.class_tail(first)}
+        figures = {
+            "scores": study_figures.scores(tables.table, tables.runs),
+            "classes": paper_figures.class_tail(first),
+        }
         if self._kind != "leakage":
-            figures["losses"] = exhibits.loss_curves(design.member.delta)
+            figures["losses"] = paper_figures.loss_curves(design.member.delta)
         if self._kind == "long-tail":
-            figures |= exhibits.of_networks(trials, runs)
+            figures |= paper_figures.of_networks(trials, runs)
         settings = design.member.model_dump(mode="json", exclude={"method", "seed"})
         settings["device"] = design.workers.describe(design.recipe.run.precision)
         page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, design.notes)

@@ -18,13 +18,13 @@ from dermtail.notes import Notes
 from dermtail.progress import Progress
 from dermtail.report.method_study import FILES
 from dermtail.studies.design import Design, Trial
+from dermtail.training.execution.input_cache import Supplies
+from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
+from dermtail.training.execution.runner import report_failures
+from dermtail.training.execution.tasks import Order, TrainedNetwork, orders_for
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import BUILT_IN
-from dermtail.training.orders import Order, TrainedNetwork, orders_for
-from dermtail.training.pool import report_failures
-from dermtail.training.records import Record, changes, data_record, digest, member_record
-from dermtail.training.supplies import Supplies
-from dermtail.unfinished import Unfinished
+from dermtail.workdir import Unfinished
 
 FORMAT = 1
 _RECORD = "study.json"

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.stack import Stack
 from dermtail.fusion.calibration import fit_calibration, floored_log
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.pooling import objective_scores
 from dermtail.fusion.rules import fit_fusion
+from dermtail.predictions.stack import Stack
 
 _BLOCK_CELLS = 512
 _BLOCK_ROWS = 128

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dermtail.files import new_file
 from dermtail.notes import Notes
-from dermtail.training.team import Team
+from dermtail.training.distributed import Team
 
 State = dict[str, Any]
 """Tensors on the host, and plain values."""

@@ -9,8 +9,8 @@ import torch
 from dermtail.data.cache import SHARD_ROWS, CachedRows, Store, cached_pixels
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.factory import create_backbone, first_line
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
-from dermtail.networks.sources import create_backbone, first_line
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix
 from dermtail.networks.views import view_features

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cache import SHARD_ROWS, CachedRows
+from dermtail.explain.cam import class_maps
+from dermtail.explain.ood import Familiarity, fit_familiarity
 from dermtail.networks.augmentation import Augmentation
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.class_maps import class_maps
-from dermtail.networks.familiarity import Familiarity, fit_familiarity
 from dermtail.networks.head import Head, head_of, mean_probabilities
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import Output

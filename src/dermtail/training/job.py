@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.networks.runtime import Runtime
+from dermtail.training.distributed import SOLO, Team
 from dermtail.training.feeds import Edit, Feed
 from dermtail.training.sampling import Sample, natural_order
 from dermtail.training.settings import MemberSettings
-from dermtail.training.team import SOLO, Team
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
 from dermtail.networks.head import head_of
-from dermtail.training.averaging import MovingAverage
 from dermtail.training.checkpoints import State, copied
+from dermtail.training.distributed import unshared
+from dermtail.training.ema import MovingAverage
 from dermtail.training.feeds import Edit
 from dermtail.training.job import Job, Setting, Stage
 from dermtail.training.optimisation import make_optimizer
-from dermtail.training.team import unshared
 
 
 class _Forward(nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dermtail import losses
 from dermtail.errors import DermtailError
-from dermtail.losses.rivals import effective_weights, inverse_frequencies
+from dermtail.losses.baselines import effective_weights, inverse_frequencies
 from dermtail.networks.outputs import SCALE
 from dermtail.networks.spec import Output
 from dermtail.training import decoupling

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.data.labels import Labels
+from dermtail.data.labels.labels import Labels
 from dermtail.data.names import among
 from dermtail.training.settings import MemberSettings
 

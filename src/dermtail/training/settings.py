@@ -14,8 +14,8 @@ from pydantic import (
     field_validator,
 )
 
+from dermtail.data.images.preprocessing import Colour, Framing
 from dermtail.data.names import MALIGNANT
-from dermtail.data.preprocessing import Colour, Framing
 from dermtail.data.split import DEFAULT_SHARES
 from dermtail.fusion.rules import Rule
 from dermtail.networks.spec import Summary

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from fastapi import HTTPException
 
-from dermtail.data.images import UnreadableError
-from dermtail.web.cases import Upload
+from dermtail.data.images.decoding import UnreadableError
 from dermtail.web.schemas import Case
+from dermtail.web.service import Upload
 
 PLACES = 32
 _BATCH = 8

@@ -8,11 +8,11 @@ from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from dermtail.data.images import UnreadableError
-from dermtail.web.cases import MOST_BYTES, Upload
+from dermtail.data.images.decoding import UnreadableError
 from dermtail.web.guard import Access, Guard
 from dermtail.web.queue import Queue
 from dermtail.web.schemas import About, Case, Health, Refusal
+from dermtail.web.service import MOST_BYTES, Upload
 from dermtail.web.uploads import BODY, read_upload
 
 _PAGE = Path(__file__).with_name("page")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dermtail.data.encodings import parse_encodings
+from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import DermtailError, require_extra
 from dermtail.files import StrPath
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.opened import Opened, Terms
+from dermtail.model.predictor import Opened, Terms
 from dermtail.notes import log
 
 
@@ -35,10 +35,10 @@ def serve(
     require_extra("serve", "fastapi", "uvicorn", "python_multipart")
     import uvicorn
 
-    from dermtail.web.cases import Consultant
     from dermtail.web.guard import Access
     from dermtail.web.queue import Queue
     from dermtail.web.routes import create_app
+    from dermtail.web.service import Consultant
 
     access, opened = Access(host, token), Opened(Path(model), device, precision)
     with _listening(host, port) as listener:

@@ -8,7 +8,7 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
-from dermtail.web.cases import MOST_BYTES
+from dermtail.web.service import MOST_BYTES
 
 _MOST_BODY = MOST_BYTES + 2**16  # The form's own lines.
 _PATIENCE = 30

@@ -1,0 +1,101 @@
+"""What an audit finds in a data set."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dermtail.data.arrays import Ints
+from dermtail.data.linking import linked, mixed_groups, pairs_within
+from dermtail.data.tables.table import write_table
+
+LISTED_PAIRS = 200
+
+_HEADER = ("image_a", "image_b", "confirmed", "matches", "label_a", "label_b")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two images that no table knows as one lesion. ``matches`` is ``None`` for copies, which need no matching."""
+
+    image_a: str
+    image_b: str
+    matches: int | None
+    confirmed: bool
+
+
+@dataclass(frozen=True)
+class Audit:
+    """``n`` and ``classes`` count the labelled images; without labels, ``n`` counts the files.
+
+    ``crossing`` gives the part of each image of a group that a split divides, and ``conflicts`` the class of each
+    image of a lesion that has several. Both count copies and confirmed pairs as one lesion.
+    """
+
+    n: int
+    classes: dict[str, int]
+    unit: str
+    groups: dict[str, int]
+    unlabelled: list[str]
+    missing: list[str]
+    unreadable: dict[str, str]
+    copies: list[list[str]]
+    pairs: list[Pair]
+    crossing: list[dict[str, str]] | None
+    conflicts: list[dict[str, str]]
+
+    @property
+    def duplicates(self) -> list[tuple[str, str]]:
+        return [(pair.image_a, pair.image_b) for pair in self.pairs]
+
+    @property
+    def near_duplicates(self) -> list[Pair]:
+        """The confirmed pairs that are not copies."""
+        return [pair for pair in self.pairs if pair.confirmed and pair.matches is not None]
+
+    def summary(self, has_images: bool) -> dict[str, int]:
+        """How many there are of each finding that was looked for."""
+        checks = [
+            ("Labelled images" if self.classes else "Images", self.n, True),
+            ("Images without a label", len(self.unlabelled), has_images and self.classes),
+            ("Labels without an image", len(self.missing), has_images and self.classes),
+            ("Unreadable images", len(self.unreadable), has_images),
+            ("Pictures with copies", len(self.copies), has_images),
+            ("Confirmed pairs of near-duplicates", len(self.near_duplicates), has_images),
+            ("Lesions with two labels", len(self.conflicts), self.classes),
+            (
+                f"{'Patients' if self.unit == 'patient' else 'Lesions'} across the split",
+                len(self.crossing or ()),
+                self.crossing is not None,
+            ),
+        ]
+        return {finding: count for finding, count, checked in checks if checked}
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return asdict(self) | {"duplicates": list(map(list, self.duplicates))}
+
+
+def torn_groups(ids: Sequence[str], groups: Ints, ties: Ints, values: Mapping[str, str]) -> list[dict[str, str]]:
+    """The values of each group that has several, once the ``[pair, 2]`` ties have joined the groups."""
+    rows = np.flatnonzero([image in values for image in ids])
+    joined = linked(np.concatenate([pairs_within(groups), ties]), len(ids))[rows]
+    torn = mixed_groups(joined, np.array([values[ids[row]] for row in rows.tolist()]))
+    return [{ids[row]: values[ids[row]] for row in rows[group].tolist()} for group in torn]
+
+
+def write_pairs(path: Path, pairs: Sequence[Pair], labels: Mapping[str, str]) -> None:
+    rows = (
+        (
+            p.image_a,
+            p.image_b,
+            "yes" if p.confirmed else "no",
+            "copy" if p.matches is None else p.matches,
+            labels.get(p.image_a, ""),
+            labels.get(p.image_b, ""),
+        )
+        for p in pairs
+    )
+    write_table(path, _HEADER, rows)

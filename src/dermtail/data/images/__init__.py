@@ -1,0 +1,1 @@
+"""Finding, decoding, preprocessing and fingerprinting images."""

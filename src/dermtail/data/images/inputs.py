@@ -1,0 +1,37 @@
+"""The images that a user hands over for prediction."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image
+
+from dermtail.data.images.files import find_images, name_images
+from dermtail.data.names import IMAGE_SUFFIXES
+from dermtail.errors import DermtailError
+from dermtail.files import StrPath
+from dermtail.notes import Notes
+
+Inputs = StrPath | Image.Image | Iterable[StrPath | Image.Image]
+Source = Path | bytes | Image.Image
+
+
+def gather(inputs: Inputs, notes: Notes) -> dict[str, Source]:
+    """Each image under its id, in the order given. An image in memory is named by its position."""
+    sources: list[Source] = []
+    for each in [inputs] if isinstance(inputs, str | Path | Image.Image) else inputs:
+        if isinstance(each, Image.Image):
+            sources.append(each)
+        elif not isinstance(each, str | Path):
+            raise DermtailError(f"Cannot predict on a {type(each).__name__}. Give paths or PIL images.")
+        elif Path(each).is_file() or (Path(each).suffix.lower() in IMAGE_SUFFIXES and not Path(each).is_dir()):
+            sources.append(Path(each))
+        else:
+            sources += find_images(Path(each), notes)
+    if not sources:
+        raise DermtailError("No images were given. Give a file or a folder.")
+    files = {source.absolute(): source for source in sources if isinstance(source, Path)}
+    names = dict(zip(files, name_images(list(files)), strict=True))
+    return {
+        names[source.absolute()] if isinstance(source, Path) else f"(image {at})": source
+        for at, source in enumerate(sources)
+    }

@@ -1,0 +1,43 @@
+"""One pass over image files, which finds every unreadable one and takes the contents of the rest."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dermtail.data.arrays import Pixels
+from dermtail.data.cache import SHARD_ROWS, Store
+from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image
+from dermtail.data.images.files import content_hash
+from dermtail.data.images.fingerprints import Contents, print_of
+from dermtail.progress import Progress, Step
+
+_DECODED_SIDE = 256
+
+
+def survey(paths: Sequence[Path], progress: Progress) -> tuple[Contents, dict[int, UnreadableError]]:
+    """The contents of the readable files, in order, and the others' faults by position. Prints are cached."""
+    store = Store("prints", {})
+    hashes: list[str] = []
+    failures: dict[int, UnreadableError] = {}
+
+    def look(at: int) -> tuple[str, Pixels | None] | None:
+        try:
+            digest = content_hash(paths[at])
+            return digest, None if digest in store else print_of(load_image(paths[at], _DECODED_SIDE))
+        except UnreadableError as error:
+            failures[at] = error
+            return None
+
+    with decoding_pool() as pool:
+        for start in range(0, len(paths), SHARD_ROWS):
+            progress(Step("Checking images", start, len(paths)))
+            found = [each for each in pool.map(look, range(len(paths))[start : start + SHARD_ROWS]) if each]
+            hashes += [digest for digest, _ in found]
+            if new := {digest: each for digest, each in found if each is not None}:
+                store.add(list(new), np.stack(list(new.values())))
+    progress(Step("Checking images", len(paths), len(paths)))
+    contents = (
+        Contents(tuple(hashes), store.rows(hashes).take(np.arange(len(hashes)))) if hashes else Contents.unknown(0)
+    )
+    return contents, dict(sorted(failures.items()))

@@ -1,0 +1,101 @@
+"""Lining label tables up by image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from dermtail.data.names import IdIndex, id_keys, name_key
+from dermtail.data.tables.table import Table
+from dermtail.errors import DermtailError, listing
+from dermtail.notes import Notes
+
+GROUP_COLUMNS = {
+    unit: (f"{unit}_id", unit, f"{unit}_no", f"{unit}_nr", f"{unit}_number") for unit in ("patient", "lesion")
+}
+
+# What statistics packages write in an empty cell. Taken as a name, it would tie strangers into one patient.
+NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "unk", "-", "?"}
+
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table, and the name and key of the image in each of its rows."""
+
+    table: Table
+    ids: list[str]
+    keys: list[Key]
+
+    def values(self, cells: "pd.Series[str]", what: str) -> dict[Key, str]:
+        """One value an image; rows that repeat an image must agree."""
+        first: dict[Key, tuple[int, str]] = {}
+        for row, image, key, value in zip(cells.index, self.ids, self.keys, cells.tolist(), strict=True):
+            if value and name_key((earlier := first.setdefault(key, (row, value)))[1]) != name_key(value):
+                raise DermtailError(
+                    f"{self.table.path}, rows {earlier[0]} and {row}: '{image}' has the {what} '{earlier[1]}' "
+                    f"and the {what} '{value}'. Correct or remove one of the rows."
+                )
+        return {key: value for key, (_, value) in first.items()}
+
+
+def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | None, notes: Notes) -> list[Source]:
+    """Tables of images first; then any table of lesions, with each row repeated for its lesion's images."""
+    if id_column and not any(table.id_column(id_column) for table in tables):
+        tables[0].column(id_column)
+    columns = [table.id_column(id_column) or table.id_column() for table in tables]
+    sources: list[Source] = []
+    for table, column in zip(tables, columns, strict=True):
+        if column:
+            sources.append(_of_images(table, column, sources))
+    others = [table for table, column in zip(tables, columns, strict=True) if not column]
+    return sources + [_of_lesions(table, sources, group_column, notes) for table in others]
+
+
+def all_columns(sources: Sequence[Source]) -> str:
+    return listing(dict.fromkeys(column for source in sources for column in source.table.columns), 30)
+
+
+def group_names(cells: "pd.Series[str]") -> "pd.Series[str]":
+    names = cells.map(name_key)
+    return names.where(~names.isin(NO_VALUE), "")
+
+
+def _of_images(table: Table, column: str, earlier: list[Source]) -> Source:
+    """An image that an earlier table has keeps its key from there, however this table writes its id."""
+    ids = table.filled(column)
+    if not earlier:
+        return Source(table, ids, id_keys(ids))
+    known = {key: image for source in earlier for key, image in zip(source.keys, source.ids, strict=True)}
+    keys, index = list(known), IdIndex(list(known.values()), listing(source.table.path for source in earlier))
+    return Source(
+        table,
+        ids,
+        [own if at is None else keys[at] for own, at in zip(id_keys(ids), map(index.find, ids), strict=True)],
+    )
+
+
+def _of_lesions(table: Table, sources: list[Source], group_column: str | None, notes: Notes) -> Source:
+    kinds = [*GROUP_COLUMNS.values(), *([(group_column,)] if group_column else [])]
+    for source in sources:
+        if not (shared := [names for names in kinds if table.matching(names) and source.table.matching(names)]):
+            continue
+        images, lesions = (
+            pd.DataFrame({at: group_names(each.cells[each.matching(names)[0]]) for at, names in enumerate(shared)})
+            .assign(row=range(len(each.cells)))
+            .loc[lambda frame: (frame != "").all(axis="columns")]
+            for each in (source.table, table)
+        )
+        joined = images.merge(lesions, on=list(range(len(shared))), suffixes=("_image", "_lesion"))
+        if joined.empty:
+            raise DermtailError(f"{table.path} and {source.table.path} share no lesion. Write the ids alike in both.")
+        if unused := len(table.cells) - joined.row_lesion.nunique():
+            notes.warn(f"{unused:,} rows of {table.path.name} have no image in {source.table.path.name}.")
+        rows = joined.row_image.tolist()
+        repeated = replace(table, cells=table.cells.iloc[joined.row_lesion.to_numpy()])
+        return Source(repeated, [source.ids[row] for row in rows], [source.keys[row] for row in rows])
+    raise DermtailError(
+        f"{table.path}: no column names the images. Its columns are: {listing(table.columns, 30)}. Name the right "
+        "one with --id-column or, if its rows are lesions, also give the table that lists each lesion's images."
+    )

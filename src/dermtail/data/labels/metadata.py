@@ -1,0 +1,66 @@
+"""What label tables say about the patients, for breaking results down."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dermtail.data.labels.joining import NO_VALUE, Key, Source, all_columns
+from dermtail.data.names import column_key, name_key
+from dermtail.errors import DermtailError
+
+TRAIT_COLUMNS = {
+    "sex": ("sex", "gender"),
+    "age": ("age", "age_approx", "age_years", "age_band"),
+    "site": ("site", "localization", "anatom_site_general", "anatom_site_general_challenge", "anatom_site", "region"),
+    "skin tone": ("skin_tone", "skin_tone_class", "skin_type", "fitzpatrick", "fitzpatrick_skin_type", "fitspatrick"),
+}
+MOST_LEVELS = 50
+
+_AGE_BANDS = {"0 to 29": 0, "30 to 44": 30, "45 to 59": 45, "60 to 74": 60, "75 and over": 75}
+_SEXES = {"f": "female", "m": "male"}
+
+
+def find_traits(sources: Sequence[Source], keys: Sequence[Key], asked: Sequence[str]) -> dict[str, list[str]]:
+    """Each image's level of the traits ``asked`` for or, with none, of the well-known ones that the tables have."""
+    traits = {}
+    for name in asked or TRAIT_COLUMNS:
+        kind = next((k for k, names in TRAIT_COLUMNS.items() if column_key(name) in map(column_key, names)), "")
+        cells = _cells(sources, [name]) or _cells(sources, TRAIT_COLUMNS.get(kind, ()))
+        if asked and not cells:
+            raise DermtailError(
+                f"--by {name}: no table has values in such a column. Choose from: {all_columns(sources)}."
+            )
+        written = [cells.get(key, "") for key in keys]
+        levels = _levels(sorted(set(written)), kind)
+        if cells and len(set(levels.values())) <= MOST_LEVELS:
+            traits[name] = [levels[cell] for cell in written]
+        elif asked:
+            raise DermtailError(f"--by {name}: the column has more than {MOST_LEVELS} values. Put them in bands first.")
+    return traits
+
+
+def _cells(sources: Sequence[Source], names: Sequence[str]) -> dict[Key, str]:
+    return {
+        key: cell
+        for source in sources[::-1]
+        for column in source.table.matching(names)[:1]
+        for key, cell in zip(source.keys, source.table.cells[column].tolist(), strict=True)
+        if cell
+    }
+
+
+def _levels(cells: list[str], kind: str) -> dict[str, str]:
+    """The level that each way of writing a cell stands for."""
+    numbers = pd.to_numeric(pd.Series(map(name_key, cells), dtype=str).str.replace(",", "."), errors="coerce")
+    levels = {}
+    for cell, number in zip(cells, numbers, strict=True):
+        if (key := name_key(cell)) in NO_VALUE or (kind == "age" and number < 0):
+            levels[cell] = "unknown"
+        elif not np.isfinite(number):
+            levels[cell] = _SEXES.get(key, key) if kind == "sex" else key
+        elif kind == "age":
+            levels[cell] = [band for band, start in _AGE_BANDS.items() if number >= start][-1]
+        else:
+            levels[cell] = key.removesuffix(".0").removesuffix(",0")
+    return levels

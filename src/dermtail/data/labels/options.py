@@ -1,0 +1,34 @@
+"""The options that say how to read a user's tables, which several commands share."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.tables.encodings import parse_encodings
+
+
+class ReadingOptions(TypedDict, total=False):
+    id_column: str | None
+    label_column: str | None
+    group_column: str | None
+    encoding: str | Sequence[str]
+    class_map: Mapping[str, str] | None
+    drop: str | Sequence[str]
+
+
+class Reading:
+    """``ReadingOptions``, checked. A column that is ``None`` is found by its name."""
+
+    def __init__(
+        self,
+        *,
+        id_column: str | None = None,
+        label_column: str | None = None,
+        group_column: str | None = None,
+        encoding: str | Sequence[str] = (),
+        class_map: Mapping[str, str] | None = None,
+        drop: str | Sequence[str] = (),
+    ) -> None:
+        self.id_column, self.label_column, self.group_column = id_column, label_column, group_column
+        self.encodings = parse_encodings(encoding)
+        self.class_map = ClassMap(class_map or {}, [drop] if isinstance(drop, str) else drop)

@@ -1,0 +1,42 @@
+"""``pairs.csv``: the audit's pairs of images. Those marked as confirmed stay together in a split."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dermtail.data.labels.labels import Labels
+from dermtail.data.linking import linked, pairs_within
+from dermtail.data.names import IdIndex, name_key
+from dermtail.data.tables.encodings import Encodings
+from dermtail.data.tables.table import read_table
+from dermtail.errors import DermtailError
+from dermtail.notes import Notes
+
+PAIRS_FILE = "pairs.csv"
+
+_ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0", ""), False)
+
+
+def tie_pairs(labels: Labels, path: Path, encodings: Encodings, notes: Notes) -> Labels:
+    """``path`` is the table or the audit's folder. Without a column ``confirmed``, every row counts."""
+    table = read_table(path / PAIRS_FILE if path.is_dir() else path, encodings, may_be_empty=True)
+    pairs = list(zip(*(table.filled(table.column(name)) for name in ("image_a", "image_b")), strict=True))
+    for column in table.matching(["confirmed"]):
+        for row, answer in table.cells[column].items():
+            if name_key(answer) not in _ANSWERS:
+                raise DermtailError(
+                    f"{table.path}, row {row}: '{answer}' under '{column}' is unclear. Write yes or no."
+                )
+        pairs = [pair for pair, answer in zip(pairs, table.cells[column], strict=True) if _ANSWERS[name_key(answer)]]
+    # An image without a label still links its partners, so it gets a number beyond the labelled ones.
+    index = IdIndex(labels.ids, "The labels")
+    numbers = {image: index.find(image) for pair in pairs for image in pair}
+    unknown = [image for image, at in numbers.items() if at is None]
+    if pairs and len(unknown) == len(numbers):
+        raise DermtailError(f"{table.path} names none of the labelled images. Give the audit of these images.")
+    if unknown:
+        notes.remark(f"{len(unknown):,} images in {table.path.name} are not among the labelled ones.")
+    numbers |= {image: len(labels) + at for at, image in enumerate(unknown)}
+    rows = np.array([[numbers[image] for image in pair] for pair in pairs], dtype=np.int64).reshape(-1, 2)
+    notes.remark(f"{len(pairs):,} confirmed pairs from {table.path.name} count as one lesion each.")
+    return labels.tied(pairs_within(linked(rows, len(labels) + len(unknown))[: len(labels)]))

@@ -1,0 +1,209 @@
+"""The one reader and writer of tables. Every cell is text until a caller asks for numbers."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+
+from dermtail.data.arrays import Floats
+from dermtail.data.names import among, column_key, id_keys, name_key
+from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath, new_file
+
+ID_COLUMNS = ("image", "image_id", "image_name", "isic_id", "img_id", "img", "filename", "file", "image_path", "path")
+
+MOST_ROWS = 5_000_000
+
+_SAMPLE_ROWS = 50
+_HEADINGS = set(map(column_key, (*ID_COLUMNS, "id", "lesion_id", "class")))
+# A spreadsheet runs a cell that starts like this. One leading apostrophe disarms it, and reading takes that off again.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_MAYBE_THOUSANDS = r"-?[1-9]\d{0,2}[.,]\d{3}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """``cells`` holds stripped text, indexed by the row's number in the file."""
+
+    path: Path
+    cells: pd.DataFrame
+    delimiter: str = ","
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def matching(self, names: Iterable[str]) -> list[str]:
+        """The columns that go by one of these names, in the order of the names."""
+        return [column for name in names for column in self.columns if column_key(column) == column_key(name)]
+
+    def column(self, name: str) -> str:
+        if found := self.matching([name]):
+            return found[0]
+        raise DermtailError(f"{self.path} has no column '{name}'. Its columns are: {listing(self.columns, 30)}.")
+
+    def id_column(self, name: str | None = None) -> str | None:
+        """The column that names the images, if there is one."""
+        return next(iter(self.matching([name] if name else (*ID_COLUMNS, "id"))), None)
+
+    def key_column(self) -> str:
+        """In a table with one row an image: the column that names the images, else the first."""
+        return self.id_column() or self.columns[0]
+
+    def number_columns(self) -> list[str]:
+        """The columns with a number anywhere in them. The others are names or remarks."""
+        return [name for name in self.columns if self.cells[name].str.match(r"[-+−]?[.,]?\d").any()]
+
+    def by_class(self, classes: Sequence[str]) -> tuple[list[str], list[str]]:
+        """In a table with one row a class: the rows' names, and the columns of numbers."""
+        named = {name: sum(among(classes, self.cells[name].tolist())) for name in self.columns}
+        side = max(named, key=named.__getitem__)
+        return self.filled(side), [name for name in self.number_columns() if name != side]
+
+    def filled(self, column: str) -> list[str]:
+        """A column in which no cell may be empty."""
+        if len(empty := self.cells.index[self.cells[column] == ""]):
+            raise DermtailError(f"{self.path}, row {listing(empty)}: '{column}' is empty. Fill it in or drop the row.")
+        return self.cells[column].tolist()
+
+    def unique_ids(self) -> list[str]:
+        """The image ids of a table that has one row an image."""
+        ids = self.filled(self.key_column())
+        first: dict[tuple[str, ...], int] = {}
+        for row, image, key in zip(self.cells.index, ids, id_keys(ids), strict=True):
+            if (earlier := first.setdefault(key, row)) != row:
+                raise DermtailError(f"{self.path}, rows {earlier} and {row}: both are '{image}'. Keep one of them.")
+        return ids
+
+    def numbers(self, columns: Sequence[str]) -> Floats:
+        """Finite numbers, ``[row, column]``, written with a decimal point or a decimal comma."""
+        text = pd.Series(self.cells[list(columns)].to_numpy().ravel(), dtype=str).str.replace("−", "-")
+
+        def refuse(at: int, cause: str) -> DermtailError:
+            row, column = divmod(at, len(columns))
+            return DermtailError(f"{self.path}, row {self.cells.index[row]}, '{columns[column]}': '{text[at]}' {cause}")
+
+        doubtful = text.str.fullmatch(_MAYBE_THOUSANDS)
+        for mark in ",." if self.delimiter == ";" else ",":
+            marked = text.str.contains(mark, regex=False)
+            if marked.any() and not (marked & ~doubtful).any():
+                raise refuse(int(marked.argmax()), "could be thousands or a decimal. Write it as 1000, or as 1.0.")
+        text = text.str.replace(",", ".")
+        if not (finite := np.isfinite(pd.to_numeric(text, errors="coerce").to_numpy(float))).all():
+            raise refuse(int(finite.argmin()), "is not a number. Write a plain number there.")
+        return text.to_numpy(float).reshape(-1, len(columns))
+
+
+def read_table(path: StrPath, encodings: Encodings = UTF8, typed: bool = False, may_be_empty: bool = False) -> Table:
+    """Read the first sheet of an ``.xlsx`` file, or text divided by commas, semicolons or tabs.
+
+    Titles above the header, empty rows and columns, and spaces around cells are passed over.
+    """
+    path = Path(path)
+    if path.suffix.lower() in (".xls", ".xlsb", ".xlsm", ".ods", ".numbers"):
+        raise DermtailError(f"{path} is a kind of workbook that dermtail can't read. Save it as .xlsx or as CSV.")
+    encoding = encodings.of(path, typed)
+    try:
+        rows, delimiter = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path, encoding)
+    except UnicodeError as error:
+        raise DermtailError(
+            f"{path} is not {encoding.upper()} text. Save it as 'CSV UTF-8' or as .xlsx, or name its encoding, as in "
+            f"--encoding {'' if typed and encoding == 'utf-8' else f'{path}='}cp1252."
+        ) from error
+    except OSError as error:
+        raise DermtailError(f"Cannot read the table {path}: {error.strerror or error}. Check the path.") from error
+    except (csv.Error, BadZipFile, KeyError, ValueError) as error:
+        raise DermtailError(f"{path} is not a readable table ({error}). Save it again as CSV or .xlsx.") from error
+    filled = {number: cells for number, row in enumerate(rows, 1) if any(cells := [_read_cell(cell) for cell in row])}
+    return Table(path, _frame(path, filled, may_be_empty), delimiter)
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a CSV file whose text cells stay text in a spreadsheet."""
+    with new_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(_write_cell, header))
+        writer.writerows(map(_write_cell, row) for row in rows)
+
+
+def _read_cell(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _write_cell(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _sheet_rows(path: Path) -> tuple[list[list[str]], str]:
+    """Cells that are merged downward, such as one patient's, all hold the value."""
+    book = openpyxl.load_workbook(path, data_only=True)
+    merged = book.worksheets[0].merged_cells.ranges
+    rows = (
+        pd.read_excel(book, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
+        .fillna("")
+        .to_numpy(copy=True)
+    )
+    for block in merged:
+        if (
+            block.min_col == block.max_col
+            and (cells := rows[block.min_row - 1 : block.max_row, block.min_col - 1 : block.max_col]).size
+        ):
+            cells[:] = cells[0]
+    return rows.tolist(), ","
+
+
+def _text_rows(path: Path, encoding: str) -> tuple[list[list[str]], str]:
+    text = path.read_text(encoding=encoding).removeprefix("\ufeff")
+    if "\0" in text:  # Valid in UTF-8, but only UTF-16 and binary files hold it.
+        raise UnicodeError
+    if text.count("\n") > MOST_ROWS and sum(1 for line in io.StringIO(text) if line.strip(",;\t \n")) > MOST_ROWS + 1:
+        raise DermtailError(f"{path} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
+
+    def fit(delimiter: str) -> int:
+        sample = islice(csv.reader(io.StringIO(text), delimiter=delimiter), _SAMPLE_ROWS)
+        return max(Counter(len(row) for row in sample if len(row) > 1).values(), default=0)
+
+    delimiter = max("\t;,", key=fit)
+    # An unclosed quote swallows the rest of the file, and with it the empty row that is added here.
+    rows = list(csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True))
+    if rows[-1]:
+        raise DermtailError(f"{path}, row {len(rows)}: a quotation mark is never closed. Close it or remove it.")
+    return rows, delimiter
+
+
+def _frame(path: Path, rows: dict[int, list[str]], may_be_empty: bool) -> pd.DataFrame:
+    widths = {number: sum(map(bool, row)) for number, row in islice(rows.items(), _SAMPLE_ROWS)}
+    # The header may lack one cell, as the corner of a matrix does; a title lacks more, or stands alone.
+    usual = max(Counter(widths.values()).items(), key=lambda item: item[::-1], default=(0, 0))[0]
+    top = next((number for number, width in widths.items() if width >= max(2, usual - 1)), None)
+    if top is None or (top == max(rows) and not may_be_empty):
+        raise DermtailError(f"{path} holds no table. It needs a header row, rows below it, and at least two columns.")
+    # A title of two cells can pass for a header, until a wider row below it names a well-known column.
+    wider = (number for number, width in widths.items() if number > top and width > widths[top])
+    top = next((number for number in (top, *wider) if _HEADINGS & set(map(column_key, rows[number]))), top)
+    header = rows[top]
+    body = {number: row for number, row in rows.items() if number > top}
+    for number, row in body.items():
+        if any(row[len(header) :]):
+            raise DermtailError(
+                f"{path}, row {number}: more cells than the header in row {top} has. "
+                "Put quotation marks around a cell that holds the separator."
+            )
+    padded = [(row + [""] * len(header))[: len(header)] for row in body.values()]
+    frame = pd.DataFrame(padded, index=list(body), columns=range(len(header)), dtype=str)
+    kept = [at for at, name in enumerate(header) if name or (frame[at] != "").any()]
+    names = [header[at] or f"(column {at + 1})" for at in kept]
+    if twice := [key for key, count in Counter(map(name_key, names)).items() if count > 1]:
+        raise DermtailError(f"{path}, row {top}: more than one column is named '{twice[0]}'. Rename or remove one.")
+    return frame[kept].set_axis(names, axis="columns")

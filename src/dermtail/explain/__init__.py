@@ -1,0 +1,1 @@
+"""Class activation maps, their overlays, and the out-of-distribution check."""

@@ -1,0 +1,141 @@
+"""Pooling the members of several model folders: which rows they can share, and copying their networks."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.data.images.fingerprints import PRINT_BYTES, Contents
+from dermtail.data.labels.labels import Labels
+from dermtail.data.linking import linked, pairs_within
+from dermtail.data.names import IdIndex, id_key, name_key, positions
+from dermtail.data.split import PARTS, Split
+from dermtail.errors import DermtailError, listing
+from dermtail.model.manifest import Layout, Manifest, NetworkEntry, damaged, read_manifest
+from dermtail.model.seen import Seen, read_seen
+from dermtail.predictions.members import aligned
+from dermtail.predictions.stack import Stack, by_fold
+from dermtail.predictions.table import read_predictions
+
+_UNITS = ("image", "group", "lesion", "patient")  # From the narrowest to the widest.
+_TRAIN, _VAL, _TEST = range(len(PARTS))
+
+
+@dataclass(frozen=True)
+class Donor:
+    """A member, in the model folder that it comes from."""
+
+    layout: Layout
+    manifest: Manifest
+    name: str
+
+    @property
+    def entry(self) -> NetworkEntry:
+        return self.manifest.members[self.name]
+
+
+def open_models(roots: Sequence[Path]) -> dict[str, Donor]:
+    """Every member under a new name, which starts with its model's if there are several."""
+    manifests = {root: read_manifest(root) for root in dict.fromkeys(root.resolve() for root in roots)}
+    first, classes = next((root, manifest.classes) for root, manifest in manifests.items())
+    donors: dict[str, Donor] = {}
+    for number, (root, manifest) in enumerate(manifests.items(), 1):
+        if manifest.tables:
+            raise DermtailError(f"{root} was fused from tables and has no networks. Give those tables instead.")
+        if set(map(name_key, manifest.classes)) != set(map(name_key, classes)):
+            raise DermtailError(
+                f"{root} has the classes {listing(manifest.classes)}, and {first} has {listing(classes)}. "
+                "Only models with the same classes can be fused."
+            )
+        prefix = re.sub(r"[^a-z0-9]+", "-", root.name.lower()).strip("-") or "model"
+        while any(f"{prefix}-{name}" in donors for name in manifest.members):
+            prefix += f"-{number}"
+        for name in manifest.members:
+            donors[f"{prefix}-{name}" if len(manifests) > 1 else name] = Donor(Layout(root), manifest, name)
+    return donors
+
+
+def merge_seen(donors: dict[str, Donor], truth: Labels | None) -> Seen:
+    """Every image that any model has seen. It is ``val`` only if every model held its whole lesion out together, and
+    ``test`` only if no model used its lesion for anything else; the rest are ``train``."""
+    classes = next(iter(donors.values())).manifest.classes
+    seens = {root: read_seen(root, classes) for root in dict.fromkeys(each.layout.root for each in donors.values())}
+    rows: dict[tuple[str, ...], int] = {}
+    places = [
+        np.array([rows.setdefault(id_key(i), len(rows)) for i in seen.split.labels.ids]) for seen in seens.values()
+    ]
+    ids, hashes, targets = np.empty(len(rows), object), np.full(len(rows), "", object), np.full(len(rows), -1)
+    prints = np.zeros((len(rows), PRINT_BYTES), np.uint8)
+    for (root, seen), at in zip(seens.items(), places, strict=True):
+        own = seen.split.labels
+        if len(clash := np.flatnonzero((targets[at] >= 0) & (targets[at] != own.targets))):
+            raise DermtailError(
+                f"{root} labels '{own.ids[clash[0]]}' otherwise than another model. Train on one table."
+            )
+        ids[at], hashes[at], prints[at], targets[at] = own.ids, seen.contents.hashes, seen.contents.prints, own.targets
+    links = [(at, seen.split.labels.groups) for seen, at in zip(seens.values(), places, strict=True)]
+    contents = Contents(tuple(hashes), prints)
+    links.append((np.arange(len(rows)), linked(contents.copies(), len(rows))))
+    units = [seen.split.labels.unit for seen in seens.values()]
+    if truth is not None:
+        found = np.array([-1 if at is None else at for at in map(IdIndex(truth.ids, "The truth").find, ids)])
+        known = np.flatnonzero(found >= 0)
+        targets[known] = truth.take(found[known]).in_classes(classes, "The model").targets
+        links.append((known, truth.groups[found[known]]))
+        units.append(truth.unit)
+    groups = linked(np.concatenate([at[pairs_within(numbers)] for at, numbers in links]), len(rows))
+    uses = np.stack([_uses(seen, at, groups) for seen, at in zip(seens.values(), places, strict=True)])
+    held_out, tested = (uses > 0).all(axis=0), (uses < 0).all(axis=0)
+    folds = np.zeros(len(rows), dtype=int)
+    folds[held_out] = np.unique(uses[:, held_out], axis=1, return_inverse=True)[1].ravel() + 1
+    labels = Labels(tuple(ids), classes, targets, groups, max(units, key=_UNITS.index))
+    return Seen(Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN)), folds, contents)
+
+
+def read_stack(donors: dict[str, Donor], labels: Labels, test: bool) -> Stack:
+    """The members' stored predictions for held-out rows, or for test rows fold by fold."""
+
+    def read(file: Path) -> Floats:
+        return aligned(read_predictions(file), labels.ids, labels.classes, file)
+
+    members = [
+        [read(donor.layout.test(donor.name, fold)) for fold in range(donor.entry.folds)]
+        if test
+        else [read(donor.layout.held_out(donor.name))]
+        for donor in donors.values()
+    ]
+    return Stack(labels, list(donors), by_fold(members))
+
+
+def copy_networks(donors: dict[str, Donor], classes: tuple[str, ...], root: Path) -> None:
+    """Copy the members into the folder ``root``, with each head's outputs in the order of ``classes``."""
+    layout = Layout(root)
+    for name, donor in donors.items():
+        order = np.array(positions(classes, donor.manifest.classes))
+        try:
+            if not (backbone := layout.backbone(donor.entry.backbone)).exists():
+                shutil.copytree(donor.layout.backbone(donor.entry.backbone), backbone, copy_function=shutil.copyfile)
+            shutil.copytree(donor.layout.member(donor.name), layout.member(name), copy_function=shutil.copyfile)
+            for fold in range(donor.entry.folds):
+                head = load_file(donor.layout.head(donor.name, fold))
+                head |= {key: head[key][order] for key in head if key.startswith("output.") and key != "output.origin"}
+                save_file(head, layout.head(name, fold))
+        except (FileNotFoundError, SafetensorError) as error:
+            raise damaged(donor.layout.root, error) from error
+
+
+def _uses(seen: Seen, at: Ints, groups: Ints) -> Ints:
+    """For each merged row: the fold that held out its whole group, −1 if the group was only tested, and otherwise 0."""
+    used: Bools = seen.split.parts != _TEST
+    lowest, highest = np.full(groups.max() + 1, np.iinfo(int).max), np.full(groups.max() + 1, -1)
+    np.minimum.at(lowest, groups[at][used], seen.folds[used])
+    np.maximum.at(highest, groups[at][used], seen.folds[used])
+    uses = np.zeros(len(groups), dtype=int)
+    uses[at] = np.select([highest[groups[at]] < 0, (lowest == highest)[groups[at]]], [-1, seen.folds], 0)
+    return uses

@@ -1,0 +1,136 @@
+"""The networks of a ``train`` that is under way: their checkpoints, and each one as it is finished."""
+
+import json
+import shutil
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from dermtail.data.arrays import Floats
+from dermtail.data.images.preprocessing import Preprocessing
+from dermtail.errors import DermtailError, listing
+from dermtail.evaluation.history import Epoch
+from dermtail.files import discard, new_file, new_part, remove_drafts
+from dermtail.model.manifest import Layout, NetworkEntry
+from dermtail.model.saving import backbone_name, save_backbone, save_network
+from dermtail.notes import Notes
+from dermtail.pipeline.plan import Plan
+from dermtail.training.checkpoints import SUFFIX
+from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
+from dermtail.training.execution.tasks import TrainedNetwork
+from dermtail.workdir import Unfinished
+
+_FORMAT = 1
+_RECORD, _FINISHED = "member.json", "finished"
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What is known of a finished network, beside its weights and its predictions."""
+
+    entry: NetworkEntry
+    preprocessing: Preprocessing
+    history: list[Epoch]
+    diverged: bool
+    how: str
+
+
+_AS_JSON = TypeAdapter(Finished)
+
+
+class Workshop:
+    """A member's folder is named by all that decides its weights, so no other member's work can be taken for it."""
+
+    def __init__(self, unfinished: Unfinished, plan: Plan) -> None:
+        self._unfinished, self._members, self._folds = unfinished, plan.recipe.members, len(plan.folds)
+        shared = {"format": _FORMAT, **data_record(plan.dataset, plan.split, plan.recipe.run)}
+        shared["folds"] = digest([fold.held_out.tolist() for fold in plan.folds])
+        self._records = {name: shared | member_record(member) for name, member in self._members.items()}
+        self.keys = {name: digest(record)[:16] for name, record in self._records.items()}
+
+    def folder(self, member: str, fold: int) -> Path:
+        return self._unfinished.work / "members" / self.keys[member] / f"fold-{fold + 1}"
+
+    def has(self, member: str, fold: int) -> bool:
+        return (self.folder(member, fold) / _FINISHED).is_dir()
+
+    def keep(self, trained: TrainedNetwork) -> None:
+        member, course = self._members[trained.member], trained.course
+        if not (shared := self._backbone(backbone_name(trained.backbone, member.frozen))).is_dir():
+            with new_part(shared) as draft:
+                save_backbone(draft, trained.backbone, member)
+        with new_part(self.folder(trained.member, trained.fold) / _FINISHED) as draft:
+            entry = save_network(draft / "network", trained, member, self._folds)
+            facts = Finished(entry, trained.backbone.spec.preprocessing, course.history, course.diverged, trained.how)
+            text = json.dumps(asdict(facts) | {"entry": entry.model_dump()})
+            (draft / "facts.json").write_text(text, encoding="utf-8")
+            np.savez(draft / "predictions.npz", held_out=trained.held_out, test=trained.test)
+
+    def finished_members(self) -> list[str]:
+        return [name for name in self._members if all(self.has(name, fold) for fold in range(self._folds))]
+
+    def install(self, member: str, fold: int, layout: Layout) -> tuple[Finished, Floats, Floats]:
+        """Copy a network into a model folder, and give its facts and its held-out and test predictions."""
+        folder = self.folder(member, fold) / _FINISHED
+        try:
+            facts = _AS_JSON.validate_json((folder / "facts.json").read_bytes())
+            with np.load(folder / "predictions.npz") as stored:
+                held_out, test = stored["held_out"], stored["test"]
+        except (OSError, ValueError, EOFError, BadZipFile) as error:
+            raise DermtailError(f"{folder} is damaged. Delete it, and the same command trains it again.") from error
+        shutil.copytree(folder / "network", layout.fold(member, fold))
+        if not layout.backbone(facts.entry.backbone).exists():
+            shutil.copytree(self._backbone(facts.entry.backbone), layout.backbone(facts.entry.backbone))
+        return facts, held_out, test
+
+    def open(self, members: Collection[str], overwrite: bool, notes: Notes) -> None:
+        """Ready these members' folders. Work under other data or settings is refused, unless ``overwrite``."""
+        root, held = self._unfinished.root, self._unfinished.held_members()
+        others = [each for each in self._earlier() if each.name not in self.keys.values()]
+        if held & {*(self.keys[name] for name in members), *(each.name for each in others)}:
+            raise self._unfinished.busy()
+        if differences := sorted({text for each in others if _has_work(each) for text in self._changes(each)}):
+            if not overwrite:
+                raise DermtailError(
+                    f"{root} holds an unfinished run that differs in its {listing(differences)}. Go on with the "
+                    "earlier command, or add --overwrite to discard the members that differ."
+                )
+            notes.remark(f"Discarding the unfinished members that differ in their {listing(differences)}.")
+        for each in others:
+            discard(each)
+        for name in members:
+            remove_drafts(folder := self.folder(name, 0).parent)
+            with new_file(folder / _RECORD) as draft:
+                draft.write_text(json.dumps(self._records[name], indent=1), encoding="utf-8")
+        if begun := [name for name in members if _has_work(self.folder(name, 0).parent)]:
+            ended = sum(name in begun for name in self.finished_members())
+            notes.remark(f"Going on from {root}: of the members, {ended} finished and {len(begun) - ended} begun.")
+
+    def tidy(self) -> None:
+        """Remove the folders of the members that never finished an epoch, unless another job has them."""
+        held = self._unfinished.held_members()
+        for each in self._earlier():
+            if each.name not in held and not _has_work(each):
+                discard(each)
+
+    def _earlier(self) -> list[Path]:
+        return list(self._unfinished.work.glob("members/[0-9a-f]*"))
+
+    def _backbone(self, name: str) -> Path:
+        return self._unfinished.work / "backbones" / name
+
+    def _changes(self, folder: Path) -> list[str]:
+        """How an earlier member differs from the nearest one of this run."""
+        try:
+            then: Record = json.loads((folder / _RECORD).read_text(encoding="utf-8"))
+        except (OSError, ValueError):
+            return ["records, which are damaged"]
+        return min((changes(then, now) for now in self._records.values()), key=len) or ["version of dermtail"]
+
+
+def _has_work(folder: Path) -> bool:
+    return any(folder.glob(f"fold-*/*{SUFFIX}")) or any(folder.glob(f"fold-*/{_FINISHED}"))

@@ -1,0 +1,118 @@
+"""The backbones and the cached inputs, which members share."""
+
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+
+from dermtail.data.cache import CachedRows, cache_root, cached_pixels, pixel_store
+from dermtail.data.dataset import Dataset
+from dermtail.files import in_units
+from dermtail.networks.backbone import Backbone
+from dermtail.networks.factory import create_backbone
+from dermtail.networks.runtime import Runtime
+from dermtail.networks.spec import BackboneRequest
+from dermtail.networks.top_blocks import Prefix, reading_blocks
+from dermtail.notes import Notes
+from dermtail.progress import Progress
+from dermtail.training.execution.tasks import Order
+from dermtail.training.features import Frozen, cached_features, feature_stores
+from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed, TopFeed
+from dermtail.training.settings import MemberSettings
+
+# Weights, Adam's two moments, the best weights and a stage's first ones; and the next checkpoint beside the last.
+_COPIES_IN_CHECKPOINTS = 10
+
+
+class Supplies:
+    def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
+        self._dataset, self._runtime = dataset, runtime
+        self._backbones: dict[object, Backbone] = {}
+        self._prefixes: dict[object, Prefix] = {}
+        self._cached: dict[object, list[CachedRows]] = {}
+        self._rows: DeviceRows | None = None
+
+    def backbone(self, member: MemberSettings) -> Backbone:
+        """A member's starting backbone, built once for the members that share it."""
+        inputs = (member.size, member.colour, member.layers, member.summaries, member.framing)
+        request = BackboneRequest(member.backbone, member.weights, *inputs, 0 if member.frozen else member.drop_path)
+        key = (request, member.seed if member.weights == "random" else None, member.top_blocks > 0)
+        if key not in self._backbones:
+            with Runtime(torch.device("cpu"), bfloat16=False).seeded(member.seed):
+                backbone = create_backbone(request)
+            self._backbones[key] = reading_blocks(backbone) if member.top_blocks else backbone
+        return self._backbones[key]
+
+    def _frozen(self, member: MemberSettings) -> Frozen:
+        """The part whose output is cached, for a member that has one."""
+        key = (self.backbone(member), member.top_blocks)
+        if member.top_blocks and key not in self._prefixes:
+            self._prefixes[key] = Prefix(*key)
+        return self._prefixes.get(key, key[0])
+
+    def cached(self, member: MemberSettings, progress: Progress) -> list[CachedRows]:
+        backbone, paths, hashes = self._frozen(member), self._dataset.paths, self._dataset.contents.hashes
+        key = (backbone, member.views) if member.has_prefix else backbone.spec.preprocessing
+        if key not in self._cached:
+            self._cached[key] = (
+                cached_features(backbone, paths, hashes, member.views, self._runtime, progress)
+                if member.has_prefix
+                else [cached_pixels(paths, hashes, backbone.spec.preprocessing, progress)]
+            )
+        return self._cached[key]
+
+    def feed(self, member: MemberSettings, progress: Progress) -> Feed:
+        """Members with the same inputs share their place on the device while they follow one another."""
+        backbone, cached = self._frozen(member), self.cached(member, progress)
+        if self._rows is None or self._rows.columns is not cached:
+            if self._rows is not None:
+                self._rows.release()
+            self._rows = DeviceRows(cached, self._runtime)
+        if isinstance(backbone, Prefix):
+            return TopFeed(self._rows, backbone, member, self._runtime)
+        if member.frozen:
+            return FeatureFeed(self._rows, backbone.width, member, self._runtime)
+        return ImageFeed(self._rows, backbone, member, self._runtime)
+
+    def announce_space(self, orders: Sequence[Order], folder: Path, keeps_weights: bool, notes: Notes) -> None:
+        """Say how much disk the orders need. It builds every backbone, so a wrong one stops the run here."""
+        n_classes = len(self._dataset.labels.classes)
+        trained = [self._trained_bytes(order.first, n_classes) for order in orders]
+        own = _COPIES_IN_CHECKPOINTS * max(trained)
+        if keeps_weights:
+            frozen = {self.backbone(order.first) for order in orders if order.first.frozen}
+            networks = (size * len(each.members) * len(each.folds) for size, each in zip(trained, orders, strict=True))
+            own += 2 * (sum(networks) + sum(map(_weight_bytes, frozen)))  # The model is built from copies.
+        needs = {cache_root(): self._cache_bytes(order.first for order in orders), folder: own}
+        more = f"about {in_units(needs[cache_root()])}" if needs[cache_root()] else "nothing"
+        notes.remark(
+            f"The run needs {more} more in the cache, {cache_root()}, and up to {in_units(own)} in {folder}. "
+            "If it is stopped, the same command goes on from there."
+        )
+        for place in needs:
+            needed = sum(size for other, size in needs.items() if other.stat().st_dev == place.stat().st_dev)
+            if needed > (free := shutil.disk_usage(place).free):
+                notes.warn(
+                    f"The disk of {place} has {in_units(free)} free, and the run may need {in_units(needed)}. "
+                    "Free some space; `dermtail cache` shows what the cache takes."
+                )
+
+    def _trained_bytes(self, member: MemberSettings, n_classes: int) -> int:
+        backbone = self.backbone(member)
+        head = backbone.width * (member.hidden + 2) + (member.hidden or backbone.width) * n_classes
+        return 4 * head + (0 if member.frozen else _weight_bytes(backbone))
+
+    def _cache_bytes(self, members: Iterable[MemberSettings]) -> int:
+        hashes, sizes = self._dataset.contents.hashes, dict[object, int]()
+        for backbone, views in {(self._frozen(member), member.has_prefix * member.views) for member in members}:
+            missing = [store.missing(hashes) for store in feature_stores(backbone, views, self._runtime)]
+            sizes |= {(backbone, view): 4 * backbone.width * len(rows) for view, rows in enumerate(missing)}
+            if not views or any(missing):
+                way = backbone.spec.preprocessing
+                sizes[way] = 3 * way.size**2 * len(pixel_store(way).missing(hashes))
+        return sum(sizes.values())
+
+
+def _weight_bytes(backbone: Backbone) -> int:
+    return sum(tensor.nbytes for tensor in backbone.state_dict().values())

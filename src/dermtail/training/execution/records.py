@@ -1,0 +1,49 @@
+"""What a network's weights depend on, so that a run can tell whether earlier work is its own."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dermtail.data.dataset import Dataset
+from dermtail.data.images.files import content_hash
+from dermtail.data.split import Split
+from dermtail.training.settings import MemberSettings, RunSettings
+
+Record = dict[str, Any]
+
+_DIGESTS = ("images", "labels", "split", "folds")
+# Recorded only when they are in use, so that a run begun under a release without them keeps its digest and goes on.
+_OPTIONAL = ("top_blocks", "drop_path", "shift", "cast", "adjustment", "layer_decay", "ema_decay")
+_UNUSED = {key: MemberSettings.model_fields[key].default for key in _OPTIONAL}
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def data_record(dataset: Dataset, split: Split, run: RunSettings) -> Record:
+    labels = dataset.labels
+    return {
+        "images": digest(labels.ids, dataset.contents.hashes),
+        "labels": digest(labels.classes, labels.targets.tolist(), labels.groups.tolist()),
+        "split": digest(split.parts.tolist()),
+        "precision": run.precision,
+    }
+
+
+def member_record(member: MemberSettings) -> Record:
+    weights, unused = Path(member.weights), {key for key, value in _UNUSED.items() if getattr(member, key) == value}
+    record = member.model_dump(mode="json", exclude=unused)
+    return record | {"weights": content_hash(weights) if weights.is_file() else member.weights}
+
+
+def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Each key that differs, with its values unless they are digests."""
+    then, now = {**_UNUSED, **then}, {**_UNUSED, **now}
+    return [
+        key if key in (*_DIGESTS, "weights") else f"{key} ({then[key]} then, {now[key]} now)"
+        for key in sorted(then.keys() & now.keys())
+        if then[key] != now[key]
+    ]

@@ -1,0 +1,88 @@
+"""The networks that are to be trained, and where their results go."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from torch import Tensor, nn
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.dataset import Dataset
+from dermtail.data.split import Fold
+from dermtail.explain.ood import Familiarity
+from dermtail.networks.backbone import Backbone
+from dermtail.training.loop import Course, refit_epochs
+from dermtail.training.methods import METHODS
+from dermtail.training.settings import MemberSettings, RunSettings
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    """One member on one fold. ``backbone`` is as it was before training; ``network`` is the part that was trained.
+
+    ``how`` names the device, the precision and any cutting of the batches.
+    """
+
+    member: str
+    fold: int
+    backbone: Backbone
+    network: nn.Sequential
+    course: Course
+    held_out: Floats
+    test: Floats
+    held_out_features: Callable[[], Tensor]
+    familiarity: Callable[[], Familiarity]
+    how: str
+
+
+class Keeper(Protocol):
+    """Keeps results on disk. It is pickled to a cluster's workers."""
+
+    def folder(self, member: str, fold: int) -> Path:
+        """Where a network's checkpoints go."""
+
+    def keep(self, trained: TrainedNetwork) -> None:
+        """Store a result, whole or not at all."""
+
+    def has(self, member: str, fold: int) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Order:
+    """Members that differ only in their refit, and so share the training before it."""
+
+    members: Mapping[str, MemberSettings]
+    run: RunSettings
+    dataset: Dataset
+    folds: Sequence[Fold]
+    test: Ints
+    keeper: Keeper
+
+    @property
+    def first(self) -> MemberSettings:
+        return next(iter(self.members.values()))
+
+    def left(self) -> dict[int, list[str]]:
+        """The members that have no result yet, for each fold that has any."""
+        folds = {at: [name for name in self.members if not self.keeper.has(name, at)] for at in range(len(self.folds))}
+        return {at: names for at, names in folds.items() if names}
+
+    def epochs(self, left: Mapping[int, Sequence[str]]) -> int:
+        refits = (METHODS[self.members[name].method].refit for names in left.values() for name in names)
+        return len(left) * self.first.epochs + sum(refit_epochs(how, self.first) for how in refits)
+
+
+def orders_for(
+    members: Mapping[str, MemberSettings],
+    run: RunSettings,
+    dataset: Dataset,
+    folds: Sequence[Fold],
+    test: Ints,
+    keeper: Keeper,
+) -> list[Order]:
+    groups: dict[object, dict[str, MemberSettings]] = defaultdict(dict)
+    for name, member in members.items():
+        groups[member.model_copy(update={"method": ""}), replace(METHODS[member.method], refit=None)][name] = member
+    return [Order(group, run, dataset, folds, test, keeper) for group in groups.values()]

@@ -1,0 +1,88 @@
+"""From uploaded files to the API's answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from dermtail.data.images.decoding import UnreadableError
+from dermtail.data.names import among, malignant_classes
+from dermtail.explain.overlay import SIDE
+from dermtail.fusion.conformal import set_thresholds
+from dermtail.model.predictor import Opened, Terms
+from dermtail.notes import Notes
+from dermtail.progress import silent
+from dermtail.report.photos import address
+from dermtail.web.schemas import About, Case
+
+MOST_BYTES = 50 * 10**6
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    content: bytes
+    explain: bool
+
+
+class Consultant:
+    """A loaded model that answers batches of uploads, and keeps nothing of them."""
+
+    def __init__(self, opened: Opened, terms: Terms, coverage: float) -> None:
+        notes, classes = Notes(), opened.classes
+        opened.require_networks("be served", notes)
+        self._opened, self._policy = opened, opened.policy(terms, notes)
+        self._thresholds = set_thresholds(opened.evidence(terms.merging, notes), coverage, notes)
+        self._ensemble, self._memory = opened.ensemble, opened.memory
+        mix = self._policy.mix()
+        self.about = About(
+            name=opened.path.resolve().name,
+            classes=list(classes),
+            choices=list(self._policy.costs.choices),
+            cost_name=self._policy.costs.name,
+            costs=self._policy.matrix().tolist(),
+            prevalence=None if mix is None else mix.tolist(),
+            coverage=coverage,
+            malignant=_malignant(opened),
+            notes=[text.replace(str(opened.path), "This model") for text in notes.warnings],
+            most_bytes=MOST_BYTES,
+        )
+
+    def __call__(self, uploads: Sequence[Upload]) -> list[Case | UnreadableError]:
+        """Uploads are known by their places, because their names may repeat."""
+        about, found = self.about, dict[str, Case | UnreadableError]()
+        sources = {str(at): upload.content for at, upload in enumerate(uploads)}
+        for batch in self._ensemble.batches(sources, silent, traced=any(upload.explain for upload in uploads)):
+            found |= batch.failures
+            if not batch.ids:
+                continue
+            own = [uploads[int(place)] for place in batch.ids]
+            fused = self._opened.fuse(batch, [upload.name for upload in own])
+            table = self._policy.apply(fused.ids, fused.probabilities, Notes(quiet=True))
+            assert table.decisions and fused.seen
+            heats = batch.heat(np.eye(len(about.classes))[calls := table.calls()])
+            for at, (place, row) in enumerate(zip(batch.ids, table.probabilities, strict=True)):
+                probabilities = dict(zip(about.classes, row.tolist(), strict=True))
+                found[place] = case = Case(
+                    image=own[at].name,
+                    probabilities=probabilities,
+                    decision=table.decisions[at],
+                    diagnosis=about.classes[calls[at]],
+                    expected_costs=dict(zip(about.choices, (row @ about.costs).tolist(), strict=True)),
+                    set=list(compress(about.classes, fused.probabilities[at] >= self._thresholds)),
+                    risk=sum(probabilities[name] for name in about.malignant) if about.malignant else None,
+                    seen=fused.seen[at],
+                    warning=fused.warnings[at] if fused.warnings else "",
+                )
+                if own[at].explain:
+                    case.heat_map = address(heats[at].drawn(case.warning), SIDE)
+                    case.picture = address(heats[at].picture, SIDE)
+        return [found[place] for place in sources]
+
+
+def _malignant(opened: Opened) -> list[str]:
+    """Those that the recipe names or, for a model with no recipe, those with a well-known name."""
+    members = (opened.manifest.recipe or {}).get("members", {})
+    named = next((member["malignant"] for member in members.values()), ())
+    return list(compress(opened.classes, among(opened.classes, named))) or list(malignant_classes(opened.classes, ()))
