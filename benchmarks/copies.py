@@ -12,8 +12,8 @@ import pandas as pd
 from PIL import Image
 
 from dermtail.data.images.decoding import load_image
-from dermtail.data.images.fingerprints import Contents, print_of
-from dermtail.data.images.scan import survey
+from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
+from dermtail.data.images.scan import scan_images
 from dermtail.progress import silent
 
 # The side in pixels, the resampling filter, and the JPEG quality.
@@ -30,18 +30,18 @@ CHANGES = [
 
 def changed(path, side, method, quality):
     load_image(path).resize((side, side), Image.Resampling[method]).save(file := io.BytesIO(), "JPEG", quality=quality)
-    return print_of(load_image(Image.open(file), 256))
+    return fingerprint_of(load_image(Image.open(file), 256))
 
 
 def main(data):
     table = pd.read_csv(data / "HAM10000_metadata.csv")
     paths = [data / "images" / f"{image}.jpg" for image in table.image_id]
-    contents, _ = survey(paths, silent)
+    fingerprints, _ = scan_images(paths, silent)
     for change in CHANGES:
-        prints = np.stack([changed(path, *change) for path in paths[::10]])
-        known = Contents(("",) * len(prints), prints).among(contents)
+        perceptual = np.stack([changed(path, *change) for path in paths[::10]])
+        known = Fingerprints(("",) * len(perceptual), perceptual).among(fingerprints)
         print(f"{change}: {known.mean():.1%} of {len(known):,} copies are known")
-    lesions = table.lesion_id.to_numpy()[pairs := contents.copies()]
+    lesions = table.lesion_id.to_numpy()[pairs := fingerprints.copies()]
     print(f"Among the originals, {len(pairs)} pairs count as copies. These join two lesion ids:")
     print(table.image_id.to_numpy()[pairs[lesions[:, 0] != lesions[:, 1]]])
 

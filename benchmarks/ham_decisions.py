@@ -18,7 +18,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from dermtail.data.labels.options import Reading
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import fit_calibration, floored_log
-from dermtail.fusion.conformal import Evidence
+from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import load_costs
 from dermtail.fusion.policy import Policy
 from dermtail.fusion.rules import cross_fit, fit_fusion
@@ -59,7 +59,7 @@ def measure(known, new, tally, explore):
             tally["cost", name, rule] += (matrix[truth, each] - matrix[truth, truth]).sum()
     costs = load_costs("balanced", classes, Notes())
     fusion = fit_fusion(*arguments, costs, "auto")
-    evidence = Evidence(labels, cross_fit(labels.ids, *arguments, costs, "auto").probabilities)
+    evidence = CalibrationSet(labels, cross_fit(labels.ids, *arguments, costs, "auto").probabilities)
     probabilities, mel, hot = fusion.probabilities(new.folds), classes.index("mel"), np.eye(len(classes))[truth]
     for level in (None, 0.9, 0.95):
         policy = Policy(fusion, costs, None, level, {"mel": level} if level else {}, evidence)

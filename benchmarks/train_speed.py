@@ -24,9 +24,9 @@ from photographs import write_photographs
 from dermtail.networks.runtime import choose_runtime
 
 
-def contenders(workers):
-    yield "(a) Plain script", {"program": "script", "tuned": False, "workers": max(workers)}
-    for each in workers:
+def contenders(launcher):
+    yield "(a) Plain script", {"program": "script", "tuned": False, "workers": max(launcher)}
+    for each in launcher:
         yield f"(b) Tuned script, {each} workers", {"program": "script", "tuned": True, "workers": each}
     for compiled in (False, True):
         yield "(c) dermtail" + ", compiled" * compiled, {"program": "ours", "compiled": compiled}
@@ -80,7 +80,7 @@ def main():
         write_photographs(Path(data), options.images, held_out := options.images // 8)
         shared = {"data": data, "held_out": held_out, "device": runtime.device.type, "bfloat16": runtime.bfloat16}
         for _ in range(options.rounds):
-            for name, own in contenders(options.workers):
+            for name, own in contenders(options.launcher):
                 if re.search(options.only, name):
                     rows.append({"contender": name, **measure(vars(options) | shared | own)})
                     print(rows[-1], file=sys.stderr, flush=True)

@@ -22,7 +22,7 @@ class BusyError(DermtailError):
 
 
 @dataclass(frozen=True)
-class Unfinished:
+class WorkDir:
     """A run holds the whole folder. A job that trains one member holds it briefly, and then only that member."""
 
     out: Path

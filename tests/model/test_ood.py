@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.decomposition import PCA
 
 import dermtail
-from dermtail.explain.ood import fit_familiarity
+from dermtail.explain.ood import fit_ood_detector
 from dermtail.predictions.table import read_predictions
 
 
@@ -17,7 +17,7 @@ def test_the_distance_is_that_of_probabilistic_pca_and_few_new_rows_pass_its_lim
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(9000, 64)) @ rng.normal(size=(64, 400)) + 0.5 * rng.normal(size=(9000, 400))
     training, held_out, new = torch.tensor(rows, dtype=torch.float32).split([2000, 2000, 5000])
-    fitted = fit_familiarity(training, held_out)
+    fitted = fit_ood_detector(training, held_out)
     standard = (rows - rows[:2000].mean(axis=0)) / rows[:2000].std(axis=0)
     precision = PCA(64, svd_solver="full").fit(standard[:2000]).get_precision()
     expected = np.sqrt(((standard[4000:] @ precision) * standard[4000:]).sum(axis=1))

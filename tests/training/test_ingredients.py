@@ -38,7 +38,7 @@ def biases(epochs, **settings):
     return np.array(found)
 
 
-def test_the_kept_weights_are_the_moving_average_of_an_undisturbed_course():
+def test_the_kept_weights_are_the_moving_average_of_an_undisturbed_run():
     plain = biases(20)
     expected = plain[0]
     for step, weights in enumerate(plain[1:], 1):

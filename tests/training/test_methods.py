@@ -20,7 +20,7 @@ from dermtail.networks.outputs import Cosine
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training import decoupling
 from dermtail.training.feeds import Feed
-from dermtail.training.job import Job, Setting
+from dermtail.training.job import Job, LossContext
 from dermtail.training.methods import BUILT_IN, METHODS
 from dermtail.training.sampling import Sample, balanced_order
 from dermtail.training.settings import MemberSettings
@@ -54,7 +54,7 @@ LOSSES = {
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_each_stages_loss(name):
-    setting = Setting(torch.tensor([16.0, 1.0]), MemberSettings(backbone="none", beta=0.9, delta=2.5), 64)
+    setting = LossContext(torch.tensor([16.0, 1.0]), MemberSettings(backbone="none", beta=0.9, delta=2.5), 64)
     batch = [torch.tensor([[0.8, 0.2]] * 2).log(), torch.tensor([0, 1]), torch.tensor([[1.0, -2.0], [5.0, 0.0]])]
     found = [stage.loss(setting)(*batch[: 2 + stage.reads_features]).item() for stage in METHODS[name].stages]
     assert found == pytest.approx(LOSSES[name], rel=1e-5)
@@ -188,7 +188,7 @@ def test_the_manual_lists_every_method_and_its_examples_run(own_methods, lesions
     monkeypatch.setattr(dermtail, "train", lambda *data, settings, out: settings, raising=False)
     own_loss, plain_loop = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     exec(own_loss, {})
-    loss = METHODS["poly"].stages[0].loss(Setting(torch.ones(2), None, 1))
+    loss = METHODS["poly"].stages[0].loss(LossContext(torch.ones(2), None, 1))
     assert loss(torch.zeros(1, 2), torch.tensor([0])).item() == pytest.approx(log(2) + 0.5)
     exec(plain_loop, found := {})
     assert (found["network"](found["inputs"]).argmax(1) == found["targets"]).float().mean() > 0.9

@@ -11,7 +11,7 @@ from PIL import Image
 
 import dermtail
 from dermtail.web.guard import Access
-from dermtail.web.service import Consultant
+from dermtail.web.service import PredictionService
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +75,8 @@ def test_a_large_upload_never_reaches_the_disk(client, monkeypatch):
 
 
 def test_a_full_queue_answers_at_once_and_loses_nothing(client, images, monkeypatch):
-    gate, answer, jpeg = threading.Event(), Consultant.__call__, images[0].read_bytes()
-    monkeypatch.setattr(Consultant, "__call__", lambda *given: gate.wait(60) and answer(*given))
+    gate, answer, jpeg = threading.Event(), PredictionService.__call__, images[0].read_bytes()
+    monkeypatch.setattr(PredictionService, "__call__", lambda *given: gate.wait(60) and answer(*given))
     with ThreadPoolExecutor(32) as pool:
         waiting = [pool.submit(send, client, jpeg) for _ in range(32)]
         while client.get("health").json()["waiting"] < 32 and not any(each.done() for each in waiting):
@@ -89,7 +89,7 @@ def test_a_full_queue_answers_at_once_and_loses_nothing(client, images, monkeypa
 
 def test_a_failed_batch_leaves_the_server_working(client, images, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Consultant, "__call__", lambda *_: 1 / 0)
+        patch.setattr(PredictionService, "__call__", lambda *_: 1 / 0)
         assert send(client, images[0].read_bytes(), headers={"Connection": "close"}).status_code == 500
     assert send(client, images[0].read_bytes()).status_code == 200
 

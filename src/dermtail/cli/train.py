@@ -47,7 +47,7 @@ def train(
     from dermtail.cli.summaries import print_members, print_result
     from dermtail.pipeline.plan import plan
     from dermtail.pipeline.train import train
-    from dermtail.training.distributed import follows
+    from dermtail.training.distributed import is_secondary_rank
     from dermtail.training.recipe import parse_override
 
     request: dict[str, Any] = {
@@ -68,7 +68,7 @@ def train(
         (print_json if json else print_members)(planned.to_dict())
         return
     request |= {"out": out, "overwrite": overwrite, "title": title, "ray": ray, "member": member}
-    if follows():
+    if is_secondary_rank():
         log.setLevel(logging.ERROR)
         train(images, labels or (), **request)
         return

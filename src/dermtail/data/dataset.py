@@ -9,8 +9,8 @@ import numpy as np
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.images.decoding import unreadable
 from dermtail.data.images.files import find_images, name_images
-from dermtail.data.images.fingerprints import Contents
-from dermtail.data.images.scan import survey
+from dermtail.data.images.fingerprints import Fingerprints
+from dermtail.data.images.scan import scan_images
 from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
@@ -27,7 +27,7 @@ class Dataset:
 
     labels: Labels
     paths: tuple[Path, ...]
-    contents: Contents
+    fingerprints: Fingerprints
     skipped: dict[str, str] = field(default_factory=dict)
 
 
@@ -40,18 +40,18 @@ def load_dataset(
     found = files_of(labels.ids, files, folder)
     if (spare := len(files) - len(found) - len(labels.left_out)) > 0:
         notes.remark(f"{spare:,} images in the folder have no label and are not used.")
-    contents, failures = survey(list(found.values()), progress)
+    fingerprints, failures = scan_images(list(found.values()), progress)
     faults = {image: failures[at] for at, image in enumerate(found) if at in failures}
     missing = [image for image in labels.ids if image not in found]
-    if (faults or missing) and not (skip_bad and contents.hashes):
+    if (faults or missing) and not (skip_bad and fingerprints.hashes):
         problems = [f"{folder} has no file for {len(missing):,} of {len(labels):,} images: {listing(missing, 20)}."]
-        remedy = "Add or replace them" + (", or go on without them with --skip-bad." if contents.hashes else ".")
+        remedy = "Add or replace them" + (", or go on without them with --skip-bad." if fingerprints.hashes else ".")
         causes = problems * bool(missing) + [str(unreadable(list(faults.values()), remedy)) if faults else remedy]
         raise DermtailError(" ".join(causes))
     if skipped := dict.fromkeys(missing, "no such file") | {image: fault.cause for image, fault in faults.items()}:
         labels = _without(labels, skipped, notes)
     return Dataset(
-        _with_copies(labels, contents, notes), tuple(found[image] for image in labels.ids), contents, skipped
+        _with_copies(labels, fingerprints, notes), tuple(found[image] for image in labels.ids), fingerprints, skipped
     )
 
 
@@ -116,8 +116,8 @@ def _without(labels: Labels, skipped: dict[str, str], notes: Notes) -> Labels:
     return kept
 
 
-def _with_copies(labels: Labels, contents: Contents, notes: Notes) -> Labels:
-    if not len(pairs := contents.copies()):
+def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> Labels:
+    if not len(pairs := fingerprints.copies()):
         return labels
     labels = labels.tied(pairs)
     examples = listing((" = ".join(labels.ids[row] for row in pair) for pair in pairs), 3)

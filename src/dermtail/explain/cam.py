@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dermtail.networks.backbone import Backbone, Pool
+from dermtail.networks.backbone import Backbone, Readout
 from dermtail.networks.runtime import Runtime
 
 
@@ -19,8 +19,8 @@ def class_maps(backbone: Backbone, head: nn.Module, pixels: Tensor, classes: Ten
     that is the class's own weight, as in plain CAM. Both modules must be in evaluation mode.
     """
     with torch.no_grad(), runtime.autocast():
-        found, pool = backbone.states(backbone.normalised(pixels))
-    total = _maps(found, lambda states: head(pool(states)).gather(1, classes[:, None]), _activation)
+        found, readout = backbone.states(backbone.normalised(pixels))
+    total = _maps(found, lambda states: head(readout(states)).gather(1, classes[:, None]), _activation)
     total = total - total.amin((1, 2), keepdim=True)
     return total / total.amax((1, 2), keepdim=True).clamp(min=1e-12)
 
@@ -65,7 +65,7 @@ class Trace:
             self._passes = [
                 backbone.states(backbone.normalised(each.contiguous(memory_format=runtime.layout))) for each in batches
             ]
-            self.features = torch.cat([pool(states).float() for states, pool in self._passes])
+            self.features = torch.cat([readout(states).float() for states, readout in self._passes])
 
     def maps(self, heads: Sequence[tuple[nn.Module, float]], wanted: Tensor) -> Tensor:
         """Where the weighted heads find more of the ``wanted`` ``[image, class]`` mix than of the average class."""
@@ -74,8 +74,8 @@ class Trace:
             logits = torch.stack([weight * head(features) for head, weight in heads]).sum(dim=0)
             (pulls,) = torch.autograd.grad((logits * (wanted - 1 / wanted.shape[1])).sum(), features)
 
-        def along(pool: Pool, pull: Tensor, states: list[Tensor]) -> Tensor:
-            return pool(states) * pull
+        def along(readout: Readout, pull: Tensor, states: list[Tensor]) -> Tensor:
+            return readout(states) * pull
 
         pairs = zip(self._passes, pulls.split(self._batch), strict=True)
-        return torch.cat([_maps(states, partial(along, pool, pull), _evidence) for (states, pool), pull in pairs])
+        return torch.cat([_maps(states, partial(along, readout, pull), _evidence) for (states, readout), pull in pairs])

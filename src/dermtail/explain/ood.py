@@ -1,4 +1,4 @@
-"""How far an image's features lie from those of the training images."""
+"""The out-of-distribution check: how far an image's features lie from those of the training images."""
 
 import math
 
@@ -11,8 +11,8 @@ FALSE_ALARMS = 0.005
 _AXES = 64
 
 
-class Familiarity(nn.Module):
-    """Maps ``[image, width]`` features to a strangeness, which is above 1 for an unfamiliar image.
+class OodDetector(nn.Module):
+    """Maps ``[image, width]`` features to an out-of-distribution score, which is above 1 for an unfamiliar image.
 
     It is the Mahalanobis distance under a Gaussian with its own spread along each of the main ``axes``, and one common
     spread across them, divided by the ``limit``.
@@ -37,7 +37,7 @@ class Familiarity(nn.Module):
         return ((places / self.along).square().sum(1) + (rest / self.across).square().sum(1)).sqrt() / self.limit
 
 
-def fit_familiarity(training: Tensor, held_out: Tensor) -> Familiarity:
+def fit_ood_detector(training: Tensor, held_out: Tensor) -> OodDetector:
     """The training images' features give the Gaussian, and the held-out ones' the limit."""
     n, width = training.shape
     centre, deviation = training.mean(0), training.std(0, correction=0)
@@ -49,6 +49,6 @@ def fit_familiarity(training: Tensor, held_out: Tensor) -> Familiarity:
     across = ((standard - standard @ axes @ axes.T).square().sum() / n / max(1, width - k)).sqrt().clamp(min=1e-3)
     along = (lengths / math.sqrt(n)).clamp(min=across)
     state = {"centre": centre, "scale": scale, "axes": axes, "along": along, "across": across, "limit": torch.ones(())}
-    distances = Familiarity(state)(held_out).sort().values
+    distances = OodDetector(state)(held_out).sort().values
     rank = min(math.ceil((len(distances) + 1) * (1 - FALSE_ALARMS)), len(distances))
-    return Familiarity(state | {"limit": distances[rank - 1].clamp(min=1e-6)})
+    return OodDetector(state | {"limit": distances[rank - 1].clamp(min=1e-6)})

@@ -15,7 +15,7 @@ _BANNER = 28
 
 
 @dataclass(frozen=True)
-class Heat:
+class HeatMap:
     """A ``picture`` of the image, and the ``[height, width]`` evidence on it: 0 to 1, or NaN where no network looks."""
 
     picture: Image.Image
@@ -44,7 +44,7 @@ def picture_of(image: Image.Image) -> Image.Image:
     return picture
 
 
-def lay_over(picture: Image.Image, grids: Sequence[tuple[Framing, Floats]]) -> Heat:
+def lay_over(picture: Image.Image, grids: Sequence[tuple[Framing, Floats]]) -> HeatMap:
     """Add up the networks' square maps, each where its framing put it.
 
     The scale is that of the strongest evidence either way, so a map stays faint where the most speaks against.
@@ -57,4 +57,4 @@ def lay_over(picture: Image.Image, grids: Sequence[tuple[Framing, Floats]]) -> H
         box = (left, top, left + picture.width, top + picture.height)
         total += np.asarray(square.crop(box))
         seen |= np.asarray(Image.new("1", square.size, 1).crop(box))
-    return Heat(picture, np.where(seen, total.clip(0) / max(abs(total).max(), 1e-12), np.nan))
+    return HeatMap(picture, np.where(seen, total.clip(0) / max(abs(total).max(), 1e-12), np.nan))

@@ -17,7 +17,7 @@ _ROUNDS = 500
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CalibrationSet:
     """Held-out rows, and the ``[row, class]`` probabilities that the model gave them."""
 
     labels: Labels
@@ -33,39 +33,39 @@ class Floor:
     reward: float = 0.0
 
 
-def set_thresholds(evidence: Evidence, coverage: float, notes: Notes) -> Floats:
+def set_thresholds(held_out: CalibrationSet, coverage: float, notes: Notes) -> Floats:
     """The least probability that puts each class in a set. A class with too few lesions is in every set."""
     _check_level(coverage, "The coverage")
-    labels = evidence.labels
+    labels = held_out.labels
     thresholds = np.zeros(len(labels.classes))
     for at, (name, lesions) in enumerate(zip(labels.classes, labels.group_counts(), strict=True)):
         if lesions < lesions_needed(coverage):
             notes.warn(f"{_too_few(name, lesions, labels.unit, coverage, 'coverage')} It is kept in every set.")
         else:
             rows = labels.targets == at
-            thresholds[at] = _threshold(evidence.probabilities[rows, at], labels.groups[rows], coverage)
+            thresholds[at] = _threshold(held_out.probabilities[rows, at], labels.groups[rows], coverage)
     return thresholds
 
 
 def fit_floors(
-    evidence: Evidence, expected: Floats, costs: Costs, levels: Mapping[str, float], notes: Notes
+    held_out: CalibrationSet, expected: Floats, costs: Costs, levels: Mapping[str, float], notes: Notes
 ) -> list[Floor]:
     """The least rewards that give each named class its best choice as often as asked.
 
-    ``expected`` is the evidence's ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
+    ``expected`` is the held-out rows' ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
     the rewards are raised in turn until all the floors hold.
     """
-    floors = [_new_floor(evidence.labels, costs, name, level, notes) for name, level in levels.items()]
+    floors = [_new_floor(held_out.labels, costs, name, level, notes) for name, level in levels.items()]
     for _ in range(_ROUNDS):
         before = list(floors)
         for at, level in enumerate(levels.values()):
-            floor, rows = floors[at], evidence.labels.targets == floors[at].target
-            probabilities = evidence.probabilities[rows]
+            floor, rows = floors[at], held_out.labels.targets == floors[at].target
+            probabilities = held_out.probabilities[rows]
             net = _net_costs(floors[:at] + floors[at + 1 :], probabilities, expected[rows])
             behind = net[:, floor.choice] - np.delete(net, floor.choice, axis=1).min(axis=1)
             # The margin wins a tie.
             needed = (behind + 1e-9 * abs(expected[rows]).max(axis=1)) / _floored(probabilities[:, floor.target])
-            reward = -_threshold(-needed, evidence.labels.groups[rows], level)
+            reward = -_threshold(-needed, held_out.labels.groups[rows], level)
             floors[at] = replace(floor, reward=max(floor.reward, reward))
         if floors == before:
             return floors

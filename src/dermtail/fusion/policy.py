@@ -8,7 +8,7 @@ import numpy as np
 from dermtail.data.arrays import Floats, Ints
 from dermtail.errors import DermtailError
 from dermtail.fusion.calibration import change_prevalence
-from dermtail.fusion.conformal import Evidence, apply_floors, fit_floors, set_thresholds
+from dermtail.fusion.conformal import CalibrationSet, apply_floors, fit_floors, set_thresholds
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.rules import Fusion, tabulate
 from dermtail.notes import Notes
@@ -17,7 +17,7 @@ from dermtail.predictions.table import SET_SEPARATOR, Predictions
 
 @dataclass(frozen=True)
 class Policy:
-    """``prevalence`` replaces the calibration's class mix. ``coverage`` and ``min_sensitivity`` need ``evidence``.
+    """``prevalence`` replaces the calibration's class mix. ``coverage`` and ``min_sensitivity`` need ``held_out``.
 
     Sets compare the probabilities under the calibration's mix, so the prevalence doesn't change them.
     """
@@ -27,22 +27,22 @@ class Policy:
     prevalence: Floats | None = None
     coverage: float | None = None
     min_sensitivity: Mapping[str, float] = field(default_factory=dict)
-    evidence: Evidence | None = None
+    held_out: CalibrationSet | None = None
 
     def apply(self, ids: Sequence[str], probabilities: Floats, notes: Notes) -> Predictions:
         def decide(costs: Costs) -> Ints:
             floors = []
-            if self.evidence is not None:
-                held_out = self._expected(self.evidence.probabilities, costs)
-                floors = fit_floors(self.evidence, held_out, costs, self.min_sensitivity, notes)
+            if self.held_out is not None:
+                expected = self._expected(self.held_out.probabilities, costs)
+                floors = fit_floors(self.held_out, expected, costs, self.min_sensitivity, notes)
             return apply_floors(floors, probabilities, self._expected(probabilities, costs))
 
         predictions = tabulate(ids, self._moved(probabilities), self.costs, decide)
-        if self.coverage is None or self.evidence is None:
+        if self.coverage is None or self.held_out is None:
             return predictions
         if any(SET_SEPARATOR in name for name in self.costs.classes):
             raise DermtailError(f"A class has '{SET_SEPARATOR}' in its name, which divides a set. Rename the class.")
-        return replace(predictions, sets=probabilities >= set_thresholds(self.evidence, self.coverage, notes))
+        return replace(predictions, sets=probabilities >= set_thresholds(self.held_out, self.coverage, notes))
 
     def mix(self) -> Floats | None:
         """The class mix that the probabilities assume; ``None`` under a rule that has no calibration."""

@@ -31,7 +31,7 @@ class Graph(nn.Module):
         self.parts = nn.ModuleList(module for trunk in trunks for module in trunk.modules())
         self.frames = list(dict.fromkeys(map(_frame, trunks)))
         self.outputs = ["probabilities", "expected_costs", "decision"]
-        self.outputs += ["unfamiliar"] * any(trunk.familiarity for trunk in trunks)
+        self.outputs += ["unfamiliar"] * any(trunk.ood_detector for trunk in trunks)
 
     def forward(self, pixels: list[Tensor]) -> tuple[Tensor, ...]:
         found, unfamiliar = defaultdict(list), []
@@ -42,8 +42,8 @@ class Graph(nn.Module):
             features = trunk.backbone(views.flatten(0, 1)).reshape(-1, trunk.views, trunk.backbone.width)
             for branch in trunk.branches:
                 found[branch.member].append(mean_probabilities(branch.head(features[:, : branch.views])))
-            if trunk.familiarity:
-                unfamiliar.append(trunk.familiarity(features[:, 0]) > 1)
+            if trunk.ood_detector:
+                unfamiliar.append(trunk.ood_detector(features[:, 0]) > 1)
         members = [found[name] for name in self._members]
         folds = range(math.lcm(*map(len, members)))
         stacked = torch.stack([torch.stack([own[fold % len(own)] for own in members], dim=1) for fold in folds])

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Floats
-from dermtail.data.images.inputs import Source
+from dermtail.data.images.inputs import ImageInput
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.errors import DermtailError
-from dermtail.explain.overlay import Heat
+from dermtail.explain.overlay import HeatMap
 from dermtail.files import new_file, reserve
 from dermtail.fusion.calibration import FLOOR, normalised
 from dermtail.fusion.policy import Policy
@@ -24,9 +24,9 @@ class HeatFolder:
 
     folder: Path
     policy: Policy
-    merging: ClassMap
+    class_map: ClassMap
 
-    def open(self, inputs: Iterable[object], sources: Mapping[str, Source]) -> None:
+    def open(self, inputs: Iterable[object], sources: Mapping[str, ImageInput]) -> None:
         """Only earlier heat maps may be replaced, and none that is an input."""
         place, names = self.folder.resolve(), [_name(image) for image in sources]
         if place.exists() and not place.is_dir():
@@ -36,10 +36,10 @@ class HeatFolder:
                 raise DermtailError(f"Heat maps in {self.folder} would lie among the inputs. Choose another folder.")
         reserve(self.folder, names)
 
-    def write(self, fused: Predictions, heat: Callable[[Floats], list[Heat]]) -> None:
-        merged = self.merging.summed(fused.probabilities, fused.classes)
+    def write(self, fused: Predictions, heat: Callable[[Floats], list[HeatMap]]) -> None:
+        merged = self.class_map.summed(fused.probabilities, fused.classes)
         calls = self.policy.apply(fused.ids, merged, Notes(quiet=True)).calls()
-        parts = self.merging.merge(fused.classes)[1] == calls[:, None]
+        parts = self.class_map.merge(fused.classes)[1] == calls[:, None]
         for at, each in enumerate(heat(normalised(parts * np.maximum(fused.probabilities, FLOOR)))):
             with new_file(self.folder / _name(fused.ids[at])) as draft:
                 each.drawn(fused.warnings[at] if fused.warnings else "").save(draft, "PNG", compress_level=1)

@@ -15,7 +15,7 @@ from dermtail.networks.spec import BackboneSpec, Origin, Output
 FORMAT = 1
 _EXPLAINERS = 6
 SPEC_FILE, ORIGIN_FILE = "backbone.json", "origin.json"
-HEAD_FILE, FAMILIARITY_FILE = "head.safetensors", "familiarity.safetensors"
+HEAD_FILE, OOD_FILE = "head.safetensors", "familiarity.safetensors"
 
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
 
@@ -112,8 +112,8 @@ class Layout:
     def head(self, member: str, number: int) -> Path:
         return self.fold(member, number) / HEAD_FILE
 
-    def familiarity(self, member: str) -> Path:
-        return self.fold(member, 0) / FAMILIARITY_FILE
+    def ood_detector(self, member: str) -> Path:
+        return self.fold(member, 0) / OOD_FILE
 
 
 def read_manifest(root: Path) -> Manifest:

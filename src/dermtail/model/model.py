@@ -8,7 +8,7 @@ from typing import cast
 from PIL import Image
 
 from dermtail.data.images.decoding import UnreadableError, unreadable
-from dermtail.data.images.fingerprints import Contents
+from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.images.inputs import Inputs, gather
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import Encodings, parse_encodings
@@ -17,7 +17,7 @@ from dermtail.evaluation.isic import isic_submission
 from dermtail.files import StrPath, as_paths
 from dermtail.fusion.prevalence import Prevalence
 from dermtail.model.heat_folder import HeatFolder
-from dermtail.model.predictor import Opened, Terms
+from dermtail.model.predictor import DecisionOptions, Predictor
 from dermtail.notes import Notes
 from dermtail.predictions.members import TABLE_SUFFIXES, find_tables, read_members, tables_of
 from dermtail.predictions.table import Predictions
@@ -29,8 +29,8 @@ class Model:
 
     def __init__(self, path: StrPath, *, device: str = "auto", precision: str | None = None) -> None:
         self.path = Path(path)
-        self._opened = Opened(self.path, device, precision)
-        self._manifest = self._opened.manifest
+        self._predictor = Predictor(self.path, device, precision)
+        self._manifest = self._predictor.manifest
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -64,20 +64,22 @@ class Model:
         ``class_map`` merges classes before the decision. An unreadable image is listed in the result's ``failures``.
         ``explain`` is a folder, which gets a heat map for each image.
         """
-        notes, merging = Notes(), ClassMap(class_map or {})
-        terms = Terms(cost, rewards, prevalence, coverage, min_sensitivity or {}, merging, parse_encodings(encoding))
-        if isic and (terms.recosted or terms.promised or prevalence is not None):
+        notes, mapping = Notes(), ClassMap(class_map or {})
+        options = DecisionOptions(
+            cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, parse_encodings(encoding)
+        )
+        if isic and (options.recosted or options.promised or prevalence is not None):
             raise DermtailError(
                 "--isic writes no decisions and takes an even class mix. Drop it, or the other options."
             )
-        policy = self._opened.policy(terms, notes)
+        policy = self._predictor.policy(options, notes)
         if self._manifest.tables and explain is None:
-            fused = self._fuse_tables(inputs, terms.encodings)
+            fused = self._fuse_tables(inputs, options.encodings)
         else:
-            self._opened.require_networks("draw heat maps", notes)
-            maps = None if explain is None else HeatFolder(Path(explain), policy, merging)
+            self._predictor.require_networks("draw heat maps", notes)
+            maps = None if explain is None else HeatFolder(Path(explain), policy, mapping)
             fused = self._fuse_images(inputs, maps, notes, progress)
-        predictions = policy.apply(fused.ids, merging.summed(fused.probabilities, self.classes), notes)
+        predictions = policy.apply(fused.ids, mapping.summed(fused.probabilities, self.classes), notes)
         _warn_of_marks(fused, isic, notes)
         mix = policy.mix()
         if isic:
@@ -92,7 +94,7 @@ class Model:
     def _fuse_tables(self, inputs: Inputs, encodings: Encodings) -> Predictions:
         files = tables_of(self._manifest.tables, find_tables(as_paths(cast(list[StrPath], inputs))))
         ids, _, members = read_members(files, self.classes, encodings, ClassMap(self._manifest.class_map))
-        seen = self._opened.memory.marks(ids, Contents.unknown(len(ids)))
+        seen = self._predictor.seen_index.marks(ids, Fingerprints.unknown(len(ids)))
         return Predictions(ids, self.classes, self._manifest.fusion.probabilities([members]), seen=seen)
 
     def _fuse_images(self, inputs: Inputs, maps: HeatFolder | None, notes: Notes, progress: Progress) -> Predictions:
@@ -100,13 +102,13 @@ class Model:
         sources = gather(inputs, notes)
         if any(isinstance(each, Path) and each.suffix.lower() in TABLE_SUFFIXES for each in sources.values()):
             raise DermtailError(f"{self.path} predicts from images, and was given a table. Give images or folders.")
-        ensemble, pieces, faults = self._opened.ensemble, [], dict[str, UnreadableError]()
+        ensemble, pieces, faults = self._predictor.ensemble, [], dict[str, UnreadableError]()
         if maps:
             maps.open(inputs, sources)
         for batch in ensemble.batches(sources, progress, traced=maps is not None):
             faults |= batch.failures
             if batch.ids:
-                pieces.append(self._opened.fuse(batch, batch.ids))
+                pieces.append(self._predictor.fuse(batch, batch.ids))
                 if maps:
                     maps.write(pieces[-1], batch.heat)
         if not pieces:

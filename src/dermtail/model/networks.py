@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 
 from dermtail.errors import DermtailError
-from dermtail.explain.ood import Familiarity
+from dermtail.explain.ood import OodDetector
 from dermtail.model.manifest import Layout, NetworkEntry, damaged, read_spec
 from dermtail.networks.backbone import Backbone, read_weights
 from dermtail.networks.factory import load_backbone
@@ -31,14 +31,14 @@ class Trunk:
 
     backbone: Backbone
     branches: list[Branch] = field(default_factory=list)
-    familiarity: Familiarity | None = None
+    ood_detector: OodDetector | None = None
 
     @property
     def views(self) -> int:
         return max(branch.views for branch in self.branches)
 
     def modules(self) -> list[torch.nn.Module]:
-        return [self.backbone, *(branch.head for branch in self.branches), *filter(None, [self.familiarity])]
+        return [self.backbone, *(branch.head for branch in self.branches), *filter(None, [self.ood_detector])]
 
 
 def load_trunks(root: Path, members: Mapping[str, NetworkEntry], n_classes: int) -> list[Trunk]:
@@ -57,7 +57,7 @@ def load_trunks(root: Path, members: Mapping[str, NetworkEntry], n_classes: int)
                     head.load_state_dict(read_weights(layout.head(name, fold)))
                     trunks[folder].branches.append(Branch(head.eval(), entry.views, name, fold))
                     if (name, fold) == (judge, 0):
-                        trunks[folder].familiarity = Familiarity(read_weights(layout.familiarity(name)))
+                        trunks[folder].ood_detector = OodDetector(read_weights(layout.ood_detector(name)))
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError, DermtailError) as error:
         raise damaged(root, error) from error
     return list(trunks.values())

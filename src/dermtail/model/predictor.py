@@ -12,12 +12,12 @@ from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
-from dermtail.fusion.conformal import Evidence
+from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import Costs, error_costs, load_costs
 from dermtail.fusion.policy import Policy
 from dermtail.fusion.prevalence import Prevalence, load_prevalence
 from dermtail.model.manifest import Layout, read_manifest
-from dermtail.model.seen import Memory, Seen, read_seen
+from dermtail.model.seen import Seen, SeenIndex, read_seen
 from dermtail.notes import Notes
 from dermtail.predictions.members import aligned
 from dermtail.predictions.table import UNFAMILIAR, Predictions, read_predictions
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Terms:
+class DecisionOptions:
     """What one use changes of the model's own costs, class mix and classes, and the promises that it asks for."""
 
     cost: StrPath | None = None
@@ -35,7 +35,7 @@ class Terms:
     prevalence: Prevalence | None = None
     coverage: float | None = None
     min_sensitivity: Mapping[str, float] = field(default_factory=dict)
-    merging: ClassMap = field(default_factory=lambda: ClassMap({}))
+    class_map: ClassMap = field(default_factory=lambda: ClassMap({}))
     encodings: Encodings = UTF8
 
     @property
@@ -47,7 +47,7 @@ class Terms:
         return self.coverage is not None or bool(self.min_sensitivity)
 
 
-class Opened:
+class Predictor:
     """The networks are loaded when they are first needed."""
 
     def __init__(self, path: Path, device: str = "auto", precision: str | None = None) -> None:
@@ -64,27 +64,27 @@ class Opened:
         if not self.manifest.warns:
             notes.warn(f"{self.path} has no check for unfamiliar images. Training it again adds one.")
 
-    def policy(self, terms: Terms, notes: Notes) -> Policy:
-        merging = terms.merging
-        merging.check(self.classes)
-        classes, fusion = merging.merge(self.classes)[0], self.manifest.fusion
+    def policy(self, options: DecisionOptions, notes: Notes) -> Policy:
+        class_map = options.class_map
+        class_map.check(self.classes)
+        classes, fusion = class_map.merge(self.classes)[0], self.manifest.fusion
         if fusion.calibration is not None:
-            shares = merging.summed(np.array(fusion.calibration.prevalence), self.classes)
+            shares = class_map.summed(np.array(fusion.calibration.prevalence), self.classes)
             fusion = replace(fusion, calibration=replace(fusion.calibration, prevalence=tuple(shares.tolist())))
-        elif terms.recosted or terms.prevalence is not None:
+        elif options.recosted or options.prevalence is not None:
             raise DermtailError(
                 f"Other costs or another prevalence need calibrated probabilities, and the rule of {self.path} is "
                 f"'{fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
             )
         policy = Policy(
             fusion,
-            load_costs(terms.cost, classes, notes, terms.rewards, terms.encodings)
-            if terms.recosted
+            load_costs(options.cost, classes, notes, options.rewards, options.encodings)
+            if options.recosted
             else self._costs(classes),
-            None if terms.prevalence is None else load_prevalence(terms.prevalence, classes, terms.encodings),
-            terms.coverage,
-            terms.min_sensitivity,
-            self.evidence(merging, notes) if terms.promised else None,
+            None if options.prevalence is None else load_prevalence(options.prevalence, classes, options.encodings),
+            options.coverage,
+            options.min_sensitivity,
+            self.held_out(class_map, notes) if options.promised else None,
         )
         # On no rows, so that a promise that can't be kept is refused before the networks run.
         policy.apply([], np.empty((0, len(classes))), notes)
@@ -92,24 +92,24 @@ class Opened:
 
     def fuse(self, batch: "Batch", ids: Sequence[str]) -> Predictions:
         """A batch's probabilities under the model's own classes and mix, with their marks and no decisions."""
-        strange = batch.strangeness
+        strange = batch.ood_scores
         return Predictions(
             tuple(ids),
             self.classes,
             self.manifest.fusion.probabilities(batch.folds),
-            seen=self.memory.marks(ids, batch.contents),
+            seen=self.seen_index.marks(ids, batch.fingerprints),
             warnings=None if strange is None else tuple("" if each <= 1 else UNFAMILIAR for each in strange),
         )
 
-    def evidence(self, merging: ClassMap, notes: Notes) -> Evidence:
+    def held_out(self, class_map: ClassMap, notes: Notes) -> CalibrationSet:
         file, labels = Layout(self.path).val, self._seen.split.labels.take(np.flatnonzero(self._seen.folds))
         notes.remark(
             f"Coverage and sensitivity are approximate: the held-out {labels.unit}s that set their thresholds also "
             "fitted the fusion. They hold on average, for new images like those."
         )
-        classes, places = merging.merge(self.classes)
-        probabilities = merging.summed(aligned(read_predictions(file), labels.ids, self.classes, file), self.classes)
-        return Evidence(replace(labels, classes=classes, targets=places[labels.targets]), probabilities)
+        classes, places = class_map.merge(self.classes)
+        probabilities = class_map.summed(aligned(read_predictions(file), labels.ids, self.classes, file), self.classes)
+        return CalibrationSet(replace(labels, classes=classes, targets=places[labels.targets]), probabilities)
 
     def _costs(self, classes: tuple[str, ...]) -> Costs:
         """The model's own costs, for its classes after any renaming."""
@@ -128,8 +128,8 @@ class Opened:
         return read_seen(self.path, self.classes)
 
     @cached_property
-    def memory(self) -> Memory:
-        return Memory(self._seen)
+    def seen_index(self) -> SeenIndex:
+        return SeenIndex(self._seen)
 
     @cached_property
     def ensemble(self) -> "Ensemble":

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
-from dermtail.model.manifest import FAMILIARITY_FILE, HEAD_FILE, ORIGIN_FILE, SPEC_FILE, NetworkEntry
+from dermtail.model.manifest import HEAD_FILE, OOD_FILE, ORIGIN_FILE, SPEC_FILE, NetworkEntry
 from dermtail.networks.backbone import Backbone, save_weights
 from dermtail.networks.factory import origin_of
 from dermtail.networks.head import head_of
@@ -41,8 +41,8 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         elif isinstance(tuned, TopBlocks):
             tuned.whole().save(folder)
         if trained.fold == 0:
-            save_weights(trained.familiarity(), folder / FAMILIARITY_FILE)
-    write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.course.history))
+            save_weights(trained.ood_detector(), folder / OOD_FILE)
+    write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.result.history))
     return NetworkEntry(
         backbone=backbone_name(trained.backbone, member.frozen),
         frozen=member.frozen,

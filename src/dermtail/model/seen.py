@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Ints
-from dermtail.data.images.fingerprints import Contents
+from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, id_key, positions
 from dermtail.data.split import PARTS, Split
@@ -23,22 +23,22 @@ class Seen:
 
     split: Split
     folds: Ints
-    contents: Contents
+    fingerprints: Fingerprints
 
 
-class Memory:
+class SeenIndex:
     """The images that made a model. Its test part chose nothing, so it is not among them."""
 
     def __init__(self, seen: Seen) -> None:
         rows = seen.split.rows("train", "val")
-        self._contents = seen.contents.take(rows)
+        self._fingerprints = seen.fingerprints.take(rows)
         self._index = IdIndex([_original(seen.split.labels.ids[row]) for row in rows], "The model")
 
-    def marks(self, ids: Sequence[str], contents: Contents) -> tuple[str, ...]:
+    def marks(self, ids: Sequence[str], fingerprints: Fingerprints) -> tuple[str, ...]:
         """``content`` for a copy of such an image, ``id`` for another picture under its id, and otherwise nothing."""
         return tuple(
             "content" if copy else "id" if self._index.matches(_original(image)) else ""
-            for image, copy in zip(ids, contents.among(self._contents), strict=True)
+            for image, copy in zip(ids, fingerprints.among(self._fingerprints), strict=True)
         )
 
 
@@ -46,8 +46,8 @@ def write_seen(root: Path, seen: Seen) -> None:
     """Groups are numbered, so that no patient's id is stored."""
     labels = seen.split.labels
     names, parts = (labels.classes[at] for at in labels.targets), (PARTS[at] for at in seen.split.parts)
-    prints = (b64encode(each.tobytes()).decode() if each.any() else "" for each in seen.contents.prints)
-    rows = zip(labels.ids, names, labels.groups, parts, seen.folds, seen.contents.hashes, prints, strict=True)
+    perceptual = (b64encode(each.tobytes()).decode() if each.any() else "" for each in seen.fingerprints.perceptual)
+    rows = zip(labels.ids, names, labels.groups, parts, seen.folds, seen.fingerprints.hashes, perceptual, strict=True)
     write_table(
         Layout(root).seen, ("image", "label", f"{labels.unit}_number", "split", "fold", "sha256", "print"), rows
     )
@@ -60,10 +60,10 @@ def read_seen(root: Path, classes: tuple[str, ...]) -> Seen:
         targets, unit = np.array(positions(names, classes), dtype=int), table.columns[2].removesuffix("_number")
         labels = Labels(tuple(ids), classes, targets, np.array(groups, dtype=int), unit)
         split = Split(labels, np.array([PARTS.index(part) for part in parts]))
-        prints = Contents.unknown(len(ids)).prints
+        perceptual = Fingerprints.unknown(len(ids)).perceptual
         for row in np.flatnonzero(table.cells["print"] != ""):
-            prints[row] = np.frombuffer(b64decode(coded[row]), np.uint8)
-        return Seen(split, np.array(folds, dtype=int), Contents(tuple(hashes), prints))
+            perceptual[row] = np.frombuffer(b64decode(coded[row]), np.uint8)
+        return Seen(split, np.array(folds, dtype=int), Fingerprints(tuple(hashes), perceptual))
     except (DermtailError, ValueError, TypeError, KeyError) as error:
         raise damaged(root, error) from error
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.data.images.fingerprints import PRINT_BYTES, Contents
+from dermtail.data.images.fingerprints import FINGERPRINT_BYTES, Fingerprints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.linking import linked, pairs_within
 from dermtail.data.names import IdIndex, id_key, name_key, positions
@@ -28,7 +28,7 @@ _TRAIN, _VAL, _TEST = range(len(PARTS))
 
 
 @dataclass(frozen=True)
-class Donor:
+class StoredMember:
     """A member, in the model folder that it comes from."""
 
     layout: Layout
@@ -40,11 +40,11 @@ class Donor:
         return self.manifest.members[self.name]
 
 
-def open_models(roots: Sequence[Path]) -> dict[str, Donor]:
+def open_models(roots: Sequence[Path]) -> dict[str, StoredMember]:
     """Every member under a new name, which starts with its model's if there are several."""
     manifests = {root: read_manifest(root) for root in dict.fromkeys(root.resolve() for root in roots)}
     first, classes = next((root, manifest.classes) for root, manifest in manifests.items())
-    donors: dict[str, Donor] = {}
+    stored: dict[str, StoredMember] = {}
     for number, (root, manifest) in enumerate(manifests.items(), 1):
         if manifest.tables:
             raise DermtailError(f"{root} was fused from tables and has no networks. Give those tables instead.")
@@ -54,34 +54,39 @@ def open_models(roots: Sequence[Path]) -> dict[str, Donor]:
                 "Only models with the same classes can be fused."
             )
         prefix = re.sub(r"[^a-z0-9]+", "-", root.name.lower()).strip("-") or "model"
-        while any(f"{prefix}-{name}" in donors for name in manifest.members):
+        while any(f"{prefix}-{name}" in stored for name in manifest.members):
             prefix += f"-{number}"
         for name in manifest.members:
-            donors[f"{prefix}-{name}" if len(manifests) > 1 else name] = Donor(Layout(root), manifest, name)
-    return donors
+            stored[f"{prefix}-{name}" if len(manifests) > 1 else name] = StoredMember(Layout(root), manifest, name)
+    return stored
 
 
-def merge_seen(donors: dict[str, Donor], truth: Labels | None) -> Seen:
+def merge_seen(stored: dict[str, StoredMember], truth: Labels | None) -> Seen:
     """Every image that any model has seen. It is ``val`` only if every model held its whole lesion out together, and
     ``test`` only if no model used its lesion for anything else; the rest are ``train``."""
-    classes = next(iter(donors.values())).manifest.classes
-    seens = {root: read_seen(root, classes) for root in dict.fromkeys(each.layout.root for each in donors.values())}
+    classes = next(iter(stored.values())).manifest.classes
+    seens = {root: read_seen(root, classes) for root in dict.fromkeys(each.layout.root for each in stored.values())}
     rows: dict[tuple[str, ...], int] = {}
     places = [
         np.array([rows.setdefault(id_key(i), len(rows)) for i in seen.split.labels.ids]) for seen in seens.values()
     ]
     ids, hashes, targets = np.empty(len(rows), object), np.full(len(rows), "", object), np.full(len(rows), -1)
-    prints = np.zeros((len(rows), PRINT_BYTES), np.uint8)
+    perceptual = np.zeros((len(rows), FINGERPRINT_BYTES), np.uint8)
     for (root, seen), at in zip(seens.items(), places, strict=True):
         own = seen.split.labels
         if len(clash := np.flatnonzero((targets[at] >= 0) & (targets[at] != own.targets))):
             raise DermtailError(
                 f"{root} labels '{own.ids[clash[0]]}' otherwise than another model. Train on one table."
             )
-        ids[at], hashes[at], prints[at], targets[at] = own.ids, seen.contents.hashes, seen.contents.prints, own.targets
+        ids[at], hashes[at], perceptual[at], targets[at] = (
+            own.ids,
+            seen.fingerprints.hashes,
+            seen.fingerprints.perceptual,
+            own.targets,
+        )
     links = [(at, seen.split.labels.groups) for seen, at in zip(seens.values(), places, strict=True)]
-    contents = Contents(tuple(hashes), prints)
-    links.append((np.arange(len(rows)), linked(contents.copies(), len(rows))))
+    fingerprints = Fingerprints(tuple(hashes), perceptual)
+    links.append((np.arange(len(rows)), linked(fingerprints.copies(), len(rows))))
     units = [seen.split.labels.unit for seen in seens.values()]
     if truth is not None:
         found = np.array([-1 if at is None else at for at in map(IdIndex(truth.ids, "The truth").find, ids)])
@@ -95,39 +100,39 @@ def merge_seen(donors: dict[str, Donor], truth: Labels | None) -> Seen:
     folds = np.zeros(len(rows), dtype=int)
     folds[held_out] = np.unique(uses[:, held_out], axis=1, return_inverse=True)[1].ravel() + 1
     labels = Labels(tuple(ids), classes, targets, groups, max(units, key=_UNITS.index))
-    return Seen(Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN)), folds, contents)
+    return Seen(Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN)), folds, fingerprints)
 
 
-def read_stack(donors: dict[str, Donor], labels: Labels, test: bool) -> Stack:
+def read_stack(stored: dict[str, StoredMember], labels: Labels, test: bool) -> Stack:
     """The members' stored predictions for held-out rows, or for test rows fold by fold."""
 
     def read(file: Path) -> Floats:
         return aligned(read_predictions(file), labels.ids, labels.classes, file)
 
     members = [
-        [read(donor.layout.test(donor.name, fold)) for fold in range(donor.entry.folds)]
+        [read(member.layout.test(member.name, fold)) for fold in range(member.entry.folds)]
         if test
-        else [read(donor.layout.held_out(donor.name))]
-        for donor in donors.values()
+        else [read(member.layout.held_out(member.name))]
+        for member in stored.values()
     ]
-    return Stack(labels, list(donors), by_fold(members))
+    return Stack(labels, list(stored), by_fold(members))
 
 
-def copy_networks(donors: dict[str, Donor], classes: tuple[str, ...], root: Path) -> None:
+def copy_networks(stored: dict[str, StoredMember], classes: tuple[str, ...], root: Path) -> None:
     """Copy the members into the folder ``root``, with each head's outputs in the order of ``classes``."""
     layout = Layout(root)
-    for name, donor in donors.items():
-        order = np.array(positions(classes, donor.manifest.classes))
+    for name, member in stored.items():
+        order = np.array(positions(classes, member.manifest.classes))
         try:
-            if not (backbone := layout.backbone(donor.entry.backbone)).exists():
-                shutil.copytree(donor.layout.backbone(donor.entry.backbone), backbone, copy_function=shutil.copyfile)
-            shutil.copytree(donor.layout.member(donor.name), layout.member(name), copy_function=shutil.copyfile)
-            for fold in range(donor.entry.folds):
-                head = load_file(donor.layout.head(donor.name, fold))
+            if not (backbone := layout.backbone(member.entry.backbone)).exists():
+                shutil.copytree(member.layout.backbone(member.entry.backbone), backbone, copy_function=shutil.copyfile)
+            shutil.copytree(member.layout.member(member.name), layout.member(name), copy_function=shutil.copyfile)
+            for fold in range(member.entry.folds):
+                head = load_file(member.layout.head(member.name, fold))
                 head |= {key: head[key][order] for key in head if key.startswith("output.") and key != "output.origin"}
                 save_file(head, layout.head(name, fold))
         except (FileNotFoundError, SafetensorError) as error:
-            raise damaged(donor.layout.root, error) from error
+            raise damaged(member.layout.root, error) from error
 
 
 def _uses(seen: Seen, at: Ints, groups: Ints) -> Ints:

@@ -16,7 +16,7 @@ from dermtail.networks.spec import BackboneSpec
 
 WEIGHTS_FILE = "model.safetensors"
 
-Pool = Callable[[list[Tensor]], Tensor]
+Readout = Callable[[list[Tensor]], Tensor]
 
 
 class Backbone(nn.Module, ABC):
@@ -43,8 +43,8 @@ class Backbone(nn.Module, ABC):
 
     def features(self, images: Tensor) -> Tensor:
         """The features of normalised images."""
-        states, pool = self.states(images)
-        return pool(states)
+        states, readout = self.states(images)
+        return readout(states)
 
     def summarise(self, grid: Tensor, class_token: Tensor | None = None) -> Tensor:
         """One vector from a block's ``[batch, height, width, channel]`` output.
@@ -64,7 +64,7 @@ class Backbone(nn.Module, ABC):
         return torch.cat(parts if class_token is None else [class_token, *parts], dim=1)
 
     @abstractmethod
-    def states(self, images: Tensor) -> tuple[list[Tensor], Pool]:
+    def states(self, images: Tensor) -> tuple[list[Tensor], Readout]:
         """The outputs of the blocks that are read, with their channels last, and the way from them to the features."""
 
     @abstractmethod

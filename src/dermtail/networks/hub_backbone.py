@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from dermtail.networks.backbone import (
     Backbone,
-    Pool,
+    Readout,
     no_blocks,
     no_drop_path,
     read_weights,
@@ -28,7 +28,7 @@ from dermtail.networks.spec import BackboneRequest, BackboneSpec
 class HubBackbone(Backbone):
     """For each chosen block, or for the final output: the class token, if there is one, and the summaries."""
 
-    def states(self, images: Tensor) -> tuple[list[Tensor], Pool]:
+    def states(self, images: Tensor) -> tuple[list[Tensor], Readout]:
         output = self.network(pixel_values=images, output_hidden_states=bool(self.spec.layers), **self._options)
         refuse_layers(self.spec.layers, len(output.hidden_states or ()) - 1, self.spec.name)
         chosen = [output.hidden_states[layer] for layer in self.spec.layers] or [output.last_hidden_state]

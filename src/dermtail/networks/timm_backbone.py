@@ -14,7 +14,7 @@ from dermtail.errors import DermtailError, suggestion
 from dermtail.networks.backbone import (
     WEIGHTS_FILE,
     Backbone,
-    Pool,
+    Readout,
     no_blocks,
     no_drop_path,
     read_weights,
@@ -31,7 +31,7 @@ class TimmBackbone(Backbone):
     def features(self, images: Tensor) -> Tensor:
         return self.network(images) if self._is_plain else super().features(images)
 
-    def states(self, images: Tensor) -> tuple[list[Tensor], Pool]:
+    def states(self, images: Tensor) -> tuple[list[Tensor], Readout]:
         if self._is_plain:
             state = self.network.forward_features(images)
             axis = 1 if state.ndim == 4 and state.shape[1] == self.network.num_features else -1

@@ -17,8 +17,8 @@ from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manife
 from dermtail.model.seen import Seen, write_seen
 from dermtail.pipeline.model_report import describe
 from dermtail.pipeline.plan import Plan
-from dermtail.pipeline.run_store import Workshop
-from dermtail.pipeline.scored_fusion import Outcome, Task, fuse_and_score
+from dermtail.pipeline.run_store import RunStore
+from dermtail.pipeline.scored_fusion import ScoredFusion, ScoringOptions, fuse_and_score
 from dermtail.predictions.stack import Stack
 from dermtail.report.content import Report, Training
 from dermtail.training.loop import divergence_warning
@@ -28,7 +28,7 @@ _LIBRARIES = ("dermtail", "torch", "timm", "transformers", "numpy", "pillow")
 
 
 @dataclass(frozen=True)
-class _Pool:
+class _TrainedMembers:
     entries: dict[str, NetworkEntry]
     histories: dict[str, list[list[Epoch]]]
     preprocessings: list[Preprocessing]
@@ -37,13 +37,13 @@ class _Pool:
     test: Stack | None
 
 
-def assemble(plan: Plan, workshop: Workshop, root: Path, title: str) -> Outcome:
-    pool = _gather(plan, workshop, Layout(root))
-    plan.notes.remark(f"Networks trained on {'; on '.join(f'{how}: {n}' for how, n in pool.hows.items())}.")
-    return _finish(plan, pool, root, title)
+def assemble(plan: Plan, store: RunStore, root: Path, title: str) -> ScoredFusion:
+    trained = _gather(plan, store, Layout(root))
+    plan.notes.remark(f"Networks trained on {'; on '.join(f'{how}: {n}' for how, n in trained.hows.items())}.")
+    return _finish(plan, trained, root, title)
 
 
-def _gather(plan: Plan, workshop: Workshop, layout: Layout) -> _Pool:
+def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
     labels, names = plan.dataset.labels, list(plan.recipe.members)
     shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
     everything = Stack(labels, names, [np.empty((len(labels), *shape))])
@@ -51,7 +51,7 @@ def _gather(plan: Plan, workshop: Workshop, layout: Layout) -> _Pool:
     entries, histories, ways, hows = dict[str, NetworkEntry](), defaultdict(list), [], Counter[str]()
     for at, name in enumerate(names):
         for number, fold in enumerate(plan.folds):
-            facts, held_out, tested = workshop.install(name, number, layout)
+            facts, held_out, tested = store.install(name, number, layout)
             everything.folds[0][fold.held_out, at], test.folds[number][:, at] = held_out, tested
             entries.setdefault(name, facts.entry)
             ways.append(facts.preprocessing)
@@ -64,27 +64,27 @@ def _gather(plan: Plan, workshop: Workshop, layout: Layout) -> _Pool:
     val = everything.take(np.flatnonzero(_held_by(plan)))
     for at, name in enumerate(names):
         val.table(at).write(layout.held_out(name))
-    return _Pool(entries, histories, list(dict.fromkeys(ways)), hows, val, test if len(test_rows) else None)
+    return _TrainedMembers(entries, histories, list(dict.fromkeys(ways)), hows, val, test if len(test_rows) else None)
 
 
-def _finish(plan: Plan, pool: _Pool, root: Path, title: str) -> Outcome:
-    outcome = fuse_and_score(root, pool.held_out, pool.test, _task(plan))
+def _finish(plan: Plan, trained: _TrainedMembers, root: Path, title: str) -> ScoredFusion:
+    outcome = fuse_and_score(root, trained.held_out, trained.test, _scoring_options(plan))
     manifest = Manifest(
         classes=plan.dataset.labels.classes,
-        members=pool.entries,
+        members=trained.entries,
         fusion=outcome.fused.fusion,
         costs=plan.costs,
-        precision="auto" if any("bfloat16" in how for how in pool.hows) else "float32",
+        precision="auto" if any("bfloat16" in how for how in trained.hows) else "float32",
         recipe=plan.to_dict(),
         libraries={name: version(name) for name in _LIBRARIES},
     )
     write_manifest(root, manifest)
     plan.split.write(root / "split.csv")
-    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.contents))
+    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.fingerprints))
     if plan.dataset.skipped:
         write_table(root / "skipped.csv", ("image", "cause"), plan.dataset.skipped.items())
     files = dict(zip(plan.dataset.labels.ids, plan.dataset.paths, strict=True))
-    training = Training(plan.split, plan.to_dict(), pool.histories, pool.preprocessings)
+    training = Training(plan.split, plan.to_dict(), trained.histories, trained.preprocessings)
     explain = partial(heat_maps, root, manifest, files)
     report = Report(title, outcome.parts, plan.notes, files, outcome.fused, training, explain)
     describe(root, manifest, report, plan.split)
@@ -98,11 +98,13 @@ def _held_by(plan: Plan) -> Ints:
     return held_by
 
 
-def _task(plan: Plan) -> Task:
+def _scoring_options(plan: Plan) -> ScoringOptions:
     members, k = list(plan.recipe.members.values()), len(plan.folds)
     rows = f"training and validation image, in {k} folds," if k > 1 else "validation image"
     method = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
     if any(map(watches_held_out, members)):
         method += " These images did choose epochs or settings, so their figures are somewhat hopeful."
     title = "Cross-validation" if k > 1 else "Validation"
-    return Task(plan.costs, plan.recipe.run.rule, plan.split.counts("train"), members[0].malignant, title, method)
+    return ScoringOptions(
+        plan.costs, plan.recipe.run.rule, plan.split.counts("train"), members[0].malignant, title, method
+    )

@@ -16,7 +16,7 @@ from dermtail.data.cache import CachedRows
 from dermtail.data.dataset import files_of, from_class_folders, mapped
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.images.files import find_images, name_images
-from dermtail.data.images.scan import survey
+from dermtail.data.images.scan import scan_images
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.labels.reading import read_labels
@@ -135,17 +135,17 @@ def _likenesses(
     ids: Sequence[str], files: Mapping[str, Path], lesions: Ints, backbone: str, device: str, progress: Progress
 ) -> _Likenesses:
     rows = np.flatnonzero([image in files for image in ids])
-    contents, failures = survey([files[ids[row]] for row in rows.tolist()], progress)
+    fingerprints, failures = scan_images([files[ids[row]] for row in rows.tolist()], progress)
     unreadable = {ids[rows[at]]: fault.cause for at, fault in failures.items()}
     if not len(rows := np.delete(rows, list(failures))):
         return _Likenesses(unreadable, [], [], np.empty((0, 2), np.int64))
-    copies = contents.copies()
+    copies = fingerprints.copies()
     pictures = linked(copies, len(rows))
     sets = [[ids[row] for row in rows[group].tolist()] for group in mixed_groups(pictures, np.arange(len(rows)))]
     pairs = [Pair(ids[a], ids[b], None, True) for a, b in rows[copies] if lesions[a] != lesions[b]]
     # One image stands for all its copies, which would otherwise crowd its other neighbours out.
     firsts = np.sort(np.unique(pictures, return_index=True)[1])
-    paths, hashes = [files[ids[row]] for row in rows[firsts]], contents.take(firsts).hashes
+    paths, hashes = [files[ids[row]] for row in rows[firsts]], fingerprints.take(firsts).hashes
     apart = linked(lesions[rows[copies]], lesions.max() + 1)[lesions[rows[firsts]]]
 
     def features() -> CachedRows | None:

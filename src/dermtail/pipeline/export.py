@@ -7,7 +7,7 @@ from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import require_extra
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.predictor import Opened, Terms
+from dermtail.model.predictor import DecisionOptions, Predictor
 from dermtail.notes import Notes
 from dermtail.progress import Progress, Step, silent
 
@@ -27,9 +27,9 @@ def export(
     ``cost`` or ``rewards`` replace the model's own costs, and ``prevalence`` its class mix.
     """
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
-    opened, notes = Opened(Path(model)), Notes()
-    opened.require_networks("be exported", notes)
-    policy = opened.policy(Terms(cost, rewards, prevalence, encodings=parse_encodings(encoding)), notes)
+    predictor, notes = Predictor(Path(model)), Notes()
+    predictor.require_networks("be exported", notes)
+    policy = predictor.policy(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)), notes)
 
     from dermtail.model.graph import Graph
     from dermtail.model.networks import load_trunks
@@ -37,7 +37,7 @@ def export(
 
     check_out_file(out := Path(out), "an earlier export", is_export)
     progress(Step("Exporting", 0, 1))
-    members = opened.manifest.members
-    write_onnx(out, Graph(load_trunks(opened.path, members, len(opened.classes)), list(members), policy), policy)
+    members = predictor.manifest.members
+    write_onnx(out, Graph(load_trunks(predictor.path, members, len(predictor.classes)), list(members), policy), policy)
     progress(Step("Exporting", 1, 1))
     return out

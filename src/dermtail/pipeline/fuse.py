@@ -16,7 +16,7 @@ from dermtail.model.stored_members import copy_networks
 from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members
 from dermtail.pipeline.model_report import describe
-from dermtail.pipeline.scored_fusion import Result, Task, fuse_and_score
+from dermtail.pipeline.scored_fusion import Result, ScoringOptions, fuse_and_score
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.content import Report
 
@@ -47,23 +47,25 @@ def fuse(
     check_out_folder(out := Path(out), overwrite)
     notes, reading = Notes(), Reading(**options)
     pool = load_members(as_paths(members), as_paths(truth), split, reading, notes)
-    classes, donors = pool.held_out.labels.classes, pool.donors
+    classes, stored = pool.held_out.labels.classes, pool.stored
     costs = load_costs(cost, classes, notes, rewards, reading.encodings)
     check_rule(rule, costs)
     cancers = malignant_classes(classes, malignant)
-    task = Task(costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD)
+    scoring = ScoringOptions(
+        costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD
+    )
     with new_folder(out, overwrite) as draft:
         progress(Step("Fusing and reporting", 0, 1))
-        outcome = fuse_and_score(draft, pool.held_out, pool.test, task)
-        copy_networks(donors, classes, draft)
+        outcome = fuse_and_score(draft, pool.held_out, pool.test, scoring)
+        copy_networks(stored, classes, draft)
         manifest = Manifest(
             classes=classes,
-            members={name: donor.entry for name, donor in donors.items()},
-            tables=() if donors else tuple(pool.held_out.members),
-            class_map={} if donors else dict(reading.class_map.renames),
+            members={name: member.entry for name, member in stored.items()},
+            tables=() if stored else tuple(pool.held_out.members),
+            class_map={} if stored else dict(reading.class_map.renames),
             fusion=outcome.fused.fusion,
             costs=costs,
-            precision="auto" if all(donor.manifest.precision == "auto" for donor in donors.values()) else "float32",
+            precision="auto" if all(member.manifest.precision == "auto" for member in stored.values()) else "float32",
             libraries={name: version(name) for name in ("dermtail", "numpy")},
         )
         write_manifest(draft, manifest)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.dataset import read_truth
-from dermtail.data.images.fingerprints import Contents
+from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
@@ -17,7 +17,7 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, as_paths
 from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen
-from dermtail.model.stored_members import Donor, merge_seen, open_models, read_stack
+from dermtail.model.stored_members import StoredMember, merge_seen, open_models, read_stack
 from dermtail.notes import Notes
 from dermtail.predictions.members import find_tables, read_members
 from dermtail.predictions.stack import Stack
@@ -31,7 +31,7 @@ class Members:
     seen: Seen
     held_out: Stack
     test: Stack | None
-    donors: dict[str, Donor] = field(default_factory=dict)
+    stored: dict[str, StoredMember] = field(default_factory=dict)
 
 
 def load_members(
@@ -111,13 +111,13 @@ def _from_tables(
         parts = np.where(earliest[labels.groups] == given, given, PARTS.index("train"))
         if leaked := np.count_nonzero(parts != given):
             notes.warn(f"{leaked:,} validation or test images are left out: their {labels.unit} is in an earlier part.")
-    seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), Contents.unknown(len(labels)))
+    seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), Fingerprints.unknown(len(labels)))
     test = seen.split.rows("test")
     return Members(seen, stack.take(seen.split.rows("val")), stack.take(test) if len(test) else None)
 
 
-def _from_models(donors: dict[str, Donor], truth: Labels | None, notes: Notes) -> Members:
-    seen = merge_seen(donors, truth)
+def _from_models(stored: dict[str, StoredMember], truth: Labels | None, notes: Notes) -> Members:
+    seen = merge_seen(stored, truth)
     labels, val, test = seen.split.labels, seen.split.rows("val"), seen.split.rows("test")
     notes.remark(
         f"Of the {len(labels):,} images that the models have seen, {len(val):,} fit the fusion: every member held out "
@@ -125,5 +125,5 @@ def _from_models(donors: dict[str, Donor], truth: Labels | None, notes: Notes) -
     )
     if labels.unit == "image":
         notes.warn("The models know no lesion or patient ids, so only copies are kept apart. Give --truth.")
-    tested = read_stack(donors, labels.take(test), test=True) if len(test) else None
-    return Members(seen, read_stack(donors, labels.take(val), test=False), tested, donors)
+    tested = read_stack(stored, labels.take(test), test=True) if len(test) else None
+    return Members(seen, read_stack(stored, labels.take(val), test=False), tested, stored)

@@ -16,7 +16,7 @@ from dermtail.fusion.rules import check_rule
 from dermtail.notes import Notes
 from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
-from dermtail.training.execution.launcher import Workers
+from dermtail.training.execution.launcher import Launcher
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.sampling import surplus
 from dermtail.training.settings import RunSettings
@@ -51,15 +51,15 @@ def plan(
     duplicates: StrPath | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
-    device: str | Workers = "auto",
+    device: str | Launcher = "auto",
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Plan:
     """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
-    notes, workers = Notes(), Workers(device) if isinstance(device, str) else device
-    chosen = load_recipe(default_recipe(workers, notes) if recipe is None else recipe, settings)
+    notes, launcher = Notes(), Launcher(device) if isinstance(device, str) else device
+    chosen = load_recipe(default_recipe(launcher, notes) if recipe is None else recipe, settings)
     run, reading = chosen.run, Reading(**options)
-    place, by_image = workers.describe(run.precision), run.split_by == "image"
+    place, by_image = launcher.describe(run.precision), run.split_by == "image"
     dataset = load_dataset(Path(images), as_paths(labels), reading, run.split_by, skip_bad, notes, progress)
     if duplicates is not None:
         dataset = replace(dataset, labels=tie_pairs(dataset.labels, Path(duplicates), reading.encodings, notes))
@@ -86,8 +86,8 @@ def plan(
     return Plan(chosen, dataset, parts, folds, costs, notes)
 
 
-def default_recipe(workers: Workers, notes: Notes) -> str:
-    accelerated = workers.accelerated
+def default_recipe(launcher: Launcher, notes: Notes) -> str:
+    accelerated = launcher.accelerated
     recipe = "standard" if accelerated else "quick"
     notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
     return recipe

@@ -22,7 +22,7 @@ from dermtail.pipeline.plan import Plan
 from dermtail.training.checkpoints import SUFFIX
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
 from dermtail.training.execution.tasks import TrainedNetwork
-from dermtail.workdir import Unfinished
+from dermtail.workdir import WorkDir
 
 _FORMAT = 1
 _RECORD, _FINISHED = "member.json", "finished"
@@ -42,30 +42,30 @@ class Finished:
 _AS_JSON = TypeAdapter(Finished)
 
 
-class Workshop:
+class RunStore:
     """A member's folder is named by all that decides its weights, so no other member's work can be taken for it."""
 
-    def __init__(self, unfinished: Unfinished, plan: Plan) -> None:
-        self._unfinished, self._members, self._folds = unfinished, plan.recipe.members, len(plan.folds)
+    def __init__(self, workdir: WorkDir, plan: Plan) -> None:
+        self._workdir, self._members, self._folds = workdir, plan.recipe.members, len(plan.folds)
         shared = {"format": _FORMAT, **data_record(plan.dataset, plan.split, plan.recipe.run)}
         shared["folds"] = digest([fold.held_out.tolist() for fold in plan.folds])
         self._records = {name: shared | member_record(member) for name, member in self._members.items()}
         self.keys = {name: digest(record)[:16] for name, record in self._records.items()}
 
     def folder(self, member: str, fold: int) -> Path:
-        return self._unfinished.work / "members" / self.keys[member] / f"fold-{fold + 1}"
+        return self._workdir.work / "members" / self.keys[member] / f"fold-{fold + 1}"
 
     def has(self, member: str, fold: int) -> bool:
         return (self.folder(member, fold) / _FINISHED).is_dir()
 
-    def keep(self, trained: TrainedNetwork) -> None:
-        member, course = self._members[trained.member], trained.course
+    def save(self, trained: TrainedNetwork) -> None:
+        member, result = self._members[trained.member], trained.result
         if not (shared := self._backbone(backbone_name(trained.backbone, member.frozen))).is_dir():
             with new_part(shared) as draft:
                 save_backbone(draft, trained.backbone, member)
         with new_part(self.folder(trained.member, trained.fold) / _FINISHED) as draft:
             entry = save_network(draft / "network", trained, member, self._folds)
-            facts = Finished(entry, trained.backbone.spec.preprocessing, course.history, course.diverged, trained.how)
+            facts = Finished(entry, trained.backbone.spec.preprocessing, result.history, result.diverged, trained.how)
             text = json.dumps(asdict(facts) | {"entry": entry.model_dump()})
             (draft / "facts.json").write_text(text, encoding="utf-8")
             np.savez(draft / "predictions.npz", held_out=trained.held_out, test=trained.test)
@@ -89,10 +89,10 @@ class Workshop:
 
     def open(self, members: Collection[str], overwrite: bool, notes: Notes) -> None:
         """Ready these members' folders. Work under other data or settings is refused, unless ``overwrite``."""
-        root, held = self._unfinished.root, self._unfinished.held_members()
+        root, held = self._workdir.root, self._workdir.held_members()
         others = [each for each in self._earlier() if each.name not in self.keys.values()]
         if held & {*(self.keys[name] for name in members), *(each.name for each in others)}:
-            raise self._unfinished.busy()
+            raise self._workdir.busy()
         if differences := sorted({text for each in others if _has_work(each) for text in self._changes(each)}):
             if not overwrite:
                 raise DermtailError(
@@ -112,16 +112,16 @@ class Workshop:
 
     def tidy(self) -> None:
         """Remove the folders of the members that never finished an epoch, unless another job has them."""
-        held = self._unfinished.held_members()
+        held = self._workdir.held_members()
         for each in self._earlier():
             if each.name not in held and not _has_work(each):
                 discard(each)
 
     def _earlier(self) -> list[Path]:
-        return list(self._unfinished.work.glob("members/[0-9a-f]*"))
+        return list(self._workdir.work.glob("members/[0-9a-f]*"))
 
     def _backbone(self, name: str) -> Path:
-        return self._unfinished.work / "backbones" / name
+        return self._workdir.work / "backbones" / name
 
     def _changes(self, folder: Path) -> list[str]:
         """How an earlier member differs from the nearest one of this run."""

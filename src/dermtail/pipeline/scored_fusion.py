@@ -42,7 +42,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Task:
+class ScoringOptions:
     """``counts`` sets the tiers. ``title`` and ``method`` tell the report's reader what the held-out rows are."""
 
     costs: Costs
@@ -54,7 +54,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScoredFusion:
     fused: Fused
     val: Part
     test: Part | None
@@ -69,17 +69,17 @@ class Outcome:
         return Result(model, self.val.scores, test, fusion.rule, fusion.winner, fusion.reason(), weights)
 
 
-def fuse_and_score(root: Path, held_out: Stack, test: Stack | None, task: Task) -> Outcome:
+def fuse_and_score(root: Path, held_out: Stack, test: Stack | None, options: ScoringOptions) -> ScoredFusion:
     """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
-    fused, cases = _fuse(held_out, task.costs, task.rule)
-    val = Part(task.title, task.method, cases, score(cases, task.counts, task.malignant))
+    fused, cases = _fuse(held_out, options.costs, options.rule)
+    val = Part(options.title, options.method, cases, score(cases, options.counts, options.malignant))
     cases.predictions.write(Layout(root).val)
     if test is None:
-        return Outcome(fused, val, None)
-    cases = make_cases(test.labels, fused.fusion.predict(test.labels.ids, test.folds, task.costs), task.costs)
+        return ScoredFusion(fused, val, None)
+    cases = make_cases(test.labels, fused.fusion.predict(test.labels.ids, test.folds, options.costs), options.costs)
     cases.predictions.write(root / "test.csv")
     method = "No test image had a part in the training, nor in choosing the epochs, the fusion or the calibration."
-    return Outcome(fused, val, Part("Test part", method, cases, score(cases, task.counts, task.malignant)))
+    return ScoredFusion(fused, val, Part("Test part", method, cases, score(cases, options.counts, options.malignant)))
 
 
 def _fuse(held_out: Stack, costs: Costs, rule: Rule) -> tuple[Fused, Cases]:

@@ -13,14 +13,14 @@ from dermtail.model.manifest import Layout
 from dermtail.notes import Notes
 from dermtail.pipeline.assembly import assemble
 from dermtail.pipeline.plan import Plan, plan
-from dermtail.pipeline.run_store import Workshop
+from dermtail.pipeline.run_store import RunStore
 from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
-from dermtail.training.execution.input_cache import Supplies
-from dermtail.training.execution.launcher import Workers, hired
+from dermtail.training.execution.input_cache import InputCache
+from dermtail.training.execution.launcher import Launcher, launch
 from dermtail.training.execution.runner import report_failures
-from dermtail.training.execution.tasks import orders_for
-from dermtail.workdir import BusyError, Unfinished
+from dermtail.training.execution.tasks import tasks_for
+from dermtail.workdir import BusyError, WorkDir
 
 _SECONDS_FOR_A_TURN = 120  # The jobs of an array start together, and each holds the folder for a moment.
 
@@ -54,9 +54,9 @@ def train(
     while other members are unfinished, and in all but the first process of ``torchrun``.
     """
     out = Path(out)
-    unfinished = Unfinished(out.resolve())
-    check_out_folder(out, overwrite or _delivered(unfinished))
-    with hired(device, ray) as workers:
+    workdir = WorkDir(out.resolve())
+    check_out_folder(out, overwrite or _delivered(workdir))
+    with launch(device, ray) as launcher:
         planned = plan(
             images,
             labels,
@@ -68,13 +68,13 @@ def train(
             duplicates=duplicates,
             skip_bad=skip_bad,
             allow_leak=allow_leak,
-            device=workers,
+            device=launcher,
             progress=progress,
             **options,
         )
-        run = _Run(planned, out, overwrite, title or f"Model report: {unfinished.out.name}", workers, progress)
+        run = _Run(planned, out, overwrite, title or f"Model report: {workdir.out.name}", launcher, progress)
         names = list(planned.recipe.members) if member is None else [_chosen(member, list(planned.recipe.members))]
-        if not workers.team.leads:
+        if not launcher.world.is_main:
             run.train(names)
             return None
         return run.whole(names) if member is None else run.alone(names[0])
@@ -82,70 +82,70 @@ def train(
 
 class _Run:
     def __init__(
-        self, planned: Plan, out: Path, overwrite: bool, title: str, workers: Workers, progress: Progress
+        self, planned: Plan, out: Path, overwrite: bool, title: str, launcher: Launcher, progress: Progress
     ) -> None:
         self._plan, self._out, self._overwrite, self._title = planned, out, overwrite, title
-        self._workers, self._progress = workers, progress
-        self._unfinished = Unfinished(out.resolve())
-        self._workshop = Workshop(self._unfinished, planned)
+        self._launcher, self._progress = launcher, progress
+        self._workdir = WorkDir(out.resolve())
+        self._store = RunStore(self._workdir, planned)
 
     def whole(self, names: Sequence[str]) -> Result:
-        with self._unfinished.held():
+        with self._workdir.held():
             try:
                 self._open(names)
                 self.train(names)
                 return self._deliver()
             finally:
-                self._workshop.tidy()
+                self._store.tidy()
 
     def alone(self, name: str) -> Result | None:
         with ExitStack() as own:
-            with self._unfinished.held(_SECONDS_FOR_A_TURN):
+            with self._workdir.held(_SECONDS_FOR_A_TURN):
                 self._open([name])
-                own.enter_context(self._unfinished.holding(self._workshop.keys[name]))
+                own.enter_context(self._workdir.holding(self._store.keys[name]))
             self.train([name])
-        with suppress(BusyError), self._unfinished.held(_SECONDS_FOR_A_TURN):
-            if len(self._workshop.finished_members()) == len(self._plan.recipe.members):
+        with suppress(BusyError), self._workdir.held(_SECONDS_FOR_A_TURN):
+            if len(self._store.finished_members()) == len(self._plan.recipe.members):
                 return self._deliver()
         Notes().remark(f"{name} is trained. The job that finishes the last member writes {self._out}.")
         return None
 
     def train(self, names: Sequence[str]) -> None:
-        planned, run, root = self._plan, self._plan.recipe.run, self._unfinished.root
+        planned, run, root = self._plan, self._plan.recipe.run, self._workdir.root
         members = {name: planned.recipe.members[name] for name in names}
-        orders = orders_for(members, run, planned.dataset, planned.folds, planned.split.rows("test"), self._workshop)
-        supplies = Supplies(planned.dataset, self._workers.runtime(run.precision))
-        if self._workers.team.leads:
-            supplies.announce_space(orders, root, keeps_weights=True, notes=Notes())
-        failures = self._workers.train(orders, supplies, self._progress)
+        tasks = tasks_for(members, run, planned.dataset, planned.folds, planned.split.rows("test"), self._store)
+        inputs = InputCache(planned.dataset, self._launcher.runtime(run.precision))
+        if self._launcher.world.is_main:
+            inputs.announce_space(tasks, root, keeps_weights=True, notes=Notes())
+        failures = self._launcher.train(tasks, inputs, self._progress)
         remedy = f"The other members are kept in {root}. Mend the cause, or take the failed ones out of the recipe."
-        report_failures(failures, remedy if self._workshop.finished_members() else "")
+        report_failures(failures, remedy if self._store.finished_members() else "")
 
     def _open(self, names: Sequence[str]) -> None:
         check_out_folder(self._out, self._replaces())  # Another run may have ended since the first look.
-        self._workshop.open(names, self._overwrite, Notes())
+        self._store.open(names, self._overwrite, Notes())
 
     def _deliver(self) -> Result:
         self._progress(Step("Fusing and reporting", 0, 1))
-        with new_folder(self._out, self._replaces(), scratch=self._unfinished.work) as draft:
-            outcome = assemble(self._plan, self._workshop, draft, self._title)
-            with new_file(_receipt(self._unfinished)) as receipt:
+        with new_folder(self._out, self._replaces(), scratch=self._workdir.work) as draft:
+            outcome = assemble(self._plan, self._store, draft, self._title)
+            with new_file(_receipt(self._workdir)) as receipt:
                 receipt.write_text(content_hash(Layout(draft).manifest), encoding="ascii")
-        discard(self._unfinished.work)
+        discard(self._workdir.work)
         self._progress(Step("Fusing and reporting", 1, 1))
         return outcome.result(self._out)
 
     def _replaces(self) -> bool:
-        return self._overwrite or _delivered(self._unfinished)
+        return self._overwrite or _delivered(self._workdir)
 
 
-def _receipt(unfinished: Unfinished) -> Path:
-    return unfinished.work / "delivered"
+def _receipt(workdir: WorkDir) -> Path:
+    return workdir.work / "delivered"
 
 
-def _delivered(unfinished: Unfinished) -> bool:
+def _delivered(workdir: WorkDir) -> bool:
     """Whether the model in place is this run's own, which was stopped before it could clear its work away."""
-    receipt, manifest = _receipt(unfinished), Layout(unfinished.out).manifest
+    receipt, manifest = _receipt(workdir), Layout(workdir.out).manifest
     return receipt.is_file() and manifest.is_file() and receipt.read_text(encoding="ascii") == content_hash(manifest)
 
 

@@ -10,11 +10,11 @@ from dermtail.data.split import Split
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.scores import Headline, Scores
-from dermtail.explain.overlay import Heat
+from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.rules import Fusion
 from dermtail.notes import Notes
 
-Explain = Callable[[Mapping[str, int]], Mapping[str, Heat]]
+Explain = Callable[[Mapping[str, int]], Mapping[str, HeatMap]]
 
 
 @dataclass(frozen=True)

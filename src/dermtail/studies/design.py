@@ -14,7 +14,7 @@ from dermtail.files import StrPath, as_paths
 from dermtail.notes import Notes
 from dermtail.pipeline.plan import default_recipe
 from dermtail.progress import Progress
-from dermtail.training.execution.launcher import Workers
+from dermtail.training.execution.launcher import Launcher
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.settings import MemberSettings
 
@@ -35,7 +35,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Trial:
+class RunSpec:
     """One network of an arm."""
 
     arm: Arm
@@ -51,21 +51,21 @@ class Design:
     """The recipe, cut down to its first member on one validation part, and the data."""
 
     def __init__(
-        self, recipe: StrPath | None, settings: Mapping[str, Any] | None, seeds: int, workers: Workers
+        self, recipe: StrPath | None, settings: Mapping[str, Any] | None, seeds: int, launcher: Launcher
     ) -> None:
         if seeds < 1:
             raise DermtailError(f"--seeds is {seeds}. Give a number from 1 up.")
         for key in _OWN_KEYS.keys() & (settings or {}).keys():
             raise DermtailError(f"A study sets '{key}' itself. {_OWN_KEYS[key]}")
         self.notes, self.seeds = Notes(), range(seeds)
-        self._source = default_recipe(workers, self.notes) if recipe is None else recipe
+        self._source = default_recipe(launcher, self.notes) if recipe is None else recipe
         self._settings = dict(settings or {})
         whole = load_recipe(self._source, settings)
         name, self.member = next(iter(whole.members.items()))
         self.recipe = Recipe(whole.name, whole.run.model_copy(update={"folds": 1}), {name: self.member})
         if len(whole.members) > 1 or whole.run.folds > 1:
             self.notes.remark(f"Each run is one network, with the settings of the recipe's first member, {name}.")
-        self.workers = workers
+        self.launcher = launcher
 
     def member_with(self, method: str, **changes: float) -> MemberSettings:
         """The first member under another method, checked as any recipe is."""

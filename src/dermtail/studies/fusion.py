@@ -62,7 +62,7 @@ def study_fusion(
         raise DermtailError("--step and --draws must be at least 1, and --seed at least 0. Correct them.")
     notes, reading, truths = Notes(), Reading(**options), as_paths(truth)
     pool = load_members(as_paths(members), truths, split, reading, notes)
-    if as_paths(test) and (split is not None or pool.donors):
+    if as_paths(test) and (split is not None or pool.stored):
         raise DermtailError("A split or a model folder has its own test part. Leave out --test.")
     held_out = pool.held_out
     tested = _test_tables(as_paths(test), truths, reading, held_out, notes) if as_paths(test) else pool.test

@@ -18,11 +18,11 @@ from dermtail.progress import Progress, Step, silent
 from dermtail.report import study_figures
 from dermtail.report.method_study import StudyPage, write_method_study
 from dermtail.studies import paper_figures
-from dermtail.studies.design import Arm, Design, Trial
-from dermtail.studies.runs import Run, StudyFolder
+from dermtail.studies.design import Arm, Design, RunSpec
+from dermtail.studies.runs import RunResult, StudyFolder
 from dermtail.studies.tables import Tables, tabulate, tiers_of
-from dermtail.training.distributed import launched
-from dermtail.training.execution.launcher import hired
+from dermtail.training.distributed import under_torchrun
+from dermtail.training.execution.launcher import launch
 from dermtail.training.methods import BUILT_IN, METHODS
 
 _PAPERS = "lf-lc"
@@ -124,7 +124,9 @@ def study_leakage(
             True: [Arm(f"{name}-by-image", member, f"{name}-by-{unit}") for name, member in members.items()],
         }
         splits = {(seed, by): design.new_split(dataset, by, seed) for seed in design.seeds for by in arms}
-        return study.run([Trial(arm, seed, split) for (seed, by), split in splits.items() for arm in arms[by]], dataset)
+        return study.run(
+            [RunSpec(arm, seed, split) for (seed, by), split in splits.items() for arm in arms[by]], dataset
+        )
 
 
 def _names(methods: str | Sequence[str]) -> list[str]:
@@ -132,11 +134,11 @@ def _names(methods: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for name in given if name.strip()))
 
 
-def _warn_of_first_stages(trials: Sequence[Trial], runs: Sequence[Run], notes: Notes) -> None:
+def _warn_of_first_stages(specs: Sequence[RunSpec], runs: Sequence[RunResult], notes: Notes) -> None:
     early = Counter(
-        trial.arm.name
-        for trial, run in zip(trials, runs, strict=True)
-        if len(METHODS[trial.arm.member.method].stages) > 1 and run.kept.stage == run.history[0].stage
+        spec.arm.name
+        for spec, run in zip(specs, runs, strict=True)
+        if len(METHODS[spec.arm.member.method].stages) > 1 and run.kept.stage == run.history[0].stage
     )
     if early:
         notes.warn(
@@ -161,11 +163,11 @@ def _begun(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Iterator["_Study"]:
-    if launched():
+    if under_torchrun():
         raise DermtailError("A study is spread by its runs, with --ray. Start it without torchrun.")
     folder = StudyFolder(out, overwrite)
-    with folder.unfinished.held(), hired(device, ray) as workers:
-        design = Design(recipe, settings, seeds, workers)
+    with folder.workdir.held(), launch(device, ray) as launcher:
+        design = Design(recipe, settings, seeds, launcher)
         load = partial(design.load, duplicates=duplicates, skip_bad=skip_bad, progress=progress, **options)
         yield _Study(kind, folder, design, load, progress)
 
@@ -187,18 +189,18 @@ class _Study:
     ) -> MethodStudy:
         dataset = self.load(images, labels)
         split = self.design.one_split(dataset, file, allow_leak)
-        return self.run([Trial(arm, seed, split) for seed in self.design.seeds for arm in arms], dataset)
+        return self.run([RunSpec(arm, seed, split) for seed in self.design.seeds for arm in arms], dataset)
 
-    def run(self, trials: Sequence[Trial], dataset: Dataset) -> MethodStudy:
-        design, first = self.design, trials[0]
+    def run(self, specs: Sequence[RunSpec], dataset: Dataset) -> MethodStudy:
+        design, first = self.design, specs[0]
         if len(design.seeds) == 1:
             design.notes.warn("There is one seed, so no interval counts the chance in training. Add more with --seeds.")
         remark_on_caps(design.recipe, first.split, design.notes)
-        runs = self._folder.runs(self._kind, trials, design, dataset, self._progress)
-        _warn_of_first_stages(trials, runs, design.notes)
+        runs = self._folder.runs(self._kind, specs, design, dataset, self._progress)
+        _warn_of_first_stages(specs, runs, design.notes)
         self._progress(Step("Scoring and drawing", 0, 1))
         tiers = tiers_of(first.split.counts("train"))
-        tables = tabulate(trials, runs, tiers)
+        tables = tabulate(specs, runs, tiers)
         figures = {
             "scores": study_figures.scores(tables.table, tables.runs),
             "classes": paper_figures.class_tail(first),
@@ -206,9 +208,9 @@ class _Study:
         if self._kind != "leakage":
             figures["losses"] = paper_figures.loss_curves(design.member.delta)
         if self._kind == "long-tail":
-            figures |= paper_figures.of_networks(trials, runs)
+            figures |= paper_figures.of_networks(specs, runs)
         settings = design.member.model_dump(mode="json", exclude={"method", "seed"})
-        settings["device"] = design.workers.describe(design.recipe.run.precision)
+        settings["device"] = design.launcher.describe(design.recipe.run.precision)
         page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, design.notes)
         write_method_study(self._folder.out, page)
         self._progress(Step("Scoring and drawing", 1, 1))

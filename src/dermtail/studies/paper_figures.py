@@ -10,15 +10,15 @@ from dermtail.data.arrays import Floats
 from dermtail.evaluation.scores import tier_of
 from dermtail.losses import LcLoss, LfLoss
 from dermtail.report import study_figures
-from dermtail.studies.design import Trial
-from dermtail.studies.runs import Run
+from dermtail.studies.design import RunSpec
+from dermtail.studies.runs import RunResult
 
 _MOST_POINTS = 2000
 
 
-def class_tail(trial: Trial) -> str:
-    counts = trial.split.counts("train")
-    return study_figures.class_tail(trial.split.labels.classes, counts, [tier_of(n / counts.sum()) for n in counts])
+def class_tail(spec: RunSpec) -> str:
+    counts = spec.split.counts("train")
+    return study_figures.class_tail(spec.split.labels.classes, counts, [tier_of(n / counts.sum()) for n in counts])
 
 
 def loss_curves(delta: float) -> str:
@@ -29,13 +29,13 @@ def loss_curves(delta: float) -> str:
     return study_figures.loss_curves(p.numpy(), {name: curve.numpy() for name, curve in curves.items()})
 
 
-def of_networks(trials: Sequence[Trial], runs: Sequence[Run]) -> dict[str, str]:
+def of_networks(specs: Sequence[RunSpec], runs: Sequence[RunResult]) -> dict[str, str]:
     """Each figure shows the methods that the paper shows or, if the study lacks them all, its first two."""
-    split, pairs = trials[0].split, list(zip(trials, runs, strict=True))
+    split, pairs = specs[0].split, list(zip(specs, runs, strict=True))
     val, test = (split.labels.take(split.rows(part)) for part in ("val", "test"))
-    firsts = {trial.arm.name: run for trial, run in pairs if trial.seed == 0}
+    firsts = {spec.arm.name: run for spec, run in pairs if spec.seed == 0}
 
-    def shown(*names: str) -> dict[str, Run]:
+    def shown(*names: str) -> dict[str, RunResult]:
         return {name: firsts[name] for name in [name for name in names if name in firsts] or list(firsts)[:2]}
 
     by_size = [at for at in np.argsort(split.counts("train"), kind="stable") if val.counts()[at]]
@@ -43,7 +43,7 @@ def of_networks(trials: Sequence[Trial], runs: Sequence[Run]) -> dict[str, str]:
     points = np.random.default_rng(0).permutation(len(val))[:_MOST_POINTS]
     maps = {name: _embedded(run.features[points]) for name, run in shown("cross-entropy", "cost-sensitive").items()}
     main = next(iter(shown("lf-lc")))
-    best = max((run for trial, run in pairs if trial.arm.name == main), key=lambda run: run.kept.balanced_accuracy)
+    best = max((run for spec, run in pairs if spec.arm.name == main), key=lambda run: run.kept.balanced_accuracy)
     return {
         "features": study_figures.feature_maps(maps, val.take(points)),
         "confidence": study_figures.confidence(

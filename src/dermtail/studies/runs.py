@@ -17,21 +17,21 @@ from dermtail.files import check_out_folder, discard, new_file, new_folder, remo
 from dermtail.notes import Notes
 from dermtail.progress import Progress
 from dermtail.report.method_study import FILES
-from dermtail.studies.design import Design, Trial
-from dermtail.training.execution.input_cache import Supplies
+from dermtail.studies.design import Design, RunSpec
+from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
 from dermtail.training.execution.runner import report_failures
-from dermtail.training.execution.tasks import Order, TrainedNetwork, orders_for
+from dermtail.training.execution.tasks import TrainedNetwork, TrainingTask, tasks_for
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import BUILT_IN
-from dermtail.workdir import Unfinished
+from dermtail.workdir import WorkDir
 
 FORMAT = 1
 _RECORD = "study.json"
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResult:
     """``confidence`` is ``[epoch, validation row]``. ``features`` has the validation rows for seed 0, and else none."""
 
     val: Floats
@@ -47,7 +47,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class _Keeper:
+class _StudyStore:
     out: Path
     checkpoints: Path
     seeds: Mapping[str, int]
@@ -58,17 +58,17 @@ class _Keeper:
     def has(self, member: str, fold: int) -> bool:
         return _read(self.out / _name(member)) is not None
 
-    def keep(self, trained: TrainedNetwork) -> None:
+    def save(self, trained: TrainedNetwork) -> None:
         with_features = self.seeds[trained.member] == 0
         with new_file(self.out / _name(trained.member)) as draft, draft.open("wb") as stream:
             np.savez_compressed(
                 stream,
                 val=trained.held_out.astype(np.float32),
                 test=trained.test.astype(np.float32),
-                confidence=np.array(trained.course.confidence, np.float32),
+                confidence=np.array(trained.result.confidence, np.float32),
                 features=trained.held_out_features().cpu().numpy() if with_features else np.empty((0, 0)),
-                history=json.dumps(list(map(asdict, trained.course.history))),
-                diverged=trained.course.diverged,
+                history=json.dumps(list(map(asdict, trained.result.history))),
+                diverged=trained.result.diverged,
             )
 
 
@@ -76,35 +76,35 @@ class StudyFolder:
     """A folder is made, or its earlier study discarded, only once the data and the backbone have proved usable."""
 
     def __init__(self, out: Path, overwrite: bool) -> None:
-        self.out, self._overwrite, self.unfinished = out, overwrite, Unfinished(out.resolve())
+        self.out, self._overwrite, self.workdir = out, overwrite, WorkDir(out.resolve())
         if self._fresh():
             check_out_folder(out, overwrite)
 
     def runs(
-        self, kind: str, trials: Sequence[Trial], design: Design, dataset: Dataset, progress: Progress
-    ) -> list[Run]:
-        """Train the trials that have no result yet, saving each as it ends. The caller holds ``unfinished``."""
+        self, kind: str, specs: Sequence[RunSpec], design: Design, dataset: Dataset, progress: Progress
+    ) -> list[RunResult]:
+        """Train the runs that have no result yet, saving each as it ends. The caller holds ``workdir``."""
         own = {key: value for key, value in member_record(design.member).items() if key not in ("method", "seed")}
-        record = {"format": FORMAT, "kind": kind, **data_record(dataset, trials[0].split, design.recipe.run), **own}
-        checkpoints = self.unfinished.work / "studies" / digest(record)[:16]
-        keeper = _Keeper(self.out, checkpoints, {trial.key: trial.seed for trial in trials})
+        record = {"format": FORMAT, "kind": kind, **data_record(dataset, specs[0].split, design.recipe.run), **own}
+        checkpoints = self.workdir.work / "studies" / digest(record)[:16]
+        store = _StudyStore(self.out, checkpoints, {spec.key: spec.seed for spec in specs})
         if not (fresh := self._fresh()):
             self._check_same(record)
-            self._remark_on_earlier(trials, design.notes)
-        orders = _orders(trials, design, dataset, keeper)
-        supplies = Supplies(dataset, design.workers.runtime(design.recipe.run.precision))
-        supplies.announce_space(orders, self.unfinished.root, keeps_weights=False, notes=Notes())
+            self._remark_on_earlier(specs, design.notes)
+        tasks = _tasks(specs, design, dataset, store)
+        inputs = InputCache(dataset, design.launcher.runtime(design.recipe.run.precision))
+        inputs.announce_space(tasks, self.workdir.root, keeps_weights=False, notes=Notes())
         if fresh:
             discard(checkpoints.parent)
             with new_folder(self.out, self._overwrite) as draft:
                 (draft / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
         remove_drafts(self.out)
-        reserve(self.out, [*FILES, *(_name(trial.key) for trial in trials)])
+        reserve(self.out, [*FILES, *(_name(spec.key) for spec in specs)])
         report_failures(
-            design.workers.train(orders, supplies, progress),
+            design.launcher.train(tasks, inputs, progress),
             "Other settings start a new study; to keep the finished runs, leave the method out with --methods.",
         )
-        runs = {trial.key: run for trial in trials if (run := _read(self.out / _name(trial.key)))}
+        runs = {spec.key: run for spec in specs if (run := _read(self.out / _name(spec.key)))}
         if diverged := [key for key, run in runs.items() if run.diverged]:
             design.notes.warn(divergence_warning(listing(diverged)))
         return list(runs.values())
@@ -121,38 +121,38 @@ class StudyFolder:
         if changed:
             raise DermtailError(f"{self.out} holds a study that differs in its {listing(changed)}. {remedy}")
 
-    def _remark_on_earlier(self, trials: Sequence[Trial], notes: Notes) -> None:
-        done = {trial.key: trial for trial in trials if _read(self.out / _name(trial.key))}
-        notes.remark(f"{len(done)} of the {len(trials)} runs had been finished earlier.")
-        if own := {trial.arm.member.method for trial in done.values()} - set(BUILT_IN):
+    def _remark_on_earlier(self, specs: Sequence[RunSpec], notes: Notes) -> None:
+        done = {spec.key: spec for spec in specs if _read(self.out / _name(spec.key))}
+        notes.remark(f"{len(done)} of the {len(specs)} runs had been finished earlier.")
+        if own := {spec.arm.member.method for spec in done.values()} - set(BUILT_IN):
             notes.remark(f"A change to the code of {listing(sorted(own))} can't be noticed. Give it a new name.")
-        if others := {file.stem for file in self.out.glob("runs/*.npz")} - {trial.key for trial in trials}:
+        if others := {file.stem for file in self.out.glob("runs/*.npz")} - {spec.key for spec in specs}:
             notes.remark(
                 f"The folder keeps {len(others)} other runs, which the new tables leave out: "
                 f"{listing(sorted(others), 3)}. Ask for their methods and seeds too, to see them again."
             )
 
 
-def _orders(trials: Sequence[Trial], design: Design, dataset: Dataset, keeper: _Keeper) -> list[Order]:
-    orders = []
-    for _, group in groupby(trials, lambda trial: id(trial.split)):
+def _tasks(specs: Sequence[RunSpec], design: Design, dataset: Dataset, store: _StudyStore) -> list[TrainingTask]:
+    tasks = []
+    for _, group in groupby(specs, lambda spec: id(spec.split)):
         own = list(group)
-        members = {trial.key: trial.arm.member.model_copy(update={"seed": trial.seed}) for trial in own}
+        members = {spec.key: spec.arm.member.model_copy(update={"seed": spec.seed}) for spec in own}
         folds, test = own[0].split.folds(1, by_image=False, seed=0), own[0].split.rows("test")
-        orders += orders_for(members, design.recipe.run, dataset, folds, test, keeper)
-    return orders
+        tasks += tasks_for(members, design.recipe.run, dataset, folds, test, store)
+    return tasks
 
 
 def _name(key: str) -> str:
     return f"runs/{key}.npz"
 
 
-def _read(file: Path) -> Run | None:
+def _read(file: Path) -> RunResult | None:
     """A result that is missing or damaged is trained again."""
     try:
         with file.open("rb") as stream, np.load(stream) as stored:
             val, test, confidence = (stored[name].astype(float) for name in ("val", "test", "confidence"))
             history = [Epoch(**epoch) for epoch in json.loads(stored["history"].item())]
-            return Run(val, test, confidence, stored["features"], history, bool(stored.get("diverged")))
+            return RunResult(val, test, confidence, stored["features"], history, bool(stored.get("diverged")))
     except (OSError, ValueError, KeyError, EOFError, BadZipFile):
         return None

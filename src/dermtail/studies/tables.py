@@ -13,8 +13,8 @@ from dermtail.evaluation.scores import TIERS, tier_of
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import fit_fusion
 from dermtail.report.method_study import COLUMNS, RULES
-from dermtail.studies.design import Trial
-from dermtail.studies.runs import Run
+from dermtail.studies.design import RunSpec
+from dermtail.studies.runs import RunResult
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,18 @@ def tiers_of(counts: Ints) -> list[Ints]:
     return [*(np.flatnonzero(names == tier) for tier in TIERS), np.arange(len(counts))]
 
 
-def tabulate(trials: Sequence[Trial], runs: Sequence[Run], tiers: Sequence[Ints]) -> Tables:
+def tabulate(specs: Sequence[RunSpec], runs: Sequence[RunResult], tiers: Sequence[Ints]) -> Tables:
     """Arms that share one split are compared pair by pair; others by their means over the splits."""
-    calls = [_calls(trial, run) for trial, run in zip(trials, runs, strict=True)]
+    calls = [_calls(spec, run) for spec, run in zip(specs, runs, strict=True)]
     frame = pd.DataFrame(
-        {"method": trial.arm.name, "decision": rule, "seed": trial.seed} | _figures(trial, run, own[rule], tiers)
-        for trial, run, own in zip(trials, runs, calls, strict=True)
+        {"method": spec.arm.name, "decision": rule, "seed": spec.seed} | _figures(spec, run, own[rule], tiers)
+        for spec, run, own in zip(specs, runs, calls, strict=True)
         for rule in RULES
     )
-    paired = all(trial.split is trials[0].split for trial in trials)
-    tested, rows = trials[0].split.labels.take(trials[0].split.rows("test")), []
+    paired = all(spec.split is specs[0].split for spec in specs)
+    tested, rows = specs[0].split.labels.take(specs[0].split.rows("test")), []
     for rule in RULES:
-        for arm in dict.fromkeys(trial.arm for trial in trials):
+        for arm in dict.fromkeys(spec.arm for spec in specs):
             ours, theirs = (
                 frame[(frame.method == name) & (frame.decision == rule)] for name in (arm.name, arm.against)
             )
@@ -53,7 +53,7 @@ def tabulate(trials: Sequence[Trial], runs: Sequence[Run], tiers: Sequence[Ints]
                 gains = []
             elif paired:
                 a, b = (
-                    np.stack([own[rule] for trial, own in zip(trials, calls, strict=True) if trial.arm.name == name])
+                    np.stack([own[rule] for spec, own in zip(specs, calls, strict=True) if spec.arm.name == name])
                     for name in (arm.name, arm.against)
                 )
                 gains = paired_differences(tested, a, b, tiers)
@@ -67,17 +67,17 @@ def tabulate(trials: Sequence[Trial], runs: Sequence[Run], tiers: Sequence[Ints]
     return Tables(pd.DataFrame(rows), frame)
 
 
-def _calls(trial: Trial, run: Run) -> dict[str, Ints]:
+def _calls(spec: RunSpec, run: RunResult) -> dict[str, Ints]:
     """On the test part: the network's own calls, and those for balanced accuracy once it is calibrated."""
-    val = trial.split.labels.take(trial.split.rows("val"))
+    val = spec.split.labels.take(spec.split.rows("val"))
     costs = error_costs(val.classes, balanced=True)
     fusion = fit_fusion(run.val[:, None], val.targets, val.groups, costs, "auto")
     decided = fusion.decide(fusion.probabilities([run.test[:, None]]), costs)
     return dict(zip(RULES, (run.test.argmax(axis=1), decided), strict=True))
 
 
-def _figures(trial: Trial, run: Run, calls: Ints, tiers: Sequence[Ints]) -> dict[str, object]:
-    split = trial.split
+def _figures(spec: RunSpec, run: RunResult, calls: Ints, tiers: Sequence[Ints]) -> dict[str, object]:
+    split = spec.split
     labels = split.labels.take(split.rows("test"))
     found, even = sensitivities(labels, calls), np.ones((len(labels), 1))
     areas = np.concatenate([auroc(scores, labels.targets == at, even) for at, scores in enumerate(run.test.T)])

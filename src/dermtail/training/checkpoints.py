@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dermtail.files import new_file
 from dermtail.notes import Notes
-from dermtail.training.distributed import Team
+from dermtail.training.distributed import World
 
 State = dict[str, Any]
 """Tensors on the host, and plain values."""
@@ -22,8 +22,8 @@ SUFFIX = ".checkpoint"
 class Checkpoint:
     """With ``overlap``, the next epoch runs while a state is written. Leaving the block waits for the last one."""
 
-    def __init__(self, file: Path, team: Team, overlap: bool) -> None:
-        self._file, self._team, self._overlap = file, team, overlap
+    def __init__(self, file: Path, world: World, overlap: bool) -> None:
+        self._file, self._world, self._overlap = file, world, overlap
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
@@ -35,10 +35,10 @@ class Checkpoint:
         self._wait()
 
     def read(self) -> State | None:
-        return self._team.leaders(self._read)
+        return self._world.broadcast(self._read)
 
     def write(self, state: State) -> None:
-        if self._team.leads:
+        if self._world.is_main:
             self._wait()
             self._writing = self._writer.submit(self._write, state)
             if not self._overlap:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cache import SHARD_ROWS, CachedRows
 from dermtail.explain.cam import class_maps
-from dermtail.explain.ood import Familiarity, fit_familiarity
+from dermtail.explain.ood import OodDetector, fit_ood_detector
 from dermtail.networks.augmentation import Augmentation
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.head import Head, head_of, mean_probabilities
@@ -24,7 +24,7 @@ from dermtail.networks.views import view_features
 from dermtail.training.settings import MemberSettings
 
 _PIECE = 128
-_FAMILIAR_ROWS = 2000
+_OOD_ROWS = 2000
 
 Edit = Callable[[Tensor, Ints], Tensor]
 """Changes a batch of images, given their rows, before they are augmented."""
@@ -56,14 +56,14 @@ class Feed(ABC):
         return torch.cat([head.represent(piece[:, 0]) for piece in self.features(network, rows, 1)])
 
     @torch.no_grad()
-    def familiarity(self, network: nn.Sequential, training: Ints, held_out: Ints) -> Familiarity:
+    def ood_detector(self, network: nn.Sequential, training: Ints, held_out: Ints) -> OodDetector:
         """Fitted on what enters the head, in the first view of a sample of each."""
 
         def sampled(rows: Ints) -> Tensor:
-            chosen = np.sort(np.random.default_rng(0).permutation(rows)[:_FAMILIAR_ROWS])
+            chosen = np.sort(np.random.default_rng(0).permutation(rows)[:_OOD_ROWS])
             return torch.cat([piece[:, 0].cpu() for piece in self.features(network.eval(), chosen, 1)])
 
-        return fit_familiarity(sampled(training), sampled(held_out))
+        return fit_ood_detector(sampled(training), sampled(held_out))
 
 
 class DeviceRows:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.networks.runtime import Runtime
-from dermtail.training.distributed import SOLO, Team
+from dermtail.training.distributed import SINGLE_PROCESS, World
 from dermtail.training.feeds import Edit, Feed
 from dermtail.training.sampling import Sample, natural_order
 from dermtail.training.settings import MemberSettings
@@ -26,7 +26,7 @@ class Job:
     runtime: Runtime
     compiled: bool = False
     accumulation: int = 1
-    team: Team = SOLO
+    world: World = SINGLE_PROCESS
 
     @property
     def counts(self) -> Ints:
@@ -34,12 +34,12 @@ class Job:
         return np.bincount(self.targets[self.sample.rows])
 
     def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
-        """``[row, class]`` probabilities, the same in every process of the team."""
-        return self.team.split_up(lambda own: self.feed.predict(network, own, views), rows)
+        """``[row, class]`` probabilities, the same in every process."""
+        return self.world.map_rows(lambda own: self.feed.predict(network, own, views), rows)
 
 
 @dataclass(frozen=True)
-class Setting:
+class LossContext:
     """What a loss is built from. ``width`` is that of the features which enter the last layer."""
 
     counts: Tensor
@@ -58,7 +58,7 @@ class Stage:
     """
 
     name: str
-    loss: Callable[[Setting], nn.Module]
+    loss: Callable[[LossContext], nn.Module]
     until: float | None = None
     reads_features: bool = False
     start: Callable[[nn.Sequential, Job], Edit] | None = None

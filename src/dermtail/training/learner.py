@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from dermtail.errors import DermtailError
 from dermtail.networks.head import head_of
 from dermtail.training.checkpoints import State, copied
-from dermtail.training.distributed import unshared
+from dermtail.training.distributed import no_sync
 from dermtail.training.ema import MovingAverage
 from dermtail.training.feeds import Edit
-from dermtail.training.job import Job, Setting, Stage
+from dermtail.training.job import Job, LossContext, Stage
 from dermtail.training.optimisation import make_optimizer
 
 
@@ -35,14 +35,14 @@ class Learner:
         # Batches all have one size. The few rows left over differ from epoch to epoch.
         self._size = min(job.member.batch_size, len(job.sample.rows))
         self._steps = len(job.sample.rows) // self._size
-        if self._size < 2 * (pieces := job.accumulation * job.team.size) and pieces > 1:
+        if self._size < 2 * (pieces := job.accumulation * job.world.size) and pieces > 1:
             raise DermtailError(
                 f"A batch of {self._size} images can't be cut into {pieces} pieces of two or more. "
                 "Raise batch_size, or lower accumulation or the number of processes."
             )
         self._schedule = make_optimizer(network, job.member, self._steps)
         self._average = MovingAverage(network, job.member.ema_decay) if job.member.ema_decay else None
-        self._forward = job.team.parallel(_Forward(network))
+        self._forward = job.world.parallel(_Forward(network))
         prior = torch.from_numpy(job.counts / job.counts.sum()).float().to(job.runtime.device)
         self._adjustment = torch.xlogy(job.member.adjustment, prior)
         if job.compiled:
@@ -57,7 +57,7 @@ class Learner:
         """Take up a stage's loss and, if ``started``, its edit of the images."""
         job, width = self._job, self._job.member.hidden or len(head_of(self._network).centre)
         self._stage = stage
-        self._criterion = stage.loss(Setting(torch.from_numpy(job.counts).float(), job.member, width))
+        self._criterion = stage.loss(LossContext(torch.from_numpy(job.counts).float(), job.member, width))
         self._criterion.to(job.runtime.device)
         self._edit: Edit | None = stage.start(self._network, job) if stage.start and started else None
 
@@ -65,8 +65,8 @@ class Learner:
         """Train once over the sample, and give the mean loss. ``tick`` gets the share of the epoch that is done."""
         job, steps, size, n_classes = self._job, self._steps, self._size, len(self._job.counts)
         order = self._stage.sampler(job.targets[job.sample.rows], self._rng)[: steps * size].reshape(steps, size)
-        order = order[:, job.team.share(size)]
-        job.team.diversify(self._rng)
+        order = order[:, job.world.shard(size)]
+        job.world.seed_each_rank(self._rng)
         rows = job.sample.rows[order]
         targets = job.runtime.send(torch.from_numpy(job.targets[rows]))
         total = torch.zeros((), device=job.runtime.device)
@@ -79,7 +79,7 @@ class Learner:
                 inputs, target = self._stage.mix(inputs, target, n_classes)
             pieces = zip(inputs.tensor_split(job.accumulation), target.tensor_split(job.accumulation), strict=True)
             for number, piece in enumerate(pieces, 1):
-                with unshared(self._forward) if number < job.accumulation else nullcontext():
+                with no_sync(self._forward) if number < job.accumulation else nullcontext():
                     total += self._backward(*piece)
             self._schedule.optimizer.step()
             self._schedule.optimizer.zero_grad()
@@ -87,9 +87,9 @@ class Learner:
             if self._average:
                 self._average.update(self._schedule.last_epoch)
             tick(step / steps)
-        job.team.align(self._network)
+        job.world.sync_state(self._network)
         self._swap()
-        return float(np.mean(job.team.gathered(total.item() / steps)))
+        return float(np.mean(job.world.all_gather(total.item() / steps)))
 
     def state(self) -> State:
         random = {"numpy": self._rng.bit_generator.state, "torch": self._job.runtime.random_state()}
@@ -117,14 +117,14 @@ class Learner:
     def _swap(self) -> None:
         if self._average:
             self._average.swap()
-            self._job.team.align(self._network)
+            self._job.world.sync_state(self._network)
 
     def _backward(self, inputs: Tensor, target: Tensor) -> Tensor:
-        """Add a piece's gradient, weighted by its share of the batch. The team takes the mean of its processes."""
+        """Add a piece's gradient, weighted by its share of the batch. Several processes take their mean."""
         with self._job.runtime.autocast():
             logits, features = self._forward(inputs)
         logits = logits.float() + self._adjustment
         loss = self._criterion(logits, target, *([features.float()] if self._stage.reads_features else ()))
-        loss = loss * (len(inputs) * self._job.team.size / self._size)
+        loss = loss * (len(inputs) * self._job.world.size / self._size)
         loss.backward()
         return loss.detach()

@@ -24,7 +24,7 @@ _ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class Course:
+class FitResult:
     """For each epoch: its scores, and the probability that each held-out row gave to its true class.
 
     ``diverged`` says that training ended early, because the loss stayed not a number.
@@ -36,8 +36,8 @@ class Course:
 
 
 @dataclass
-class _Standing:
-    """Where a course stands between two epochs. ``opening`` has the weights that the stage's first step saw."""
+class _LoopState:
+    """Where training stands between two epochs. ``opening`` has the weights that the stage's first step saw."""
 
     stage: int = 0
     stale: int = 0
@@ -56,18 +56,18 @@ class _Standing:
             self.best, self.best_epoch, self.stale = score, epoch.epoch, 0
             self.best_weights = weights if member.keep == "best" else {}
 
-    def finish(self, network: nn.Sequential, diverged: bool) -> Course:
+    def finish(self, network: nn.Sequential, diverged: bool) -> FitResult:
         if self.best_weights:
             network.load_state_dict(self.best_weights)
         kept = self.best_epoch if self.best_weights else len(self.history)
         history = [replace(epoch, kept=epoch.epoch == kept) for epoch in self.history]
-        return Course(history, [each.numpy() for each in self.confidence], diverged)
+        return FitResult(history, [each.numpy() for each in self.confidence], diverged)
 
     def state(self) -> State:
         return vars(self) | {"history": list(map(astuple, self.history)), "confidence": list(self.confidence)}
 
     @classmethod
-    def of(cls, state: State) -> "_Standing":
+    def of(cls, state: State) -> "_LoopState":
         return replace(cls(**state), history=[Epoch(*values) for values in state["history"]])
 
 
@@ -78,59 +78,59 @@ def fit(
     rng: np.random.Generator,
     tick: Tick,
     checkpoint: Checkpoint | None = None,
-) -> Course:
+) -> FitResult:
     """Train through the stages, going on from any checkpoint, and leave the kept epoch's weights in ``network``."""
     learner, saved = Learner(network, job, rng), checkpoint.read() if checkpoint else None
-    standing = _Standing.of(saved["standing"]) if saved else _Standing()
+    loop = _LoopState.of(saved["standing"]) if saved else _LoopState()
     plan = list(enumerate(zip(stages, _limits(stages, job.member), strict=True)))
-    for at, (stage, (last_epoch, patience)) in plan[standing.stage :]:
+    for at, (stage, (last_epoch, patience)) in plan[loop.stage :]:
         if not saved:
-            standing.stage, standing.stale = at, 0
-            standing.opening = copied(network.state_dict()) if stage.start else {}
-        elif standing.opening:
-            network.load_state_dict(standing.opening)
-        learner.begin(stage, started=len(standing.history) < last_epoch)
+            loop.stage, loop.stale = at, 0
+            loop.opening = copied(network.state_dict()) if stage.start else {}
+        elif loop.opening:
+            network.load_state_dict(loop.opening)
+        learner.begin(stage, started=len(loop.history) < last_epoch)
         if saved:
             learner.resume(saved["learner"])
         saved, good = None, learner.state()
-        while (done := len(standing.history)) < last_epoch and not 0 < patience <= standing.stale:
+        while (done := len(loop.history)) < last_epoch and not 0 < patience <= loop.stale:
             if not (outcome := _finite_epoch(learner, good, network, job, done + 1, stage.name, tick)):
                 if done:
-                    return standing.finish(network, diverged=True)
+                    return loop.finish(network, diverged=True)
                 raise DermtailError(
                     "Training diverged in epoch 1: the loss or the output is not a number. "
                     f"Lower the rate, such as to learning_rate={job.member.learning_rate / 10:g}."
                 )
             good = learner.state()
-            standing.add(*outcome, good["network"], job.member)
+            loop.add(*outcome, good["network"], job.member)
             if checkpoint:
-                checkpoint.write({"standing": standing.state(), "learner": good})
-    return standing.finish(network, diverged=False)
+                checkpoint.write({"standing": loop.state(), "learner": good})
+    return loop.finish(network, diverged=False)
 
 
 def refit(
     network: nn.Sequential,
     job: Job,
     how: Refit,
-    before: Course,
+    before: FitResult,
     rng: np.random.Generator,
     tick: Tick,
     checkpoint: Checkpoint,
-) -> Course:
-    """Go on from a course with a new last layer. Only an epoch of that layer can be kept."""
+) -> FitResult:
+    """Go on from a result with a new last layer. Only an epoch of that layer can be kept."""
     network.requires_grad_(False)
     name = how.step(network, job)
-    job.team.align(network)
+    job.world.sync_state(network)
     if how.stage is None:
         epoch, given = _scored(network, job, 1, name, 0.0, math.nan)
-        after = Course([replace(epoch, kept=True)], [given])
+        after = FitResult([replace(epoch, kept=True)], [given])
     else:
         changes = {"schedule": "cosine", "warmup": 0.0, "learning_rate": how.rate * job.member.learning_rate}
         member = job.member.model_copy(update=changes | {"epochs": refit_epochs(how, job.member)})
         after = fit(network, replace(job, member=member), [replace(how.stage, name=name)], rng, tick, checkpoint)
     history = [replace(epoch, kept=False) for epoch in before.history]
     history += [replace(epoch, epoch=len(before.history) + epoch.epoch) for epoch in after.history]
-    return Course(history, before.confidence + after.confidence, before.diverged or after.diverged)
+    return FitResult(history, before.confidence + after.confidence, before.diverged or after.diverged)
 
 
 def refit_epochs(how: Refit | None, member: MemberSettings) -> int:

@@ -13,7 +13,7 @@ from dermtail.losses.baselines import effective_weights, inverse_frequencies
 from dermtail.networks.outputs import SCALE
 from dermtail.networks.spec import Output
 from dermtail.training import decoupling
-from dermtail.training.job import Refit, Setting, Stage
+from dermtail.training.job import LossContext, Refit, Stage
 from dermtail.training.sampling import balanced_order
 from dermtail.training.settings import MemberSettings
 from dermtail.training.tricks import cam_images, mixup
@@ -30,12 +30,12 @@ class Method:
         return any(stage.start for stage in self.stages)
 
 
-def _ldam(s: Setting, weighted: bool) -> nn.Module:
+def _ldam(s: LossContext, weighted: bool) -> nn.Module:
     weight = effective_weights(s.counts, s.member.beta) if weighted else None
     return losses.LDAMLoss(s.counts, s.member.max_margin, SCALE, weight)
 
 
-def _influence(s: Setting) -> nn.Module:
+def _influence(s: LossContext) -> nn.Module:
     # The authors' α = 1000 is for 64 features and a hundredth of the rate. This is the same step at the recipe's rate.
     return losses.InfluenceBalancedLoss(s.counts, alpha=1000 / 100 * s.width / 64)
 
@@ -101,5 +101,5 @@ def watches_held_out(member: MemberSettings) -> bool:
     return member.keep == "best" or bool(member.patience or member.switch_patience or (refit and refit.chooses))
 
 
-def _from_counts(build: LossFactory, setting: Setting) -> nn.Module:
+def _from_counts(build: LossFactory, setting: LossContext) -> nn.Module:
     return build(setting.counts)

@@ -9,7 +9,7 @@ from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import DermtailError, require_extra
 from dermtail.files import StrPath
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.predictor import Opened, Terms
+from dermtail.model.predictor import DecisionOptions, Predictor
 from dermtail.notes import log
 
 
@@ -38,12 +38,14 @@ def serve(
     from dermtail.web.guard import Access
     from dermtail.web.queue import Queue
     from dermtail.web.routes import create_app
-    from dermtail.web.service import Consultant
+    from dermtail.web.service import PredictionService
 
-    access, opened = Access(host, token), Opened(Path(model), device, precision)
+    access, predictor = Access(host, token), Predictor(Path(model), device, precision)
     with _listening(host, port) as listener:
-        consultant = Consultant(opened, Terms(cost, rewards, prevalence, encodings=parse_encodings(encoding)), coverage)
-        app = create_app(consultant.about, Queue(consultant), access)
+        service = PredictionService(
+            predictor, DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)), coverage
+        )
+        app = create_app(service.about, Queue(service), access)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))
         with suppress(KeyboardInterrupt):
             ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")

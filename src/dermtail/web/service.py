@@ -10,7 +10,7 @@ from dermtail.data.images.decoding import UnreadableError
 from dermtail.data.names import among, malignant_classes
 from dermtail.explain.overlay import SIDE
 from dermtail.fusion.conformal import set_thresholds
-from dermtail.model.predictor import Opened, Terms
+from dermtail.model.predictor import DecisionOptions, Predictor
 from dermtail.notes import Notes
 from dermtail.progress import silent
 from dermtail.report.photos import address
@@ -26,26 +26,26 @@ class Upload:
     explain: bool
 
 
-class Consultant:
+class PredictionService:
     """A loaded model that answers batches of uploads, and keeps nothing of them."""
 
-    def __init__(self, opened: Opened, terms: Terms, coverage: float) -> None:
-        notes, classes = Notes(), opened.classes
-        opened.require_networks("be served", notes)
-        self._opened, self._policy = opened, opened.policy(terms, notes)
-        self._thresholds = set_thresholds(opened.evidence(terms.merging, notes), coverage, notes)
-        self._ensemble, self._memory = opened.ensemble, opened.memory
+    def __init__(self, predictor: Predictor, options: DecisionOptions, coverage: float) -> None:
+        notes, classes = Notes(), predictor.classes
+        predictor.require_networks("be served", notes)
+        self._predictor, self._policy = predictor, predictor.policy(options, notes)
+        self._thresholds = set_thresholds(predictor.held_out(options.class_map, notes), coverage, notes)
+        self._ensemble, self._seen_index = predictor.ensemble, predictor.seen_index
         mix = self._policy.mix()
         self.about = About(
-            name=opened.path.resolve().name,
+            name=predictor.path.resolve().name,
             classes=list(classes),
             choices=list(self._policy.costs.choices),
             cost_name=self._policy.costs.name,
             costs=self._policy.matrix().tolist(),
             prevalence=None if mix is None else mix.tolist(),
             coverage=coverage,
-            malignant=_malignant(opened),
-            notes=[text.replace(str(opened.path), "This model") for text in notes.warnings],
+            malignant=_malignant(predictor),
+            notes=[text.replace(str(predictor.path), "This model") for text in notes.warnings],
             most_bytes=MOST_BYTES,
         )
 
@@ -58,7 +58,7 @@ class Consultant:
             if not batch.ids:
                 continue
             own = [uploads[int(place)] for place in batch.ids]
-            fused = self._opened.fuse(batch, [upload.name for upload in own])
+            fused = self._predictor.fuse(batch, [upload.name for upload in own])
             table = self._policy.apply(fused.ids, fused.probabilities, Notes(quiet=True))
             assert table.decisions and fused.seen
             heats = batch.heat(np.eye(len(about.classes))[calls := table.calls()])
@@ -81,8 +81,10 @@ class Consultant:
         return [found[place] for place in sources]
 
 
-def _malignant(opened: Opened) -> list[str]:
+def _malignant(predictor: Predictor) -> list[str]:
     """Those that the recipe names or, for a model with no recipe, those with a well-known name."""
-    members = (opened.manifest.recipe or {}).get("members", {})
+    members = (predictor.manifest.recipe or {}).get("members", {})
     named = next((member["malignant"] for member in members.values()), ())
-    return list(compress(opened.classes, among(opened.classes, named))) or list(malignant_classes(opened.classes, ()))
+    return list(compress(predictor.classes, among(predictor.classes, named))) or list(
+        malignant_classes(predictor.classes, ())
+    )

@@ -1,4 +1,4 @@
-"""Knowing a picture again: by its bytes or, after resizing or saving anew, by its print."""
+"""Knowing a picture again: by its bytes or, after resizing or saving anew, by its perceptual fingerprint."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from dermtail.data.arrays import Bools, Floats, Ints, Pixels
 from dermtail.data.linking import pairs_within
 
-PRINT_BYTES = 256
+FINGERPRINT_BYTES = 256
 
 _COARSE = 8 * 8 * 3
 _NEIGHBOURS = 8
@@ -22,7 +22,7 @@ _FINE_LIMIT, _FINE_SHARE = 2.0, 0.1
 _LEAST_CONTRAST = 1.0
 
 
-def print_of(image: Image.Image) -> Pixels:
+def fingerprint_of(image: Image.Image) -> Pixels:
     """The whole frame at 8 × 8 pixels, then the next 8 × 8 cosine coefficients of its brightness, offset by 128."""
     small = image.resize((64, 64), Image.Resampling.BICUBIC, reducing_gap=2)
     coarse = np.asarray(small.resize((8, 8), Image.Resampling.BILINEAR))
@@ -31,30 +31,30 @@ def print_of(image: Image.Image) -> Pixels:
 
 
 @dataclass(frozen=True)
-class Contents:
-    """Each image's SHA-256 and ``[image, byte]`` print; an empty hash and a print of zeros where they are unknown."""
+class Fingerprints:
+    """Each image's SHA-256 and ``[image, byte]`` perceptual fingerprint; empty and zeros where they are unknown."""
 
     hashes: tuple[str, ...]
-    prints: Pixels
+    perceptual: Pixels
 
     @staticmethod
-    def unknown(n: int) -> "Contents":
-        return Contents(("",) * n, np.zeros((n, PRINT_BYTES), np.uint8))
+    def unknown(n: int) -> "Fingerprints":
+        return Fingerprints(("",) * n, np.zeros((n, FINGERPRINT_BYTES), np.uint8))
 
-    def take(self, rows: Ints | Sequence[int]) -> "Contents":
-        return Contents(tuple(self.hashes[row] for row in rows), self.prints[np.asarray(rows, dtype=np.int64)])
+    def take(self, rows: Ints | Sequence[int]) -> "Fingerprints":
+        return Fingerprints(tuple(self.hashes[row] for row in rows), self.perceptual[np.asarray(rows, dtype=np.int64)])
 
     def copies(self) -> Ints:
         """``[pair, 2]``, enough to link every picture with all its copies."""
         _, firsts, numbers = np.unique(self.hashes, return_index=True, return_inverse=True)
         distinct = self.take(firsts)
-        alike = np.sort(firsts[distinct._alike(distinct.prints)], axis=1)
+        alike = np.sort(firsts[distinct._alike(distinct.perceptual)], axis=1)
         return np.unique(np.concatenate([pairs_within(numbers), alike[alike[:, 0] < alike[:, 1]]]), axis=0)
 
-    def among(self, others: "Contents") -> Bools:
+    def among(self, others: "Fingerprints") -> Bools:
         """Whether each image is a copy of one of the others."""
         found = np.array([each in others._known for each in self.hashes], dtype=bool)
-        found[others._alike(self.prints)[:, 0]] = True
+        found[others._alike(self.perceptual)[:, 0]] = True
         return found
 
     @cached_property
@@ -63,32 +63,32 @@ class Contents:
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(_quarters(self.prints))
+        return KDTree(_quarters(self.perceptual))
 
-    def _alike(self, prints: Pixels) -> Ints:
-        """``[pair, 2]``: a row of ``prints``, and an image here that agrees with it. A blank frame agrees with none."""
-        contrast = _contrast(prints)
+    def _alike(self, perceptual: Pixels) -> Ints:
+        """``[pair, 2]``: a row of ``perceptual``, and an image here that matches it. A blank frame matches none."""
+        contrast = _contrast(perceptual)
         rows = np.flatnonzero(contrast >= _LEAST_CONTRAST)
         reach = _COARSE_LIMIT * np.sqrt(12)
         pairs = []
-        for near in self._tree.query(_quarters(prints[rows]), _NEIGHBOURS, distance_upper_bound=reach)[1].T:
-            left, right = rows[near < len(self.prints)], near[near < len(self.prints)]
-            gaps = prints[left].astype(np.float32) - self.prints[right]
+        for near in self._tree.query(_quarters(perceptual[rows]), _NEIGHBOURS, distance_upper_bound=reach)[1].T:
+            left, right = rows[near < len(self.perceptual)], near[near < len(self.perceptual)]
+            gaps = perceptual[left].astype(np.float32) - self.perceptual[right]
             coarse = _size(gaps[:, :_COARSE]) <= np.minimum(_COARSE_LIMIT, _COARSE_SHARE * contrast[left])
             fine = _size(gaps[:, _COARSE:]) <= _FINE_LIMIT + _FINE_SHARE * _size(
-                prints[left, _COARSE:] - np.float32(128)
+                perceptual[left, _COARSE:] - np.float32(128)
             )
             pairs.append(np.stack([left, right], axis=1)[coarse & fine])
         return np.concatenate(pairs)
 
 
-def _quarters(prints: Pixels) -> Floats:
-    """The mean colour of each quarter of the frame. Two prints differ at least as much as these do."""
-    return prints[:, :_COARSE].reshape(-1, 2, 4, 2, 4, 3).mean((2, 4)).reshape(-1, 12)
+def _quarters(perceptual: Pixels) -> Floats:
+    """The mean colour of each quarter of the frame. Two fingerprints differ at least as much as these do."""
+    return perceptual[:, :_COARSE].reshape(-1, 2, 4, 2, 4, 3).mean((2, 4)).reshape(-1, 12)
 
 
-def _contrast(prints: Pixels) -> Floats:
-    return prints[:, :_COARSE].reshape(-1, 64, 3).std(axis=1, dtype=np.float32).mean(axis=1)
+def _contrast(perceptual: Pixels) -> Floats:
+    return perceptual[:, :_COARSE].reshape(-1, 64, 3).std(axis=1, dtype=np.float32).mean(axis=1)
 
 
 def _size(values: Floats) -> Floats:

@@ -12,12 +12,12 @@ from dermtail.files import StrPath
 from dermtail.notes import Notes
 
 Inputs = StrPath | Image.Image | Iterable[StrPath | Image.Image]
-Source = Path | bytes | Image.Image
+ImageInput = Path | bytes | Image.Image
 
 
-def gather(inputs: Inputs, notes: Notes) -> dict[str, Source]:
+def gather(inputs: Inputs, notes: Notes) -> dict[str, ImageInput]:
     """Each image under its id, in the order given. An image in memory is named by its position."""
-    sources: list[Source] = []
+    sources: list[ImageInput] = []
     for each in [inputs] if isinstance(inputs, str | Path | Image.Image) else inputs:
         if isinstance(each, Image.Image):
             sources.append(each)

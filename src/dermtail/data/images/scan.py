@@ -1,4 +1,4 @@
-"""One pass over image files, which finds every unreadable one and takes the contents of the rest."""
+"""One pass over image files, which finds every unreadable one and fingerprints the rest."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +9,14 @@ from dermtail.data.arrays import Pixels
 from dermtail.data.cache import SHARD_ROWS, Store
 from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image
 from dermtail.data.images.files import content_hash
-from dermtail.data.images.fingerprints import Contents, print_of
+from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
 from dermtail.progress import Progress, Step
 
 _DECODED_SIDE = 256
 
 
-def survey(paths: Sequence[Path], progress: Progress) -> tuple[Contents, dict[int, UnreadableError]]:
-    """The contents of the readable files, in order, and the others' faults by position. Prints are cached."""
+def scan_images(paths: Sequence[Path], progress: Progress) -> tuple[Fingerprints, dict[int, UnreadableError]]:
+    """The fingerprints of the readable files, in order, and the others' faults by position. They are cached."""
     store = Store("prints", {})
     hashes: list[str] = []
     failures: dict[int, UnreadableError] = {}
@@ -24,7 +24,7 @@ def survey(paths: Sequence[Path], progress: Progress) -> tuple[Contents, dict[in
     def look(at: int) -> tuple[str, Pixels | None] | None:
         try:
             digest = content_hash(paths[at])
-            return digest, None if digest in store else print_of(load_image(paths[at], _DECODED_SIDE))
+            return digest, None if digest in store else fingerprint_of(load_image(paths[at], _DECODED_SIDE))
         except UnreadableError as error:
             failures[at] = error
             return None
@@ -37,7 +37,9 @@ def survey(paths: Sequence[Path], progress: Progress) -> tuple[Contents, dict[in
             if new := {digest: each for digest, each in found if each is not None}:
                 store.add(list(new), np.stack(list(new.values())))
     progress(Step("Checking images", len(paths), len(paths)))
-    contents = (
-        Contents(tuple(hashes), store.rows(hashes).take(np.arange(len(hashes)))) if hashes else Contents.unknown(0)
+    fingerprints = (
+        Fingerprints(tuple(hashes), store.rows(hashes).take(np.arange(len(hashes))))
+        if hashes
+        else Fingerprints.unknown(0)
     )
-    return contents, dict(sorted(failures.items()))
+    return fingerprints, dict(sorted(failures.items()))

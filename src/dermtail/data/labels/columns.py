@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from dermtail.data.labels.joining import Key, Source, all_columns
+from dermtail.data.labels.joining import Key, KeyedTable, all_columns
 from dermtail.data.names import column_key, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
@@ -20,31 +20,33 @@ _ISIC_2017 = ("melanoma", "seborrheic_keratosis")
 _ISIC_2020 = ("diagnosis", "target", "benign_malignant")
 
 
-def find_classes(sources: Sequence[Source], label_column: str | None, notes: Notes) -> tuple[dict[Key, str], list[str]]:
+def find_classes(
+    joined: Sequence[KeyedTable], label_column: str | None, notes: Notes
+) -> tuple[dict[Key, str], list[str]]:
     """Each labelled image's class and, for one column a class, the order of the columns."""
     names: dict[Key, str] = {}
     order: list[str] = []
-    for source in sources:
-        table = source.table
+    for keyed in joined:
+        table = keyed.table
         if column := _label_column(table, label_column, notes):
             cells = table.cells[column]
-        elif not label_column and (marked := _one_column_a_class(table, len(sources) == 1, notes)) is not None:
+        elif not label_column and (marked := _one_column_a_class(table, len(joined) == 1, notes)) is not None:
             cells = marked.idxmax(axis="columns").astype(str)
             order += [column for column in marked.columns if name_key(column) not in map(name_key, order)]
         else:
             continue
         if len(empty := cells.index[cells == ""].unique()):
             notes.warn(f"{table.path.name}, row {listing(empty)}: the label is empty.")
-        for key, name in source.values(cells, "label").items():
+        for key, name in keyed.values(cells, "label").items():
             if name_key(names.setdefault(key, name)) != name_key(name):
                 raise DermtailError(
-                    f"{table.path}, row {cells.index[source.keys.index(key)]}, labels '{'/'.join(key)}' as '{name}', "
+                    f"{table.path}, row {cells.index[keyed.keys.index(key)]}, labels '{'/'.join(key)}' as '{name}', "
                     f"and an earlier table as '{names[key]}'. Correct one, or choose a column with --label-column."
                 )
     if not names:
         raise DermtailError(
-            f"Found no labels in {listing(source.table.path for source in sources)}"
-            f"{f' under the name {label_column!r}' if label_column else ''}. The columns are: {all_columns(sources)}. "
+            f"Found no labels in {listing(keyed.table.path for keyed in joined)}"
+            f"{f' under the name {label_column!r}' if label_column else ''}. The columns are: {all_columns(joined)}. "
             "Name the right one with --label-column."
         )
     ordered = set(map(name_key, order))
@@ -55,9 +57,9 @@ def _label_column(table: Table, asked: str | None, notes: Notes) -> str | None:
     found = table.matching([asked] if asked else LABEL_COLUMNS)
     if not found:
         return None
-    source = f"Labels come from the column '{found[-1]}' of {table.path.name}."
+    text = f"Labels come from the column '{found[-1]}' of {table.path.name}."
     if _is_isic_2020(table, found):
-        source += f" '{found[1]}' says the same, and '{found[0]}' is mostly unknown; --label-column takes another."
+        text += f" '{found[1]}' says the same, and '{found[0]}' is mostly unknown; --label-column takes another."
     elif len(found) > 1:
         columns = {name: table.cells[name].map(name_key) for name in found}
         sizes = (
@@ -67,7 +69,7 @@ def _label_column(table: Table, asked: str | None, notes: Notes) -> str | None:
         raise DermtailError(
             f"{table.path}: {listing(found)} could each be the label ({'; '.join(sizes)}). Choose with --label-column."
         )
-    notes.remark(source)
+    notes.remark(text)
     return found[-1]
 
 

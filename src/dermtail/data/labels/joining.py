@@ -21,7 +21,7 @@ Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Source:
+class KeyedTable:
     """A table, and the name and key of the image in each of its rows."""
 
     table: Table
@@ -40,21 +40,21 @@ class Source:
         return {key: value for key, (_, value) in first.items()}
 
 
-def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | None, notes: Notes) -> list[Source]:
+def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | None, notes: Notes) -> list[KeyedTable]:
     """Tables of images first; then any table of lesions, with each row repeated for its lesion's images."""
     if id_column and not any(table.id_column(id_column) for table in tables):
         tables[0].column(id_column)
     columns = [table.id_column(id_column) or table.id_column() for table in tables]
-    sources: list[Source] = []
+    joined: list[KeyedTable] = []
     for table, column in zip(tables, columns, strict=True):
         if column:
-            sources.append(_of_images(table, column, sources))
+            joined.append(_of_images(table, column, joined))
     others = [table for table, column in zip(tables, columns, strict=True) if not column]
-    return sources + [_of_lesions(table, sources, group_column, notes) for table in others]
+    return joined + [_of_lesions(table, joined, group_column, notes) for table in others]
 
 
-def all_columns(sources: Sequence[Source]) -> str:
-    return listing(dict.fromkeys(column for source in sources for column in source.table.columns), 30)
+def all_columns(joined: Sequence[KeyedTable]) -> str:
+    return listing(dict.fromkeys(column for keyed in joined for column in keyed.table.columns), 30)
 
 
 def group_names(cells: "pd.Series[str]") -> "pd.Series[str]":
@@ -62,39 +62,39 @@ def group_names(cells: "pd.Series[str]") -> "pd.Series[str]":
     return names.where(~names.isin(NO_VALUE), "")
 
 
-def _of_images(table: Table, column: str, earlier: list[Source]) -> Source:
+def _of_images(table: Table, column: str, earlier: list[KeyedTable]) -> KeyedTable:
     """An image that an earlier table has keeps its key from there, however this table writes its id."""
     ids = table.filled(column)
     if not earlier:
-        return Source(table, ids, id_keys(ids))
-    known = {key: image for source in earlier for key, image in zip(source.keys, source.ids, strict=True)}
-    keys, index = list(known), IdIndex(list(known.values()), listing(source.table.path for source in earlier))
-    return Source(
+        return KeyedTable(table, ids, id_keys(ids))
+    known = {key: image for keyed in earlier for key, image in zip(keyed.keys, keyed.ids, strict=True)}
+    keys, index = list(known), IdIndex(list(known.values()), listing(keyed.table.path for keyed in earlier))
+    return KeyedTable(
         table,
         ids,
         [own if at is None else keys[at] for own, at in zip(id_keys(ids), map(index.find, ids), strict=True)],
     )
 
 
-def _of_lesions(table: Table, sources: list[Source], group_column: str | None, notes: Notes) -> Source:
+def _of_lesions(table: Table, joined: list[KeyedTable], group_column: str | None, notes: Notes) -> KeyedTable:
     kinds = [*GROUP_COLUMNS.values(), *([(group_column,)] if group_column else [])]
-    for source in sources:
-        if not (shared := [names for names in kinds if table.matching(names) and source.table.matching(names)]):
+    for keyed in joined:
+        if not (shared := [names for names in kinds if table.matching(names) and keyed.table.matching(names)]):
             continue
         images, lesions = (
             pd.DataFrame({at: group_names(each.cells[each.matching(names)[0]]) for at, names in enumerate(shared)})
             .assign(row=range(len(each.cells)))
             .loc[lambda frame: (frame != "").all(axis="columns")]
-            for each in (source.table, table)
+            for each in (keyed.table, table)
         )
-        joined = images.merge(lesions, on=list(range(len(shared))), suffixes=("_image", "_lesion"))
-        if joined.empty:
-            raise DermtailError(f"{table.path} and {source.table.path} share no lesion. Write the ids alike in both.")
-        if unused := len(table.cells) - joined.row_lesion.nunique():
-            notes.warn(f"{unused:,} rows of {table.path.name} have no image in {source.table.path.name}.")
-        rows = joined.row_image.tolist()
-        repeated = replace(table, cells=table.cells.iloc[joined.row_lesion.to_numpy()])
-        return Source(repeated, [source.ids[row] for row in rows], [source.keys[row] for row in rows])
+        pairs = images.merge(lesions, on=list(range(len(shared))), suffixes=("_image", "_lesion"))
+        if pairs.empty:
+            raise DermtailError(f"{table.path} and {keyed.table.path} share no lesion. Write the ids alike in both.")
+        if unused := len(table.cells) - pairs.row_lesion.nunique():
+            notes.warn(f"{unused:,} rows of {table.path.name} have no image in {keyed.table.path.name}.")
+        rows = pairs.row_image.tolist()
+        repeated = replace(table, cells=table.cells.iloc[pairs.row_lesion.to_numpy()])
+        return KeyedTable(repeated, [keyed.ids[row] for row in rows], [keyed.keys[row] for row in rows])
     raise DermtailError(
         f"{table.path}: no column names the images. Its columns are: {listing(table.columns, 30)}. Name the right "
         "one with --id-column or, if its rows are lesions, also give the table that lists each lesion's images."

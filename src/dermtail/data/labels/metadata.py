@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from dermtail.data.labels.joining import NO_VALUE, Key, Source, all_columns
+from dermtail.data.labels.joining import NO_VALUE, Key, KeyedTable, all_columns
 from dermtail.data.names import column_key, name_key
 from dermtail.errors import DermtailError
 
-TRAIT_COLUMNS = {
+SUBGROUP_COLUMNS = {
     "sex": ("sex", "gender"),
     "age": ("age", "age_approx", "age_years", "age_band"),
     "site": ("site", "localization", "anatom_site_general", "anatom_site_general_challenge", "anatom_site", "region"),
@@ -21,15 +21,15 @@ _AGE_BANDS = {"0 to 29": 0, "30 to 44": 30, "45 to 59": 45, "60 to 74": 60, "75 
 _SEXES = {"f": "female", "m": "male"}
 
 
-def find_traits(sources: Sequence[Source], keys: Sequence[Key], asked: Sequence[str]) -> dict[str, list[str]]:
+def find_traits(joined: Sequence[KeyedTable], keys: Sequence[Key], asked: Sequence[str]) -> dict[str, list[str]]:
     """Each image's level of the traits ``asked`` for or, with none, of the well-known ones that the tables have."""
     traits = {}
-    for name in asked or TRAIT_COLUMNS:
-        kind = next((k for k, names in TRAIT_COLUMNS.items() if column_key(name) in map(column_key, names)), "")
-        cells = _cells(sources, [name]) or _cells(sources, TRAIT_COLUMNS.get(kind, ()))
+    for name in asked or SUBGROUP_COLUMNS:
+        kind = next((k for k, names in SUBGROUP_COLUMNS.items() if column_key(name) in map(column_key, names)), "")
+        cells = _cells(joined, [name]) or _cells(joined, SUBGROUP_COLUMNS.get(kind, ()))
         if asked and not cells:
             raise DermtailError(
-                f"--by {name}: no table has values in such a column. Choose from: {all_columns(sources)}."
+                f"--by {name}: no table has values in such a column. Choose from: {all_columns(joined)}."
             )
         written = [cells.get(key, "") for key in keys]
         levels = _levels(sorted(set(written)), kind)
@@ -40,12 +40,12 @@ def find_traits(sources: Sequence[Source], keys: Sequence[Key], asked: Sequence[
     return traits
 
 
-def _cells(sources: Sequence[Source], names: Sequence[str]) -> dict[Key, str]:
+def _cells(joined: Sequence[KeyedTable], names: Sequence[str]) -> dict[Key, str]:
     return {
         key: cell
-        for source in sources[::-1]
-        for column in source.table.matching(names)[:1]
-        for key, cell in zip(source.keys, source.table.cells[column].tolist(), strict=True)
+        for keyed in joined[::-1]
+        for column in keyed.table.matching(names)[:1]
+        for key, cell in zip(keyed.keys, keyed.table.cells[column].tolist(), strict=True)
         if cell
     }
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from dermtail.data.labels.columns import find_classes
-from dermtail.data.labels.joining import GROUP_COLUMNS, Key, Source, all_columns, group_names, line_up
+from dermtail.data.labels.joining import GROUP_COLUMNS, Key, KeyedTable, all_columns, group_names, line_up
 from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.metadata import find_traits
 from dermtail.data.labels.options import Reading
@@ -19,29 +19,29 @@ def read_labels(
 ) -> Labels:
     """Join the tables on their image ids. ``by`` is the unit to group by, or ``auto`` for the widest one known."""
     tables = [read_table(path, reading.encodings, typed=True) for path in paths]
-    sources = line_up(tables, reading.id_column, reading.group_column, notes)
-    ids = {key: image for source in sources[::-1] for key, image in zip(source.keys, source.ids, strict=True)}
-    names, order = find_classes(sources, reading.label_column, notes)
+    joined = line_up(tables, reading.id_column, reading.group_column, notes)
+    ids = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
+    names, order = find_classes(joined, reading.label_column, notes)
     if unlabelled := [ids[key] for key in ids if key not in names]:
         notes.warn(f"{len(unlabelled):,} images have no label and are left out: {listing(unlabelled, 5)}.")
     keys = list(names)
-    unit, groups, lesions = _groups(sources, keys, reading.group_column, by)
+    unit, groups, lesions = _groups(joined, keys, reading.group_column, by)
     if groups and (alone := groups.count("")):
         notes.warn(f"{alone:,} images have no {unit} id. Each counts as a {unit} of its own.")
-    found = find_traits(sources, keys, traits)
+    found = find_traits(joined, keys, traits)
     return make_labels([ids[key] for key in keys], list(names.values()), groups, unit, order, found, lesions)
 
 
 def _groups(
-    sources: list[Source], keys: list[Key], group_column: str | None, by: str
+    joined: list[KeyedTable], keys: list[Key], group_column: str | None, by: str
 ) -> tuple[str, list[str] | None, list[str] | None]:
     """The unit, each image's group, and its lesion."""
 
     def known(names: Sequence[str], unit: str) -> list[str] | None:
         found: dict[Key, str] = {}
-        for source in sources:
-            for column in source.table.matching(names)[:1]:
-                found |= source.values(group_names(source.table.cells[column]), unit)
+        for keyed in joined:
+            for column in keyed.table.matching(names)[:1]:
+                found |= keyed.values(group_names(keyed.table.cells[column]), unit)
         if found and not any(key in found for key in keys):
             raise DermtailError(f"No labelled image has a {unit} id. Write the images' ids alike in all the tables.")
         return [found.get(key, "") for key in keys] if found else None
@@ -49,7 +49,7 @@ def _groups(
     def require(groups: list[str] | None, column: str) -> list[str]:
         if groups is None:
             raise DermtailError(
-                f"No label table has values under '{column}'. The columns are: {all_columns(sources)}. "
+                f"No label table has values under '{column}'. The columns are: {all_columns(joined)}. "
                 "Name the one to group by with --group-column."
             )
         return groups

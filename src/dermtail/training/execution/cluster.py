@@ -1,4 +1,4 @@
-"""Training orders as tasks on a Ray cluster."""
+"""Running training tasks on a Ray cluster."""
 
 import contextlib
 import os
@@ -15,10 +15,10 @@ from dermtail.errors import DermtailError
 from dermtail.networks.factory import first_line
 from dermtail.networks.runtime import choose_runtime
 from dermtail.progress import Progress, Step, silent
-from dermtail.training.distributed import SOLO
-from dermtail.training.execution.input_cache import Supplies
-from dermtail.training.execution.runner import Failures, Pool, cause_of
-from dermtail.training.execution.tasks import Order
+from dermtail.training.distributed import SINGLE_PROCESS
+from dermtail.training.execution.input_cache import InputCache
+from dermtail.training.execution.runner import Failures, Runner, cause_of
+from dermtail.training.execution.tasks import TrainingTask
 from dermtail.training.methods import BUILT_IN, METHODS, Method
 
 _RETRIES = 3
@@ -31,11 +31,13 @@ class Cluster:
     gpus: int
     cpus: int
 
-    def train(self, orders: Sequence[Order], progress: Progress) -> Failures:
+    def train(self, tasks: Sequence[TrainingTask], progress: Progress) -> Failures:
         """A task whose worker dies is started again, and goes on from its checkpoint."""
-        task = ray.remote(_work).options(num_gpus=self.gpus, num_cpus=self.cpus, max_retries=_RETRIES)
+        remote = ray.remote(_work).options(num_gpus=self.gpus, num_cpus=self.cpus, max_retries=_RETRIES)
         own = {name: method for name, method in METHODS.items() if name not in BUILT_IN}
-        running: dict[Any, Order] = {task.remote(each, self, own, Path.cwd()): each for each in orders if each.left()}
+        running: dict[Any, TrainingTask] = {
+            remote.remote(each, self, own, Path.cwd()): each for each in tasks if each.left()
+        }
         failures: Failures = {}
         total = len(running)
         try:
@@ -77,24 +79,24 @@ def _sized(nodes: Sequence[Mapping[str, float]], device: str, threads: int) -> C
     return Cluster(0, min(threads, int(max(node.get("CPU", 0) for node in nodes)) or threads))
 
 
-def _work(order: Order, cluster: Cluster, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
+def _work(task: TrainingTask, cluster: Cluster, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
     """Runs in a worker. Relative paths mean there what they meant to the user."""
-    if not (folder.is_dir() and (folder / order.dataset.paths[0]).is_file()):
-        raise DermtailError(f"A worker can't see {folder / order.dataset.paths[0]}. Run from a folder that all share.")
+    if not (folder.is_dir() and (folder / task.dataset.paths[0]).is_file()):
+        raise DermtailError(f"A worker can't see {folder / task.dataset.paths[0]}. Run from a folder that all share.")
     os.chdir(folder)
     METHODS.update(methods)
     torch.set_num_threads(cluster.cpus)
-    runtime = choose_runtime("cuda" if cluster.gpus else "cpu", order.run.precision)
-    failures = Pool(Supplies(order.dataset, runtime), runtime, SOLO, silent).train([order])
+    runtime = choose_runtime("cuda" if cluster.gpus else "cpu", task.run.precision)
+    failures = Runner(InputCache(task.dataset, runtime), runtime, SINGLE_PROCESS, silent).train([task])
     return {name: cause_of(error) for name, error in failures.items()}
 
 
-def _outcome(task: Any, order: Order) -> Failures:
+def _outcome(future: Any, task: TrainingTask) -> Failures:
     try:
-        causes: dict[str, str] = ray.get(task)
+        causes: dict[str, str] = ray.get(future)
         usual = "A worker's result is not in the run's folder. Give --out a place that all the machines share."
     except RayTaskError as error:
         causes, usual = {}, cause_of(error.cause)
     except RayError as error:
         causes, usual = {}, f"Ray gave up: {first_line(error)}"
-    return {name: DermtailError(causes.get(name, usual)) for names in order.left().values() for name in names}
+    return {name: DermtailError(causes.get(name, usual)) for names in task.left().values() for name in names}

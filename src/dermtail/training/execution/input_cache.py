@@ -16,7 +16,7 @@ from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix, reading_blocks
 from dermtail.notes import Notes
 from dermtail.progress import Progress
-from dermtail.training.execution.tasks import Order
+from dermtail.training.execution.tasks import TrainingTask
 from dermtail.training.features import Frozen, cached_features, feature_stores
 from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed, TopFeed
 from dermtail.training.settings import MemberSettings
@@ -25,7 +25,7 @@ from dermtail.training.settings import MemberSettings
 _COPIES_IN_CHECKPOINTS = 10
 
 
-class Supplies:
+class InputCache:
     def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
         self._dataset, self._runtime = dataset, runtime
         self._backbones: dict[object, Backbone] = {}
@@ -52,7 +52,7 @@ class Supplies:
         return self._prefixes.get(key, key[0])
 
     def cached(self, member: MemberSettings, progress: Progress) -> list[CachedRows]:
-        backbone, paths, hashes = self._frozen(member), self._dataset.paths, self._dataset.contents.hashes
+        backbone, paths, hashes = self._frozen(member), self._dataset.paths, self._dataset.fingerprints.hashes
         key = (backbone, member.views) if member.has_prefix else backbone.spec.preprocessing
         if key not in self._cached:
             self._cached[key] = (
@@ -75,16 +75,16 @@ class Supplies:
             return FeatureFeed(self._rows, backbone.width, member, self._runtime)
         return ImageFeed(self._rows, backbone, member, self._runtime)
 
-    def announce_space(self, orders: Sequence[Order], folder: Path, keeps_weights: bool, notes: Notes) -> None:
-        """Say how much disk the orders need. It builds every backbone, so a wrong one stops the run here."""
+    def announce_space(self, tasks: Sequence[TrainingTask], folder: Path, keeps_weights: bool, notes: Notes) -> None:
+        """Say how much disk the tasks need. It builds every backbone, so a wrong one stops the run here."""
         n_classes = len(self._dataset.labels.classes)
-        trained = [self._trained_bytes(order.first, n_classes) for order in orders]
+        trained = [self._trained_bytes(task.first, n_classes) for task in tasks]
         own = _COPIES_IN_CHECKPOINTS * max(trained)
         if keeps_weights:
-            frozen = {self.backbone(order.first) for order in orders if order.first.frozen}
-            networks = (size * len(each.members) * len(each.folds) for size, each in zip(trained, orders, strict=True))
+            frozen = {self.backbone(task.first) for task in tasks if task.first.frozen}
+            networks = (size * len(each.members) * len(each.folds) for size, each in zip(trained, tasks, strict=True))
             own += 2 * (sum(networks) + sum(map(_weight_bytes, frozen)))  # The model is built from copies.
-        needs = {cache_root(): self._cache_bytes(order.first for order in orders), folder: own}
+        needs = {cache_root(): self._cache_bytes(task.first for task in tasks), folder: own}
         more = f"about {in_units(needs[cache_root()])}" if needs[cache_root()] else "nothing"
         notes.remark(
             f"The run needs {more} more in the cache, {cache_root()}, and up to {in_units(own)} in {folder}. "
@@ -104,7 +104,7 @@ class Supplies:
         return 4 * head + (0 if member.frozen else _weight_bytes(backbone))
 
     def _cache_bytes(self, members: Iterable[MemberSettings]) -> int:
-        hashes, sizes = self._dataset.contents.hashes, dict[object, int]()
+        hashes, sizes = self._dataset.fingerprints.hashes, dict[object, int]()
         for backbone, views in {(self._frozen(member), member.has_prefix * member.views) for member in members}:
             missing = [store.missing(hashes) for store in feature_stores(backbone, views, self._runtime)]
             sizes |= {(backbone, view): 4 * backbone.width * len(rows) for view, rows in enumerate(missing)}

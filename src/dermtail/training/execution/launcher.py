@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING
 from dermtail.errors import DermtailError
 from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.progress import Progress
-from dermtail.training.distributed import SOLO, Team, joined, launched, own_device
-from dermtail.training.execution.input_cache import Supplies
-from dermtail.training.execution.runner import Failures, Pool
-from dermtail.training.execution.tasks import Order
+from dermtail.training.distributed import SINGLE_PROCESS, World, local_device, process_group, under_torchrun
+from dermtail.training.execution.input_cache import InputCache
+from dermtail.training.execution.runner import Failures, Runner
+from dermtail.training.execution.tasks import TrainingTask
 
 if TYPE_CHECKING:
     from dermtail.training.execution.cluster import Cluster
 
 
 @dataclass(frozen=True)
-class Workers:
+class Launcher:
     """``device`` is this process's own."""
 
     device: str
-    team: Team = SOLO
+    world: World = SINGLE_PROCESS
     cluster: "Cluster | None" = None
 
     @property
@@ -38,23 +38,23 @@ class Workers:
             return f"Ray, with {'a GPU' if self.cluster.gpus else f'{self.cluster.cpus} cores'} for each task"
         return str(self.runtime(precision))
 
-    def train(self, orders: Sequence[Order], supplies: Supplies, progress: Progress) -> Failures:
+    def train(self, tasks: Sequence[TrainingTask], inputs: InputCache, progress: Progress) -> Failures:
         if self.cluster:
-            return self.cluster.train(orders, progress)
-        return Pool(supplies, self.runtime(orders[0].run.precision), self.team, progress).train(orders)
+            return self.cluster.train(tasks, progress)
+        return Runner(inputs, self.runtime(tasks[0].run.precision), self.world, progress).train(tasks)
 
 
 @contextmanager
-def hired(device: str, ray: str | None) -> Iterator[Workers]:
+def launch(device: str, ray: str | None) -> Iterator[Launcher]:
     if ray is None:
-        with joined(choose_runtime(device := own_device(device)).device) as team:
-            yield Workers(device, team)
+        with process_group(choose_runtime(device := local_device(device)).device) as world:
+            yield Launcher(device, world)
         return
-    if launched():
+    if under_torchrun():
         raise DermtailError("torchrun spreads one network, and --ray spreads the members. Use one of them.")
     if not find_spec("ray"):
         raise DermtailError("--ray needs Ray. Install dermtail with the extra 'cluster': pip install '.[cluster]'.")
     from dermtail.training.execution.cluster import connected
 
     with connected(ray, device) as cluster:
-        yield Workers("cpu", cluster=cluster)
+        yield Launcher("cpu", cluster=cluster)

@@ -26,7 +26,7 @@ def digest(*parts: object) -> str:
 def data_record(dataset: Dataset, split: Split, run: RunSettings) -> Record:
     labels = dataset.labels
     return {
-        "images": digest(labels.ids, dataset.contents.hashes),
+        "images": digest(labels.ids, dataset.fingerprints.hashes),
         "labels": digest(labels.classes, labels.targets.tolist(), labels.groups.tolist()),
         "split": digest(split.parts.tolist()),
         "precision": run.precision,

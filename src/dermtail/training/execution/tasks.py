@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.split import Fold
-from dermtail.explain.ood import Familiarity
+from dermtail.explain.ood import OodDetector
 from dermtail.networks.backbone import Backbone
-from dermtail.training.loop import Course, refit_epochs
+from dermtail.training.loop import FitResult, refit_epochs
 from dermtail.training.methods import METHODS
 from dermtail.training.settings import MemberSettings, RunSettings
 
@@ -29,28 +29,28 @@ class TrainedNetwork:
     fold: int
     backbone: Backbone
     network: nn.Sequential
-    course: Course
+    result: FitResult
     held_out: Floats
     test: Floats
     held_out_features: Callable[[], Tensor]
-    familiarity: Callable[[], Familiarity]
+    ood_detector: Callable[[], OodDetector]
     how: str
 
 
-class Keeper(Protocol):
+class ResultStore(Protocol):
     """Keeps results on disk. It is pickled to a cluster's workers."""
 
     def folder(self, member: str, fold: int) -> Path:
         """Where a network's checkpoints go."""
 
-    def keep(self, trained: TrainedNetwork) -> None:
+    def save(self, trained: TrainedNetwork) -> None:
         """Store a result, whole or not at all."""
 
     def has(self, member: str, fold: int) -> bool: ...
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainingTask:
     """Members that differ only in their refit, and so share the training before it."""
 
     members: Mapping[str, MemberSettings]
@@ -58,7 +58,7 @@ class Order:
     dataset: Dataset
     folds: Sequence[Fold]
     test: Ints
-    keeper: Keeper
+    store: ResultStore
 
     @property
     def first(self) -> MemberSettings:
@@ -66,7 +66,7 @@ class Order:
 
     def left(self) -> dict[int, list[str]]:
         """The members that have no result yet, for each fold that has any."""
-        folds = {at: [name for name in self.members if not self.keeper.has(name, at)] for at in range(len(self.folds))}
+        folds = {at: [name for name in self.members if not self.store.has(name, at)] for at in range(len(self.folds))}
         return {at: names for at, names in folds.items() if names}
 
     def epochs(self, left: Mapping[int, Sequence[str]]) -> int:
@@ -74,15 +74,15 @@ class Order:
         return len(left) * self.first.epochs + sum(refit_epochs(how, self.first) for how in refits)
 
 
-def orders_for(
+def tasks_for(
     members: Mapping[str, MemberSettings],
     run: RunSettings,
     dataset: Dataset,
     folds: Sequence[Fold],
     test: Ints,
-    keeper: Keeper,
-) -> list[Order]:
+    store: ResultStore,
+) -> list[TrainingTask]:
     groups: dict[object, dict[str, MemberSettings]] = defaultdict(dict)
     for name, member in members.items():
         groups[member.model_copy(update={"method": ""}), replace(METHODS[member.method], refit=None)][name] = member
-    return [Order(group, run, dataset, folds, test, keeper) for group in groups.values()]
+    return [TrainingTask(group, run, dataset, folds, test, store) for group in groups.values()]
