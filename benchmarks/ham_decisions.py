@@ -20,7 +20,6 @@ from dermtail.fusion import pooling
 from dermtail.fusion.calibration import fit_calibration, floored_log
 from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import load_costs
-from dermtail.fusion.policy import Policy
 from dermtail.fusion.rules import cross_fit, fit_fusion
 from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members
@@ -62,8 +61,10 @@ def measure(known, new, tally, explore):
     evidence = CalibrationSet(labels, cross_fit(labels.ids, *arguments, costs, "auto").probabilities)
     probabilities, mel, hot = fusion.probabilities(new.folds), classes.index("mel"), np.eye(len(classes))[truth]
     for level in (None, 0.9, 0.95):
-        policy = Policy(fusion, costs, None, level, {"mel": level} if level else {}, evidence)
-        predictions = policy.apply(new.labels.ids, probabilities, Notes())
+        rule = fusion.decision_rule(costs)
+        if level:
+            rule = rule.with_floors(evidence, {"mel": level}, Notes()).with_sets(evidence, level, Notes())
+        predictions = rule.tabulate(new.labels.ids, probabilities)
         called = predictions.calls() == mel
         tally["floor", level] += np.array([called[truth == mel].sum(), (~called)[truth != mel].sum()])
         if level:

@@ -3,7 +3,7 @@ import pytest
 
 from dermtail import DermtailError
 from dermtail.data.labels.labels import Labels
-from dermtail.fusion.conformal import CalibrationSet, apply_floors, fit_floors, set_thresholds
+from dermtail.fusion.conformal import CalibrationSet, fit_floors, net_costs, set_thresholds
 from dermtail.fusion.costs import error_costs
 
 COSTS = error_costs("abc", balanced=False)
@@ -37,7 +37,7 @@ def test_coverage_and_sensitivity_hold_on_average_and_barely(simulate, notes):
         covered = probabilities >= set_thresholds(known, 0.9, notes)
         coverage.append([covered[targets == at, at].mean() for at in range(3)])
         floors = fit_floors(known, expected[rows], COSTS, {"B": 0.7, "c": 0.55}, notes)
-        decided = apply_floors(floors, probabilities, expected)
+        decided = net_costs(floors, probabilities, expected).argmin(axis=1)
         sensitivity.append([(decided[targets == at] == at).mean() for at in (1, 2)])
     assert np.mean(coverage, axis=0) == pytest.approx([0.905] * 3, abs=0.012)
     assert np.mean(sensitivity, axis=0) == pytest.approx([0.705, 0.555], abs=0.02)
@@ -46,7 +46,9 @@ def test_coverage_and_sensitivity_hold_on_average_and_barely(simulate, notes):
 def test_a_floor_that_is_already_met_changes_nothing(simulate, notes):
     members, targets = simulate(1000, [0.4, 0.3, 0.3], [0])
     floors = fit_floors(held_out(members[:, 0], targets), 1 - members[:, 0], COSTS, {"a": 0.5}, notes)
-    assert np.array_equal(apply_floors(floors, members[:, 0], 1 - members[:, 0]), members[:, 0].argmax(axis=1))
+    assert np.array_equal(
+        net_costs(floors, members[:, 0], 1 - members[:, 0]).argmin(axis=1), members[:, 0].argmax(axis=1)
+    )
 
 
 @pytest.mark.parametrize(

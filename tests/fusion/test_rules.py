@@ -65,7 +65,7 @@ def test_least_expected_cost_beats_cs_af_on_new_rows(simulate):
     totals = {}
     for rule in ("auto", "cs-af"):
         fusion = fit(members[:2000], targets[:2000], costs, rule)
-        decisions = fusion.decide(fusion.probabilities([members[2000:]]), costs)
+        decisions = fusion.decision_rule(costs).choose(fusion.probabilities([members[2000:]]))
         totals[rule] = np.array(costs.values)[targets[2000:], decisions].sum()
     assert totals["auto"] < 0.9 * totals["cs-af"]
 

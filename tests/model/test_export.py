@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ from dermtail.data.images.preprocessing import POWERS, gray_world
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import fit_calibration
 from dermtail.fusion.costs import error_costs
-from dermtail.fusion.policy import Policy
 from dermtail.fusion.rules import Fusion
 from dermtail.model.graph import corrected, decided
 from dermtail.model.onnx_file import is_export
@@ -42,14 +42,14 @@ framing = "pad"
 
 @pytest.mark.parametrize("calibrated", [False, True])
 @pytest.mark.parametrize("kind", ["vote", "average", "active", "corrected_average", "geometric", "greedy_subset"])
-def test_the_graph_fuses_and_decides_as_predict_does(kind, calibrated, simulate, notes):
+def test_the_graph_fuses_and_decides_as_predict_does(kind, calibrated, simulate):
     members, targets = simulate(400, [0.7, 0.2, 0.1], [0.5, 1, 2], signal=1.2)
     fitted = getattr(pooling, kind)(members, targets)
     fusion = Fusion("auto", kind, fitted, fit_calibration(fitted(members), targets) if calibrated else None)
-    policy = Policy(fusion, error_costs("abc", balanced=True), np.array([0.2, 0.3, 0.5]) if calibrated else None)
+    rule = replace(fusion.decision_rule(error_costs("abc", balanced=True)), prevalence=np.array([0.2, 0.3, 0.5]))
     folds = members.reshape(2, 200, 3, 3)
-    expected = policy.apply([""] * 200, fusion.probabilities(list(folds)), notes)
-    probabilities, costs = decided(torch.tensor(folds, dtype=torch.float32), policy)
+    expected = rule.tabulate([""] * 200, fusion.probabilities(list(folds)))
+    probabilities, costs = decided(torch.tensor(folds, dtype=torch.float32), fusion, rule)
     assert probabilities.numpy() == pytest.approx(expected.probabilities, abs=1e-5)
     assert costs.numpy()[range(200), expected.calls()] == pytest.approx(costs.amin(dim=1).numpy(), abs=1e-6)
 

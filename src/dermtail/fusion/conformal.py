@@ -1,7 +1,7 @@
 """Promises about each class: prediction sets at a chosen coverage, and floors on sensitivity."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,7 +52,7 @@ def fit_floors(
 ) -> list[Floor]:
     """The least rewards that give each named class its best choice as often as asked.
 
-    ``expected`` is the held-out rows' ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
+    ``expected`` is the held-out ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
     the rewards are raised in turn until all the floors hold.
     """
     floors = [_new_floor(held_out.labels, costs, name, level, notes) for name, level in levels.items()]
@@ -61,7 +61,7 @@ def fit_floors(
         for at, level in enumerate(levels.values()):
             floor, rows = floors[at], held_out.labels.targets == floors[at].target
             probabilities = held_out.probabilities[rows]
-            net = _net_costs(floors[:at] + floors[at + 1 :], probabilities, expected[rows])
+            net = net_costs(floors[:at] + floors[at + 1 :], probabilities, expected[rows])
             behind = net[:, floor.choice] - np.delete(net, floor.choice, axis=1).min(axis=1)
             # The margin wins a tie.
             needed = (behind + 1e-9 * abs(expected[rows]).max(axis=1)) / _floored(probabilities[:, floor.target])
@@ -77,11 +77,8 @@ def fit_floors(
     )
 
 
-def apply_floors(floors: list[Floor], probabilities: Floats, expected: Floats) -> Ints:
-    return _net_costs(floors, probabilities, expected).argmin(axis=1)
-
-
-def _net_costs(floors: list[Floor], probabilities: Floats, expected: Floats) -> Floats:
+def net_costs(floors: Sequence[Floor], probabilities: Floats, expected: Floats) -> Floats:
+    """The ``[row, choice]`` expected costs, less the floors' expected rewards."""
     net = expected.copy()
     for floor in floors:
         net[:, floor.choice] -= floor.reward * _floored(probabilities[:, floor.target])

@@ -54,7 +54,7 @@ class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """The decisions: labels or, under a cost table with actions, the names of its columns."""
         probabilities = self._probabilities(X)
-        decisions = self._fusion.decide(probabilities, self._costs)
+        decisions = self._fusion.decision_rule(self._costs).choose(probabilities)
         return (np.array(self._costs.choices) if self._costs.has_actions else self._labels)[decisions]
 
     def _probabilities(self, X: ArrayLike) -> Floats:

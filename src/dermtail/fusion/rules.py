@@ -1,4 +1,4 @@
-"""A fusion rule: a pooling, perhaps a calibration, and the decision that follows."""
+"""A fusion rule: a pooling and perhaps a calibration, and how they are chosen."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.errors import DermtailError, suggestion
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import Calibration, fit_calibration, floored_log
-from dermtail.fusion.costs import Costs, error_costs
+from dermtail.fusion.costs import Costs
+from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
 from dermtail.predictions.table import Predictions
 
@@ -50,19 +51,11 @@ class Fusion:
         pooled = map(self.pooling, folds)
         return np.asarray(sum(map(self.calibration, pooled) if self.calibration else pooled)) / len(folds)
 
-    def expected_costs(self, probabilities: Floats, costs: Costs) -> Floats:
-        """``[row, choice]``. The paper's rules ignore the costs, and take the top score."""
-        if self.calibration is None:
-            return -probabilities
-        return costs.expected(probabilities, np.array(self.calibration.prevalence))
-
-    def decide(self, probabilities: Floats, costs: Costs) -> Ints:
-        """Positions in ``costs.choices``."""
-        return self.expected_costs(probabilities, costs).argmin(axis=1)
+    def decision_rule(self, costs: Costs) -> DecisionRule:
+        return DecisionRule(costs, None if self.calibration is None else np.array(self.calibration.prevalence))
 
     def predict(self, ids: Sequence[str], folds: Sequence[Floats], costs: Costs) -> Predictions:
-        probabilities = self.probabilities(folds)
-        return tabulate(ids, probabilities, costs, partial(self.decide, probabilities))
+        return self.decision_rule(costs).tabulate(ids, self.probabilities(folds))
 
     def reason(self) -> str:
         """Which rule won and why, in a sentence."""
@@ -79,16 +72,6 @@ class Fusion:
             f"The pooling '{best.name}' won: its cross-validated log loss is {best.gain:.4f} below the average's, "
             f"with a standard error of {best.standard_error:.4f}."
         )
-
-
-def tabulate(ids: Sequence[str], probabilities: Floats, costs: Costs, decide: Callable[[Costs], Ints]) -> Predictions:
-    """A table with the decisions under ``costs`` and, if those can be actions, the diagnoses for balanced accuracy."""
-
-    def decided(by: Costs) -> tuple[str, ...]:
-        return tuple(by.choices[at] for at in decide(by))
-
-    diagnoses = decided(error_costs(costs.classes, balanced=True)) if costs.has_actions else None
-    return Predictions(tuple(ids), costs.classes, probabilities, decided(costs), diagnoses)
 
 
 def check_rule(rule: str, costs: Costs) -> None:

@@ -13,8 +13,9 @@ from torch.nn import functional
 
 from dermtail.data.images.preprocessing import POWERS, Colour, Framing
 from dermtail.fusion.calibration import FLOOR
-from dermtail.fusion.policy import Policy
+from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
+from dermtail.fusion.rules import Fusion
 from dermtail.model.networks import Trunk
 from dermtail.networks.head import mean_probabilities
 from dermtail.networks.views import view
@@ -25,9 +26,9 @@ Frame = tuple[int, Framing]
 class Graph(nn.Module):
     """Takes ``[batch, size, size, 3]`` bytes for each of its ``frames``, and gives each of its ``outputs``."""
 
-    def __init__(self, trunks: Sequence[Trunk], members: Sequence[str], policy: Policy) -> None:
+    def __init__(self, trunks: Sequence[Trunk], members: Sequence[str], fusion: Fusion, rule: DecisionRule) -> None:
         super().__init__()
-        self._trunks, self._members, self._policy = trunks, members, policy
+        self._trunks, self._members, self._fusion, self._rule = trunks, members, fusion, rule
         self.parts = nn.ModuleList(module for trunk in trunks for module in trunk.modules())
         self.frames = list(dict.fromkeys(map(_frame, trunks)))
         self.outputs = ["probabilities", "expected_costs", "decision"]
@@ -47,7 +48,7 @@ class Graph(nn.Module):
         members = [found[name] for name in self._members]
         folds = range(math.lcm(*map(len, members)))
         stacked = torch.stack([torch.stack([own[fold % len(own)] for own in members], dim=1) for fold in folds])
-        probabilities, expected = decided(stacked, self._policy)
+        probabilities, expected = decided(stacked, self._fusion, self._rule)
         return probabilities, expected, expected.argmin(dim=1), *unfamiliar
 
 
@@ -62,16 +63,16 @@ def corrected(pixels: Tensor, colour: Colour) -> Tensor:
     return (pixels.float() * gain).clamp(max=255).round()
 
 
-def decided(members: Tensor, policy: Policy) -> tuple[Tensor, Tensor]:
+def decided(members: Tensor, fusion: Fusion, rule: DecisionRule) -> tuple[Tensor, Tensor]:
     """``[fold, image, member, class]`` to ``[image, class]`` probabilities and ``[image, choice]`` expected costs."""
-    pooled, calibration = _normalised(_pooled(members, policy.fusion.pooling)), policy.fusion.calibration
+    pooled, calibration = _normalised(_pooled(members, fusion.pooling)), fusion.calibration
     if calibration is None:
         return pooled.mean(dim=0), -pooled.mean(dim=0)
     logits = calibration.slope * pooled.clamp(min=FLOOR).log() + torch.tensor(calibration.offsets)
     probabilities = logits.softmax(dim=-1).mean(dim=0)
-    if policy.prevalence is not None:
-        probabilities = _normalised(probabilities * torch.tensor((policy.prevalence / calibration.prevalence).tolist()))
-    return probabilities, probabilities @ torch.tensor(policy.matrix().tolist())
+    if rule.prevalence is not None:
+        probabilities = _normalised(probabilities * torch.tensor((rule.prevalence / calibration.prevalence).tolist()))
+    return probabilities, probabilities @ torch.tensor(rule.matrix().tolist())
 
 
 def _pooled(members: Tensor, pooling: Pooling) -> Tensor:

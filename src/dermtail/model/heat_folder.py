@@ -13,8 +13,7 @@ from dermtail.errors import DermtailError
 from dermtail.explain.overlay import HeatMap
 from dermtail.files import new_file, reserve
 from dermtail.fusion.calibration import FLOOR, normalised
-from dermtail.fusion.policy import Policy
-from dermtail.notes import Notes
+from dermtail.fusion.decision import DecisionRule
 from dermtail.predictions.table import Predictions
 
 
@@ -23,7 +22,7 @@ class HeatFolder:
     """Each map shows the class that ``policy`` calls; for a merged class, its parts by their probabilities."""
 
     folder: Path
-    policy: Policy
+    rule: DecisionRule
     class_map: ClassMap
 
     def open(self, inputs: Iterable[object], sources: Mapping[str, ImageInput]) -> None:
@@ -38,7 +37,7 @@ class HeatFolder:
 
     def write(self, fused: Predictions, heat: Callable[[Floats], list[HeatMap]]) -> None:
         merged = self.class_map.summed(fused.probabilities, fused.classes)
-        calls = self.policy.apply(fused.ids, merged, Notes(quiet=True)).calls()
+        calls = self.rule.tabulate(fused.ids, merged).calls()
         parts = self.class_map.merge(fused.classes)[1] == calls[:, None]
         for at, each in enumerate(heat(normalised(parts * np.maximum(fused.probabilities, FLOOR)))):
             with new_file(self.folder / _name(fused.ids[at])) as draft:

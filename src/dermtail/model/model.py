@@ -20,7 +20,7 @@ from dermtail.model.heat_folder import HeatFolder
 from dermtail.model.predictor import DecisionOptions, Predictor
 from dermtail.notes import Notes
 from dermtail.predictions.members import TABLE_SUFFIXES, find_tables, read_members, tables_of
-from dermtail.predictions.table import Predictions
+from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress, silent
 
 
@@ -72,16 +72,18 @@ class Model:
             raise DermtailError(
                 "--isic writes no decisions and takes an even class mix. Drop it, or the other options."
             )
-        policy = self._predictor.policy(options, notes)
+        rule = self._predictor.rule(options, notes)
+        if coverage is not None and any(SET_SEPARATOR in name for name in rule.costs.classes):
+            raise DermtailError(f"A class has '{SET_SEPARATOR}' in its name, which divides a set. Rename the class.")
         if self._manifest.tables and explain is None:
             fused = self._fuse_tables(inputs, options.encodings)
         else:
             self._predictor.require_networks("draw heat maps", notes)
-            maps = None if explain is None else HeatFolder(Path(explain), policy, mapping)
+            maps = None if explain is None else HeatFolder(Path(explain), rule, mapping)
             fused = self._fuse_images(inputs, maps, notes, progress)
-        predictions = policy.apply(fused.ids, mapping.summed(fused.probabilities, self.classes), notes)
+        predictions = rule.tabulate(fused.ids, mapping.summed(fused.probabilities, self.classes))
         _warn_of_marks(fused, isic, notes)
-        mix = policy.mix()
+        mix = rule.mix
         if isic:
             return replace(isic_submission(predictions, mix, notes), failures=fused.failures)
         if mix is not None:

@@ -15,7 +15,7 @@ import torch
 
 from dermtail.errors import DermtailError
 from dermtail.files import in_units, new_file
-from dermtail.fusion.policy import Policy
+from dermtail.fusion.decision import DecisionRule
 from dermtail.model.graph import Graph
 from dermtail.networks.factory import first_line
 
@@ -29,7 +29,7 @@ _FRAMINGS = {
 _NOTICE = "A skin-lesion classifier made with dermtail. For research only; not a medical device."
 
 
-def write_onnx(path: Path, graph: Graph, policy: Policy) -> None:
+def write_onnx(path: Path, graph: Graph, rule: DecisionRule) -> None:
     """The file is kept only if ONNX Runtime gives the graph's probabilities, at another batch size than was traced."""
     if (size := sum(tensor.nbytes for tensor in graph.state_dict().values())) > _MOST_BYTES:
         raise DermtailError(
@@ -41,7 +41,7 @@ def write_onnx(path: Path, graph: Graph, policy: Policy) -> None:
     probes = [torch.from_numpy(rng.integers(0, 256, (3, side, side, 3), np.uint8)) for side, _ in graph.frames]
     model = _converted(graph.eval(), [probe[:2] for probe in probes], names)
     model.producer_name, model.producer_version, model.doc_string = "dermtail", version("dermtail"), _NOTICE
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _about(graph, names, policy).items()})
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _about(graph, names, rule).items()})
     with new_file(path) as draft:
         draft.write_bytes(model.SerializeToString())
         del model
@@ -83,12 +83,12 @@ def _converted(graph: Graph, example: list[torch.Tensor], names: list[str]) -> o
     return program.model_proto
 
 
-def _about(graph: Graph, names: list[str], policy: Policy) -> dict[str, object]:
-    mix = policy.mix()
+def _about(graph: Graph, names: list[str], rule: DecisionRule) -> dict[str, object]:
+    mix = rule.mix
     return {
-        "classes": policy.costs.classes,
-        "choices": policy.costs.choices,
-        "costs": policy.matrix().tolist(),
+        "classes": rule.costs.classes,
+        "choices": rule.costs.choices,
+        "costs": rule.matrix().tolist(),
         "prevalence": None if mix is None else mix.tolist(),
         "inputs": [
             {

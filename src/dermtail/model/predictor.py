@@ -14,7 +14,7 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import Costs, error_costs, load_costs
-from dermtail.fusion.policy import Policy
+from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.prevalence import Prevalence, load_prevalence
 from dermtail.model.manifest import Layout, read_manifest
 from dermtail.model.seen import Seen, SeenIndex, read_seen
@@ -64,31 +64,29 @@ class Predictor:
         if not self.manifest.warns:
             notes.warn(f"{self.path} has no check for unfamiliar images. Training it again adds one.")
 
-    def policy(self, options: DecisionOptions, notes: Notes) -> Policy:
+    def rule(self, options: DecisionOptions, notes: Notes) -> DecisionRule:
         class_map = options.class_map
         class_map.check(self.classes)
-        classes, fusion = class_map.merge(self.classes)[0], self.manifest.fusion
-        if fusion.calibration is not None:
-            shares = class_map.summed(np.array(fusion.calibration.prevalence), self.classes)
-            fusion = replace(fusion, calibration=replace(fusion.calibration, prevalence=tuple(shares.tolist())))
-        elif options.recosted or options.prevalence is not None:
+        classes, calibration = class_map.merge(self.classes)[0], self.manifest.fusion.calibration
+        if calibration is None and (options.recosted or options.prevalence is not None):
             raise DermtailError(
                 f"Other costs or another prevalence need calibrated probabilities, and the rule of {self.path} is "
-                f"'{fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
+                f"'{self.manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
             )
-        policy = Policy(
-            fusion,
-            load_costs(options.cost, classes, notes, options.rewards, options.encodings)
-            if options.recosted
-            else self._costs(classes),
-            None if options.prevalence is None else load_prevalence(options.prevalence, classes, options.encodings),
-            options.coverage,
-            options.min_sensitivity,
-            self.held_out(class_map, notes) if options.promised else None,
-        )
-        # On no rows, so that a promise that can't be kept is refused before the networks run.
-        policy.apply([], np.empty((0, len(classes))), notes)
-        return policy
+        if options.recosted:
+            costs = load_costs(options.cost, classes, notes, options.rewards, options.encodings)
+        else:
+            costs = self._costs(classes)
+        mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), self.classes)
+        rule = DecisionRule(costs, mix)
+        if options.prevalence is not None:
+            rule = replace(rule, prevalence=load_prevalence(options.prevalence, classes, options.encodings))
+        if options.promised:
+            held_out = self.held_out(class_map, notes)
+            rule = rule.with_floors(held_out, options.min_sensitivity, notes)
+            if options.coverage is not None:
+                rule = rule.with_sets(held_out, options.coverage, notes)
+        return rule
 
     def fuse(self, batch: "Batch", ids: Sequence[str]) -> Predictions:
         """A batch's probabilities under the model's own classes and mix, with their marks and no decisions."""

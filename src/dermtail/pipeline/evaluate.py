@@ -19,6 +19,7 @@ from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath, as_paths, check_out_file
 from dermtail.fusion.costs import Costs, load_costs
+from dermtail.fusion.decision import DecisionRule
 from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions, read_predictions
 from dermtail.report.content import Part, Report
@@ -127,8 +128,8 @@ def _decided(table: Predictions, costs: Costs, chosen: bool, notes: Notes) -> Pr
     """The table, with decisions that the costs can price where it has none or no costs were chosen."""
     if table.decisions is None and costs.has_actions:
         notes.remark("The table has no decisions, so each image gets the action with the least expected cost.")
-        expected = costs.expected(table.probabilities, np.ones(len(table.classes)))
-        decisions = tuple(costs.choices[at] for at in expected.argmin(axis=1))
+        rule = DecisionRule(costs, calibrated_for=np.ones(len(table.classes)))  # Only balanced costs read the mix.
+        decisions = tuple(costs.choices[at] for at in rule.choose(table.probabilities))
         return replace(table, decisions=decisions, diagnoses=tuple(table.classes[at] for at in table.calls()))
     if table.diagnoses and not chosen:
         notes.warn(

@@ -29,7 +29,7 @@ def export(
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     predictor, notes = Predictor(Path(model)), Notes()
     predictor.require_networks("be exported", notes)
-    policy = predictor.policy(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)), notes)
+    rule = predictor.rule(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)), notes)
 
     from dermtail.model.graph import Graph
     from dermtail.model.networks import load_trunks
@@ -38,6 +38,12 @@ def export(
     check_out_file(out := Path(out), "an earlier export", is_export)
     progress(Step("Exporting", 0, 1))
     members = predictor.manifest.members
-    write_onnx(out, Graph(load_trunks(predictor.path, members, len(predictor.classes)), list(members), policy), policy)
+    write_onnx(
+        out,
+        Graph(
+            load_trunks(predictor.path, members, len(predictor.classes)), list(members), predictor.manifest.fusion, rule
+        ),
+        rule,
+    )
     progress(Step("Exporting", 1, 1))
     return out

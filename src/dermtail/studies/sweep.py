@@ -63,8 +63,8 @@ class Sweep:
         labels, calls = self.held_out.labels, {}
         for name, costs in self.costs.items():
             fusion = fit_fusion(self.held_out.probabilities[:, subset], labels.targets, labels.groups, costs, "auto")
-            calls[f"auto ({name})"] = fusion.decide(
-                fusion.probabilities([fold[:, subset] for fold in self.test.folds]), costs
+            calls[f"auto ({name})"] = fusion.decision_rule(costs).choose(
+                fusion.probabilities([fold[:, subset] for fold in self.test.folds])
             )
         return calls
 

@@ -72,7 +72,7 @@ def _calls(spec: RunSpec, run: RunResult) -> dict[str, Ints]:
     val = spec.split.labels.take(spec.split.rows("val"))
     costs = error_costs(val.classes, balanced=True)
     fusion = fit_fusion(run.val[:, None], val.targets, val.groups, costs, "auto")
-    decided = fusion.decide(fusion.probabilities([run.test[:, None]]), costs)
+    decided = fusion.decision_rule(costs).choose(fusion.probabilities([run.test[:, None]]))
     return dict(zip(RULES, (run.test.argmax(axis=1), decided), strict=True))
 
 

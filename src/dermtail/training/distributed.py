@@ -56,7 +56,7 @@ class World:
         )
 
     def parallel(self, module: nn.Module) -> nn.Module:
-        """The module, with its gradients averaged over the processes. A backbone may have blocks that are never read."""
+        """The module, with gradients averaged over the processes. A backbone may have blocks that are never read."""
         if self.size == 1:
             return module
         return DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)

@@ -43,7 +43,7 @@ def serve(
     access, predictor = Access(host, token), Predictor(Path(model), device, precision)
     with _listening(host, port) as listener:
         service = PredictionService(
-            predictor, DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)), coverage
+            predictor, DecisionOptions(cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding))
         )
         app = create_app(service.about, Queue(service), access)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))

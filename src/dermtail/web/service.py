@@ -9,7 +9,6 @@ import numpy as np
 from dermtail.data.images.decoding import UnreadableError
 from dermtail.data.names import among, malignant_classes
 from dermtail.explain.overlay import SIDE
-from dermtail.fusion.conformal import set_thresholds
 from dermtail.model.predictor import DecisionOptions, Predictor
 from dermtail.notes import Notes
 from dermtail.progress import silent
@@ -29,21 +28,21 @@ class Upload:
 class PredictionService:
     """A loaded model that answers batches of uploads, and keeps nothing of them."""
 
-    def __init__(self, predictor: Predictor, options: DecisionOptions, coverage: float) -> None:
+    def __init__(self, predictor: Predictor, options: DecisionOptions) -> None:
+        assert options.coverage is not None
         notes, classes = Notes(), predictor.classes
         predictor.require_networks("be served", notes)
-        self._predictor, self._policy = predictor, predictor.policy(options, notes)
-        self._thresholds = set_thresholds(predictor.held_out(options.class_map, notes), coverage, notes)
+        self._predictor, self._rule = predictor, predictor.rule(options, notes)
         self._ensemble, self._seen_index = predictor.ensemble, predictor.seen_index
-        mix = self._policy.mix()
+        mix = self._rule.mix
         self.about = About(
             name=predictor.path.resolve().name,
             classes=list(classes),
-            choices=list(self._policy.costs.choices),
-            cost_name=self._policy.costs.name,
-            costs=self._policy.matrix().tolist(),
+            choices=list(self._rule.costs.choices),
+            cost_name=self._rule.costs.name,
+            costs=self._rule.matrix().tolist(),
             prevalence=None if mix is None else mix.tolist(),
-            coverage=coverage,
+            coverage=options.coverage,
             malignant=_malignant(predictor),
             notes=[text.replace(str(predictor.path), "This model") for text in notes.warnings],
             most_bytes=MOST_BYTES,
@@ -59,8 +58,8 @@ class PredictionService:
                 continue
             own = [uploads[int(place)] for place in batch.ids]
             fused = self._predictor.fuse(batch, [upload.name for upload in own])
-            table = self._policy.apply(fused.ids, fused.probabilities, Notes(quiet=True))
-            assert table.decisions and fused.seen
+            table = self._rule.tabulate(fused.ids, fused.probabilities)
+            assert table.sets is not None and table.decisions and fused.seen
             heats = batch.heat(np.eye(len(about.classes))[calls := table.calls()])
             for at, (place, row) in enumerate(zip(batch.ids, table.probabilities, strict=True)):
                 probabilities = dict(zip(about.classes, row.tolist(), strict=True))
@@ -70,7 +69,7 @@ class PredictionService:
                     decision=table.decisions[at],
                     diagnosis=about.classes[calls[at]],
                     expected_costs=dict(zip(about.choices, (row @ about.costs).tolist(), strict=True)),
-                    set=list(compress(about.classes, fused.probabilities[at] >= self._thresholds)),
+                    set=list(compress(about.classes, table.sets[at])),
                     risk=sum(probabilities[name] for name in about.malignant) if about.malignant else None,
                     seen=fused.seen[at],
                     warning=fused.warnings[at] if fused.warnings else "",
