@@ -12,7 +12,7 @@ import pandas as pd
 
 import dermtail
 from dermtail.data.synthetic import write_synthetic
-from dermtail.model.ensemble import heat_maps
+from dermtail.model.inference import heat_maps
 from dermtail.model.manifest import read_manifest
 
 TUNED = {"size": 112, "epochs": 4, "views": 1, "batch_size": 32}

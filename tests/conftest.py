@@ -14,6 +14,9 @@ from scipy.special import softmax
 import dermtail
 from dermtail.cli.main import main
 from dermtail.data.synthetic import write_synthetic
+from dermtail.networks.encoder import Encoder
+from dermtail.networks.head import Head
+from dermtail.networks.network import Network
 from dermtail.notes import Notes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -150,6 +153,24 @@ def pool(simulate, tmp_path_factory):
 @pytest.fixture(scope="session")
 def fused(pool, tmp_path_factory):
     return dermtail.fuse(pool / "val", pool / "truth.csv", out=tmp_path_factory.mktemp("fused") / "model")
+
+
+class Given(Encoder):
+    """Its inputs are its features."""
+
+    width = digest = save = None
+
+    def forward(self, features):
+        return features
+
+    def encode(self, prepared, views, runtime):
+        return prepared[:, None]
+
+
+@pytest.fixture(scope="session")
+def linear():
+    """A network that is only a last layer, on the input ``x``."""
+    return lambda width, n_classes: Network({"x": Given()}, Head(width, 0, n_classes))
 
 
 @pytest.fixture(params=["vit", "resnet"])

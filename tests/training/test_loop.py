@@ -4,11 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from dermtail import DermtailError
 from dermtail.data.labels.labels import make_labels
-from dermtail.networks.head import Head
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training.job import Job
 from dermtail.training.loop import fit
@@ -28,23 +26,23 @@ class ScriptedFeed:
 
     def batches(self, rows, copies, edit):
         self.sizes.add(rows.shape)
-        return (torch.full((len(batch), 1), self.value) for batch in rows)
+        return ({"x": torch.full((len(batch), 1), self.value)} for batch in rows)
 
     def predict(self, network, rows, views):
-        self.weights.append(network[0].output.weight.clone())
+        self.weights.append(network.head.output.weight.clone())
         return np.eye(2)[np.where(rows < next(self.script), TARGETS, 1 - TARGETS)]
 
 
-def run(script, value=1.0, rows=20, **settings):
+def run(linear, script, value=1.0, rows=20, **settings):
     member = MemberSettings(backbone="none", schedule="constant", **settings)
-    feed, network = ScriptedFeed(script, value), nn.Sequential(Head(1, 0, 2))
+    feed, network = ScriptedFeed(script, value), linear(1, 2)
     sample = Sample(np.arange(rows), np.zeros(rows, int))
     job = Job(member, feed, TARGETS, sample, np.arange(20), choose_runtime("cpu", "float32"))
     stages = [replace(stage, start=None) for stage in METHODS[member.method].stages]
     history = fit(network, job, stages, np.random.default_rng(0), lambda *_: None).history
     letters = dict(zip((stage.name for stage in stages), "fct", strict=False))
     (kept,) = [epoch.epoch for epoch in history if epoch.kept]
-    assert torch.equal(network[0].output.weight, feed.weights[kept - 1])
+    assert torch.equal(network.head.output.weight, feed.weights[kept - 1])
     return "".join(letters[epoch.stage] for epoch in history), kept, feed
 
 
@@ -65,17 +63,17 @@ def run(script, value=1.0, rows=20, **settings):
         ([9, 1, 1, 1, 1, 1, 1], {"method": "ldam-drw"}, "ffffccc", 1),  # a stalled stage hands over early
     ],
 )
-def test_the_switch_the_stop_and_the_kept_epoch(script, settings, stages, kept):
+def test_the_switch_the_stop_and_the_kept_epoch(linear, script, settings, stages, kept):
     defaults = {"epochs": 50, "switch_patience": 2, "patience": 3, "latest_switch": 1}
-    assert run(script, **defaults | settings)[:2] == (stages, kept)
+    assert run(linear, script, **defaults | settings)[:2] == (stages, kept)
 
 
 @pytest.mark.parametrize(("rows", "shape"), [(9, (1, 8)), (5, (1, 5)), (17, (2, 8))])
-def test_there_is_always_a_batch_and_never_one_of_a_single_image(rows, shape):
-    assert run([1], rows=rows, epochs=1, batch_size=8)[2].sizes == {shape}
+def test_there_is_always_a_batch_and_never_one_of_a_single_image(linear, rows, shape):
+    assert run(linear, [1], rows=rows, epochs=1, batch_size=8)[2].sizes == {shape}
 
 
-def test_accuracy_can_choose_the_epoch():
+def test_accuracy_can_choose_the_epoch(linear):
     # Class 1 is a fifth of these rows. Always calling class 0 wins on accuracy, and loses on balanced accuracy.
     held_out = np.r_[np.arange(0, 16, 2), 1, 3]
     calls = iter([np.zeros(10, int), np.repeat([0, 1], [4, 6])] * 2)
@@ -84,14 +82,14 @@ def test_accuracy_can_choose_the_epoch():
         feed = ScriptedFeed([], 1.0)
         feed.predict = lambda *_, **__: np.eye(2)[next(calls)]
         sample, runtime = Sample(np.arange(20), np.zeros(20, int)), choose_runtime("cpu", "float32")
-        job, network = Job(member, feed, TARGETS, sample, held_out, runtime), nn.Sequential(Head(1, 0, 2))
+        job, network = Job(member, feed, TARGETS, sample, held_out, runtime), linear(1, 2)
         history = fit(network, job, METHODS["lf"].stages, np.random.default_rng(0), lambda *_: None).history
         assert [epoch.epoch for epoch in history if epoch.kept] == [expected]
 
 
-def test_a_loss_that_is_not_a_number_stops_the_run():
+def test_a_loss_that_is_not_a_number_stops_the_run(linear):
     with pytest.raises(DermtailError, match="diverged in epoch 1"):
-        run([1, 1, 1], value=math.nan)
+        run(linear, [1, 1, 1], value=math.nan)
 
 
 def test_schedules_by_hand():

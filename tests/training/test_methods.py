@@ -15,7 +15,6 @@ from torch import nn
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.networks.head import Head
 from dermtail.networks.outputs import Cosine
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training import decoupling
@@ -71,37 +70,37 @@ def test_balanced_sampling_evens_out_the_classes():
     assert np.bincount(targets[balanced_order(targets, np.random.default_rng(0))]) == pytest.approx(3333, rel=0.05)
 
 
-class ArrayFeed(Feed):
-    new_network = batches = None
-
+class ArrayFeed:
     def __init__(self, values):
         self.values = torch.tensor(values, dtype=torch.float32)
 
-    def features(self, network, rows, views):
-        yield self.values[rows][:, None]
+    def prepared(self, pieces):
+        return (self.values[rows] for rows in pieces)
 
 
 def job_on(features, targets, training):
     sample = Sample(np.arange(training), np.zeros(training, int))
     held_out, runtime = np.arange(training, len(targets)), choose_runtime("cpu", "float32")
-    return Job(MemberSettings(backbone="none"), ArrayFeed(features), np.array(targets), sample, held_out, runtime)
+    member = MemberSettings(backbone="none")
+    return Job(member, Feed({"x": ArrayFeed(features)}, member, runtime), np.array(targets), sample, held_out, runtime)
 
 
-def test_the_nearest_class_mean_agrees_with_scikit_learn():
+def test_the_nearest_class_mean_agrees_with_scikit_learn(linear):
     rng = np.random.default_rng(0)
     targets = rng.choice(3, 400, p=[0.7, 0.2, 0.1])
     features = 5 + rng.normal(size=(400, 6)) + np.eye(3, 6)[targets]
-    job, network = job_on(features, targets, 200), nn.Sequential(Head(6, 0, 3))
+    job, network = job_on(features, targets, 200), linear(6, 3)
     decoupling.class_means(network, job)
     unit = normalize(features - features[:200].mean(axis=0))
     expected = NearestCentroid().fit(unit[:200], targets[:200]).predict(unit[200:])
     assert job.feed.predict(network, job.held_out, 1).argmax(axis=1).tolist() == expected.tolist()
 
 
-def test_tau_is_the_first_that_the_held_out_rows_favour():
+def test_tau_is_the_first_that_the_held_out_rows_favour(linear):
     # The second held-out row is right once 4^(1 − τ) < 1.9, from τ = 0.54. The training rows would want τ = 0.
     job = job_on([[1, 3.9], [0, 1], [1, 0.1], [1, 1.9]], [0, 1, 0, 1], 2)
-    network = nn.Sequential(head := Head(2, 0, 2)).requires_grad_(False)
+    network = linear(2, 2).requires_grad_(False)
+    head = network.head
     head.output.weight.data, head.output.bias.data = torch.tensor([[4.0, 0], [0, 1]]), torch.tensor([9.0, 0])
     assert decoupling.normalise_classifier(network, job) == "τ-norm at 0.6"
     assert head(torch.ones(1, 2))[0].tolist() == pytest.approx([4**0.4, 1])

@@ -9,6 +9,7 @@ import torch
 from dermtail.data.labels.labels import make_labels
 from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
+from dermtail.networks.network import Network
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.optimisation import learning_rate, make_optimizer
 from dermtail.training.recipe import load_recipe
@@ -47,10 +48,10 @@ def test_sub_70_keeps_seven_tenths_of_each_class():
 def test_each_architecture_takes_a_step_from_random_weights_at_its_size(member):
     torch.manual_seed(0)
     backbone = create_backbone(BackboneRequest(member.backbone, "random", member.size))
-    network = torch.nn.Sequential(backbone, Head(backbone.width, 0, 8)).train()
+    network = Network({"image": backbone}, Head(backbone.width, 0, 8)).train()
     first = next(network.parameters())
     before, optimizer = first.detach().clone(), make_optimizer(network, member, 1).optimizer
-    logits = network(torch.rand(2, 3, member.size, member.size) * 255)
+    logits, _ = network({"image": torch.rand(2, 3, member.size, member.size) * 255})
     torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()
     optimizer.step()
     assert first.isfinite().all()

@@ -8,7 +8,7 @@ from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
 from dermtail.networks.runtime import choose_runtime
 from dermtail.networks.spec import BackboneRequest
-from dermtail.training.feeds import ImageFeed
+from dermtail.training.feeds import Feed
 from dermtail.training.job import Job
 from dermtail.training.sampling import Sample
 from dermtail.training.settings import MemberSettings
@@ -23,7 +23,8 @@ def seeded():
 
 
 def test_mixup_blends_inputs_and_losses_by_one_share():
-    inputs, target = mixup(torch.tensor([[0.0], [1.0]]), torch.tensor([0, 2]), 3)
+    batch, target = mixup({"x": torch.tensor([[0.0], [1.0]])}, torch.tensor([0, 2]), 3)
+    inputs = batch["x"]
     share, logits = inputs[0].item(), torch.randn(2, 3)
     assert 0 < share < 1
     assert inputs[1].item() == pytest.approx(1 - share)
@@ -62,7 +63,7 @@ def test_only_the_foreground_moves():
 
 def test_rare_classes_get_more_made_images():
     # Classes of 90 and 10 get 10 and 90 made images, and so 10% and 90% of their draws.
-    feed, targets = object.__new__(ImageFeed), np.repeat([0, 1], [90, 10])
+    feed, targets = object.__new__(Feed), np.repeat([0, 1], [90, 10])
     feed.class_maps = lambda network, rows, classes: torch.ones(len(rows), 2, 2)
     job = Job(MemberSettings(backbone="none"), feed, targets, Sample(np.arange(100), 0 * targets), targets[:0], CPU)
     images = torch.rand(4000, 1, 8, 8)

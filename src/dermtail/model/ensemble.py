@@ -1,149 +1,110 @@
-"""A model folder's networks at work: from images to each member's probabilities, and to heat maps."""
+"""A model folder's networks as one module, in which each encoder runs once for all the heads on it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
+from safetensors import SafetensorError
+from torch import Tensor, nn
 
-from dermtail.data.arrays import Floats, Pixels
-from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image
-from dermtail.data.images.files import content_hash
-from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
-from dermtail.data.images.inputs import ImageInput
-from dermtail.data.images.preprocessing import Framing, Preprocessing
-from dermtail.explain.cam import Trace
-from dermtail.explain.overlay import HeatMap, lay_over, picture_of
-from dermtail.model.manifest import Manifest, NetworkEntry
-from dermtail.model.networks import Trunk, load_trunks
-from dermtail.networks.head import mean_probabilities
-from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
-from dermtail.networks.views import view_features
-from dermtail.predictions.stack import by_fold
-from dermtail.progress import Progress, Step, silent
+from dermtail.data.images.inputs import IMAGE
+from dermtail.errors import DermtailError
+from dermtail.explain.ood import OodDetector
+from dermtail.model.manifest import Layout, damaged, read_spec
+from dermtail.networks.backbone import read_weights
+from dermtail.networks.encoder import Encoder, Prepare
+from dermtail.networks.factory import load_backbone
+from dermtail.networks.head import Head
+from dermtail.networks.network import Batch, Network
+from dermtail.networks.runtime import Runtime
+from dermtail.networks.spec import NetworkEntry
 
-_BATCH, _TRACED_BATCH = 64, 16
+Encoded = Mapping[Encoder, Tensor]
+"""Each encoder's ``[row, view, width]`` features."""
 
 
 @dataclass(frozen=True)
-class _Prepared:
-    pixels: dict[Preprocessing, Pixels]
-    digest: str
-    print: Pixels
-    picture: Image.Image | None
+class Member:
+    """One network for each fold. ``ood_detector`` reads the features of the first."""
+
+    networks: Sequence[Network]
+    views: int
+    ood_detector: OodDetector | None = None
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The readable images, with ``[image, member, class]`` for each fold, and the others' faults.
+class Ensemble(nn.Module):
+    def __init__(self, members: Mapping[str, Member]) -> None:
+        super().__init__()
+        self.members, self.parts = members, nn.ModuleList()
+        self.views: dict[Encoder, int] = {}
+        for member in members.values():
+            self.parts.extend(member.networks)
+            if member.ood_detector:
+                self.parts.append(member.ood_detector)
+            for network in member.networks:
+                for encoder in map(network.encoder, network.inputs):
+                    self.views[encoder] = max(self.views.get(encoder, 0), member.views)
+        self.eval()
 
-    ``strangeness`` is above 1 for an unfamiliar image. In a traced batch, ``heat`` maps an ``[image, class]`` mix to
-    the evidence for it in each image.
-    """
+    @property
+    def warns(self) -> bool:
+        return any(member.ood_detector for member in self.members.values())
 
-    ids: list[str]
-    folds: list[Floats]
-    fingerprints: Fingerprints
-    failures: dict[str, UnreadableError]
-    ood_scores: Floats | None = None
-    heat: Callable[[Floats], list[HeatMap]] = lambda _: []
+    def encode(self, prepared: Mapping[Prepare, Tensor], runtime: Runtime, first_views: Encoded) -> Encoded:
+        """``first_views`` has what is known already, such as from the pass that heat maps keep."""
+        encoded = {}
+        for encoder, views in self.views.items():
+            parts = [first_views[encoder]] if encoder in first_views else []
+            if len(parts) < views:
+                parts.append(encoder.encode(prepared[encoder.prepare], range(len(parts), views), runtime))
+            encoded[encoder] = torch.cat(parts, dim=1)
+        return encoded
 
-
-class Ensemble:
-    """The manifest's members, or only the given ``members``."""
-
-    def __init__(
-        self, root: Path, manifest: Manifest, runtime: Runtime, members: Mapping[str, NetworkEntry] | None = None
-    ) -> None:
-        self._runtime, self._members, self._explainers = runtime, members or manifest.members, manifest.explainers()
-        self._trunks = load_trunks(root, self._members, len(manifest.classes))
-        with memory_advice("--device cpu"):
-            for trunk in self._trunks:
-                for module in trunk.modules():
-                    runtime.place(module)
-
-    def batches(self, sources: Mapping[str, ImageInput], progress: Progress, traced: bool = False) -> Iterator[Batch]:
-        """Each batch of images in turn. An image is decoded once, for all the members."""
-        steps, ids = {trunk.backbone.spec.preprocessing for trunk in self._trunks}, list(sources)
-        size = _TRACED_BATCH if traced else _BATCH
-
-        def prepare(source: ImageInput) -> _Prepared | UnreadableError:
-            try:
-                image, digest = load_image(source), "" if isinstance(source, Image.Image) else content_hash(source)
-            except UnreadableError as error:
-                return error.with_traceback(None)
-            picture = picture_of(image) if traced else None
-            return _Prepared({step: step(image) for step in steps}, digest, fingerprint_of(image), picture)
-
-        with decoding_pool() as pool:
-
-            @lru_cache(2)
-            def started(start: int) -> dict[str, Future[_Prepared | UnreadableError]]:
-                return {name: pool.submit(prepare, sources[name]) for name in ids[start : start + size]}
-
-            for start in range(0, len(ids), size):
-                progress(Step("Predicting", start, len(ids)))
-                results = {name: future.result() for name, future in started(start).items()}
-                if self._runtime.accelerated:  # On a CPU, decoding ahead would only take cores from the networks.
-                    started(start + size)
-                failures = {name: each for name, each in results.items() if isinstance(each, UnreadableError)}
-                good = {name: each for name, each in results.items() if isinstance(each, _Prepared)}
-                yield self._run(good, failures, traced) if good else Batch([], [], Fingerprints.unknown(0), failures)
-        progress(Step("Predicting", len(ids), len(ids)))
-
-    @torch.no_grad()
-    def _run(self, good: dict[str, _Prepared], failures: dict[str, UnreadableError], traced: bool) -> Batch:
-        images, runtime = list(good.values()), self._runtime
-        found, traces, ood_scores = defaultdict(list), [], None
-        for trunk in self._trunks:
-            stacked = np.stack([image.pixels[trunk.backbone.spec.preprocessing] for image in images])
-            pixels, views = runtime.send(torch.from_numpy(stacked)), []
-            if traced and self._explaining(trunk):
-                traces.append((trunk, trace := Trace(trunk.backbone, pixels, runtime)))
-                views.append(trace.features[:, None])
-            if others := range(len(views), trunk.views):
-                views.append(view_features(trunk.backbone, pixels, others, runtime))
-            features = torch.cat(views, dim=1)
-            for branch in trunk.branches:
-                probabilities = mean_probabilities(branch.head(features[:, : branch.views]))
-                found[branch.member].append(probabilities.cpu().numpy().astype(float))
-            if trunk.ood_detector:
-                ood_scores = trunk.ood_detector(features[:, 0]).cpu().numpy()
-        fingerprints = Fingerprints(
-            tuple(image.digest for image in images), np.stack([image.print for image in images])
-        )
-        heat = partial(self._heat, traces, [image.picture for image in images if image.picture])
-        return Batch(
-            list(good), by_fold([found[name] for name in self._members]), fingerprints, failures, ood_scores, heat
-        )
-
-    def _explaining(self, trunk: Trunk) -> list[tuple[torch.nn.Module, float]]:
-        chosen = (each for each in trunk.branches if each.fold == 0 and each.member in self._explainers)
-        return [(branch.head, self._explainers[branch.member]) for branch in chosen]
-
-    def _heat(self, traces: list[tuple[Trunk, Trace]], pictures: list[Image.Image], wanted: Floats) -> list[HeatMap]:
-        mix = self._runtime.send(torch.from_numpy(wanted).float())
-        maps: list[tuple[Framing, Floats]] = [
-            (trunk.backbone.spec.preprocessing.framing, trace.maps(self._explaining(trunk), mix).cpu().numpy())
-            for trunk, trace in traces
+    def probabilities(self, encoded: Encoded) -> Tensor:
+        """``[fold, case, member, class]``. Members with fewer folds repeat them, each equally often."""
+        members = [
+            [network.probabilities(inputs_of(network, encoded), member.views) for network in member.networks]
+            for member in self.members.values()
         ]
-        return [
-            lay_over(picture, [(framing, grids[at]) for framing, grids in maps]) for at, picture in enumerate(pictures)
-        ]
+        folds = range(math.lcm(*map(len, members)))
+        return torch.stack([torch.stack([own[fold % len(own)] for own in members], dim=1) for fold in folds])
+
+    def ood_scores(self, encoded: Encoded) -> Tensor | None:
+        """Above 1 for an unfamiliar image; ``None`` if no member can tell."""
+        for member in self.members.values():
+            if member.ood_detector:
+                first = member.networks[0]
+                return member.ood_detector(first.features(inputs_of(first, encoded), 1)[:, 0])
+        return None
 
 
-def heat_maps(
-    root: Path, manifest: Manifest, files: Mapping[str, Path], calls: Mapping[str, int]
-) -> dict[str, HeatMap]:
-    """The evidence for a class in each of a few images. Only the networks that draw it are loaded, on the CPU."""
-    first = {name: manifest.members[name].model_copy(update={"folds": 1, "views": 1}) for name in manifest.explainers()}
-    ensemble, found = Ensemble(root, manifest, choose_runtime("cpu", manifest.precision), first), dict[str, HeatMap]()
-    for batch in ensemble.batches({image: files[image] for image in calls}, silent, traced=True):
-        wanted = np.eye(len(manifest.classes))[[calls[image] for image in batch.ids]]
-        found |= zip(batch.ids, batch.heat(wanted), strict=True)
-    return found
+def inputs_of(network: Network, encoded: Encoded) -> Batch:
+    return {name: encoded[network.encoder(name)] for name in network.inputs}
+
+
+def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: int) -> Ensemble:
+    """The first member that can tell an unfamiliar image does so for the model."""
+    layout, members = Layout(root), {}
+    encoders: dict[Path, Encoder] = {}
+    judge = next((name for name, entry in entries.items() if entry.familiarity), None)
+
+    def load_network(name: str, entry: NetworkEntry, fold: int) -> Network:
+        folder = layout.backbone(entry.backbone) if entry.frozen else layout.fold(name, fold)
+        if folder not in encoders:
+            encoders[folder] = load_backbone(read_spec(root, entry.backbone), folder)
+        head = Head(encoders[folder].width, entry.hidden, n_classes, kind=entry.output)
+        head.load_state_dict(read_weights(layout.head(name, fold)))
+        return Network({IMAGE: encoders[folder]}, head)
+
+    try:
+        # Building a network draws its initial weights, which must not disturb the caller's random state.
+        with torch.random.fork_rng([]):
+            for name, entry in entries.items():
+                networks = [load_network(name, entry, fold) for fold in range(entry.folds)]
+                detector = OodDetector(read_weights(layout.ood_detector(name))) if name == judge else None
+                members[name] = Member(networks, entry.views, detector)
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError, DermtailError) as error:
+        raise damaged(root, error) from error
+    return Ensemble(members)

@@ -1,55 +1,46 @@
 """A whole model as one torch module, from framed pixels to decisions, for export.
 
-It restates the colour correction and the fusion, which are otherwise NumPy's, in operations that ONNX has.
+It restates the colour correction, the fusion and the decision, which are otherwise NumPy's, in ONNX's operations.
 """
-
-import math
-from collections import defaultdict
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dermtail.data.images.preprocessing import POWERS, Colour, Framing
+from dermtail.data.images.preprocessing import POWERS, Colour, Preprocessing
 from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
 from dermtail.fusion.rules import Fusion
-from dermtail.model.networks import Trunk
-from dermtail.networks.head import mean_probabilities
-from dermtail.networks.views import view
-
-Frame = tuple[int, Framing]
+from dermtail.model.ensemble import Ensemble
+from dermtail.networks.encoder import Prepare
+from dermtail.networks.runtime import PLAIN_CPU
 
 
 class Graph(nn.Module):
     """Takes ``[batch, size, size, 3]`` bytes for each of its ``frames``, and gives each of its ``outputs``."""
 
-    def __init__(self, trunks: Sequence[Trunk], members: Sequence[str], fusion: Fusion, rule: DecisionRule) -> None:
+    def __init__(self, ensemble: Ensemble, fusion: Fusion, rule: DecisionRule) -> None:
         super().__init__()
-        self._trunks, self._members, self._fusion, self._rule = trunks, members, fusion, rule
-        self.parts = nn.ModuleList(module for trunk in trunks for module in trunk.modules())
-        self.frames = list(dict.fromkeys(map(_frame, trunks)))
+        self.ensemble, self.rule, self._fusion = ensemble, rule, fusion
+        ways = dict.fromkeys(encoder.prepare for encoder in ensemble.views)
+        self._ways = [way for way in ways if isinstance(way, Preprocessing)]
+        self.frames = list(dict.fromkeys((way.size, way.framing) for way in self._ways))
         self.outputs = ["probabilities", "expected_costs", "decision"]
-        self.outputs += ["unfamiliar"] * any(trunk.ood_detector for trunk in trunks)
+        if ensemble.warns:
+            self.outputs.append("unfamiliar")
 
     def forward(self, pixels: list[Tensor]) -> tuple[Tensor, ...]:
-        found, unfamiliar = defaultdict(list), []
-        for trunk in self._trunks:
-            framed = pixels[self.frames.index(_frame(trunk))]
-            images = corrected(framed, trunk.backbone.spec.preprocessing.colour).permute(0, 3, 1, 2)
-            views = torch.stack([view(images, number) for number in range(trunk.views)], dim=1)
-            features = trunk.backbone(views.flatten(0, 1)).reshape(-1, trunk.views, trunk.backbone.width)
-            for branch in trunk.branches:
-                found[branch.member].append(mean_probabilities(branch.head(features[:, : branch.views])))
-            if trunk.ood_detector:
-                unfamiliar.append(trunk.ood_detector(features[:, 0]) > 1)
-        members = [found[name] for name in self._members]
-        folds = range(math.lcm(*map(len, members)))
-        stacked = torch.stack([torch.stack([own[fold % len(own)] for own in members], dim=1) for fold in folds])
-        probabilities, expected = decided(stacked, self._fusion, self._rule)
-        return probabilities, expected, expected.argmin(dim=1), *unfamiliar
+        framed = dict(zip(self.frames, pixels, strict=True))
+        prepared: dict[Prepare, Tensor] = {
+            way: corrected(framed[way.size, way.framing], way.colour) for way in self._ways
+        }
+        encoded = self.ensemble.encode(prepared, PLAIN_CPU, {})
+        probabilities, expected = decided(self.ensemble.probabilities(encoded), self._fusion, self.rule)
+        outputs = [probabilities, expected, expected.argmin(dim=1)]
+        if (ood_scores := self.ensemble.ood_scores(encoded)) is not None:
+            outputs.append(ood_scores > 1)
+        return tuple(outputs)
 
 
 def corrected(pixels: Tensor, colour: Colour) -> Tensor:
@@ -93,7 +84,3 @@ def _pooled(members: Tensor, pooling: Pooling) -> Tensor:
 
 def _normalised(scores: Tensor) -> Tensor:
     return scores / scores.sum(dim=-1, keepdim=True)
-
-
-def _frame(trunk: Trunk) -> Frame:
-    return trunk.backbone.spec.preprocessing.size, trunk.backbone.spec.preprocessing.framing

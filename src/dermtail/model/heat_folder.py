@@ -1,47 +1,29 @@
 """The folder of heat maps that ``predict --explain`` fills."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from dermtail.data.arrays import Floats
-from dermtail.data.images.inputs import ImageInput
-from dermtail.data.labels.class_map import ClassMap
 from dermtail.errors import DermtailError
 from dermtail.explain.overlay import HeatMap
 from dermtail.files import new_file, reserve
-from dermtail.fusion.calibration import FLOOR, normalised
-from dermtail.fusion.decision import DecisionRule
 from dermtail.predictions.table import Predictions
 
 
-@dataclass(frozen=True)
 class HeatFolder:
-    """Each map shows the class that ``policy`` calls; for a merged class, its parts by their probabilities."""
-
-    folder: Path
-    rule: DecisionRule
-    class_map: ClassMap
-
-    def open(self, inputs: Iterable[object], sources: Mapping[str, ImageInput]) -> None:
+    def __init__(self, folder: Path, inputs: Iterable[object], images: Sequence[str]) -> None:
         """Only earlier heat maps may be replaced, and none that is an input."""
-        place, names = self.folder.resolve(), [_name(image) for image in sources]
+        self._folder, place, names = folder, folder.resolve(), [_name(image) for image in images]
         if place.exists() and not place.is_dir():
-            raise DermtailError(f"{self.folder} is a file. Give --explain a folder.")
+            raise DermtailError(f"{folder} is a file. Give --explain a folder.")
         for given in (Path(each).resolve() for each in inputs if isinstance(each, str | Path)):
             if place.is_relative_to(given) or (given.parent == place and given.name in names):
-                raise DermtailError(f"Heat maps in {self.folder} would lie among the inputs. Choose another folder.")
-        reserve(self.folder, names)
+                raise DermtailError(f"Heat maps in {folder} would lie among the inputs. Choose another folder.")
+        reserve(folder, names)
 
-    def write(self, fused: Predictions, heat: Callable[[Floats], list[HeatMap]]) -> None:
-        merged = self.class_map.summed(fused.probabilities, fused.classes)
-        calls = self.rule.tabulate(fused.ids, merged).calls()
-        parts = self.class_map.merge(fused.classes)[1] == calls[:, None]
-        for at, each in enumerate(heat(normalised(parts * np.maximum(fused.probabilities, FLOOR)))):
-            with new_file(self.folder / _name(fused.ids[at])) as draft:
-                each.drawn(fused.warnings[at] if fused.warnings else "").save(draft, "PNG", compress_level=1)
+    def write(self, table: Predictions, heat_maps: Sequence[HeatMap]) -> None:
+        for at, heat_map in enumerate(heat_maps):
+            with new_file(self._folder / _name(table.ids[at])) as draft:
+                heat_map.drawn(table.warnings[at] if table.warnings else "").save(draft, "PNG", compress_level=1)
 
 
 def _name(image: str) -> str:

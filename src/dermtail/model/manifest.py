@@ -3,38 +3,26 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from dermtail.errors import DermtailError
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.rules import Fusion
-from dermtail.networks.spec import BackboneSpec, Origin, Output
+from dermtail.networks.spec import (
+    HEAD_FILE,
+    OOD_FILE,
+    ORIGIN_FILE,
+    SPEC_FILE,
+    BackboneSpec,
+    FolderName,
+    NetworkEntry,
+    Origin,
+)
 
 FORMAT = 1
 _EXPLAINERS = 6
-SPEC_FILE, ORIGIN_FILE = "backbone.json", "origin.json"
-HEAD_FILE, OOD_FILE = "head.safetensors", "familiarity.safetensors"
-
-FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
-
-
-class NetworkEntry(BaseModel):
-    """How to build a member's networks, of which there is one for each fold.
-
-    ``familiarity`` says that the first of them can tell an unfamiliar image.
-    """
-
-    model_config = ConfigDict(frozen=True)
-
-    backbone: FolderName
-    frozen: bool
-    hidden: int
-    views: PositiveInt
-    folds: PositiveInt
-    output: Output = "linear"
-    familiarity: bool = False
 
 
 class Manifest(BaseModel):

@@ -15,7 +15,6 @@ import torch
 
 from dermtail.errors import DermtailError
 from dermtail.files import in_units, new_file
-from dermtail.fusion.decision import DecisionRule
 from dermtail.model.graph import Graph
 from dermtail.networks.factory import first_line
 
@@ -29,9 +28,10 @@ _FRAMINGS = {
 _NOTICE = "A skin-lesion classifier made with dermtail. For research only; not a medical device."
 
 
-def write_onnx(path: Path, graph: Graph, rule: DecisionRule) -> None:
+def write_onnx(path: Path, graph: Graph) -> None:
     """The file is kept only if ONNX Runtime gives the graph's probabilities, at another batch size than was traced."""
-    if (size := sum(tensor.nbytes for tensor in graph.state_dict().values())) > _MOST_BYTES:
+    size = sum(tensor.nbytes for tensor in (*graph.parameters(), *graph.buffers()))
+    if size > _MOST_BYTES:
         raise DermtailError(
             f"The weights take {in_units(size)}, and one ONNX file holds {in_units(_MOST_BYTES)}. "
             "Export a model with fewer members or folds."
@@ -41,7 +41,7 @@ def write_onnx(path: Path, graph: Graph, rule: DecisionRule) -> None:
     probes = [torch.from_numpy(rng.integers(0, 256, (3, side, side, 3), np.uint8)) for side, _ in graph.frames]
     model = _converted(graph.eval(), [probe[:2] for probe in probes], names)
     model.producer_name, model.producer_version, model.doc_string = "dermtail", version("dermtail"), _NOTICE
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _about(graph, names, rule).items()})
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _about(graph, names).items()})
     with new_file(path) as draft:
         draft.write_bytes(model.SerializeToString())
         del model
@@ -83,7 +83,8 @@ def _converted(graph: Graph, example: list[torch.Tensor], names: list[str]) -> o
     return program.model_proto
 
 
-def _about(graph: Graph, names: list[str], rule: DecisionRule) -> dict[str, object]:
+def _about(graph: Graph, names: list[str]) -> dict[str, object]:
+    rule = graph.rule
     mix = rule.mix
     return {
         "classes": rule.costs.classes,

@@ -1,137 +1,132 @@
-"""An open model folder, and the terms on which it decides: what ``predict``, ``serve`` and ``export`` share."""
+"""A model under the options of one use. ``predict``, the server and the export all go through it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from dermtail.data.images.decoding import UnreadableError, unreadable
+from dermtail.data.images.fingerprints import Fingerprints
+from dermtail.data.images.inputs import IMAGE, Case, Inputs, as_list, gather
 from dermtail.data.labels.class_map import ClassMap
-from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
-from dermtail.fusion.conformal import CalibrationSet
-from dermtail.fusion.costs import Costs, error_costs, load_costs
-from dermtail.fusion.decision import DecisionRule
-from dermtail.fusion.prevalence import Prevalence, load_prevalence
-from dermtail.model.manifest import Layout, read_manifest
-from dermtail.model.seen import Seen, SeenIndex, read_seen
+from dermtail.evaluation.isic import isic_submission
+from dermtail.explain.overlay import HeatMap
+from dermtail.files import StrPath, as_paths
+from dermtail.fusion.calibration import FLOOR, normalised
+from dermtail.model.folder import ModelFolder
+from dermtail.model.heat_folder import HeatFolder
+from dermtail.model.options import DecisionOptions, decision_rule
 from dermtail.notes import Notes
-from dermtail.predictions.members import aligned
-from dermtail.predictions.table import UNFAMILIAR, Predictions, read_predictions
+from dermtail.predictions.members import TABLE_SUFFIXES, find_tables, read_members, tables_of
+from dermtail.predictions.table import SET_SEPARATOR, UNFAMILIAR, Predictions
+from dermtail.progress import Progress
 
 if TYPE_CHECKING:
-    from dermtail.model.ensemble import Batch, Ensemble
+    from dermtail.model.inference import MemberOutputs
 
 
 @dataclass(frozen=True)
-class DecisionOptions:
-    """What one use changes of the model's own costs, class mix and classes, and the promises that it asks for."""
+class Answers:
+    """For a batch of cases: the positions of the readable ones, their table and any heat maps; the others' faults."""
 
-    cost: StrPath | None = None
-    rewards: StrPath | None = None
-    prevalence: Prevalence | None = None
-    coverage: float | None = None
-    min_sensitivity: Mapping[str, float] = field(default_factory=dict)
-    class_map: ClassMap = field(default_factory=lambda: ClassMap({}))
-    encodings: Encodings = UTF8
-
-    @property
-    def recosted(self) -> bool:
-        return self.cost is not None or self.rewards is not None
-
-    @property
-    def promised(self) -> bool:
-        return self.coverage is not None or bool(self.min_sensitivity)
+    rows: list[int]
+    table: Predictions | None
+    heat_maps: list[HeatMap]
+    failures: Mapping[int, UnreadableError]
 
 
 class Predictor:
-    """The networks are loaded when they are first needed."""
+    def __init__(self, folder: ModelFolder, options: DecisionOptions) -> None:
+        self.folder, self.options, self.notes = folder, options, Notes()
+        self.rule = decision_rule(folder, options, self.notes)
+        if not (folder.manifest.tables or folder.manifest.warns):
+            self.notes.warn(f"{folder.path} has no check for unfamiliar images. Training it again adds one.")
 
-    def __init__(self, path: Path, device: str = "auto", precision: str | None = None) -> None:
-        self.path, self.manifest = path, read_manifest(path)
-        self.classes = self.manifest.classes
-        self._device, self._precision = device, precision or self.manifest.precision
-
-    def require_networks(self, purpose: str, notes: Notes) -> None:
-        if self.manifest.tables:
-            raise DermtailError(
-                f"{self.path} was fused from tables and has no networks, so it can't {purpose}. "
-                "Give a model from `dermtail train`, or a fusion of such models."
-            )
-        if not self.manifest.warns:
-            notes.warn(f"{self.path} has no check for unfamiliar images. Training it again adds one.")
-
-    def rule(self, options: DecisionOptions, notes: Notes) -> DecisionRule:
-        class_map = options.class_map
-        class_map.check(self.classes)
-        classes, calibration = class_map.merge(self.classes)[0], self.manifest.fusion.calibration
-        if calibration is None and (options.recosted or options.prevalence is not None):
-            raise DermtailError(
-                f"Other costs or another prevalence need calibrated probabilities, and the rule of {self.path} is "
-                f"'{self.manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
-            )
-        if options.recosted:
-            costs = load_costs(options.cost, classes, notes, options.rewards, options.encodings)
+    def predict(self, inputs: Inputs, explain: StrPath | None, progress: Progress) -> Predictions:
+        """One table for images or, with a model that was fused from tables, for tables."""
+        if self.options.coverage is not None and any(SET_SEPARATOR in name for name in self.rule.costs.classes):
+            raise DermtailError(f"A class has '{SET_SEPARATOR}' in its name, which divides a set. Rename the class.")
+        if explain is not None:
+            self.folder.require_networks("draw heat maps")
+        if self.folder.manifest.tables:
+            table = self._from_tables(as_paths(cast(list[StrPath], inputs)))
         else:
-            costs = self._costs(classes)
-        mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), self.classes)
-        rule = DecisionRule(costs, mix)
-        if options.prevalence is not None:
-            rule = replace(rule, prevalence=load_prevalence(options.prevalence, classes, options.encodings))
-        if options.promised:
-            held_out = self.held_out(class_map, notes)
-            rule = rule.with_floors(held_out, options.min_sensitivity, notes)
-            if options.coverage is not None:
-                rule = rule.with_sets(held_out, options.coverage, notes)
-        return rule
+            table = self._from_images(as_list(inputs), explain, progress)
+        self._warn_of_marks(table)
+        if self.options.isic:
+            return replace(isic_submission(table, self.rule.mix, self.notes), failures=table.failures)
+        if self.rule.mix is not None:
+            shares = (f"{name} {100 * share:.3g}%" for name, share in zip(table.classes, self.rule.mix, strict=True))
+            self.notes.remark(f"The probabilities assume this class mix: {', '.join(shares)}.")
+        return table
 
-    def fuse(self, batch: "Batch", ids: Sequence[str]) -> Predictions:
-        """A batch's probabilities under the model's own classes and mix, with their marks and no decisions."""
-        strange = batch.ood_scores
-        return Predictions(
-            tuple(ids),
-            self.classes,
-            self.manifest.fusion.probabilities(batch.folds),
-            seen=self.seen_index.marks(ids, batch.fingerprints),
-            warnings=None if strange is None else tuple("" if each <= 1 else UNFAMILIAR for each in strange),
+    def answers(self, cases: Sequence[Case], explain: bool, progress: Progress) -> Iterator[Answers]:
+        for outputs in self.folder.inference.batches(cases, progress, traced=explain):
+            if outputs.rows:
+                yield self._answered([cases[row].id for row in outputs.rows], outputs, explain)
+            else:
+                yield Answers([], None, [], outputs.failures)
+
+    def _answered(self, ids: Sequence[str], outputs: "MemberOutputs", explain: bool) -> Answers:
+        classes, class_map = self.folder.classes, self.options.class_map
+        probabilities = self.folder.manifest.fusion.probabilities(outputs.folds)
+        table = self.rule.tabulate(ids, class_map.summed(probabilities, classes))
+        table = replace(table, seen=self.folder.seen_index.marks(ids, outputs.fingerprints))
+        if outputs.ood_scores is not None:
+            table = replace(table, warnings=tuple("" if score <= 1 else UNFAMILIAR for score in outputs.ood_scores))
+        if not explain:
+            return Answers(outputs.rows, table, [], outputs.failures)
+        # A map shows the class that is called; for a merged class, its parts by their probabilities.
+        parts = class_map.merge(classes)[1] == table.calls()[:, None]
+        return Answers(
+            outputs.rows, table, outputs.heat(normalised(parts * np.maximum(probabilities, FLOOR))), outputs.failures
         )
 
-    def held_out(self, class_map: ClassMap, notes: Notes) -> CalibrationSet:
-        file, labels = Layout(self.path).val, self._seen.split.labels.take(np.flatnonzero(self._seen.folds))
-        notes.remark(
-            f"Coverage and sensitivity are approximate: the held-out {labels.unit}s that set their thresholds also "
-            "fitted the fusion. They hold on average, for new images like those."
-        )
-        classes, places = class_map.merge(self.classes)
-        probabilities = class_map.summed(aligned(read_predictions(file), labels.ids, self.classes, file), self.classes)
-        return CalibrationSet(replace(labels, classes=classes, targets=places[labels.targets]), probabilities)
+    def _from_tables(self, paths: Sequence[Path]) -> Predictions:
+        manifest = self.folder.manifest
+        files = tables_of(manifest.tables, find_tables(paths))
+        ids, _, members = read_members(files, manifest.classes, self.options.encodings, ClassMap(manifest.class_map))
+        probabilities = self.options.class_map.summed(manifest.fusion.probabilities([members]), manifest.classes)
+        seen = self.folder.seen_index.marks(ids, Fingerprints.unknown(len(ids)))
+        return replace(self.rule.tabulate(ids, probabilities), seen=seen)
 
-    def _costs(self, classes: tuple[str, ...]) -> Costs:
-        """The model's own costs, for its classes after any renaming."""
-        own = self.manifest.costs
-        if len(classes) == len(own.classes):
-            names = dict(zip(own.classes, classes, strict=True))
-            return replace(own, classes=classes, choices=tuple(names.get(choice, choice) for choice in own.choices))
-        if len(classes) < 2:
-            raise DermtailError("--map leaves only one class, and so nothing to decide. Merge fewer.")
-        if own.name in ("balanced", "accuracy") or self.manifest.fusion.calibration is None:
-            return error_costs(classes, own.balanced)
-        raise DermtailError(f"The costs '{own.name}' don't price merged classes. Give --cost for {listing(classes)}.")
+    def _from_images(self, inputs: Sequence[object], explain: StrPath | None, progress: Progress) -> Predictions:
+        cases = gather(inputs, self.notes)
+        images = (case.inputs[IMAGE] for case in cases)
+        if any(isinstance(each, Path) and each.suffix.lower() in TABLE_SUFFIXES for each in images):
+            raise DermtailError(
+                f"{self.folder.path} predicts from images, and was given a table. Give images or folders."
+            )
+        maps = None if explain is None else HeatFolder(Path(explain), inputs, [case.id for case in cases])
+        pieces, faults = [], dict[str, UnreadableError]()
+        for answers in self.answers(cases, maps is not None, progress):
+            faults |= {cases[row].id: fault for row, fault in answers.failures.items()}
+            if answers.table is not None:
+                pieces.append(answers.table)
+                if maps:
+                    maps.write(answers.table, answers.heat_maps)
+        if not pieces:
+            raise unreadable(list(faults.values()), "No other image was given.")
+        if faults:
+            self.notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))
+        table = replace(Predictions.join(pieces), failures={image: fault.cause for image, fault in faults.items()})
+        sets = [piece.sets for piece in pieces if piece.sets is not None]
+        return replace(table, sets=np.concatenate(sets)) if sets else table
 
-    @cached_property
-    def _seen(self) -> Seen:
-        return read_seen(self.path, self.classes)
-
-    @cached_property
-    def seen_index(self) -> SeenIndex:
-        return SeenIndex(self._seen)
-
-    @cached_property
-    def ensemble(self) -> "Ensemble":
-        from dermtail.model.ensemble import Ensemble
-        from dermtail.networks.runtime import choose_runtime
-
-        return Ensemble(self.path, self.manifest, choose_runtime(self._device, self._precision))
+    def _warn_of_marks(self, table: Predictions) -> None:
+        seen_column = "The column 'seen' marks them; `evaluate` leaves them out."
+        warning_column = "The last column marks each unfamiliar image."
+        if self.options.isic:
+            seen_column = warning_column = "A submission can't mark them."
+        if known := [image for image, mark in zip(table.ids, table.seen or (), strict=True) if mark]:
+            self.notes.warn(
+                f"The model has seen {len(known):,} of these images, by id or content: {listing(known, 3)}. "
+                + seen_column
+            )
+        if strange := table.unfamiliar():
+            self.notes.warn(
+                f"Unlike the training images, and so not to be trusted: {listing(strange, 3)}. {warning_column}"
+            )

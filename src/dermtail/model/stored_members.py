@@ -17,8 +17,9 @@ from dermtail.data.linking import linked, pairs_within
 from dermtail.data.names import IdIndex, id_key, name_key, positions
 from dermtail.data.split import PARTS, Split
 from dermtail.errors import DermtailError, listing
-from dermtail.model.manifest import Layout, Manifest, NetworkEntry, damaged, read_manifest
+from dermtail.model.manifest import Layout, Manifest, damaged, read_manifest
 from dermtail.model.seen import Seen, read_seen
+from dermtail.networks.spec import NetworkEntry
 from dermtail.predictions.members import aligned
 from dermtail.predictions.stack import Stack, by_fold
 from dermtail.predictions.table import read_predictions

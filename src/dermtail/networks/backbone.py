@@ -1,8 +1,8 @@
-"""A network from pixels to features, whichever library built it."""
+"""An encoder from pixels to features, whichever library built it."""
 
 import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError, listing
+from dermtail.networks.encoder import ImageEncoder
 from dermtail.networks.spec import BackboneSpec
 
 WEIGHTS_FILE = "model.safetensors"
@@ -19,7 +21,7 @@ WEIGHTS_FILE = "model.safetensors"
 Readout = Callable[[list[Tensor]], Tensor]
 
 
-class Backbone(nn.Module, ABC):
+class Backbone(ImageEncoder):
     """Maps ``[batch, 3, size, size]`` pixels, from 0 to 255, to ``[batch, width]`` features."""
 
     mean: Tensor
@@ -34,6 +36,10 @@ class Backbone(nn.Module, ABC):
         size = spec.preprocessing.size
         with torch.no_grad():
             self.width = int(self(torch.zeros(1, 3, size, size)).shape[1])
+
+    @property
+    def prepare(self) -> Preprocessing:
+        return self.spec.preprocessing
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.features(self.normalised(pixels))
@@ -67,17 +73,8 @@ class Backbone(nn.Module, ABC):
     def states(self, images: Tensor) -> tuple[list[Tensor], Readout]:
         """The outputs of the blocks that are read, with their channels last, and the way from them to the features."""
 
-    @abstractmethod
-    def blocks(self) -> Sequence[nn.Module]:
-        """The modules that ``layers`` counts, from the input up."""
-
-    @abstractmethod
-    def save(self, folder: Path) -> None:
-        """Write what the library needs, beside the spec, to build this network again offline."""
-
     @cached_property
     def digest(self) -> str:
-        """A hash of everything that the features depend on, taken before any training."""
         digest = hashlib.sha256(repr(self.spec).encode())
         for _, tensor in sorted(self.network.state_dict().items()):
             digest.update(tensor.cpu().contiguous().numpy().tobytes())

@@ -1,4 +1,4 @@
-"""The classifier on top of a backbone's features."""
+"""The classifier on top of the encoders' features."""
 
 import torch
 from torch import Tensor, nn
@@ -34,14 +34,3 @@ class Head(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         logits: Tensor = self.output(self.represent(features))
         return logits
-
-
-def head_of(network: nn.Sequential) -> Head:
-    head = network[-1]
-    assert isinstance(head, Head)
-    return head
-
-
-def mean_probabilities(logits: Tensor) -> Tensor:
-    """``[image, view, class]`` logits to ``[image, class]`` probabilities, averaged over the views."""
-    return logits.float().softmax(dim=-1).mean(dim=1)

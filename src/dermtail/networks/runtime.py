@@ -86,12 +86,15 @@ class Runtime:
         return n_bytes < 2**30
 
 
+PLAIN_CPU = Runtime(torch.device("cpu"), bfloat16=False)
+
+
 def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
     """``auto`` takes CUDA, then MPS, then the CPU, and bfloat16 where the hardware computes in it."""
     if precision not in ("auto", "float32"):
         raise DermtailError(f"There is no precision '{precision}'. Choose auto or float32.")
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     name = {"auto": present[0], "cuda": "cuda:0"}.get(device, device)
     if name not in present:
         raise DermtailError(f"This machine has no device '{device}'. Choose from: auto, {', '.join(present)}.")

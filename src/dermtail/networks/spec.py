@@ -1,10 +1,16 @@
-"""What a backbone is, apart from its weights."""
+"""What a backbone and a network are, apart from their weights. Nothing here imports torch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from dermtail.data.images.preprocessing import Colour, Framing, Preprocessing
 
+SPEC_FILE, ORIGIN_FILE = "backbone.json", "origin.json"
+HEAD_FILE, OOD_FILE = "head.safetensors", "familiarity.safetensors"
+
+FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
 Summary = Literal["mean", "centre", "spread"]
 Output = Literal["linear", "cosine", "scaled", "nearest-mean"]
 
@@ -48,3 +54,20 @@ class Origin:
 
     weights: Literal["pretrained", "random", "file"]
     licence: str | None = None
+
+
+class NetworkEntry(BaseModel):
+    """How to build a member's networks, of which there is one for each fold.
+
+    ``familiarity`` says that the first of them can tell an unfamiliar image.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    backbone: FolderName
+    frozen: bool
+    hidden: int
+    views: PositiveInt
+    folds: PositiveInt
+    output: Output = "linear"
+    familiarity: bool = False

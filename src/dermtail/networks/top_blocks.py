@@ -4,12 +4,18 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.encoder import Encoder, ImageEncoder
+from dermtail.networks.runtime import Runtime
+
+_ROWS_AT_ONCE = 16
 
 
 def reading_blocks(backbone: Backbone) -> Backbone:
@@ -18,13 +24,13 @@ def reading_blocks(backbone: Backbone) -> Backbone:
     return type(backbone)(replace(backbone.spec, layers=layers), backbone.network)
 
 
-class Prefix(nn.Module):
+class Prefix(ImageEncoder):
     """Maps pixels to one row an image: the whole backbone's features, and then what enters its ``top`` blocks."""
 
     def __init__(self, backbone: Backbone, top: int) -> None:
         super().__init__()
         self.backbone, self.spec, depth = backbone, backbone.spec, len(backbone.blocks())
-        self.cut, self.digest = depth - top, f"{backbone.digest} below {top}"
+        self.cut, self._digest = depth - top, f"{backbone.digest} below {top}"
         if not 0 < self.cut < max(self.spec.layers):
             raise DermtailError(
                 f"{self.spec.name} has {depth} blocks, so top_blocks must be below that, and layers must name one of "
@@ -43,6 +49,17 @@ class Prefix(nn.Module):
                     "Try top_blocks=1, or fine-tune it whole with top_blocks=0."
                 ) from error
 
+    @property
+    def prepare(self) -> Preprocessing:
+        return self.spec.preprocessing
+
+    @property
+    def digest(self) -> str:
+        return self._digest
+
+    def save(self, folder: Path) -> None:
+        self.backbone.save(folder)
+
     def forward(self, pixels: Tensor) -> Tensor:
         return torch.cat([part.float().flatten(1) for part in self._parts(pixels)], dim=1)
 
@@ -52,14 +69,28 @@ class Prefix(nn.Module):
             return self.backbone(pixels), entering[0]
 
 
-class TopBlocks(nn.Module):
+class TopBlocks(Encoder):
     """Maps a prefix's rows to the backbone's features, through its own copies of the top blocks."""
 
     def __init__(self, prefix: Prefix) -> None:
         super().__init__()
         backbone, self._cut, self._shape = prefix.backbone, prefix.cut, prefix.shape
+        self.width, self._digest = backbone.width, prefix.digest
         self.top = nn.ModuleList(copy.deepcopy(backbone.blocks()[prefix.cut : max(backbone.spec.layers)]))
         self._source = (backbone,)  # In a tuple, so that its weights are neither trained, moved nor checkpointed.
+
+    @property
+    def digest(self) -> str:
+        return self._digest
+
+    def save(self, folder: Path) -> None:
+        self.whole().save(folder)
+
+    def encode(self, prepared: Tensor, views: range, runtime: Runtime) -> Tensor:
+        rows = prepared[:, views.start : views.stop]
+        with runtime.autocast():
+            features = torch.cat([self(piece) for piece in rows.flatten(0, 1).split(_ROWS_AT_ONCE)])
+        return features.float().unflatten(0, rows.shape[:2])
 
     def blocks(self) -> Sequence[nn.Module]:
         return list(self.top)

@@ -1,5 +1,6 @@
 """From finished networks to a model folder: they are gathered, fused, scored and reported."""
 
+import shutil
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -12,15 +13,16 @@ from dermtail.data.arrays import Ints
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
-from dermtail.model.ensemble import heat_maps
-from dermtail.model.manifest import Layout, Manifest, NetworkEntry, write_manifest
+from dermtail.model.inference import heat_maps
+from dermtail.model.manifest import Layout, Manifest, write_manifest
 from dermtail.model.seen import Seen, write_seen
+from dermtail.networks.spec import NetworkEntry
 from dermtail.pipeline.model_report import describe
 from dermtail.pipeline.plan import Plan
-from dermtail.pipeline.run_store import RunStore
 from dermtail.pipeline.scored_fusion import ScoredFusion, ScoringOptions, fuse_and_score
 from dermtail.predictions.stack import Stack
 from dermtail.report.content import Report, Training
+from dermtail.training.execution.run_store import RunStore
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import watches_held_out
 
@@ -51,8 +53,13 @@ def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
     entries, histories, ways, hows = dict[str, NetworkEntry](), defaultdict(list), [], Counter[str]()
     for at, name in enumerate(names):
         for number, fold in enumerate(plan.folds):
-            facts, held_out, tested = store.install(name, number, layout)
-            everything.folds[0][fold.held_out, at], test.folds[number][:, at] = held_out, tested
+            finished = store.read(name, number)
+            facts = finished.facts
+            shutil.copytree(finished.folder, layout.fold(name, number))
+            if not layout.backbone(facts.entry.backbone).exists():
+                shutil.copytree(finished.backbone_folder, layout.backbone(facts.entry.backbone))
+            everything.folds[0][fold.held_out, at] = finished.held_out
+            test.folds[number][:, at] = finished.test
             entries.setdefault(name, facts.entry)
             ways.append(facts.preprocessing)
             histories[name].append(facts.history)

@@ -7,8 +7,8 @@ from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import require_extra
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.predictor import DecisionOptions, Predictor
-from dermtail.notes import Notes
+from dermtail.model.model import load
+from dermtail.model.options import DecisionOptions
 from dermtail.progress import Progress, Step, silent
 
 
@@ -27,23 +27,17 @@ def export(
     ``cost`` or ``rewards`` replace the model's own costs, and ``prevalence`` its class mix.
     """
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
-    predictor, notes = Predictor(Path(model)), Notes()
-    predictor.require_networks("be exported", notes)
-    rule = predictor.rule(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)), notes)
+    predictor = load(model).predictor(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)))
+    predictor.folder.require_networks("be exported")
 
+    from dermtail.model.ensemble import load_ensemble
     from dermtail.model.graph import Graph
-    from dermtail.model.networks import load_trunks
     from dermtail.model.onnx_file import is_export, write_onnx
 
-    check_out_file(out := Path(out), "an earlier export", is_export)
+    out, manifest = Path(out), predictor.folder.manifest
+    check_out_file(out, "an earlier export", is_export)
     progress(Step("Exporting", 0, 1))
-    members = predictor.manifest.members
-    write_onnx(
-        out,
-        Graph(
-            load_trunks(predictor.path, members, len(predictor.classes)), list(members), predictor.manifest.fusion, rule
-        ),
-        rule,
-    )
+    ensemble = load_ensemble(Path(model), manifest.members, len(manifest.classes))
+    write_onnx(out, Graph(ensemble, manifest.fusion, predictor.rule))
     progress(Step("Exporting", 1, 1))
     return out

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from PIL import Image
-
-from dermtail.data.images.inputs import Inputs
+from dermtail.data.images.inputs import Inputs, as_list
+from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
 from dermtail.model.manifest import read_manifest
 from dermtail.model.model import load
+from dermtail.model.options import DecisionOptions
 from dermtail.predictions.table import Predictions, is_prediction_file
 from dermtail.progress import Progress, silent
 
@@ -35,26 +36,16 @@ def predict(
     progress: Progress = silent,
 ) -> Predictions:
     """``load(model).predict(inputs)``, written to ``out``. Only an earlier table of predictions is replaced."""
-    inputs = [inputs] if isinstance(inputs, str | Path | Image.Image) else list(inputs)
+    inputs = as_list(inputs)
     if out is not None:
         check_out_file(Path(out), "an earlier output of this command", partial(is_prediction_file, isic=isic))
         sources = {Path(each).resolve() for each in inputs if isinstance(each, str | Path)}
         place = Path(out).resolve()
         if place.exists() and (place in sources or (place.parent in sources and read_manifest(Path(model)).tables)):
             raise DermtailError(f"{out} is among the inputs. Choose another place.")
-    predictions = load(model, device=device, precision=precision).predict(
-        inputs,
-        cost=cost,
-        rewards=rewards,
-        prevalence=prevalence,
-        coverage=coverage,
-        min_sensitivity=min_sensitivity,
-        isic=isic,
-        class_map=class_map,
-        encoding=encoding,
-        explain=explain,
-        progress=progress,
-    )
+    mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
+    options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
+    predictions = load(model, device=device, precision=precision).predictor(options).predict(inputs, explain, progress)
     if out is not None:
         predictions.write(out)
     return predictions

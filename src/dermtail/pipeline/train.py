@@ -13,11 +13,11 @@ from dermtail.model.manifest import Layout
 from dermtail.notes import Notes
 from dermtail.pipeline.assembly import assemble
 from dermtail.pipeline.plan import Plan, plan
-from dermtail.pipeline.run_store import RunStore
 from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
 from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.launcher import Launcher, launch
+from dermtail.training.execution.run_store import RunStore
 from dermtail.training.execution.runner import report_failures
 from dermtail.training.execution.tasks import tasks_for
 from dermtail.workdir import BusyError, WorkDir
@@ -87,7 +87,7 @@ class _Run:
         self._plan, self._out, self._overwrite, self._title = planned, out, overwrite, title
         self._launcher, self._progress = launcher, progress
         self._workdir = WorkDir(out.resolve())
-        self._store = RunStore(self._workdir, planned)
+        self._store = RunStore(self._workdir, planned.recipe, planned.dataset, planned.split, planned.folds)
 
     def whole(self, names: Sequence[str]) -> Result:
         with self._workdir.held():

@@ -19,10 +19,11 @@ from dermtail.report import study_figures
 from dermtail.report.method_study import StudyPage, write_method_study
 from dermtail.studies import paper_figures
 from dermtail.studies.design import Arm, Design, RunSpec
-from dermtail.studies.runs import RunResult, StudyFolder
+from dermtail.studies.runs import StudyFolder
 from dermtail.studies.tables import Tables, tabulate, tiers_of
 from dermtail.training.distributed import under_torchrun
 from dermtail.training.execution.launcher import launch
+from dermtail.training.execution.study_store import RunResult
 from dermtail.training.methods import BUILT_IN, METHODS
 
 _PAPERS = "lf-lc"

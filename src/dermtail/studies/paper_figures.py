@@ -11,7 +11,7 @@ from dermtail.evaluation.scores import tier_of
 from dermtail.losses import LcLoss, LfLoss
 from dermtail.report import study_figures
 from dermtail.studies.design import RunSpec
-from dermtail.studies.runs import RunResult
+from dermtail.training.execution.study_store import RunResult
 
 _MOST_POINTS = 2000
 

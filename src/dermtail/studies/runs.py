@@ -1,19 +1,13 @@
 """Training a study's networks, and keeping each result so that the study can go on where it stopped."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from zipfile import BadZipFile
 
-import numpy as np
-
-from dermtail.data.arrays import Floats
 from dermtail.data.dataset import Dataset
 from dermtail.errors import DermtailError, listing
-from dermtail.evaluation.history import Epoch
-from dermtail.files import check_out_folder, discard, new_file, new_folder, remove_drafts, reserve
+from dermtail.files import check_out_folder, discard, new_folder, remove_drafts, reserve
 from dermtail.notes import Notes
 from dermtail.progress import Progress
 from dermtail.report.method_study import FILES
@@ -21,55 +15,14 @@ from dermtail.studies.design import Design, RunSpec
 from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
 from dermtail.training.execution.runner import report_failures
-from dermtail.training.execution.tasks import TrainedNetwork, TrainingTask, tasks_for
+from dermtail.training.execution.study_store import RunResult, StudyStore, result_file
+from dermtail.training.execution.tasks import TrainingTask, tasks_for
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import BUILT_IN
 from dermtail.workdir import WorkDir
 
 FORMAT = 1
 _RECORD = "study.json"
-
-
-@dataclass(frozen=True)
-class RunResult:
-    """``confidence`` is ``[epoch, validation row]``. ``features`` has the validation rows for seed 0, and else none."""
-
-    val: Floats
-    test: Floats
-    confidence: Floats
-    features: Floats
-    history: list[Epoch]
-    diverged: bool
-
-    @property
-    def kept(self) -> Epoch:
-        return next(epoch for epoch in self.history if epoch.kept)
-
-
-@dataclass(frozen=True)
-class _StudyStore:
-    out: Path
-    checkpoints: Path
-    seeds: Mapping[str, int]
-
-    def folder(self, member: str, fold: int) -> Path:
-        return self.checkpoints / member
-
-    def has(self, member: str, fold: int) -> bool:
-        return _read(self.out / _name(member)) is not None
-
-    def save(self, trained: TrainedNetwork) -> None:
-        with_features = self.seeds[trained.member] == 0
-        with new_file(self.out / _name(trained.member)) as draft, draft.open("wb") as stream:
-            np.savez_compressed(
-                stream,
-                val=trained.held_out.astype(np.float32),
-                test=trained.test.astype(np.float32),
-                confidence=np.array(trained.result.confidence, np.float32),
-                features=trained.held_out_features().cpu().numpy() if with_features else np.empty((0, 0)),
-                history=json.dumps(list(map(asdict, trained.result.history))),
-                diverged=trained.result.diverged,
-            )
 
 
 class StudyFolder:
@@ -87,10 +40,11 @@ class StudyFolder:
         own = {key: value for key, value in member_record(design.member).items() if key not in ("method", "seed")}
         record = {"format": FORMAT, "kind": kind, **data_record(dataset, specs[0].split, design.recipe.run), **own}
         checkpoints = self.workdir.work / "studies" / digest(record)[:16]
-        store = _StudyStore(self.out, checkpoints, {spec.key: spec.seed for spec in specs})
-        if not (fresh := self._fresh()):
+        store = StudyStore(self.out, checkpoints, {spec.key for spec in specs if spec.seed == 0})
+        fresh = self._fresh()
+        if not fresh:
             self._check_same(record)
-            self._remark_on_earlier(specs, design.notes)
+            self._remark_on_earlier(specs, store, design.notes)
         tasks = _tasks(specs, design, dataset, store)
         inputs = InputCache(dataset, design.launcher.runtime(design.recipe.run.precision))
         inputs.announce_space(tasks, self.workdir.root, keeps_weights=False, notes=Notes())
@@ -99,12 +53,12 @@ class StudyFolder:
             with new_folder(self.out, self._overwrite) as draft:
                 (draft / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
         remove_drafts(self.out)
-        reserve(self.out, [*FILES, *(_name(spec.key) for spec in specs)])
+        reserve(self.out, [*FILES, *(result_file(spec.key) for spec in specs)])
         report_failures(
             design.launcher.train(tasks, inputs, progress),
             "Other settings start a new study; to keep the finished runs, leave the method out with --methods.",
         )
-        runs = {spec.key: run for spec in specs if (run := _read(self.out / _name(spec.key)))}
+        runs = {spec.key: run for spec in specs if (run := store.read(spec.key))}
         if diverged := [key for key, run in runs.items() if run.diverged]:
             design.notes.warn(divergence_warning(listing(diverged)))
         return list(runs.values())
@@ -121,8 +75,8 @@ class StudyFolder:
         if changed:
             raise DermtailError(f"{self.out} holds a study that differs in its {listing(changed)}. {remedy}")
 
-    def _remark_on_earlier(self, specs: Sequence[RunSpec], notes: Notes) -> None:
-        done = {spec.key: spec for spec in specs if _read(self.out / _name(spec.key))}
+    def _remark_on_earlier(self, specs: Sequence[RunSpec], store: StudyStore, notes: Notes) -> None:
+        done = {spec.key: spec for spec in specs if store.read(spec.key)}
         notes.remark(f"{len(done)} of the {len(specs)} runs had been finished earlier.")
         if own := {spec.arm.member.method for spec in done.values()} - set(BUILT_IN):
             notes.remark(f"A change to the code of {listing(sorted(own))} can't be noticed. Give it a new name.")
@@ -133,7 +87,7 @@ class StudyFolder:
             )
 
 
-def _tasks(specs: Sequence[RunSpec], design: Design, dataset: Dataset, store: _StudyStore) -> list[TrainingTask]:
+def _tasks(specs: Sequence[RunSpec], design: Design, dataset: Dataset, store: StudyStore) -> list[TrainingTask]:
     tasks = []
     for _, group in groupby(specs, lambda spec: id(spec.split)):
         own = list(group)
@@ -141,18 +95,3 @@ def _tasks(specs: Sequence[RunSpec], design: Design, dataset: Dataset, store: _S
         folds, test = own[0].split.folds(1, by_image=False, seed=0), own[0].split.rows("test")
         tasks += tasks_for(members, design.recipe.run, dataset, folds, test, store)
     return tasks
-
-
-def _name(key: str) -> str:
-    return f"runs/{key}.npz"
-
-
-def _read(file: Path) -> RunResult | None:
-    """A result that is missing or damaged is trained again."""
-    try:
-        with file.open("rb") as stream, np.load(stream) as stored:
-            val, test, confidence = (stored[name].astype(float) for name in ("val", "test", "confidence"))
-            history = [Epoch(**epoch) for epoch in json.loads(stored["history"].item())]
-            return RunResult(val, test, confidence, stored["features"], history, bool(stored.get("diverged")))
-    except (OSError, ValueError, KeyError, EOFError, BadZipFile):
-        return None

@@ -14,7 +14,7 @@ from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import fit_fusion
 from dermtail.report.method_study import COLUMNS, RULES
 from dermtail.studies.design import RunSpec
-from dermtail.studies.runs import RunResult
+from dermtail.training.execution.study_store import RunResult
 
 
 @dataclass(frozen=True)

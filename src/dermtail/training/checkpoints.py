@@ -53,7 +53,7 @@ class Checkpoint:
         if not self._file.exists():
             return None
         try:
-            return torch.load(self._file, "cpu", weights_only=True)
+            return _with_named_parts(torch.load(self._file, "cpu", weights_only=True))
         except (OSError, RuntimeError, EOFError, UnpicklingError):
             Notes().warn(f"{self._file} is damaged, so its network starts again.")
             return None
@@ -72,3 +72,15 @@ def copied(state: Any) -> Any:
     if isinstance(state, list):
         return list(map(copied, state))
     return state.detach().to("cpu", copy=True) if isinstance(state, Tensor) else state
+
+
+def _with_named_parts(state: State) -> State:
+    """The first release numbered a network's parts: any encoder, and then the head."""
+    standing, learner = state["standing"], state["learner"]
+    numbers = sorted({name.partition(".")[0] for name in learner["network"]})
+    if "head" in numbers:
+        return state
+    parts = {numbers[0]: "encoders.0", numbers[-1]: "head"}
+    for owner, key in ((learner, "network"), (standing, "best_weights"), (standing, "opening")):
+        owner[key] = {parts[name[0]] + name[1:]: tensor for name, tensor in owner[key].items()}
+    return state

@@ -5,31 +5,31 @@ import torch
 from torch import nn
 
 from dermtail.evaluation.metrics import balanced_accuracy
-from dermtail.networks.head import head_of
+from dermtail.networks.network import Network
 from dermtail.networks.outputs import NearestMean, Scaled
 from dermtail.training.job import Job
 
 _TAUS = np.arange(21) / 10
 
 
-def reset_classifier(network: nn.Sequential, job: Job) -> str:
-    head_of(network).renew("linear")
+def reset_classifier(network: Network, job: Job) -> str:
+    network.head.renew("linear")
     return "cRT"
 
 
-def scale_classifier(network: nn.Sequential, job: Job) -> str:
+def scale_classifier(network: Network, job: Job) -> str:
     """The learned layer, in which only a factor for each class is left to train."""
-    learned = head_of(network).output
+    learned = network.head.output
     assert isinstance(learned, nn.Linear)
-    scaled = head_of(network).renew("scaled")
+    scaled = network.head.renew("scaled")
     assert isinstance(scaled, Scaled)
     scaled.weight, scaled.bias = learned.weight, learned.bias
     return "LWS"
 
 
-def normalise_classifier(network: nn.Sequential, job: Job) -> str:
+def normalise_classifier(network: Network, job: Job) -> str:
     """Drop the bias, and divide each class's weights by their length to the power that the held-out rows favour."""
-    layer = head_of(network).output
+    layer = network.head.output
     assert isinstance(layer, nn.Linear)
     logits = job.feed.represent(network, job.held_out) @ layer.weight.T
     lengths, truth = layer.weight.norm(dim=1), job.targets[job.held_out]
@@ -39,10 +39,10 @@ def normalise_classifier(network: nn.Sequential, job: Job) -> str:
     return f"τ-norm at {tau:g}"
 
 
-def class_means(network: nn.Sequential, job: Job) -> str:
+def class_means(network: Network, job: Job) -> str:
     rows = np.unique(job.sample.rows)
     features, targets = job.feed.represent(network, rows), job.runtime.send(torch.from_numpy(job.targets[rows]))
-    layer = head_of(network).renew("nearest-mean")
+    layer = network.head.renew("nearest-mean")
     assert isinstance(layer, NearestMean)
     layer.origin = features.mean(dim=0)
     directions = layer.directions(features)

@@ -13,14 +13,16 @@ from dermtail.networks.factory import create_backbone, first_line
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix
-from dermtail.networks.views import view_features
 from dermtail.progress import Progress, Step
-
-Frozen = Backbone | Prefix
 
 
 def cached_features(
-    backbone: Frozen, paths: Sequence[Path], hashes: Sequence[str], views: int, runtime: Runtime, progress: Progress
+    backbone: Backbone | Prefix,
+    paths: Sequence[Path],
+    hashes: Sequence[str],
+    views: int,
+    runtime: Runtime,
+    progress: Progress,
 ) -> list[CachedRows]:
     """``[image, width]`` for each view. Only images whose features are missing are decoded."""
     stores = feature_stores(backbone, views, runtime)
@@ -30,14 +32,15 @@ def cached_features(
     return [store.rows(hashes) for store in stores]
 
 
-def feature_stores(backbone: Frozen, views: int, runtime: Runtime) -> list[Store]:
+def feature_stores(backbone: Backbone | Prefix, views: int, runtime: Runtime) -> list[Store]:
     settings = {"backbone": backbone.digest, "runtime": str(runtime)}
     return [Store("features", settings | {"view": number}) for number in range(views)]
 
 
+@torch.no_grad()
 def _fill(
     stores: Sequence[Store],
-    backbone: Frozen,
+    backbone: Backbone | Prefix,
     paths: Sequence[Path],
     hashes: Sequence[str],
     runtime: Runtime,
@@ -58,8 +61,9 @@ def _fill(
             shard, features = todo[start : start + SHARD_ROWS], []
             images = runtime.send(torch.from_numpy(pixels.take(np.searchsorted(needed, shard))))
             for batch in images.split(8 * runtime.inference_batch):
-                features.append(view_features(backbone, batch, [number], runtime)[:, 0])
-                progress(Step("Computing features", done := done + len(batch), total))
+                features.append(backbone.encode(batch, range(number, number + 1), runtime)[:, 0])
+                done += len(batch)
+                progress(Step("Computing features", done, total))
             store.add([hashes[at] for at in shard], torch.cat(features).cpu().numpy())
     backbone.cpu()
 

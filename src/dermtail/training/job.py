@@ -7,9 +7,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
+from dermtail.networks.network import Batch, Network
 from dermtail.networks.runtime import Runtime
 from dermtail.training.distributed import SINGLE_PROCESS, World
-from dermtail.training.feeds import Edit, Feed
+from dermtail.training.feeds import Feed
+from dermtail.training.input_feeds import Edit
 from dermtail.training.sampling import Sample, natural_order
 from dermtail.training.settings import MemberSettings
 
@@ -33,7 +35,7 @@ class Job:
         """The images of each class that the network trains on."""
         return np.bincount(self.targets[self.sample.rows])
 
-    def predict(self, network: nn.Sequential, rows: Ints, views: int) -> Floats:
+    def predict(self, network: Network, rows: Ints, views: int) -> Floats:
         """``[row, class]`` probabilities, the same in every process."""
         return self.world.map_rows(lambda own: self.feed.predict(network, own, views), rows)
 
@@ -61,9 +63,9 @@ class Stage:
     loss: Callable[[LossContext], nn.Module]
     until: float | None = None
     reads_features: bool = False
-    start: Callable[[nn.Sequential, Job], Edit] | None = None
+    start: Callable[[Network, Job], Edit] | None = None
     sampler: Callable[[Ints, np.random.Generator], Ints] = natural_order
-    mix: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]] | None = None
+    mix: Callable[[Batch, Tensor, int], tuple[Batch, Tensor]] | None = None
     holds_statistics: bool = False
 
 
@@ -75,7 +77,7 @@ class Refit:
     ``rate`` times the recipe's rate. ``chooses`` says that the step looks at the held-out rows.
     """
 
-    step: Callable[[nn.Sequential, Job], str]
+    step: Callable[[Network, Job], str]
     stage: Stage | None = None
     length: float = 1.0
     rate: float = 1.0

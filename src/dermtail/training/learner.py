@@ -1,6 +1,6 @@
 """One network with its optimiser: an epoch's steps, and all the state that the next epoch depends on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import numpy as np
@@ -8,41 +8,30 @@ import torch
 from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
-from dermtail.networks.head import head_of
+from dermtail.networks.network import Batch, Network
 from dermtail.training.checkpoints import State, copied
 from dermtail.training.distributed import no_sync
 from dermtail.training.ema import MovingAverage
-from dermtail.training.feeds import Edit
+from dermtail.training.input_feeds import Edit
 from dermtail.training.job import Job, LossContext, Stage
 from dermtail.training.optimisation import make_optimizer
 
 
-class _Forward(nn.Module):
-    """The logits, and the features that they were made from."""
-
-    def __init__(self, network: nn.Sequential) -> None:
-        super().__init__()
-        self.body, self.head = network[:-1], head_of(network)
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.head.represent(self.body(inputs))
-        return self.head.output(features), features
-
-
 class Learner:
-    def __init__(self, network: nn.Sequential, job: Job, rng: np.random.Generator) -> None:
+    def __init__(self, network: Network, job: Job, rng: np.random.Generator) -> None:
         self._network, self._job, self._rng = network, job, rng
         # Batches all have one size. The few rows left over differ from epoch to epoch.
         self._size = min(job.member.batch_size, len(job.sample.rows))
         self._steps = len(job.sample.rows) // self._size
-        if self._size < 2 * (pieces := job.accumulation * job.world.size) and pieces > 1:
+        pieces = job.accumulation * job.world.size
+        if pieces > 1 and self._size < 2 * pieces:
             raise DermtailError(
                 f"A batch of {self._size} images can't be cut into {pieces} pieces of two or more. "
                 "Raise batch_size, or lower accumulation or the number of processes."
             )
         self._schedule = make_optimizer(network, job.member, self._steps)
         self._average = MovingAverage(network, job.member.ema_decay) if job.member.ema_decay else None
-        self._forward = job.world.parallel(_Forward(network))
+        self._forward = job.world.parallel(network)
         prior = torch.from_numpy(job.counts / job.counts.sum()).float().to(job.runtime.device)
         self._adjustment = torch.xlogy(job.member.adjustment, prior)
         if job.compiled:
@@ -55,7 +44,7 @@ class Learner:
 
     def begin(self, stage: Stage, started: bool) -> None:
         """Take up a stage's loss and, if ``started``, its edit of the images."""
-        job, width = self._job, self._job.member.hidden or len(head_of(self._network).centre)
+        job, width = self._job, self._job.member.hidden or len(self._network.head.centre)
         self._stage = stage
         self._criterion = stage.loss(LossContext(torch.from_numpy(job.counts).float(), job.member, width))
         self._criterion.to(job.runtime.device)
@@ -72,15 +61,14 @@ class Learner:
         total = torch.zeros((), device=job.runtime.device)
         self._swap()
         self._network.train()
-        self._network[:-1].train(not self._stage.holds_statistics)
+        self._network.encoders.train(not self._stage.holds_statistics)
         for step, inputs in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
             target = targets[step]
             if self._stage.mix:
                 inputs, target = self._stage.mix(inputs, target, n_classes)
-            pieces = zip(inputs.tensor_split(job.accumulation), target.tensor_split(job.accumulation), strict=True)
-            for number, piece in enumerate(pieces, 1):
+            for number, (piece, piece_target) in enumerate(_cut(inputs, target, job.accumulation), 1):
                 with no_sync(self._forward) if number < job.accumulation else nullcontext():
-                    total += self._backward(*piece)
+                    total += self._backward(piece, piece_target)
             self._schedule.optimizer.step()
             self._schedule.optimizer.zero_grad()
             self._schedule.step()
@@ -119,12 +107,21 @@ class Learner:
             self._average.swap()
             self._job.world.sync_state(self._network)
 
-    def _backward(self, inputs: Tensor, target: Tensor) -> Tensor:
+    def _backward(self, inputs: Batch, target: Tensor) -> Tensor:
         """Add a piece's gradient, weighted by its share of the batch. Several processes take their mean."""
         with self._job.runtime.autocast():
             logits, features = self._forward(inputs)
         logits = logits.float() + self._adjustment
-        loss = self._criterion(logits, target, *([features.float()] if self._stage.reads_features else ()))
-        loss = loss * (len(inputs) * self._job.world.size / self._size)
+        if self._stage.reads_features:
+            loss = self._criterion(logits, target, features.float())
+        else:
+            loss = self._criterion(logits, target)
+        loss = loss * (len(target) * self._job.world.size / self._size)
         loss.backward()
         return loss.detach()
+
+
+def _cut(batch: Batch, target: Tensor, pieces: int) -> Iterator[tuple[Batch, Tensor]]:
+    parts = {name: tensor.tensor_split(pieces) for name, tensor in batch.items()}
+    for at, own in enumerate(target.tensor_split(pieces)):
+        yield {name: tensors[at] for name, tensors in parts.items()}, own

@@ -6,12 +6,13 @@ from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dermtail.data.arrays import Floats
 from dermtail.errors import DermtailError
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.metrics import balanced_accuracy
+from dermtail.networks.network import Network
 from dermtail.training.checkpoints import Checkpoint, State, copied
 from dermtail.training.job import Job, Refit, Stage
 from dermtail.training.learner import Learner
@@ -56,7 +57,7 @@ class _LoopState:
             self.best, self.best_epoch, self.stale = score, epoch.epoch, 0
             self.best_weights = weights if member.keep == "best" else {}
 
-    def finish(self, network: nn.Sequential, diverged: bool) -> FitResult:
+    def finish(self, network: Network, diverged: bool) -> FitResult:
         if self.best_weights:
             network.load_state_dict(self.best_weights)
         kept = self.best_epoch if self.best_weights else len(self.history)
@@ -72,7 +73,7 @@ class _LoopState:
 
 
 def fit(
-    network: nn.Sequential,
+    network: Network,
     job: Job,
     stages: Sequence[Stage],
     rng: np.random.Generator,
@@ -109,7 +110,7 @@ def fit(
 
 
 def refit(
-    network: nn.Sequential,
+    network: Network,
     job: Job,
     how: Refit,
     before: FitResult,
@@ -157,7 +158,7 @@ def _limits(stages: Sequence[Stage], member: MemberSettings) -> list[tuple[int, 
 
 
 def _finite_epoch(
-    learner: Learner, good: State, network: nn.Sequential, job: Job, number: int, stage: str, tick: Tick
+    learner: Learner, good: State, network: Network, job: Job, number: int, stage: str, tick: Tick
 ) -> tuple[Epoch, Floats] | None:
     """An epoch whose loss or output is not a number is undone, and tried again in another order."""
     for _ in range(_ATTEMPTS):
@@ -169,9 +170,7 @@ def _finite_epoch(
     return None
 
 
-def _scored(
-    network: nn.Sequential, job: Job, number: int, stage: str, rate: float, loss: float
-) -> tuple[Epoch, Floats]:
+def _scored(network: Network, job: Job, number: int, stage: str, rate: float, loss: float) -> tuple[Epoch, Floats]:
     probabilities, truth = job.predict(network, job.held_out, views=1), job.targets[job.held_out]
     calls = probabilities.argmax(axis=1)
     epoch = Epoch(number, stage, rate, loss, balanced_accuracy(truth, calls), float(np.mean(truth == calls)))

@@ -9,8 +9,8 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from dermtail.networks.backbone import Backbone
-from dermtail.networks.top_blocks import TopBlocks
+from dermtail.networks.encoder import Encoder
+from dermtail.networks.network import Network
 from dermtail.training.settings import MemberSettings
 
 _OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
@@ -20,28 +20,30 @@ _OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
 }
 
 
-def make_optimizer(network: nn.Sequential, member: MemberSettings, steps_per_epoch: int) -> LambdaLR:
-    """The schedule, which holds the optimiser. ``network`` ends in its head; biases and norms get no weight decay."""
-    parts = [(list(network[-1].parameters()), 1.0)]
-    for down, weights in enumerate(reversed(_by_block(network[:-1], member))):
-        parts.append((weights, member.backbone_rate * member.layer_decay**down))
-    groups = [
-        {"params": chosen, "lr": member.learning_rate * factor, "weight_decay": member.weight_decay * decayed}
-        for weights, factor in parts
-        for decayed in (True, False)
-        if (chosen := [weight for weight in weights if weight.requires_grad and (weight.ndim > 1) == decayed])
-    ]
+def make_optimizer(network: Network, member: MemberSettings, steps_per_epoch: int) -> LambdaLR:
+    """The schedule, which holds the optimiser. Biases and norms get no weight decay."""
+    parts = [(list(network.head.parameters()), 1.0)]
+    for encoder in map(network.encoder, network.inputs):
+        for down, weights in enumerate(reversed(_by_block(encoder, member))):
+            parts.append((weights, member.backbone_rate * member.layer_decay**down))
+    groups = []
+    for weights, factor in parts:
+        trained = [weight for weight in weights if weight.requires_grad]
+        matrices, others = [each for each in trained if each.ndim > 1], [each for each in trained if each.ndim <= 1]
+        for chosen, decay in ((matrices, member.weight_decay), (others, 0.0)):
+            if chosen:
+                groups.append({"params": chosen, "lr": member.learning_rate * factor, "weight_decay": decay})
     optimizer = _OPTIMIZERS[member.optimizer](groups, fused=True)
     return LambdaLR(optimizer, lambda step: learning_rate(member, step, steps_per_epoch) / member.learning_rate)
 
 
-def _by_block(body: nn.Module, member: MemberSettings) -> list[list[nn.Parameter]]:
+def _by_block(encoder: Encoder, member: MemberSettings) -> list[list[nn.Parameter]]:
     """The weights below the first block, and then each block's with whatever follows it."""
-    cut = (Backbone, TopBlocks) if member.layer_decay < 1 else ()
-    blocks = {block for part in body.children() if isinstance(part, cut) for block in part.blocks()}
+    blocks = set(encoder.blocks()) if member.layer_decay < 1 else set()
     parts: list[list[nn.Parameter]] = [[]]
-    for module in body.modules():
-        parts += [[]] * (module in blocks)
+    for module in encoder.modules():
+        if module in blocks:
+            parts.append([])
         parts[-1] += module.parameters(recurse=False)
     return parts
 

@@ -4,29 +4,30 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from dermtail.data.arrays import Ints
-from dermtail.training.feeds import Edit, ImageFeed
+from dermtail.networks.network import Batch, Network
+from dermtail.training.input_feeds import Edit
 from dermtail.training.job import Job
 
 _FOREGROUND = 0.75
 _TURN, _ZOOM, _SHIFT = math.pi / 4, 0.2, 0.25
 
 
-def mixup(inputs: Tensor, target: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
+def mixup(batch: Batch, target: Tensor, n_classes: int) -> tuple[Batch, Tensor]:
     """Blend each input and its target with the next, by one uniform share. The batch is in a random order already."""
-    share, marks = torch.rand((), device=inputs.device), torch.eye(n_classes, device=inputs.device)[target]
-    return inputs.lerp(inputs.roll(1, 0), share), marks.lerp(marks.roll(1, 0), share)
+    share, marks = torch.rand((), device=target.device), torch.eye(n_classes, device=target.device)[target]
+    blended = {name: inputs.lerp(inputs.roll(1, 0), share) for name, inputs in batch.items()}
+    return blended, marks.lerp(marks.roll(1, 0), share)
 
 
-def cam_images(network: nn.Sequential, job: Job) -> Edit:
+def cam_images(network: Network, job: Job) -> Edit:
     """Sampling as if each class had ``n_max + n_min − n_c`` more images, in which its foreground has moved.
 
     The maps are taken once. The images are made as they are drawn, so they need no storage.
     """
-    assert isinstance(job.feed, ImageFeed)
     rows, counts, send = np.unique(job.sample.rows), job.counts, job.runtime.send
     maps = job.feed.class_maps(network, rows, job.targets[rows])
     chances = send(torch.from_numpy(1 - counts / (counts.max() + counts.min()))[job.targets[rows]].float())

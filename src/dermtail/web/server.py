@@ -3,13 +3,13 @@
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import DermtailError, require_extra
 from dermtail.files import StrPath
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.predictor import DecisionOptions, Predictor
+from dermtail.model.model import load
+from dermtail.model.options import DecisionOptions
 from dermtail.notes import log
 
 
@@ -40,11 +40,10 @@ def serve(
     from dermtail.web.routes import create_app
     from dermtail.web.service import PredictionService
 
-    access, predictor = Access(host, token), Predictor(Path(model), device, precision)
+    access, loaded = Access(host, token), load(model, device=device, precision=precision)
+    options = DecisionOptions(cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding))
     with _listening(host, port) as listener:
-        service = PredictionService(
-            predictor, DecisionOptions(cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding))
-        )
+        service = PredictionService(loaded.predictor(options))
         app = create_app(service.about, Queue(service), access)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))
         with suppress(KeyboardInterrupt):

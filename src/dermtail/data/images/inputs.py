@@ -1,6 +1,7 @@
 """The images that a user hands over for prediction."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
@@ -11,14 +12,29 @@ from dermtail.errors import DermtailError
 from dermtail.files import StrPath
 from dermtail.notes import Notes
 
+IMAGE = "image"
+"""The name of the input of a case that is one image."""
+
 Inputs = StrPath | Image.Image | Iterable[StrPath | Image.Image]
 ImageInput = Path | bytes | Image.Image
 
 
-def gather(inputs: Inputs, notes: Notes) -> dict[str, ImageInput]:
-    """Each image under its id, in the order given. An image in memory is named by its position."""
+@dataclass(frozen=True)
+class Case:
+    """What one row of predictions is made from: its inputs, under their names."""
+
+    id: str
+    inputs: Mapping[str, ImageInput]
+
+
+def as_list(inputs: Inputs) -> list[StrPath | Image.Image]:
+    return [inputs] if isinstance(inputs, str | Path | Image.Image) else list(inputs)
+
+
+def gather(inputs: Iterable[object], notes: Notes) -> list[Case]:
+    """A case for each image, in the order given. An image in memory is named by its position."""
     sources: list[ImageInput] = []
-    for each in [inputs] if isinstance(inputs, str | Path | Image.Image) else inputs:
+    for each in inputs:
         if isinstance(each, Image.Image):
             sources.append(each)
         elif not isinstance(each, str | Path):
@@ -31,7 +47,8 @@ def gather(inputs: Inputs, notes: Notes) -> dict[str, ImageInput]:
         raise DermtailError("No images were given. Give a file or a folder.")
     files = {source.absolute(): source for source in sources if isinstance(source, Path)}
     names = dict(zip(files, name_images(list(files)), strict=True))
-    return {
+    images = {
         names[source.absolute()] if isinstance(source, Path) else f"(image {at})": source
         for at, source in enumerate(sources)
     }
+    return [Case(name, {IMAGE: image}) for name, image in images.items()]

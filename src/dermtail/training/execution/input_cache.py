@@ -4,21 +4,22 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import torch
-
 from dermtail.data.cache import CachedRows, cache_root, cached_pixels, pixel_store
 from dermtail.data.dataset import Dataset
+from dermtail.data.images.inputs import IMAGE
 from dermtail.files import in_units
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.factory import create_backbone
-from dermtail.networks.runtime import Runtime
+from dermtail.networks.runtime import PLAIN_CPU, Runtime
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix, reading_blocks
 from dermtail.notes import Notes
 from dermtail.progress import Progress
+from dermtail.training.device_rows import DeviceRows
 from dermtail.training.execution.tasks import TrainingTask
-from dermtail.training.features import Frozen, cached_features, feature_stores
-from dermtail.training.feeds import DeviceRows, FeatureFeed, Feed, ImageFeed, TopFeed
+from dermtail.training.features import cached_features, feature_stores
+from dermtail.training.feeds import Feed
+from dermtail.training.input_feeds import FeatureFeed, InputFeed, PixelFeed
 from dermtail.training.settings import MemberSettings
 
 # Weights, Adam's two moments, the best weights and a stage's first ones; and the next checkpoint beside the last.
@@ -39,12 +40,12 @@ class InputCache:
         request = BackboneRequest(member.backbone, member.weights, *inputs, 0 if member.frozen else member.drop_path)
         key = (request, member.seed if member.weights == "random" else None, member.top_blocks > 0)
         if key not in self._backbones:
-            with Runtime(torch.device("cpu"), bfloat16=False).seeded(member.seed):
+            with PLAIN_CPU.seeded(member.seed):
                 backbone = create_backbone(request)
             self._backbones[key] = reading_blocks(backbone) if member.top_blocks else backbone
         return self._backbones[key]
 
-    def _frozen(self, member: MemberSettings) -> Frozen:
+    def _frozen(self, member: MemberSettings) -> Backbone | Prefix:
         """The part whose output is cached, for a member that has one."""
         key = (self.backbone(member), member.top_blocks)
         if member.top_blocks and key not in self._prefixes:
@@ -69,11 +70,12 @@ class InputCache:
             if self._rows is not None:
                 self._rows.release()
             self._rows = DeviceRows(cached, self._runtime)
-        if isinstance(backbone, Prefix):
-            return TopFeed(self._rows, backbone, member, self._runtime)
-        if member.frozen:
-            return FeatureFeed(self._rows, backbone.width, member, self._runtime)
-        return ImageFeed(self._rows, backbone, member, self._runtime)
+        feed: InputFeed
+        if member.has_prefix:
+            feed = FeatureFeed(self._rows, backbone)
+        else:
+            feed = PixelFeed(self._rows, self.backbone(member), member, self._runtime)
+        return Feed({IMAGE: feed}, member, self._runtime)
 
     def announce_space(self, tasks: Sequence[TrainingTask], folder: Path, keeps_weights: bool, notes: Notes) -> None:
         """Say how much disk the tasks need. It builds every backbone, so a wrong one stops the run here."""
@@ -104,10 +106,12 @@ class InputCache:
         return 4 * head + (0 if member.frozen else _weight_bytes(backbone))
 
     def _cache_bytes(self, members: Iterable[MemberSettings]) -> int:
-        hashes, sizes = self._dataset.fingerprints.hashes, dict[object, int]()
-        for backbone, views in {(self._frozen(member), member.has_prefix * member.views) for member in members}:
+        hashes = self._dataset.fingerprints.hashes
+        sizes: dict[object, int] = {}
+        for backbone, views in {(self._frozen(member), member.views if member.has_prefix else 0) for member in members}:
             missing = [store.missing(hashes) for store in feature_stores(backbone, views, self._runtime)]
-            sizes |= {(backbone, view): 4 * backbone.width * len(rows) for view, rows in enumerate(missing)}
+            for view, rows in enumerate(missing):
+                sizes[backbone, view] = 4 * backbone.width * len(rows)
             if not views or any(missing):
                 way = backbone.spec.preprocessing
                 sizes[way] = 3 * way.size**2 * len(pixel_store(way).missing(hashes))

@@ -49,7 +49,7 @@ class Runner:
         for task, left in work:
             for fold, names in left.items():
                 for name in names:
-                    place = name + f", fold {fold + 1}" * (len(task.folds) > 1)
+                    place = f"{name}, fold {fold + 1}" if len(task.folds) > 1 else name
                     ticks = partial(tick, done, place), partial(tick, done + task.first.epochs, place)
                     if name not in failures and (error := self._tried(partial(self._one, task, name, fold, *ticks))):
                         failures[name] = error
@@ -94,13 +94,8 @@ class Runner:
         rows = np.r_[fold.held_out, task.test]
         held_out, tested = np.split(job.predict(network, rows, member.views), [len(fold.held_out)])
         if self._world.is_main:
-            backbone, features = self._inputs.backbone(member), partial(feed.represent, network, fold.held_out)
-            how = f"{runtime}" + f", {self._world.size} processes" * (self._world.size > 1)
-            how += f", each batch in {pieces} pieces" * (pieces > 1)
-            ood_detector = partial(feed.ood_detector, network, fold.train, fold.held_out)
-            task.store.save(
-                TrainedNetwork(name, number, backbone, network, result, held_out, tested, features, ood_detector, how)
-            )
+            backbone = self._inputs.backbone(member)
+            task.store.save(TrainedNetwork(name, number, fold, job, backbone, network, result, held_out, tested))
 
     def _checkpoint(self, file: Path) -> Checkpoint:
         return Checkpoint(file, self._world, overlap=self._runtime.accelerated)

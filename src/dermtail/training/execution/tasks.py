@@ -1,18 +1,20 @@
 """The networks that are to be trained, and where their results go."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.split import Fold
 from dermtail.explain.ood import OodDetector
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.network import Network
+from dermtail.training.job import Job
 from dermtail.training.loop import FitResult, refit_epochs
 from dermtail.training.methods import METHODS
 from dermtail.training.settings import MemberSettings, RunSettings
@@ -20,25 +22,37 @@ from dermtail.training.settings import MemberSettings, RunSettings
 
 @dataclass(frozen=True)
 class TrainedNetwork:
-    """One member on one fold. ``backbone`` is as it was before training; ``network`` is the part that was trained.
-
-    ``how`` names the device, the precision and any cutting of the batches.
-    """
+    """One member on one fold, with its ``held_out`` and ``test`` probabilities. ``backbone`` is as it was before."""
 
     member: str
     fold: int
+    rows: Fold
+    job: Job
     backbone: Backbone
-    network: nn.Sequential
+    network: Network
     result: FitResult
     held_out: Floats
     test: Floats
-    held_out_features: Callable[[], Tensor]
-    ood_detector: Callable[[], OodDetector]
-    how: str
+
+    @property
+    def how(self) -> str:
+        """The device, the precision and any cutting of the batches."""
+        parts = [str(self.job.runtime)]
+        if self.job.world.size > 1:
+            parts.append(f"{self.job.world.size} processes")
+        if self.job.accumulation > 1:
+            parts.append(f"each batch in {self.job.accumulation} pieces")
+        return ", ".join(parts)
+
+    def held_out_features(self) -> Tensor:
+        return self.job.feed.represent(self.network, self.rows.held_out)
+
+    def ood_detector(self) -> OodDetector:
+        return self.job.feed.ood_detector(self.network, self.rows.train, self.rows.held_out)
 
 
 class ResultStore(Protocol):
-    """Keeps results on disk. It is pickled to a cluster's workers."""
+    """Keeps results on disk, where the caller reads them once the tasks have ended. Ray pickles it."""
 
     def folder(self, member: str, fold: int) -> Path:
         """Where a network's checkpoints go."""

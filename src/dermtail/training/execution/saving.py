@@ -8,14 +8,12 @@ from pathlib import Path
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
+from dermtail.data.images.inputs import IMAGE
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
-from dermtail.model.manifest import HEAD_FILE, OOD_FILE, ORIGIN_FILE, SPEC_FILE, NetworkEntry
 from dermtail.networks.backbone import Backbone, save_weights
 from dermtail.networks.factory import origin_of
-from dermtail.networks.head import head_of
-from dermtail.networks.spec import BackboneSpec, Origin
-from dermtail.networks.top_blocks import TopBlocks
+from dermtail.networks.spec import HEAD_FILE, OOD_FILE, ORIGIN_FILE, SPEC_FILE, BackboneSpec, NetworkEntry, Origin
 from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.settings import MemberSettings
 
@@ -35,11 +33,8 @@ def save_backbone(folder: Path, backbone: Backbone, member: MemberSettings) -> N
 
 def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, folds: int) -> NetworkEntry:
     with _as_os_error():
-        save_weights(trained.network[-1], folder / HEAD_FILE)
-        if isinstance(tuned := trained.network[0], Backbone):
-            tuned.save(folder)
-        elif isinstance(tuned, TopBlocks):
-            tuned.whole().save(folder)
+        save_weights(trained.network.head, folder / HEAD_FILE)
+        trained.network.encoder(IMAGE).save(folder)
         if trained.fold == 0:
             save_weights(trained.ood_detector(), folder / OOD_FILE)
     write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.result.history))
@@ -49,7 +44,7 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         hidden=member.hidden,
         views=member.views,
         folds=folds,
-        output=head_of(trained.network).kind,
+        output=trained.network.head.kind,
         familiarity=trained.fold == 0,
     )
 

@@ -1,8 +1,7 @@
 """The networks of a ``train`` that is under way: their checkpoints, and each one as it is finished."""
 
 import json
-import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -11,17 +10,19 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from dermtail.data.arrays import Floats
+from dermtail.data.dataset import Dataset
 from dermtail.data.images.preprocessing import Preprocessing
+from dermtail.data.split import Fold, Split
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.history import Epoch
 from dermtail.files import discard, new_file, new_part, remove_drafts
-from dermtail.model.manifest import Layout, NetworkEntry
-from dermtail.model.saving import backbone_name, save_backbone, save_network
+from dermtail.networks.spec import NetworkEntry
 from dermtail.notes import Notes
-from dermtail.pipeline.plan import Plan
 from dermtail.training.checkpoints import SUFFIX
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
+from dermtail.training.execution.saving import backbone_name, save_backbone, save_network
 from dermtail.training.execution.tasks import TrainedNetwork
+from dermtail.training.recipe import Recipe
 from dermtail.workdir import WorkDir
 
 _FORMAT = 1
@@ -29,7 +30,7 @@ _RECORD, _FINISHED = "member.json", "finished"
 
 
 @dataclass(frozen=True)
-class Finished:
+class Facts:
     """What is known of a finished network, beside its weights and its predictions."""
 
     entry: NetworkEntry
@@ -39,16 +40,27 @@ class Finished:
     how: str
 
 
-_AS_JSON = TypeAdapter(Finished)
+_AS_JSON = TypeAdapter(Facts)
+
+
+@dataclass(frozen=True)
+class FinishedNetwork:
+    """``folder`` and ``backbone_folder`` are as a model folder holds them."""
+
+    facts: Facts
+    held_out: Floats
+    test: Floats
+    folder: Path
+    backbone_folder: Path
 
 
 class RunStore:
     """A member's folder is named by all that decides its weights, so no other member's work can be taken for it."""
 
-    def __init__(self, workdir: WorkDir, plan: Plan) -> None:
-        self._workdir, self._members, self._folds = workdir, plan.recipe.members, len(plan.folds)
-        shared = {"format": _FORMAT, **data_record(plan.dataset, plan.split, plan.recipe.run)}
-        shared["folds"] = digest([fold.held_out.tolist() for fold in plan.folds])
+    def __init__(self, workdir: WorkDir, recipe: Recipe, dataset: Dataset, split: Split, folds: Sequence[Fold]) -> None:
+        self._workdir, self._members, self._folds = workdir, recipe.members, len(folds)
+        shared = {"format": _FORMAT, **data_record(dataset, split, recipe.run)}
+        shared["folds"] = digest([fold.held_out.tolist() for fold in folds])
         self._records = {name: shared | member_record(member) for name, member in self._members.items()}
         self.keys = {name: digest(record)[:16] for name, record in self._records.items()}
 
@@ -65,7 +77,7 @@ class RunStore:
                 save_backbone(draft, trained.backbone, member)
         with new_part(self.folder(trained.member, trained.fold) / _FINISHED) as draft:
             entry = save_network(draft / "network", trained, member, self._folds)
-            facts = Finished(entry, trained.backbone.spec.preprocessing, result.history, result.diverged, trained.how)
+            facts = Facts(entry, trained.backbone.spec.preprocessing, result.history, result.diverged, trained.how)
             text = json.dumps(asdict(facts) | {"entry": entry.model_dump()})
             (draft / "facts.json").write_text(text, encoding="utf-8")
             np.savez(draft / "predictions.npz", held_out=trained.held_out, test=trained.test)
@@ -73,8 +85,7 @@ class RunStore:
     def finished_members(self) -> list[str]:
         return [name for name in self._members if all(self.has(name, fold) for fold in range(self._folds))]
 
-    def install(self, member: str, fold: int, layout: Layout) -> tuple[Finished, Floats, Floats]:
-        """Copy a network into a model folder, and give its facts and its held-out and test predictions."""
+    def read(self, member: str, fold: int) -> FinishedNetwork:
         folder = self.folder(member, fold) / _FINISHED
         try:
             facts = _AS_JSON.validate_json((folder / "facts.json").read_bytes())
@@ -82,10 +93,7 @@ class RunStore:
                 held_out, test = stored["held_out"], stored["test"]
         except (OSError, ValueError, EOFError, BadZipFile) as error:
             raise DermtailError(f"{folder} is damaged. Delete it, and the same command trains it again.") from error
-        shutil.copytree(folder / "network", layout.fold(member, fold))
-        if not layout.backbone(facts.entry.backbone).exists():
-            shutil.copytree(self._backbone(facts.entry.backbone), layout.backbone(facts.entry.backbone))
-        return facts, held_out, test
+        return FinishedNetwork(facts, held_out, test, folder / "network", self._backbone(facts.entry.backbone))
 
     def open(self, members: Collection[str], overwrite: bool, notes: Notes) -> None:
         """Ready these members' folders. Work under other data or settings is refused, unless ``overwrite``."""

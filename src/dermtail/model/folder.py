@@ -1,0 +1,55 @@
+"""An open model folder. Its tables and its networks are read when they are first needed."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dermtail.data.labels.class_map import ClassMap
+from dermtail.errors import DermtailError
+from dermtail.fusion.conformal import CalibrationSet
+from dermtail.model.manifest import Layout, read_manifest
+from dermtail.model.seen import Seen, SeenIndex, read_seen
+from dermtail.predictions.members import aligned
+from dermtail.predictions.table import read_predictions
+
+if TYPE_CHECKING:
+    from dermtail.model.inference import Inference
+
+
+class ModelFolder:
+    def __init__(self, path: Path, device: str = "auto", precision: str | None = None) -> None:
+        self.path, self.manifest = path, read_manifest(path)
+        self.classes = self.manifest.classes
+        self._device, self._precision = device, precision or self.manifest.precision
+
+    def require_networks(self, purpose: str) -> None:
+        if self.manifest.tables:
+            raise DermtailError(
+                f"{self.path} was fused from tables and has no networks, so it can't {purpose}. "
+                "Give a model from `dermtail train`, or a fusion of such models."
+            )
+
+    def held_out(self, class_map: ClassMap) -> CalibrationSet:
+        """The rows that fitted the fusion, each as predicted by a fit without it."""
+        file, labels = Layout(self.path).val, self._seen.split.labels.take(np.flatnonzero(self._seen.folds))
+        classes, places = class_map.merge(self.classes)
+        probabilities = class_map.summed(aligned(read_predictions(file), labels.ids, self.classes, file), self.classes)
+        return CalibrationSet(replace(labels, classes=classes, targets=places[labels.targets]), probabilities)
+
+    @cached_property
+    def seen_index(self) -> SeenIndex:
+        return SeenIndex(self._seen)
+
+    @cached_property
+    def inference(self) -> "Inference":
+        from dermtail.model.inference import Inference
+        from dermtail.networks.runtime import choose_runtime
+
+        return Inference(self.path, self.manifest, choose_runtime(self._device, self._precision))
+
+    @cached_property
+    def _seen(self) -> Seen:
+        return read_seen(self.path, self.classes)

@@ -1,0 +1,87 @@
+"""What one use of a model changes of its decisions, and the rule that follows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath
+from dermtail.fusion.costs import Costs, error_costs, load_costs
+from dermtail.fusion.decision import DecisionRule
+from dermtail.fusion.prevalence import Prevalence, load_prevalence
+from dermtail.model.folder import ModelFolder
+from dermtail.model.manifest import Manifest
+from dermtail.notes import Notes
+
+
+@dataclass(frozen=True)
+class DecisionOptions:
+    """What one use changes of the model's own costs, class mix and classes, and the promises that it asks for."""
+
+    cost: StrPath | None = None
+    rewards: StrPath | None = None
+    prevalence: Prevalence | None = None
+    coverage: float | None = None
+    min_sensitivity: Mapping[str, float] = field(default_factory=dict)
+    class_map: ClassMap = field(default_factory=lambda: ClassMap({}))
+    encodings: Encodings = UTF8
+    isic: bool = False
+
+    def __post_init__(self) -> None:
+        if self.isic and (self.recosted or self.promised or self.prevalence is not None):
+            raise DermtailError(
+                "--isic writes no decisions and takes an even class mix. Drop it, or the other options."
+            )
+
+    @property
+    def recosted(self) -> bool:
+        return self.cost is not None or self.rewards is not None
+
+    @property
+    def promised(self) -> bool:
+        return self.coverage is not None or bool(self.min_sensitivity)
+
+
+def decision_rule(folder: ModelFolder, options: DecisionOptions, notes: Notes) -> DecisionRule:
+    """A promise that can't be kept is refused here, before any network runs."""
+    manifest, class_map = folder.manifest, options.class_map
+    class_map.check(manifest.classes)
+    classes, calibration = class_map.merge(manifest.classes)[0], manifest.fusion.calibration
+    if calibration is None and (options.recosted or options.prevalence is not None):
+        raise DermtailError(
+            f"Other costs or another prevalence need calibrated probabilities, and the rule of {folder.path} is "
+            f"'{manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
+        )
+    if options.recosted:
+        costs = load_costs(options.cost, classes, notes, options.rewards, options.encodings)
+    else:
+        costs = _own_costs(manifest, classes)
+    mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), manifest.classes)
+    rule = DecisionRule(costs, mix)
+    if options.prevalence is not None:
+        rule = replace(rule, prevalence=load_prevalence(options.prevalence, classes, options.encodings))
+    if not options.promised:
+        return rule
+    held_out = folder.held_out(class_map)
+    notes.remark(
+        f"Coverage and sensitivity are approximate: the held-out {held_out.labels.unit}s that set their thresholds "
+        "also fitted the fusion. They hold on average, for new images like those."
+    )
+    rule = rule.with_floors(held_out, options.min_sensitivity, notes)
+    return rule if options.coverage is None else rule.with_sets(held_out, options.coverage, notes)
+
+
+def _own_costs(manifest: Manifest, classes: tuple[str, ...]) -> Costs:
+    """The model's own costs, for its classes after any renaming."""
+    own = manifest.costs
+    if len(classes) == len(own.classes):
+        names = dict(zip(own.classes, classes, strict=True))
+        return replace(own, classes=classes, choices=tuple(names.get(choice, choice) for choice in own.choices))
+    if len(classes) < 2:
+        raise DermtailError("--map leaves only one class, and so nothing to decide. Merge fewer.")
+    if own.name in ("balanced", "accuracy") or manifest.fusion.calibration is None:
+        return error_costs(classes, own.balanced)
+    raise DermtailError(f"The costs '{own.name}' don't price merged classes. Give --cost for {listing(classes)}.")

@@ -1,0 +1,81 @@
+"""An encoder turns one kind of input into features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dermtail.networks.runtime import Runtime
+from dermtail.networks.views import view
+
+Prepare = Callable[[Any], NDArray[Any]]
+
+
+class Encoder(nn.Module, ABC):
+    """Called as a module, it maps a training batch to ``[row, width]`` features."""
+
+    width: int
+
+    @property
+    def prepare(self) -> Prepare:
+        """From one input, as a user gives it, to an array. Encoders whose ``prepare`` is equal share the arrays."""
+        return np.asarray
+
+    @abstractmethod
+    def encode(self, prepared: Tensor, views: range, runtime: Runtime) -> Tensor:
+        """``[row, view, width]`` in float32, from the stacked arrays on the device."""
+
+    @property
+    @abstractmethod
+    def digest(self) -> str:
+        """A hash of everything that the features depend on, taken before any training."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what it takes to build this encoder again offline."""
+
+    def blocks(self) -> Sequence[nn.Module]:
+        """The modules that ``layers`` and ``layer_decay`` count, from the input up."""
+        return ()
+
+
+class ImageEncoder(Encoder):
+    """It trains on ``[row, 3, size, size]`` pixels from 0 to 255, and prepares ``[size, size, 3]`` bytes."""
+
+    def encode(self, prepared: Tensor, views: range, runtime: Runtime) -> Tensor:
+        images = prepared.permute(0, 3, 1, 2)
+        if torch.compiler.is_exporting():  # A graph can't loop over a batch of unknown size, so it takes one pass.
+            turned = torch.stack([view(images, number) for number in views], dim=1)
+            return self(turned.flatten(0, 1)).reshape(-1, len(views), self.width)
+        features = []
+        with runtime.autocast():
+            for piece in images.split(runtime.inference_batch):
+                passes = [self(view(piece, number).contiguous(memory_format=runtime.layout)) for number in views]
+                features.append(torch.stack(passes, dim=1).float())
+        return torch.cat(features)
+
+
+class CachedFeatures(Encoder):
+    """Stands in for a frozen encoder in training. Its inputs are that encoder's cached ``[view, width]`` features."""
+
+    def __init__(self, frozen: Encoder) -> None:
+        super().__init__()
+        self.width, self._digest = frozen.width, frozen.digest
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features
+
+    def encode(self, prepared: Tensor, views: range, runtime: Runtime) -> Tensor:
+        return prepared[:, views.start : views.stop]
+
+    @property
+    def digest(self) -> str:
+        return self._digest
+
+    def save(self, folder: Path) -> None:
+        """The frozen encoder is saved once, for all the networks on it."""
