@@ -67,7 +67,10 @@ def discard(folder: Path) -> None:
 def remove_drafts(folder: Path) -> None:
     """Remove what a killed process left half-written in a folder that this one now holds alone."""
     for draft in [each for each in folder.rglob(".*.partial") if _DRAFT.fullmatch(each.name)]:
-        shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(missing_ok=True)
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
 
 
 def check_out_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
@@ -169,7 +172,8 @@ def size_of(folder: Path) -> int:
     total = 0
     for file in folder.rglob("*"):
         with suppress(FileNotFoundError):
-            total += file.stat().st_size * file.is_file()
+            if file.is_file():
+                total += file.stat().st_size
     return total
 
 

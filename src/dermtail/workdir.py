@@ -47,7 +47,9 @@ class WorkDir:
                         remove_drafts(self.root)
                     yield
                 finally:
-                    if spent := not (any(each.is_file() for each in self.work.rglob("*")) or self.held_members()):
+                    has_work = any(each.is_file() for each in self.work.rglob("*"))
+                    spent = not has_work and not self.held_members()
+                    if spent:
                         shutil.rmtree(self.work, ignore_errors=True)
         finally:
             if spent:

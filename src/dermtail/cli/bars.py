@@ -55,7 +55,9 @@ class _Lines:
             text = f"done in {timedelta(seconds=round(now - start))}"
         elif now - self._last >= _SECONDS_BETWEEN_LINES and step.done > done_then:
             left = timedelta(seconds=round((now - start) * (step.total - step.done) / (step.done - done_then)))
-            text = f"{step.done / step.total:.0%}, {left} left" + f" ({step.detail})" * bool(step.detail)
+            text = f"{step.done / step.total:.0%}, {left} left"
+            if step.detail:
+                text += f" ({step.detail})"
         else:
             return
         self._last = now

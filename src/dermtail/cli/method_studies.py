@@ -83,7 +83,7 @@ def method_study(
         print_table(
             ["Method", "Balanced accuracy", "Gain"],
             (
-                [row["method"], spread(row, COLUMNS[-1]), gain(row) + f" on {row['against']}" * bool(row["against"])]
+                [row["method"], spread(row, COLUMNS[-1]), f"{gain(row)} on {row['against']}" if row["against"] else ""]
                 for row in rows
             ),
         )

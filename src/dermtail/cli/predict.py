@@ -50,11 +50,12 @@ def predict(
             precision=precision,
             progress=progress,
         )
-    say(
-        f"Wrote {out}. Images: {len(predictions):,}."
-        + f" Unreadable: {len(predictions.failures):,}." * bool(predictions.failures)
-        + f" Heat maps: {explain}." * (explain is not None)
-    )
+    text = f"Wrote {out}. Images: {len(predictions):,}."
+    if predictions.failures:
+        text += f" Unreadable: {len(predictions.failures):,}."
+    if explain is not None:
+        text += f" Heat maps: {explain}."
+    say(text)
     if predictions.failures:
         raise Exit(_SOME_FAILED)
 

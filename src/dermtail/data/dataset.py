@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.download.published import downloaded_tables
-from dermtail.data.images.decoding import unreadable
+from dermtail.data.images.decoding import UnreadableError, unreadable
 from dermtail.data.images.files import find_images, name_images
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.images.scan import scan_images
@@ -44,10 +44,7 @@ def load_dataset(
     faults = {image: failures[at] for at, image in enumerate(found) if at in failures}
     missing = [image for image in labels.ids if image not in found]
     if (faults or missing) and not (skip_bad and fingerprints.hashes):
-        problems = [f"{folder} has no file for {len(missing):,} of {len(labels):,} images: {listing(missing, 20)}."]
-        remedy = "Add or replace them" + (", or go on without them with --skip-bad." if fingerprints.hashes else ".")
-        causes = problems * bool(missing) + [str(unreadable(list(faults.values()), remedy)) if faults else remedy]
-        raise DermtailError(" ".join(causes))
+        raise _bad_files(folder, missing, list(faults.values()), len(labels))
     if skipped := dict.fromkeys(missing, "no such file") | {image: fault.cause for image, fault in faults.items()}:
         labels = _without(labels, skipped, notes)
     return Dataset(
@@ -127,3 +124,13 @@ def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> La
         examples = listing((" = ".join(labels.ids[row] for row in rows[:3]) for rows in torn), 3)
         notes.warn(f"{len(torn):,} pictures have copies with different labels: {examples}. Correct the labels.")
     return labels
+
+
+def _bad_files(folder: Path, missing: Sequence[str], faults: Sequence[UnreadableError], n: int) -> DermtailError:
+    remedy = "Add or replace them."
+    if len(missing) + len(faults) < n:
+        remedy = "Add or replace them, or go on without them with --skip-bad."
+    text = str(unreadable(faults, remedy)) if faults else remedy
+    if missing:
+        text = f"{folder} has no file for {len(missing):,} of {n:,} images: {listing(missing, 20)}. {text}"
+    return DermtailError(text)

@@ -113,7 +113,7 @@ class Split:
         for each in folds:
             if absent := np.flatnonzero(self.labels.take(each.train).counts() == 0).tolist():
                 raise DermtailError(
-                    f"The split leaves {'a fold with ' * (k > 1)}no training image of "
+                    f"The split leaves {'a fold with ' if k > 1 else ''}no training image of "
                     f"{listing(self.labels.classes[at] for at in absent)}. Put more {self.labels.unit}s of it in the "
                     f"training part. {MERGE_OR_DROP}"
                 )

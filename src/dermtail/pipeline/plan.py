@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Unpack
 
-from dermtail.data.dataset import Dataset, load_dataset
+from dermtail.data.dataset import Dataset
 from dermtail.data.labels.options import Reading, ReadingOptions
-from dermtail.data.pairs import tie_pairs
-from dermtail.data.split import MERGE_OR_DROP, Fold, Split, load_split, make_split, review
+from dermtail.data.preparation import DataOptions, load_and_split
+from dermtail.data.split import Fold, Split
 from dermtail.errors import listing
 from dermtail.files import StrPath, as_paths
 from dermtail.fusion.costs import Costs, load_costs
@@ -39,6 +38,19 @@ class Plan:
         return self.recipe.to_dict()
 
 
+@dataclass(frozen=True)
+class PlanOptions:
+    """What ``train`` and ``plan`` are asked, apart from where to run and to write."""
+
+    data: DataOptions
+    recipe: StrPath | None
+    settings: Mapping[str, Any]
+    split: StrPath | None
+    allow_leak: bool
+    cost: StrPath | None
+    rewards: StrPath | None
+
+
 def plan(
     images: StrPath,
     labels: StrPath | Sequence[StrPath] = (),
@@ -51,39 +63,40 @@ def plan(
     duplicates: StrPath | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
-    device: str | Launcher = "auto",
+    device: str = "auto",
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Plan:
     """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
-    notes, launcher = Notes(), Launcher(device) if isinstance(device, str) else device
-    chosen = load_recipe(default_recipe(launcher, notes) if recipe is None else recipe, settings)
-    run, reading = chosen.run, Reading(**options)
-    place, by_image = launcher.describe(run.precision), run.split_by == "image"
-    dataset = load_dataset(Path(images), as_paths(labels), reading, run.split_by, skip_bad, notes, progress)
-    if duplicates is not None:
-        dataset = replace(dataset, labels=tie_pairs(dataset.labels, Path(duplicates), reading.encodings, notes))
+    data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+    asked = PlanOptions(data, recipe, settings or {}, split, allow_leak, cost, rewards)
+    return make_plan(asked, Launcher(device), progress)
+
+
+def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Plan:
+    notes = Notes()
+    recipe = load_recipe(default_recipe(launcher, notes) if asked.recipe is None else asked.recipe, asked.settings)
+    run = recipe.run
+    place = launcher.describe(run.precision)
+    splitting = run.split_options(asked.split, asked.allow_leak)
+    if asked.split is None and not _insists_on_test(run):
+        splitting = replace(splitting, fallback_folds=run.folds if run.folds > 1 else _SMALL_DATA_FOLDS)
+    dataset, split = load_and_split(asked.data, splitting, notes, progress)
     classes = dataset.labels.classes
     check_class_names(classes)
-    if split is None:
-        parts = make_split(dataset.labels, by_image, run.split_seed, run.split_shares)
-        if parts.barely_tested() and not _insists_on_test(run):
-            chosen, parts = _cross_validated(chosen, set(settings or ()), parts, notes)
-    else:
-        parts = load_split(split, dataset.labels, allow_leak, notes, reading.encodings)
-    review(parts, notes)
-    folds = parts.folds(chosen.run.folds, by_image and split is None, run.split_seed)
-    costs = load_costs(
-        run.cost if cost is None and rewards is None else cost, classes, notes, rewards, reading.encodings
-    )
+    if splitting.fallback_folds and not len(split.rows("test")):
+        recipe = _cross_validated(recipe, splitting.fallback_folds, set(asked.settings))
+    folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
+    cost = run.cost if asked.cost is None and asked.rewards is None else asked.cost
+    costs = load_costs(cost, classes, notes, asked.rewards, asked.data.reading.encodings)
     check_rule(run.rule, costs)
-    chosen = for_classes(chosen, classes, notes).with_cost(costs.name)
-    remark_on_caps(chosen, parts, notes)
+    recipe = for_classes(recipe, classes, notes).with_cost(costs.name)
+    remark_on_caps(recipe, split, notes)
     notes.remark(
-        f"{len(dataset.labels):,} images, {len(classes)} classes. Members: {len(chosen.members)}; "
+        f"{len(dataset.labels):,} images, {len(classes)} classes. Members: {len(recipe.members)}; "
         f"folds: {len(folds)}; device: {place}."
     )
-    return Plan(chosen, dataset, parts, folds, costs, notes)
+    return Plan(recipe, dataset, split, folds, costs, notes)
 
 
 def default_recipe(launcher: Launcher, notes: Notes) -> str:
@@ -105,15 +118,9 @@ def _insists_on_test(run: RunSettings) -> bool:
     return "split_shares" in run.model_fields_set or ("folds" in run.model_fields_set and run.folds == 1)
 
 
-def _cross_validated(recipe: Recipe, overridden: set[str], split: Split, notes: Notes) -> tuple[Recipe, Split]:
-    """No test part, and folds in its place. The held-out rows then give the only figures, so they choose nothing."""
-    folds = recipe.run.folds if recipe.run.folds > 1 else _SMALL_DATA_FOLDS
-    notes.warn(
-        f"A test part would have at most one {split.labels.unit} of {listing(split.barely_tested())}, so every "
-        f"image is scored by {folds}-fold cross-validation instead. {MERGE_OR_DROP} "
-        "--set split_shares=0.8,0.1,0.1 keeps the test part."
-    )
+def _cross_validated(recipe: Recipe, folds: int, overridden: set[str]) -> Recipe:
+    """Folds in place of a test part. The held-out rows then give the only figures, so they choose nothing."""
     run = recipe.run.model_copy(update={"folds": folds, "split_shares": (1.0, 0.0, 0.0)})
     blind = {key: value for key, value in _BLIND.items() if key not in overridden}
     members = {name: member.model_copy(update=blind) for name, member in recipe.members.items()}
-    return replace(recipe, run=run, members=members), replace(split, parts=0 * split.parts)
+    return replace(recipe, run=run, members=members)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from dermtail.data.dataset import load_dataset, mapped
 from dermtail.data.labels.options import Reading, ReadingOptions
-from dermtail.data.labels.reading import read_labels
-from dermtail.data.pairs import tie_pairs
-from dermtail.data.split import DEFAULT_SHARES, UNITS, Split, make_split, read_parts, review
+from dermtail.data.preparation import DataOptions, SplitOptions, split_only
+from dermtail.data.split import DEFAULT_SHARES, UNITS, Split, read_parts
 from dermtail.errors import DermtailError, suggestion
 from dermtail.files import StrPath, as_paths, check_out_file
 from dermtail.notes import Notes
@@ -37,17 +35,8 @@ def split(
         raise DermtailError(f"Cannot split by '{by}'. {suggestion(by, UNITS)}")
     if seed < 0:
         raise DermtailError(f"The seed is {seed}. Give a number from 0 up.")
-    notes, reading, tables = Notes(), Reading(**options), as_paths(labels)
-    if images is not None:
-        labelled = load_dataset(Path(images), tables, reading, by, skip_bad, notes, progress).labels
-    elif tables:
-        labelled = mapped(read_labels(tables, reading, by, notes), reading, notes)
-        notes.remark("Without the folder of images, copies can't be found.")
-    else:
-        raise DermtailError("There is nothing to split. Give a folder of images, or a table with --labels.")
-    if duplicates is not None:
-        labelled = tie_pairs(labelled, Path(duplicates), reading.encodings, notes)
-    review(made := make_split(labelled, by == "image", seed, shares), notes)
+    data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+    made = split_only(data, SplitOptions(by, seed, shares), Notes(), progress)
     if out is not None:
         # Results may rest on an earlier split, so not even a split file is replaced by a different one.
         check_out_file(Path(out), "this same split", lambda path: _holds(path, made))

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 from dermtail.data.images.files import content_hash
-from dermtail.data.labels.options import ReadingOptions
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.preparation import DataOptions
 from dermtail.errors import DermtailError
-from dermtail.files import StrPath, check_out_folder, discard, new_file, new_folder
+from dermtail.files import StrPath, as_paths, check_out_folder, discard, new_file, new_folder
 from dermtail.model.manifest import Layout
 from dermtail.notes import Notes
 from dermtail.pipeline.assembly import assemble
-from dermtail.pipeline.plan import Plan, plan
+from dermtail.pipeline.plan import Plan, PlanOptions, make_plan
 from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
 from dermtail.training.execution.input_cache import InputCache
@@ -53,26 +55,13 @@ def train(
     when it is called again. The result is ``None`` only in a process that leaves the model to another: with ``member``
     while other members are unfinished, and in all but the first process of ``torchrun``.
     """
-    out = Path(out)
-    workdir = WorkDir(out.resolve())
-    check_out_folder(out, overwrite or _delivered(workdir))
+    output = _Output(Path(out), overwrite, title)
+    check_out_folder(output.folder, output.may_be_replaced())
+    data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+    asked = PlanOptions(data, recipe, settings or {}, split, allow_leak, cost, rewards)
     with launch(device, ray) as launcher:
-        planned = plan(
-            images,
-            labels,
-            split=split,
-            recipe=recipe,
-            settings=settings,
-            cost=cost,
-            rewards=rewards,
-            duplicates=duplicates,
-            skip_bad=skip_bad,
-            allow_leak=allow_leak,
-            device=launcher,
-            progress=progress,
-            **options,
-        )
-        run = _Run(planned, out, overwrite, title or f"Model report: {workdir.out.name}", launcher, progress)
+        planned = make_plan(asked, launcher, progress)
+        run = _Run(planned, output, launcher, progress)
         names = list(planned.recipe.members) if member is None else [_chosen(member, list(planned.recipe.members))]
         if not launcher.world.is_main:
             run.train(names)
@@ -80,13 +69,35 @@ def train(
         return run.whole(names) if member is None else run.alone(names[0])
 
 
+@dataclass(frozen=True)
+class _Output:
+    folder: Path
+    overwrite: bool
+    title: str | None
+
+    @property
+    def workdir(self) -> WorkDir:
+        return WorkDir(self.folder.resolve())
+
+    @property
+    def receipt(self) -> Path:
+        """Holds the hash of the manifest that this run has put in place."""
+        return self.workdir.work / "delivered"
+
+    def may_be_replaced(self) -> bool:
+        """Also if the model in place is this run's own, which was stopped before it could clear its work away."""
+        if self.overwrite:
+            return True
+        manifest = Layout(self.folder).manifest
+        return (
+            self.receipt.is_file() and manifest.is_file() and self.receipt.read_text("ascii") == content_hash(manifest)
+        )
+
+
 class _Run:
-    def __init__(
-        self, planned: Plan, out: Path, overwrite: bool, title: str, launcher: Launcher, progress: Progress
-    ) -> None:
-        self._plan, self._out, self._overwrite, self._title = planned, out, overwrite, title
-        self._launcher, self._progress = launcher, progress
-        self._workdir = WorkDir(out.resolve())
+    def __init__(self, planned: Plan, output: _Output, launcher: Launcher, progress: Progress) -> None:
+        self._plan, self._output, self._launcher, self._progress = planned, output, launcher, progress
+        self._workdir = output.workdir
         self._store = RunStore(self._workdir, planned.recipe, planned.dataset, planned.split, planned.folds)
 
     def whole(self, names: Sequence[str]) -> Result:
@@ -107,7 +118,7 @@ class _Run:
         with suppress(BusyError), self._workdir.held(_SECONDS_FOR_A_TURN):
             if len(self._store.finished_members()) == len(self._plan.recipe.members):
                 return self._deliver()
-        Notes().remark(f"{name} is trained. The job that finishes the last member writes {self._out}.")
+        Notes().remark(f"{name} is trained. The job that finishes the last member writes {self._output.folder}.")
         return None
 
     def train(self, names: Sequence[str]) -> None:
@@ -122,31 +133,21 @@ class _Run:
         report_failures(failures, remedy if self._store.finished_members() else "")
 
     def _open(self, names: Sequence[str]) -> None:
-        check_out_folder(self._out, self._replaces())  # Another run may have ended since the first look.
-        self._store.open(names, self._overwrite, Notes())
+        check_out_folder(
+            self._output.folder, self._output.may_be_replaced()
+        )  # Another run may have ended since the first look.
+        self._store.open(names, self._output.overwrite, Notes())
 
     def _deliver(self) -> Result:
         self._progress(Step("Fusing and reporting", 0, 1))
-        with new_folder(self._out, self._replaces(), scratch=self._workdir.work) as draft:
-            outcome = assemble(self._plan, self._store, draft, self._title)
-            with new_file(_receipt(self._workdir)) as receipt:
+        title = self._output.title or f"Model report: {self._workdir.out.name}"
+        with new_folder(self._output.folder, self._output.may_be_replaced(), scratch=self._workdir.work) as draft:
+            outcome = assemble(self._plan, self._store, draft, title)
+            with new_file(self._output.receipt) as receipt:
                 receipt.write_text(content_hash(Layout(draft).manifest), encoding="ascii")
         discard(self._workdir.work)
         self._progress(Step("Fusing and reporting", 1, 1))
-        return outcome.result(self._out)
-
-    def _replaces(self) -> bool:
-        return self._overwrite or _delivered(self._workdir)
-
-
-def _receipt(workdir: WorkDir) -> Path:
-    return workdir.work / "delivered"
-
-
-def _delivered(workdir: WorkDir) -> bool:
-    """Whether the model in place is this run's own, which was stopped before it could clear its work away."""
-    receipt, manifest = _receipt(workdir), Layout(workdir.out).manifest
-    return receipt.is_file() and manifest.is_file() and receipt.read_text(encoding="ascii") == content_hash(manifest)
+        return outcome.result(self._output.folder)
 
 
 def _chosen(member: int | str, names: Sequence[str]) -> str:

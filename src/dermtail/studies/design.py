@@ -1,16 +1,14 @@
 """What a study of training methods compares, and on which data."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Unpack
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from dermtail.data.dataset import Dataset, load_dataset
-from dermtail.data.labels.options import Reading, ReadingOptions
-from dermtail.data.pairs import tie_pairs
-from dermtail.data.split import Split, load_split, make_split, review
+from dermtail.data.dataset import Dataset
+from dermtail.data.preparation import DataOptions, load_and_split, load_data
+from dermtail.data.split import Split, make_split
 from dermtail.errors import DermtailError
-from dermtail.files import StrPath, as_paths
+from dermtail.files import StrPath
 from dermtail.notes import Notes
 from dermtail.pipeline.plan import default_recipe
 from dermtail.progress import Progress
@@ -72,31 +70,17 @@ class Design:
         load_recipe(self._source, self._settings | {"method": method, "frozen": self.member.has_prefix})
         return self.member.model_copy(update={"method": method, **changes})
 
-    def load(
-        self,
-        images: StrPath,
-        labels: StrPath | Sequence[StrPath],
-        duplicates: StrPath | None,
-        skip_bad: bool,
-        progress: Progress,
-        **options: Unpack[ReadingOptions],
-    ) -> Dataset:
-        reading, by = Reading(**options), self.recipe.run.split_by
-        dataset = load_dataset(Path(images), as_paths(labels), reading, by, skip_bad, self.notes, progress)
-        if duplicates is not None:
-            tied = tie_pairs(dataset.labels, Path(duplicates), reading.encodings, self.notes)
-            dataset = replace(dataset, labels=tied)
+    def on_one_split(
+        self, data: DataOptions, file: StrPath | None, allow_leak: bool, progress: Progress
+    ) -> tuple[Dataset, Split]:
+        dataset, split = load_and_split(data, self.recipe.run.split_options(file, allow_leak), self.notes, progress)
         for_classes(self.recipe, dataset.labels.classes, self.notes)
-        self._encodings = reading.encodings
-        return dataset
+        return dataset, _whole(split)
 
-    def one_split(self, dataset: Dataset, file: StrPath | None, allow_leak: bool) -> Split:
-        if file is None:
-            split = self.new_split(dataset, self.recipe.run.split_by == "image", 0)
-        else:
-            split = _whole(load_split(file, dataset.labels, allow_leak, self.notes, self._encodings))
-        review(split, self.notes)
-        return split
+    def unsplit(self, data: DataOptions, progress: Progress) -> Dataset:
+        dataset = load_data(data, self.recipe.run.split_by, self.notes, progress)
+        for_classes(self.recipe, dataset.labels.classes, self.notes)
+        return dataset
 
     def new_split(self, dataset: Dataset, by_image: bool, number: int) -> Split:
         run = self.recipe.run

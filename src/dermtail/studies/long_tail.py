@@ -1,17 +1,17 @@
 """``dermtail study long-tail``, ``ablation`` and ``leakage``: the first paper's experiments, on any data."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from dermtail.data.dataset import Dataset
-from dermtail.data.labels.options import ReadingOptions
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.preparation import DataOptions
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
+from dermtail.files import StrPath, as_paths
 from dermtail.notes import Notes
 from dermtail.pipeline.plan import remark_on_caps
 from dermtail.progress import Progress, Step, silent
@@ -66,7 +66,7 @@ def study_long_tail(
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
     """Train each method with each seed on one split, and compare it with ``lf-lc`` or, without that, with the first."""
-    with _begun("long-tail", Path(out), seeds, **options) as study:
+    with _begun("long-tail", images, labels, Path(out), seeds, **options) as study:
         if not (names := _names(methods)):
             names = [name for name in BUILT_IN if name not in _ABLATIONS]
             if study.design.member.has_prefix:
@@ -75,7 +75,7 @@ def study_long_tail(
                 names = [name for name in names if name not in unfit]
         main = _PAPERS if _PAPERS in names else names[0]
         arms = [Arm(name, study.design.member_with(name), None if name == main else main) for name in names]
-        return study.on_one_split(arms, images, labels, split, allow_leak)
+        return study.on_one_split(arms, split, allow_leak)
 
 
 def study_ablation(
@@ -89,7 +89,7 @@ def study_ablation(
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
     """Take the paper's method apart: Lf against cross-entropy, Lc's extra term, and δ from 10 to 1e7."""
-    with _begun("ablation", Path(out), seeds, **options) as study:
+    with _begun("ablation", images, labels, Path(out), seeds, **options) as study:
         member = study.design.member_with
         against = {"cross-entropy": None, "lf": "cross-entropy", _PAPERS: None}
         against |= dict.fromkeys((*_ABLATIONS, "cross-entropy-drw"), _PAPERS)
@@ -99,7 +99,7 @@ def study_ablation(
             for power in range(1, 8)
             if 10.0**power != study.design.member.delta
         ]
-        return study.on_one_split(arms, images, labels, split, allow_leak)
+        return study.on_one_split(arms, split, allow_leak)
 
 
 def study_leakage(
@@ -112,10 +112,10 @@ def study_leakage(
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
     """Train on splits by image and on splits by lesion or patient; each seed draws a new split of each kind."""
-    with _begun("leakage", Path(out), seeds, **options) as study:
+    with _begun("leakage", images, labels, Path(out), seeds, **options) as study:
         design = study.design
         members = {name: design.member_with(name) for name in _names(methods) or [design.member.method]}
-        dataset = study.load(images, labels)
+        dataset = study.unsplit()
         if (unit := dataset.labels.unit) == "image":
             raise DermtailError(
                 "No lesion or patient ids are known, so no split can keep them apart. Give them in --labels."
@@ -151,6 +151,8 @@ def _warn_of_first_stages(specs: Sequence[RunSpec], runs: Sequence[RunResult], n
 @contextmanager
 def _begun(
     kind: str,
+    images: StrPath,
+    labels: StrPath | Sequence[StrPath],
     out: Path,
     seeds: int,
     *,
@@ -169,27 +171,20 @@ def _begun(
     folder = StudyFolder(out, overwrite)
     with folder.workdir.held(), launch(device, ray) as launcher:
         design = Design(recipe, settings, seeds, launcher)
-        load = partial(design.load, duplicates=duplicates, skip_bad=skip_bad, progress=progress, **options)
-        yield _Study(kind, folder, design, load, progress)
+        data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+        yield _Study(kind, folder, design, data, progress)
 
 
 class _Study:
-    def __init__(
-        self, kind: str, folder: StudyFolder, design: Design, load: Callable[..., Dataset], progress: Progress
-    ) -> None:
-        self._kind, self._folder, self._progress = kind, folder, progress
-        self.design, self.load = design, load
+    def __init__(self, kind: str, folder: StudyFolder, design: Design, data: DataOptions, progress: Progress) -> None:
+        self._kind, self._folder, self._data, self._progress = kind, folder, data, progress
+        self.design = design
 
-    def on_one_split(
-        self,
-        arms: Sequence[Arm],
-        images: StrPath,
-        labels: StrPath | Sequence[StrPath],
-        file: StrPath | None,
-        allow_leak: bool,
-    ) -> MethodStudy:
-        dataset = self.load(images, labels)
-        split = self.design.one_split(dataset, file, allow_leak)
+    def unsplit(self) -> Dataset:
+        return self.design.unsplit(self._data, self._progress)
+
+    def on_one_split(self, arms: Sequence[Arm], file: StrPath | None, allow_leak: bool) -> MethodStudy:
+        dataset, split = self.design.on_one_split(self._data, file, allow_leak, self._progress)
         return self.run([RunSpec(arm, seed, split) for seed in self.design.seeds for arm in arms], dataset)
 
     def run(self, specs: Sequence[RunSpec], dataset: Dataset) -> MethodStudy:

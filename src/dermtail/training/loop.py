@@ -53,9 +53,14 @@ class _LoopState:
         self.history.append(epoch)
         self.confidence.append(torch.from_numpy(given))
         self.stale += 1
-        if (score := epoch.accuracy if member.monitor == "accuracy" else epoch.balanced_accuracy) > self.best:
+        score = epoch.accuracy if member.monitor == "accuracy" else epoch.balanced_accuracy
+        if score > self.best:
             self.best, self.best_epoch, self.stale = score, epoch.epoch, 0
             self.best_weights = weights if member.keep == "best" else {}
+
+    def has_stalled(self, patience: int) -> bool:
+        """A patience of 0 never runs out."""
+        return 0 < patience <= self.stale
 
     def finish(self, network: Network, diverged: bool) -> FitResult:
         if self.best_weights:
@@ -94,9 +99,10 @@ def fit(
         if saved:
             learner.resume(saved["learner"])
         saved, good = None, learner.state()
-        while (done := len(loop.history)) < last_epoch and not 0 < patience <= loop.stale:
-            if not (outcome := _finite_epoch(learner, good, network, job, done + 1, stage.name, tick)):
-                if done:
+        while len(loop.history) < last_epoch and not loop.has_stalled(patience):
+            outcome = _finite_epoch(learner, good, network, job, len(loop.history) + 1, stage.name, tick)
+            if outcome is None:
+                if loop.history:
                     return loop.finish(network, diverged=True)
                 raise DermtailError(
                     "Training diverged in epoch 1: the loss or the output is not a number. "

@@ -52,7 +52,7 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
     _check_keys(overrides, _KEYS, "--set")
     shared = _read(recipe)
     blocks = shared.pop("members", [{}])
-    source = f"The recipe {recipe}" + " with --set" * bool(overrides)
+    source = f"The recipe {recipe} with --set" if overrides else f"The recipe {recipe}"
     run = _validated(RunSettings, shared | overrides, source)
     members: dict[MemberSettings, None] = {}
     for block in blocks:
@@ -158,12 +158,19 @@ def _names(members: Sequence[MemberSettings]) -> list[str]:
 
     names: list[str] = []
     for member in members:
-        parts = [re.sub(r"[^a-z0-9]+", "-", Path(member.backbone).name.lower())] * varies("backbone") + [member.method]
-        parts += [f"dist{member.distribution}"] * (member.distribution > 1)
-        parts += [f"sub{round(100 * member.subset)}"] * (member.subset < 1) + [f"seed{member.seed}"] * varies("seed")
+        parts = [member.method]
+        if varies("backbone"):
+            parts.insert(0, re.sub(r"[^a-z0-9]+", "-", Path(member.backbone).name.lower()))
+        if member.distribution > 1:
+            parts.append(f"dist{member.distribution}")
+        if member.subset < 1:
+            parts.append(f"sub{round(100 * member.subset)}")
+        if varies("seed"):
+            parts.append(f"seed{member.seed}")
         name = stem = "-".join(parts)
         repeat = 1
         while name in names:
-            name = f"{stem}-{(repeat := repeat + 1)}"
+            repeat += 1
+            name = f"{stem}-{repeat}"
         names.append(name)
     return names

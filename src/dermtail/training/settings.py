@@ -16,7 +16,9 @@ from pydantic import (
 
 from dermtail.data.images.preprocessing import Colour, Framing
 from dermtail.data.names import MALIGNANT
+from dermtail.data.preparation import SplitOptions
 from dermtail.data.split import DEFAULT_SHARES
+from dermtail.files import StrPath
 from dermtail.fusion.rules import Rule
 from dermtail.networks.spec import Summary
 
@@ -41,6 +43,9 @@ class RunSettings(_Settings):
     precision: Literal["auto", "float32"] = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
     accumulation: PositiveInt = 1
+
+    def split_options(self, file: StrPath | None, allow_leak: bool) -> SplitOptions:
+        return SplitOptions(self.split_by, self.split_seed, self.split_shares, file, allow_leak)
 
 
 class MemberSettings(_Settings):
