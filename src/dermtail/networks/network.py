@@ -1,7 +1,6 @@
 """A network is encoders and a head. Training, prediction, the server and ONNX all run this module."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -19,12 +18,13 @@ class Network(nn.Module):
 
     def __init__(self, encoders: Mapping[str, Encoder], head: Head) -> None:
         super().__init__()
-        self.inputs = tuple(encoders)
+        self.inputs, self._by_input = tuple(encoders), dict(encoders)
         self.encoders = nn.ModuleList(encoders.values())  # A ModuleDict would refuse an input with a dot in its name.
         self.head = head
 
     def encoder(self, name: str) -> Encoder:
-        return cast(Encoder, self.encoders[self.inputs.index(name)])
+        """The very object that was given. While torch exports, ``encoders`` hands out stand-ins."""
+        return self._by_input[name]
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """For training: the ``[case, class]`` logits, and what entered the last layer."""
