@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 2 --dist loadfile --no-loadscope-reorder
+
+.PHONY: install demo test check lint pytest
 
 install: .venv/installed
 
@@ -13,9 +15,18 @@ install: .venv/installed
 demo: install
 	$(BIN)/dermtail demo
 
+# mypy runs beside the tests, which leave a core idle while they wait for other processes.
 test: install
+	$(MAKE) --jobs 2 lint pytest
+
+check: install
+	$(MAKE) --jobs 2 lint pytest MARKS="not slow"
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 2 --dist loadfile
+
+pytest: install
+	$(PYTEST) -m "$(MARKS)"

@@ -1,6 +1,11 @@
+import gc
 import json
 import os
+import subprocess
+import sys
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,7 +22,9 @@ from dermtail.data.synthetic import write_synthetic
 from dermtail.networks.encoder import Encoder
 from dermtail.networks.head import Head
 from dermtail.networks.network import Network
+from dermtail.networks.runtime import Runtime
 from dermtail.notes import Notes
+from dermtail.pipeline import model_report
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -39,6 +46,40 @@ split_shares = [0.8, 0.1, 0.1]
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DERMTAIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "report: it reads the report of a train or a fuse, which others don't render")
+    config.addinivalue_line("markers", "slow: `make check` leaves it out")
+
+
+def pytest_collection_modifyitems(items):
+    """The files with slow tests go first, so that the processes end together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+    gc.freeze()  # Or every collection of garbage walks all that torch, timm and transformers have imported.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_inference_batch():
+    """Tiny images are fastest in large batches. Gives the product's own property, for tests that need that."""
+    own = Runtime.inference_batch
+    with mock.patch.object(Runtime, "inference_batch", 48):
+        yield own
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rendering():
+    """``train`` and ``fuse`` write no report, except inside this context manager."""
+    write_report = model_report.write_report
+    with mock.patch.object(model_report, "write_report", lambda *_: None):
+        yield lambda: mock.patch.object(model_report, "write_report", write_report)
+
+
+@pytest.fixture(autouse=True)
+def report_if_marked(request, rendering):
+    with rendering() if request.node.get_closest_marker("report") else nullcontext():
         yield
 
 
@@ -76,6 +117,33 @@ def run(capsys):
     return run
 
 
+_COMMANDS = """
+import json, sys
+from dermtail.cli.main import main
+statuses = []
+for arguments in json.loads(sys.argv[1]):
+    try:
+        main(arguments)
+    except SystemExit as stop:
+        statuses.append(stop.code)
+print("\\n" + json.dumps([statuses, list(sys.modules)]))
+"""
+
+
+@pytest.fixture
+def run_apart(tmp_path):
+    """Run command lines in one new process; give their exit statuses, its standard error, and what it imported."""
+
+    def run_apart(*commands, **environment):
+        command = [sys.executable, "-c", _COMMANDS, json.dumps(commands, default=str)]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        statuses, modules = json.loads(done.stdout.splitlines()[-1])
+        return statuses, done.stderr, set(modules)
+
+    return run_apart
+
+
 @pytest.fixture(scope="session")
 def lesions(tmp_path_factory):
     """Synthetic images/ and labels.csv, and tiny.toml, a recipe that trains in a second or two."""
@@ -107,17 +175,19 @@ def train_tiny(lesions):
 
 
 @pytest.fixture(scope="session")
-def tuned(train_tiny, tmp_path_factory):
+def tuned(train_tiny, rendering, tmp_path_factory):
     """Two fine-tuned members on the validation part."""
-    return train_tiny(tmp_path_factory.mktemp("tuned") / "model", {"seed": [0, 1], "epochs": 8})
+    with rendering():
+        return train_tiny(tmp_path_factory.mktemp("tuned") / "model", {"seed": [0, 1], "epochs": 8})
 
 
 @pytest.fixture(scope="session")
-def frozen(train_tiny, tmp_path_factory):
+def frozen(train_tiny, rendering, tmp_path_factory):
     """Four heads on a frozen backbone, in three folds."""
     settings = {"frozen": True, "folds": 3, "hidden": 32, "layers": [2, 4], "distribution": [1, 2, 3, 4]}
     settings |= {"malignant": ["Synthetic-Ragged"], "method": "cross-entropy", "epochs": 8}
-    return train_tiny(tmp_path_factory.mktemp("frozen") / "model", settings)
+    with rendering():
+        return train_tiny(tmp_path_factory.mktemp("frozen") / "model", settings)
 
 
 @pytest.fixture(scope="session")
@@ -151,8 +221,9 @@ def pool(simulate, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def fused(pool, tmp_path_factory):
-    return dermtail.fuse(pool / "val", pool / "truth.csv", out=tmp_path_factory.mktemp("fused") / "model")
+def fused(pool, rendering, tmp_path_factory):
+    with rendering():
+        return dermtail.fuse(pool / "val", pool / "truth.csv", out=tmp_path_factory.mktemp("fused") / "model")
 
 
 class Given(Encoder):

@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -26,6 +23,8 @@ def test_split_train_predict_evaluate(run, lesions, tmp_path, monkeypatch):
     assert f"{scored['accuracy']:.3f}" in run("evaluate", "preds.csv", "--truth", labels, "--split", "split.csv")[1]
 
 
+@pytest.mark.report
+@pytest.mark.slow
 def test_the_demo_runs_twice_and_says_that_it_is_synthetic(run, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "_LESIONS", 60)
     for _ in range(2):
@@ -78,27 +77,36 @@ def test_an_output_never_replaces_another_kind_of_file(run, tuned, lesions, writ
     assert [run("split", "--labels", labels, "--out", tmp_path / "s.csv", "--seed", s)[0] for s in "001"] == [0, 0, 2]
 
 
-@pytest.mark.parametrize("backbone", ["resnet18.a1_in1k", "facebook/dinov2-small"])
-def test_weights_that_cannot_be_downloaded_are_an_error(lesions, tmp_path, backbone):
-    command = [sys.executable, "-m", "dermtail", "train", lesions / "images", "--labels", lesions / "labels.csv"]
-    command += ["--recipe", "standard", "--set", f"backbone={backbone}", "--out", tmp_path / "model"]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "a"), "HF_HUB_CACHE": str(tmp_path / "b")}
-    done = subprocess.run(command, env=offline, capture_output=True, text=True, check=False)
-    assert done.returncode == 2
-    assert "--set weights=FILE" in done.stderr
-    assert "Traceback" not in done.stderr
+@pytest.mark.slow
+def test_weights_that_cannot_be_downloaded_are_an_error(run_apart, lesions, tmp_path):
+    command = [
+        "train",
+        lesions / "images",
+        "--labels",
+        lesions / "labels.csv",
+        "--recipe",
+        "standard",
+        "--out",
+        "model",
+    ]
+    statuses, said, _ = run_apart(
+        [*command, "--set", "backbone=resnet18.a1_in1k"],
+        [*command, "--set", "backbone=facebook/dinov2-small"],
+        HF_HUB_OFFLINE="1",
+        HF_HOME=str(tmp_path / "a"),
+        HF_HUB_CACHE=str(tmp_path / "b"),
+    )
+    assert (statuses, said.count("--set weights=FILE")) == ([2, 2], 2)
+    assert "Traceback" not in said
 
 
-def test_help_and_the_commands_on_tables_never_import_torch(pool, tmp_path):
+def test_help_and_the_commands_on_tables_never_import_torch(run_apart, pool):
     truth = ["--truth", pool / "truth.csv"]
-    for arguments in (
+    statuses, _, imported = run_apart(
         ["--help"],
         ["costs", "--severity", "MEL,NV,DF", "--out", "costs.csv"],
         ["fuse", pool / "val", *truth, "--cost", "costs.csv", "--out", "model"],
         ["predict", "model", pool / "test", "--coverage", "0.9", "--out", "p.csv"],
         ["evaluate", "p.csv", *truth, "--split", pool / "truth.csv", "--report", "r.html"],
-    ):
-        command = [sys.executable, "-X", "importtime", "-m", "dermtail", *arguments]
-        imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-        assert "typer" in imports
-        assert "| torch" not in " ".join(imports.split())
+    )
+    assert (statuses, imported & {"typer", "torch"}) == ([0] * 5, {"typer"})

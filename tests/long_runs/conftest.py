@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from dermtail.data.synthetic import write_synthetic
+from dermtail.networks.runtime import Runtime
 
 RECIPE = """
 backbone = "test_resnet"
@@ -31,8 +32,9 @@ def few(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def one_thread():
-    """Sums are only the same to the last bit at the same number of threads."""
+def like_another_process(own_inference_batch, monkeypatch):
+    """Sums are only the same to the last bit with the same batches and the same number of threads."""
+    monkeypatch.setattr(Runtime, "inference_batch", own_inference_batch)
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     yield

@@ -13,6 +13,7 @@ ENDINGS = {"SIGKILL": -signal.SIGKILL, "SIGINT": 130, "full disk": 2}
     [METHODS, ["--set", "frozen=true", "--set", "folds=2", "--set", "views=2", "--set", "seed=[0, 1]", *AVERAGED]],
     ids=["fine-tuned", "frozen"],
 )
+@pytest.mark.slow
 def test_a_run_that_is_stopped_again_and_again_ends_like_an_unbroken_one(few, victim, learned, tmp_path, options):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert victim(whole, ["train", *few, *options, "--out", whole / "model"]).end()[0] == 0

@@ -59,6 +59,7 @@ def mortal(tmp_path):
     del METHODS["mortal"]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_the_result_is_the_local_one(few, run, address, mortal, learned, tmp_path):
     command = ["train", *few, "--set", "method=['mortal', 'lf-lc']", "--set", "epochs=6"]
     status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", address)
@@ -70,6 +71,7 @@ def test_a_killed_worker_is_replaced_and_the_result_is_the_local_one(few, run, a
     assert local < killed + successor <= local + local / 6  # At most one epoch is repeated.
 
 
+@pytest.mark.slow
 def test_a_study_on_the_cluster_gives_the_local_table(few, run, address, tmp_path):
     command = ["study", "leakage", *few, "--set", "frozen=true", "--seeds", "2"]
     status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", address)

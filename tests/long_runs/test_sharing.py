@@ -1,10 +1,12 @@
 import json
 
 import numpy as np
+import pytest
 
 POOL = ["--set", "method=['lf', 'focal', 'ldam']"]
 
 
+@pytest.mark.slow
 def test_two_runs_cannot_write_one_folder(few, victim, tmp_path):
     command = ["train", *few, "--out", tmp_path / "model"]
     first = victim(tmp_path, command, "pause", 15)
@@ -17,6 +19,7 @@ def test_two_runs_cannot_write_one_folder(few, victim, tmp_path):
     assert first.end()[0] == 0
 
 
+@pytest.mark.slow
 def test_the_jobs_of_an_array_share_a_cache_and_give_one_runs_model(few, victim, run, learned, tmp_path):
     jobs = [
         victim(tmp_path, ["train", *few, *POOL, "--out", tmp_path / "array", "--member", k]) for k in (1, 2, "ldam")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pandas as pd
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -30,6 +31,7 @@ def torchrun(*arguments):
     return ended.stderr
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_network_and_count_each_image_once(few, run, write, tmp_path):
     table = pd.read_csv(few[2])
     alone = table.drop_duplicates("lesion_id", keep=False)
@@ -43,5 +45,5 @@ def test_two_processes_train_one_network_and_count_each_image_once(few, run, wri
     one, two = (tmp_path / name / "members" / "lf-lc" for name in ("one", "two"))
     torch.testing.assert_close(*(load_file(each / "fold-1" / "head.safetensors") for each in (one, two)))
     pd.testing.assert_frame_equal(*(pd.read_csv(each / "held_out.csv") for each in (one, two)), atol=1e-5)
-    for file in tmp_path.glob("two/members/*/held_out.csv"):
-        assert sorted(pd.read_csv(file).image) == sorted(val)
+    predicted = [sorted(pd.read_csv(file).image) for file in tmp_path.glob("two/members/*/held_out.csv")]
+    assert predicted == [sorted(val)] * 3

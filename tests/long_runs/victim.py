@@ -6,6 +6,7 @@ A moment is the instant before any change to a file under FOLDER, or the end of 
 # ruff: noqa: F821
 
 import contextlib
+import gc
 import io
 import itertools
 import os
@@ -17,7 +18,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from dermtail.cli.main import main
+from dermtail.pipeline import model_report
 
+gc.freeze()  # A collection would copy every page that this process shares with the one that forked it.
 moments, steps = itertools.count(1), itertools.count(1)
 
 
@@ -42,6 +45,7 @@ def on_event(event, arguments):
 os.environ["DERMTAIL_CACHE"] = str(FOLDER / "cache")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit a deaf ear.
 torch.set_num_threads(1)
+model_report.write_report = lambda path, report: path.write_text("No test reads this report.")
 register_optimizer_step_post_hook(lambda *_: next(steps) % 4 or pass_moment())
 sys.addaudithook(on_event)
 with contextlib.redirect_stderr(said := io.StringIO()), contextlib.redirect_stdout(io.StringIO()):

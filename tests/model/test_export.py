@@ -61,6 +61,7 @@ def test_the_graph_corrects_colour_to_the_byte(colour, texture):
     assert np.array_equal(corrected(torch.from_numpy(images), colour), expected)
 
 
+@pytest.mark.slow
 def test_a_pool_with_two_inputs_and_actions_agrees_at_any_batch_size(lesions, texture, write, run, tmp_path):
     recipe = write((lesions / "tiny.toml").read_text() + POOL, "pool.toml")
     model = dermtail.train(lesions / "images", lesions / "labels.csv", recipe=recipe, out=tmp_path / "model")

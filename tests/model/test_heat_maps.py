@@ -24,6 +24,7 @@ def scattered(tmp_path_factory):
     ],
     ids=["convolutional", "transformer", "frozen"],
 )
+@pytest.mark.slow
 def test_the_brightest_colour_lies_on_a_synthetic_lesion(settings, scattered, lesions, run, tmp_path):
     folder, places = scattered
     settings = {"size": 64, "views": 1, "epochs": 6, "method": "logit-adjustment", "keep": "last"} | settings

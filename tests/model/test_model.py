@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -13,23 +10,26 @@ import dermtail
 from dermtail import DermtailError
 
 
-@pytest.mark.parametrize("kind", ["tuned", "frozen"])
-def test_a_moved_model_predicts_the_same_with_no_network_caches_or_data(kind, request, lesions, tmp_path):
-    shutil.copytree(request.getfixturevalue(kind).model, tmp_path / "moved")
-    expected = pd.read_csv(tmp_path / "moved/test.csv")
-    (tmp_path / "new").mkdir()
-    for image in expected.image:
-        shutil.copy(lesions / f"images/{image}.jpg", tmp_path / "new")
-    bare = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "none"), "DERMTAIL_CACHE": str(tmp_path / "none")}
-    command = [sys.executable, "-m", "dermtail", "predict", "moved", "new", "--out", "p.csv", "--device", "cpu"]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | bare, check=True)
-    pd.testing.assert_frame_equal(
-        pd.read_csv(tmp_path / "p.csv").drop(columns="warning"), expected.assign(seen=np.nan), atol=1e-4
-    )
+@pytest.mark.slow
+def test_a_moved_model_predicts_the_same_with_no_network_caches_or_data(tuned, frozen, run_apart, lesions, tmp_path):
+    models = {"tuned": tuned.model, "frozen": frozen.model}
+    for name, model in models.items():
+        shutil.copytree(model, tmp_path / name)
+        (tmp_path / f"new-{name}").mkdir()
+        for image in pd.read_csv(model / "test.csv").image:
+            shutil.copy(lesions / f"images/{image}.jpg", tmp_path / f"new-{name}")
+    commands = (["predict", name, f"new-{name}", "--out", f"{name}.csv", "--device", "cpu"] for name in models)
+    nowhere = str(tmp_path / "none")
+    assert run_apart(*commands, HF_HUB_OFFLINE="1", HF_HOME=nowhere, DERMTAIL_CACHE=nowhere)[0] == [0, 0]
     assert not (tmp_path / "none").exists()
-    files = [file for file in (tmp_path / "moved").rglob("*") if file.is_file()]
-    assert {file.suffix for file in files} == {".json", ".csv", ".html", ".md", ".safetensors"}
-    assert not any(str(lesions).encode() in file.read_bytes() for file in files)
+    for name, model in models.items():
+        expected = pd.read_csv(model / "test.csv").assign(seen=np.nan)
+        pd.testing.assert_frame_equal(
+            pd.read_csv(tmp_path / f"{name}.csv").drop(columns="warning"), expected, atol=1e-4
+        )
+        files = [file for file in (tmp_path / name).rglob("*") if file.is_file()]
+        assert {file.suffix for file in files} == {".json", ".csv", ".html", ".md", ".safetensors"}
+        assert not any(str(lesions).encode() in file.read_bytes() for file in files)
 
 
 def test_a_path_and_a_pil_image_score_alike(tuned, lesions):

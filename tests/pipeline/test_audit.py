@@ -43,7 +43,7 @@ def test_every_finding_as_json_and_as_a_page(clinic, run, tmp_path):
     assert found["crossing"] == [{"01": "train", "mirrored": "test"}, {"02": "train", "known": "val"}]
     assert found["conflicts"] == [{"00": "mel", "turned": "nv"}]
     page = (tmp_path / "a/report.html").read_text(encoding="utf-8")
-    assert "<i>" not in page
+    assert ("<i>copy" in page, "&lt;i&gt;copy" in page) == (False, True)
     assert page.count("data:image/jpeg") >= 12
     made = dermtail.split(images, labels, duplicates=tmp_path / "a", skip_bad=True).labels
     groups = dict(zip(made.ids, made.groups, strict=True))
@@ -68,6 +68,7 @@ def test_tables_alone(write, run, tmp_path):
     assert "Two labels: a (mel) = b (nv)" in run("audit", "--labels", labels)[1]
 
 
+@pytest.mark.slow
 def test_real_lesions_are_found_again_with_their_ids_hidden(real_data, write):
     table = pd.read_csv(real_data / "ham10000/HAM10000_metadata.csv")
     twice = table.groupby("lesion_id").filter(lambda rows: len(rows) == 2).sort_values("lesion_id")[:240]

@@ -26,6 +26,7 @@ def test_one_error_names_every_bad_file_before_training(images, lesions, tmp_pat
     assert not (tmp_path / "m").exists()
 
 
+@pytest.mark.report
 def test_skipped_files_are_listed_and_padding_is_shown(images, lesions, tuned, run, tmp_path):
     data = ("--labels", lesions / "labels.csv", "--split", tuned.model / "split.csv", "--skip-bad")
     recipe = ("--recipe", lesions / "tiny.toml", "--set", "epochs=1", "--set", "framing=pad")

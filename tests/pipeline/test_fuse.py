@@ -122,6 +122,7 @@ def test_fusing_a_model_folder_again_repeats_its_scores(frozen, tmp_path):
     assert again.val.confusion == frozen.val.confusion
 
 
+@pytest.mark.slow
 def test_models_with_other_splits_folds_and_class_orders_fuse_without_a_leak(frozen, lesions, tmp_path):
     labels = pd.read_csv(lesions / "labels.csv")
     labels[["image", "lesion_id"]].join(pd.get_dummies(labels.label).iloc[:, ::-1]).to_csv(

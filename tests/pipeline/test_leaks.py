@@ -35,6 +35,7 @@ def test_ten_copies_of_three_rare_images_stay_with_their_originals(folder, textu
     assert "27 images are copies" in caplog.text
 
 
+@pytest.mark.report
 def test_a_supplied_split_with_a_resized_copy_is_refused_or_reported(folder, texture, lesions, write, tmp_path):
     texture(0, 96).resize((64, 64)).save(folder / "a/small.jpg", quality=85)
     rows = [f"{at},{'train' if at < 16 else 'val'}" for at in range(24)]

@@ -16,13 +16,15 @@ def request_with_four(lesions, write):
     return {"images": lesions / "images", "labels": write(table.to_csv(index=False)), "recipe": recipe}, len(table)
 
 
-def test_a_class_of_four_gets_cross_validation_and_a_choice(request_with_four, tmp_path):
+@pytest.mark.report
+def test_a_class_of_four_gets_cross_validation_and_a_choice(request_with_four, tuned, tmp_path):
     request, n = request_with_four
     result = dermtail.train(**request, settings={"frozen": True}, out=tmp_path / "m")
     assert (result.test, result.val.n, result.val.per_class["synthetic-red"].n) == (None, n, 4)
     page = result.report.read_text(encoding="utf-8")
     assert all(text in page for text in ("synthetic-red (4 images in all)", "5-fold", "--map", "--drop"))
-    assert "did choose the epochs" not in page
+    assert "did choose epochs" not in page
+    assert "did choose epochs" in tuned.report.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -47,6 +49,7 @@ def test_negatives_are_capped_and_no_positive_is_lost(cap, negatives):
     assert labels.take(np.unique(sample.rows)).counts().tolist() == [5, negatives]
 
 
+@pytest.mark.report
 def test_the_cap_leaves_the_calibration_its_true_class_mix(train_tiny, lesions, tmp_path):
     others = {f"synthetic-{name}": "other" for name in ("common", "ragged", "pale", "red")}
     result = train_tiny(tmp_path / "m", {"negatives_per_positive": 2, "epochs": 1}, class_map=others)

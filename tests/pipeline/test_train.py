@@ -41,6 +41,7 @@ def test_the_same_seed_gives_the_same_weights_whether_streamed_or_not(train_tiny
     assert first.to_dict()["test"] == again.to_dict()["test"]
 
 
+@pytest.mark.slow
 def test_the_test_part_chooses_nothing(tuned, lesions, tmp_path):
     labels = pd.read_csv(lesions / "labels.csv").merge(pd.read_csv(tuned.model / "split.csv"))
     tested = labels.split == "test"
@@ -71,6 +72,7 @@ def test_a_second_run_with_other_heads_and_costs_reuses_the_features(frozen, tra
     assert json.loads((result.model / "model.json").read_text())["fusion"]["calibration"] is None
 
 
+@pytest.mark.report
 def test_folders_by_class_with_no_test_part(lesions, tmp_path):
     for row in pd.read_csv(lesions / "labels.csv").head(150).itertuples():
         (folder := tmp_path / "images" / ("common" if "common" in row.label else "other")).mkdir(
@@ -83,11 +85,14 @@ def test_folders_by_class_with_no_test_part(lesions, tmp_path):
     assert "No lesion or patient ids" in result.report.read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_default_recipe_learns_from_a_few_hundred_real_images(real_data, tmp_path):
     table = pd.read_csv(real_data / "ham10000/HAM10000_metadata.csv")
     table.sample(frac=1, random_state=0).groupby("dx").head(60).to_csv(tmp_path / "labels.csv", index=False)
     images = real_data / "ham10000/images"
-    result = dermtail.train(images, tmp_path / "labels.csv", settings={"views": 1}, out=tmp_path / "m", device="cpu")
+    result = dermtail.train(
+        images, tmp_path / "labels.csv", settings={"views": 1, "size": 112}, out=tmp_path / "m", device="cpu"
+    )
     assert result.val.balanced_accuracy.low > 0.45  # Chance is 0.14.
     assert result.test.auroc.value > 0.8
     tested = pd.read_csv(result.model / "test.csv")

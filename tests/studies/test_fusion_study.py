@@ -45,6 +45,7 @@ def test_all_draws_at_once_equal_each_draw_alone(simulate, notes, size):
         assert np.array_equal(calls["best member"][draw], new[:, best].argmax(axis=1))
 
 
+@pytest.mark.slow
 def test_the_study_from_the_command_line_with_even_classes(run, pool, tmp_path):
     options = ["--test", pool / "test", "--truth", pool / "truth.csv", "--step", 2, "--draws", 2, "--balance", "--auto"]
     assert run("study", "fusion", pool / "val", *options, "--out", tmp_path / "study")[0] == 0
@@ -57,6 +58,7 @@ def test_the_study_from_the_command_line_with_even_classes(run, pool, tmp_path):
     assert (tmp_path / "study/report.html").read_text(encoding="utf-8").count("data:image/svg") == 4
 
 
+@pytest.mark.slow
 def test_the_authors_pool_gives_the_reference_results(real_data, tmp_path):
     pool = real_data / "csaf-pool"
     truths = [pool / "val_truth.csv", pool / "test_truth.csv"]

@@ -112,6 +112,7 @@ def everything(train_tiny, tmp_path_factory):
     return train_tiny(tmp_path_factory.mktemp("methods") / "model", settings | {"rule": "average"})
 
 
+@pytest.mark.slow
 def test_every_method_learns_and_predicts_from_its_folder(everything, lesions):
     stored = pd.read_csv(everything.model / "test.csv")
     predicted = dermtail.predict(everything.model, [lesions / f"images/{image}.jpg" for image in stored.image])
@@ -126,6 +127,7 @@ def stored_weights(result, name, file):
     return load_file(result.model / f"members/{name}/fold-1/{file}.safetensors")
 
 
+@pytest.mark.slow
 def test_decoupling_leaves_the_backbones_weights_alone(everything):
     learned, head = (stored_weights(everything, "cross-entropy", file) for file in ("model", "head"))
     for name in ("crt", "lws", "tau-norm", "nearest-class-mean"):
@@ -139,6 +141,7 @@ def test_decoupling_leaves_the_backbones_weights_alone(everything):
     assert np.corrcoef(renewed["output.weight"].ravel(), head["output.weight"].ravel())[0, 1] < 0.8
 
 
+@pytest.mark.slow
 def test_batch_statistics_adapt_under_crt_and_stay_under_lws(everything):
     learned, crt, lws = (stored_weights(everything, name, "model") for name in ("cross-entropy", "crt", "lws"))
     statistics = [key for key in learned if key.endswith(("running_mean", "running_var"))]
@@ -147,6 +150,7 @@ def test_batch_statistics_adapt_under_crt_and_stay_under_lws(everything):
     assert not any(np.array_equal(crt[key], learned[key]) for key in statistics)
 
 
+@pytest.mark.slow
 def test_a_shared_first_stage_changes_nothing(everything, train_tiny, tmp_path):
     settings = {"method": "crt", "epochs": 6, "refit_epochs": 4, "keep": "last", "views": 1}
     alone, file = train_tiny(tmp_path / "m", settings), "members/crt/held_out.csv"

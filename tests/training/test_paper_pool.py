@@ -45,13 +45,15 @@ def test_sub_70_keeps_seven_tenths_of_each_class():
 
 
 @pytest.mark.parametrize("member", MEMBERS[::8], ids=lambda member: member.backbone)
-def test_each_architecture_takes_a_step_from_random_weights_at_its_size(member):
+@pytest.mark.slow
+def test_each_architecture_runs_at_its_size_and_takes_a_step_from_random_weights(member):
+    """Building a backbone runs it once at its size. The step is on smaller images, for speed."""
     torch.manual_seed(0)
     backbone = create_backbone(BackboneRequest(member.backbone, "random", member.size))
     network = Network({"image": backbone}, Head(backbone.width, 0, 8)).train()
     first = next(network.parameters())
     before, optimizer = first.detach().clone(), make_optimizer(network, member, 1).optimizer
-    logits, _ = network({"image": torch.rand(2, 3, member.size, member.size) * 255})
+    logits, _ = network({"image": torch.rand(2, 3, 96, 96) * 255})
     torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()
     optimizer.step()
     assert first.isfinite().all()

@@ -57,6 +57,7 @@ def downloaded(page, path):
     return read_predictions(path)
 
 
+@pytest.mark.slow
 def test_cases_are_sorted_recosted_and_downloaded_as_predict_has_them(serving, model, page, files, write, tmp_path):
     with serving(model) as client:
         page.goto(str(client.base_url))
@@ -86,6 +87,7 @@ def test_cases_are_sorted_recosted_and_downloaded_as_predict_has_them(serving, m
     assert page.locator(".decision").all_text_contents() == expected.decision.tolist()
 
 
+@pytest.mark.slow
 def test_a_phone_and_a_keyboard_reach_a_server_with_a_token_and_actions(serving, model, page, files, lesions, write):
     rows = "".join(f"{name},{9 * (name == ODD_CLASS)},1\n" for name in dermtail.load(model).classes)
     page.set_viewport_size({"width": 360, "height": 700})
