@@ -1,5 +1,6 @@
 """The predictions table: where training ends, and where fusion, scoring and reports begin."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -16,7 +17,8 @@ from dermtail.data.tables.table import ID_COLUMNS, Table, read_table, write_tabl
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 
-_OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen")
+_FLOORS = "min_sensitivity"
+_OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen", _FLOORS)
 SET_SEPARATOR = "|"
 UNFAMILIAR = "unfamiliar image"
 
@@ -30,7 +32,7 @@ class Predictions:
     ``[image, class]``, true for the classes in each image's prediction set. ``seen`` says how the model knew each
     image from its training, by ``content`` or by ``id``, and is empty for a new one. ``failures`` says why each
     unreadable file has no row. ``warnings`` is empty for each image that is like the training ones, and ``None`` if
-    the model can't tell.
+    the model can't tell. ``floors`` holds the least sensitivity by class that the decisions were shifted to reach.
     """
 
     ids: tuple[str, ...]
@@ -42,6 +44,7 @@ class Predictions:
     seen: tuple[str, ...] | None = None
     failures: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] | None = None
+    floors: Mapping[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -59,6 +62,7 @@ class Predictions:
             None if self.sets is None else self.sets[rows],
             self.seen and pick(self.seen),
             warnings=self.warnings and pick(self.warnings),
+            floors=self.floors,
         )
 
     @staticmethod
@@ -72,6 +76,7 @@ class Predictions:
             tuple(name for piece in pieces for name in piece.diagnoses or ()) or None,
             seen=tuple(mark for piece in pieces for mark in piece.seen or ()) or None,
             warnings=tuple(text for piece in pieces for text in piece.warnings or ()) or None,
+            floors={name: level for piece in pieces for name, level in piece.floors.items()},
         )
 
     def without_unused(self, known: Sequence[str]) -> "Predictions":
@@ -90,6 +95,8 @@ class Predictions:
         def renamed(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
             return names and tuple(new.get(name_key(name), name) for name in names)
 
+        # A floor promises nothing of a merged class, so it then keeps the name that it was set for.
+        alone = {old: name for old, name in new.items() if list(new.values()).count(name) == 1}
         return replace(
             self,
             classes=classes,
@@ -97,6 +104,7 @@ class Predictions:
             decisions=renamed(self.decisions),
             diagnoses=renamed(self.diagnoses),
             sets=None if self.sets is None else class_map.summed(self.sets.astype(float), self.classes) > 0,
+            floors={alone.get(name_key(name), name): level for name, level in self.floors.items()},
         )
 
     def calls(self) -> Ints:
@@ -116,6 +124,8 @@ class Predictions:
         for name, column in (("decision", self.decisions), ("diagnosis", self.diagnoses)):
             if column:
                 frame[name] = list(column)
+        if self.floors:
+            frame[_FLOORS] = SET_SEPARATOR.join(f"{name}={level:g}" for name, level in self.floors.items())
         if self.sets is not None:
             frame["set"] = [SET_SEPARATOR.join(compress(self.classes, row)) for row in self.sets]
         if self.seen is not None:
@@ -159,7 +169,10 @@ def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
     sets = _sets(table, found[0], classes) if (found := table.matching(["set"])) else None
     seen = _seen(table, found[0]) if (found := table.matching(["seen"])) else None
     warnings = tuple(table.cells[found[0]]) if (found := table.matching([warning_column(classes)])) else None
-    return Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen, warnings=warnings)
+    floors = _floors(table, found[0]) if (found := table.matching([_FLOORS])) else {}
+    return Predictions(
+        tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen, warnings=warnings, floors=floors
+    )
 
 
 def is_prediction_file(path: Path, isic: bool) -> bool:
@@ -201,6 +214,20 @@ def _sets(table: Table, column: str, classes: list[str]) -> Bools:
                 )
             sets[rows, at] = True
     return sets
+
+
+def _floors(table: Table, column: str) -> dict[str, float]:
+    """From cells such as ``MEL=0.95|BCC=0.9``. Where rows differ, each class has its lowest level."""
+    floors: dict[str, float] = {}
+    for cell in filter(None, table.cells[column].unique()):
+        found = re.findall(rf"(.+?)=(\d*\.?\d+(?:e-\d+)?)(?:{re.escape(SET_SEPARATOR)}|$)", cell)
+        if not found:
+            raise DermtailError(
+                f"{table.path}, '{column}': '{cell}' is not a floor such as MEL=0.95. Correct it, or remove the column."
+            )
+        for name, level in found:
+            floors[name] = min(float(level), floors.get(name, 1.0))
+    return floors
 
 
 def _seen(table: Table, column: str) -> tuple[str, ...]:

@@ -1,0 +1,102 @@
+"""Which classes are cancers: the ones that the user names, or else the ones whose names say so.
+
+Actinic keratosis and keratoacanthoma count, since ISIC's and MILK10k's classes join them with carcinomas.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from dermtail.data.names import name_key
+from dermtail.errors import DermtailError, listing
+
+# Models made before the list was stored hold this in place of "nothing was named".
+FORMER_DEFAULT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
+
+# These count only as a whole name: within a longer one, "mm" is a length.
+_SHORT_CODES = frozenset({"mm", "lm", "nm", "mis", "mal", "ka", "ks", "mf", "bd", "bow"})
+_CODES = (
+    "mel|lmm|ssm|alm|[insm]?bcc|[ci]?scc|sccis|sccka|ak|ack|akiec|iec|nmsc|mcc|dfsp|ctcl|mal ?oth(?:er)?|malig|cbc|cec"
+)
+_STEMS = (
+    "melanom|[ck]ar[cz]inom|sar[ck]om|l[yi](?:mph|nf)om|leu[ck]a?emi|malign|cancer|krebs|metasta|basaliom|spinaliom"
+    "|bowen|merkel|kaposi|paget|sezary|queyrat|keratoa[ck]anthom|m[yi][ck]os[ie]s? ?fungoid|rodent ?ulcer"
+    "|(?:actinic|aktinische|solar) ?(?:keratos|cheilitis)|(?:k|qu|c)eratos[ie]s? ?actini|atypical ?fibroxanthom"
+    "|plasmacytoid ?dendritic"
+)
+_CANCER = rf"(?:\b(?:{_CODES})s?\b|(?:{_STEMS})[a-z]*|^(?:basal|squamous) ?cell$)"
+_QUALIFIER = "a|for|evidence|of|skin|cutaneous|malignant|basal|squamous|merkel|kaposis?|cell|lentigo"
+_NOT_CANCER = re.compile(
+    "|".join(
+        [
+            rf"\b(?:non|not|no|nao|nicht|kein|without|except|other than|negative|pseudo) ?"
+            rf"(?:(?:{_QUALIFIER}) ?)*(?:{_CANCER}|(?:{_CODES})\b)",
+            rf"(?:(?:{_QUALIFIER}) )*{_CANCER} (?:negative|neg|free|absent|like|mimic[a-z]*|simula[a-z]*)\b",
+            r"^benign (?!.*\bmalignant\b).*",
+            r"lymphomatoid|bowenoid papulosis|pagetoid|kaposiform|kaposis? varicelliform|\bmel (?:na?ev|nv\b)",
+            r"malignant atrophic papulosis|metastatic (?:crohn|calci)",
+        ]
+    )
+)
+
+
+def is_malignant_name(name: str) -> bool:
+    """Whether a name or code is a skin cancer's. ``non-melanoma`` is not, but ``non-melanoma skin cancer`` is."""
+    if re.sub(r"^\d+[_.-] ?", "", name_key(name)) in _SHORT_CODES:
+        return True
+    return re.search(_CANCER, _NOT_CANCER.sub(" ", _words(name))) is not None
+
+
+def malignant_classes(classes: Sequence[str], named: str | Sequence[str] = ()) -> tuple[str, ...]:
+    """The malignant ones of ``classes``, in their order: those ``named`` or, with none, those with a cancer's name.
+
+    Each text of ``named`` is one class, or several joined by commas. A class's own commas need no quoting.
+    """
+    texts = [named] if isinstance(named, str) else list(named)
+    texts = [text for text in texts if _pieces(text)]
+    if not texts or tuple(texts) == FORMER_DEFAULT:
+        return tuple(filter(is_malignant_name, classes))
+    known = {_pieces(name): name for name in classes}
+    readings = [_as_classes(_pieces(text), known) for text in texts]
+    if None in readings:
+        # A list that was split at every comma may have cut a name in two.
+        readings = [_as_classes(_pieces(",".join(texts)), known)]
+    if None in readings:
+        raise DermtailError(f"The malignant classes are given as {listing(texts)}. Choose from {_names(classes)}.")
+    chosen = {name for reading in readings for name in reading or ()}
+    return tuple(name for name in classes if name in chosen)
+
+
+def malignant_sentence(classes: Sequence[str], malignant: Sequence[str]) -> str:
+    """What every output that depends on the list says of it. No class is left unnamed."""
+    benign = [name for name in classes if name not in malignant]
+    if not malignant:
+        return f"No class is taken as malignant ({_names(benign)}); name any cancers with --malignant."
+    if not benign:
+        return f"Every class is taken as malignant ({_names(malignant)}); change this with --malignant."
+    return f"Taken as malignant: {_names(malignant)}. Not malignant: {_names(benign)}. Change this with --malignant."
+
+
+def _words(name: str) -> str:
+    """Lower-case words without accents, whether hyphens, underscores, digits or capitals parted them."""
+    plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", re.sub("['’]", "", plain))
+    return " ".join(re.findall("[a-z]+", parted.casefold()))
+
+
+def _pieces(text: str) -> tuple[str, ...]:
+    return tuple(key for piece in text.split(",") if (key := name_key(piece)))
+
+
+def _as_classes(pieces: tuple[str, ...], known: dict[tuple[str, ...], str]) -> list[str] | None:
+    """The classes that use up all the pieces, the longest names first; ``None`` if there are none."""
+    from_here: dict[int, list[str]] = {len(pieces): []}
+    for start in reversed(range(len(pieces))):
+        ends = [end for end in from_here if pieces[start:end] in known]
+        if ends:
+            from_here[start] = [known[pieces[start : max(ends)]], *from_here[max(ends)]]
+    return from_here.get(0)
+
+
+def _names(classes: Sequence[str]) -> str:
+    return ("; " if any("," in name for name in classes) else ", ").join(classes)
