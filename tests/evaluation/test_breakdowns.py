@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 import dermtail
-from dermtail.evaluation import metrics
+from dermtail.evaluation.ranking import Ranking
+from dermtail.evaluation.strata import Grouping
 
 
 def partial_auc(positive, scores, weights=None):
@@ -20,10 +21,11 @@ def partial_auc(positive, scores, weights=None):
 def test_the_areas_match_scikit_learns_with_ties_and_weights(rows):
     positive, scores, weights = map(np.array, zip(*rows, strict=True))
     assume(weights[positive].any() and weights[~positive].any())
-    arguments = (scores, positive, weights[:, None].astype(float))
-    assert metrics.partial_auc(*arguments, 0.8) == pytest.approx(partial_auc(positive, scores, weights))
+    ranking = Ranking(scores.repeat(weights), positive.repeat(weights), Grouping(np.arange(weights.sum())))
+    assert ranking.auroc().value == pytest.approx(reference.roc_auc_score(positive, scores, sample_weight=weights))
+    assert ranking.partial_auc(0.8).value == pytest.approx(partial_auc(positive, scores, weights))
     expected = reference.average_precision_score(positive, scores, sample_weight=weights)
-    assert metrics.average_precision(*arguments) == pytest.approx(expected)
+    assert ranking.average_precision().value == pytest.approx(expected)
 
 
 def test_one_positive_in_a_thousand(tmp_path):

@@ -8,7 +8,6 @@ from sklearn import metrics as reference
 from dermtail.data.labels.labels import Labels
 from dermtail.evaluation import metrics
 from dermtail.evaluation.cases import make_cases
-from dermtail.evaluation.intervals import area
 from dermtail.evaluation.isic import isic_submission
 from dermtail.evaluation.scores import score
 from dermtail.fusion.costs import error_costs
@@ -44,13 +43,9 @@ def test_figures_match_scikit_learn_with_ties():
     assert [each.tier for each in scores.per_class.values()] == ["head", "head", "tail"]
 
 
-def test_weighted_auroc_and_calibration_error():
-    targets, probabilities = noisy([30, 20, 10])
-    weights = np.random.default_rng(0).integers(0, 4, (60, 1)).astype(float)
-    expected = reference.roc_auc_score(targets == 1, probabilities[:, 1], sample_weight=weights[:, 0])
-    assert metrics.auroc(probabilities[:, 1], targets == 1, weights) == pytest.approx([expected])
+def test_calibration_error_by_hand():
     stated = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65]])
-    assert metrics.calibration_error(stated, np.array([0, 1, 1]), np.ones((3, 1))) == pytest.approx([1.25 / 3])
+    assert metrics.calibration_error(stated, np.array([0, 1, 1])) == pytest.approx(1.25 / 3)
 
 
 def test_more_photographs_of_the_same_lesions_do_not_narrow_an_interval():
@@ -71,10 +66,6 @@ def test_a_class_with_few_lesions_gets_an_exact_interval(found):
     # Under balanced costs, the total is images × classes × (1 − balanced accuracy).
     limits = [116 * (1 - scores.balanced_accuracy.high), 116 * (1 - scores.balanced_accuracy.low)]
     assert [scores.total_cost.low, scores.total_cost.high] == pytest.approx(limits, abs=1e-9)
-
-
-def test_a_perfect_auroc_from_one_pair_has_wilsons_interval():
-    assert area(np.ones(3), 1, 1).low == pytest.approx(binomtest(1, 1).proportion_ci(method="wilson").low)
 
 
 def test_the_balanced_accuracy_interval_covers_the_truth_with_a_small_class():

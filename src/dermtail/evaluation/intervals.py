@@ -1,26 +1,22 @@
-"""95% intervals that count lesions, not photographs."""
+"""A figure with its 95% limits, and the two distributions that the limits are read from."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
 from dataclasses import dataclass
-from itertools import chain
 
-import numpy as np
-from scipy.optimize import brentq
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 
-from dermtail.data.arrays import Floats, Ints
-from dermtail.data.labels.labels import Labels
-
+TAIL = 0.025
 DRAWS = 1000
 FEW = 30
-"""A proportion that rests on fewer groups than this gets an exact interval."""
+"""A subgroup of fewer groups than this is marked as too small to judge."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% interval; all three are NaN where the figure is undefined.
+    """A figure and its 95% interval.
 
-    ``exact`` marks an interval that was worked out for a small sample instead of resampled.
+    All three are NaN where the figure is undefined, and the limits alone where it has no sound interval. ``exact``
+    marks the exact binomial interval, which a share has when each of its groups is one image.
     """
 
     value: float
@@ -29,87 +25,36 @@ class Estimate:
     exact: bool = False
 
 
-UNDEFINED = Estimate(np.nan, np.nan, np.nan)
+UNDEFINED = Estimate(math.nan, math.nan, math.nan)
 
 
-Figures = dict[str, Floats]
+def without_interval(value: float) -> Estimate:
+    return Estimate(value, math.nan, math.nan)
 
 
-def resample(labels: Labels, statistics: Sequence[Callable[[Floats], Figures]]) -> list[Figures]:
-    """Each statistic of ``[row, draw]`` weights, on the data and then on every draw, joined along the last axis."""
-    weightings = chain([np.ones((len(labels), 1))], _resampled_weights(labels.targets, labels.groups))
-    by_statistic = zip(*([statistic(weights) for statistic in statistics] for weights in weightings), strict=True)
-    return [{name: np.concatenate([p[name] for p in pieces], axis=-1) for name in pieces[0]} for pieces in by_statistic]
+def beta_limit(mean: float, variance: float) -> float:
+    """The lower limit of the beta distribution with this mean and variance."""
+    if mean <= 1e-12 or variance >= mean * (1 - mean):
+        return 0.0
+    size = mean * (1 - mean) / variance - 1
+    return float(betaincinv(mean * size, (1 - mean) * size, TAIL))
 
 
-def _resampled_weights(targets: Ints, groups: Ints, seed: int = 0) -> Iterator[Floats]:
-    """``[row, draw]`` weights, a few draws at a time: how often each row's group was drawn.
-
-    Groups are drawn within their rarest class, so that every draw keeps the rare classes.
-    """
-    _, groups = np.unique(groups, return_inverse=True)
-    rarity = np.argsort(np.argsort(np.bincount(targets), kind="stable"))
-    strata = np.full(groups.max() + 1, rarity.max())
-    np.minimum.at(strata, groups, rarity[targets])
-    order = np.argsort(strata, kind="stable")
-    first, end = (np.searchsorted(strata[order], strata, side)[:, None] for side in ("left", "right"))
-    rng = np.random.default_rng(seed)
-    size = max(1, 2**20 // len(targets))
-    for start in range(0, DRAWS, size):
-        draws = min(size, DRAWS - start)
-        drawn = order[rng.integers(first, end, (len(strata), draws))] * draws + np.arange(draws)
-        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(-1, draws)[groups].astype(float)
+def student_reach(variance: float, freedom: float) -> float:
+    """The half width of Student's interval."""
+    return float(stdtrit(freedom, 1 - TAIL)) * math.sqrt(variance)
 
 
-def percentile(values: Floats) -> Estimate:
-    """``values[0]`` is the figure on the data, and the rest are the figures on the draws."""
-    if np.isnan(values[0]):
-        return UNDEFINED
-    low, high = np.nanpercentile(values[1:], [2.5, 97.5])
-    return Estimate(float(values[0]), float(min(low, values[0])), float(max(high, values[0])))
+def independent_difference(own: Estimate, baseline: Estimate) -> Estimate:
+    """``own − baseline``, with the distances to the limits added in quadrature. Too wide if the two rise together."""
+    gap = own.value - baseline.value
+    below = math.hypot(own.value - own.low, baseline.high - baseline.value)
+    above = math.hypot(own.high - own.value, baseline.value - baseline.low)
+    return Estimate(gap, gap - below, gap + above)
 
 
 def clopper_pearson(share: float, trials: int) -> Estimate:
     hits = share * trials
-    low = betaincinv(hits, trials - hits + 1, 0.025) if share > 0 else 0
-    high = betaincinv(hits + 1, trials - hits, 0.975) if share < 1 else 1
+    low = betaincinv(hits, trials - hits + 1, TAIL) if share > 0 else 0
+    high = betaincinv(hits + 1, trials - hits, 1 - TAIL) if share < 1 else 1
     return Estimate(share, float(low), float(high), exact=True)
-
-
-def proportion(values: Floats, n_groups: int) -> Estimate:
-    """Resampled, or exact where resampling is too narrow: with few groups, and at 0 or 1."""
-    if np.isnan(values[0]) or (n_groups >= FEW and 0 < values[0] < 1):
-        return percentile(values)
-    return clopper_pearson(float(values[0]), n_groups)
-
-
-def area(values: Floats, positives: int, negatives: int) -> Estimate:
-    """An AUROC from so many groups of each kind: resampled or, where that is too narrow, Newcombe's score interval."""
-    value = float(values[0])
-    if np.isnan(value) or (min(positives, negatives) >= FEW and 0 < value < 1):
-        return percentile(values)
-
-    def lower_limit(found: float) -> float:
-        def excess(true: float) -> float:
-            shape = 1 + ((positives + negatives) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
-            return found - true - 1.959964 * np.sqrt(true * (1 - true) * shape / (positives * negatives))
-
-        return float(brentq(excess, 0, min(found, 1 - 1e-12))) if found > 0 else 0.0
-
-    return Estimate(value, lower_limit(value), 1 - lower_limit(1 - value), exact=True)
-
-
-def mean_of(parts: Sequence[Estimate], values: Floats) -> Estimate:
-    """The mean of the defined ``parts``, whose draws are the rows of ``values``.
-
-    If a part's interval is exact, the parts' distances to their limits are added in quadrature, as in the method of
-    variance estimates recovery. Resampling would take a class of eight lesions, all found, for certain.
-    """
-    defined = [at for at, part in enumerate(parts) if not np.isnan(part.value)]
-    if not defined:
-        return UNDEFINED
-    if not any(parts[at].exact for at in defined):
-        return percentile(values[defined].mean(axis=0))
-    value, low, high = np.array([(parts[at].value, parts[at].low, parts[at].high) for at in defined]).T
-    below, above = (float(np.linalg.norm(value - limit)) / len(value) for limit in (low, high))
-    return Estimate(float(value.mean()), float(value.mean()) - below, float(value.mean()) + above, exact=True)

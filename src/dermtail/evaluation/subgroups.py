@@ -1,24 +1,39 @@
 """Scores by sex, age band, site, skin tone or any other column."""
 
+import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from dermtail.data.arrays import Floats, Ints
-from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import FEW, Estimate, Figures, mean_of, percentile, proportion, resample
-from dermtail.evaluation.metrics import ratio, tally
+from dermtail.data.labels.labels import Labels
+from dermtail.evaluation.intervals import FEW, Estimate
+from dermtail.evaluation.sample import Contrast, Detection, Sample
+from dermtail.evaluation.statistic import Total
 
 
 @dataclass(frozen=True)
 class Found:
     n: int
     sensitivity: Estimate
+    auroc: Estimate
+
+
+@dataclass(frozen=True)
+class SubgroupCancers:
+    """Of ``n`` images of cancers, ``missed`` were missed. ``auroc`` is that of malignant against benign."""
+
+    n: int
+    missed: int
+    share: Estimate
+    auroc: Estimate
 
 
 @dataclass(frozen=True)
 class Subgroup:
-    """``per_class`` and the balanced accuracy cover only the classes that occur in the subgroup."""
+    """``per_class``, the balanced accuracy and the mean AUROC cover only the classes that occur in the subgroup."""
 
     n: int
     groups: int
@@ -27,41 +42,62 @@ class Subgroup:
     accuracy: Estimate
     cost_per_image: Estimate
     per_class: dict[str, Found]
+    auroc: Estimate
+    malignant: SubgroupCancers
 
 
-def score_subgroups(cases: Cases) -> dict[str, dict[str, Subgroup]]:
-    """For each trait of the labels, each of its levels; ``unknown`` comes last."""
+def score_trait(models: Contrast[Sample], labels: Labels, trait: str) -> dict[str, Subgroup]:
+    """Each level of one of the labels' traits, in the order of ``level_order``."""
+    codes, levels = pd.factorize(labels.traits[trait])
+    members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    rows = dict(zip(levels.tolist(), members, strict=True))
     return {
-        trait: {
-            level: _subgroup(cases, np.flatnonzero(levels == level))
-            for level in sorted(set(levels), key=lambda level: (level == "unknown", level))
-        }
-        for trait, levels in cases.labels.traits.items()
+        level: _subgroup(models.map(Sample.take, rows[level]), labels.classes)
+        for level in sorted(rows, key=level_order)
     }
 
 
-def _subgroup(cases: Cases, rows: Ints) -> Subgroup:
-    labels, costs = cases.labels.take(rows), cases.row_costs()[rows]
-    right, m = cases.calls[rows] == labels.targets, len(labels.classes)
+def level_order(level: str) -> tuple[bool, float, list[str | float], str]:
+    """Numbers by size, then text whatever its case, with the numbers in it by size; ``unknown`` comes last."""
+    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", level):
+        return False, float(level), [], level
+    pieces = re.split(r"(\d+(?:\.\d+)?)", level.casefold())
+    words: list[str | float] = [float(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+    # An open band, such as "<30" or "under 30", stands by its number among the closed ones.
+    bound = pieces[0].strip()
+    if len(pieces) > 1 and bound in ("<", "<=", "≤", "under", "below"):
+        return False, -math.inf, words, level
+    if len(pieces) > 1 and bound in ("", ">", ">=", "≥", "over", "above"):
+        return False, float(pieces[1]), words, level
+    return level.casefold() == "unknown", math.inf, words, level
 
-    def statistic(weights: Floats) -> Figures:
-        return {
-            "sensitivity": ratio(tally(labels.targets[right], m, weights[right]), tally(labels.targets, m, weights)),
-            "accuracy": ratio(right @ weights, weights.sum(axis=0)),
-            "cost": ratio(costs @ weights, weights.sum(axis=0)),
-        }
 
-    (figures,) = resample(labels, [statistic])
-    found = [proportion(draws, n) for draws, n in zip(figures["sensitivity"], labels.group_counts(), strict=True)]
-    groups = len(np.unique(labels.groups))
+def count_missed(models: Contrast[Sample]) -> int:
+    return int(models.own.missed.sum()) - (0 if models.baseline is None else int(models.baseline.missed.sum()))
+
+
+def _subgroup(models: Contrast[Sample], classes: Sequence[str]) -> Subgroup:
+    sample, per_class, sensitivities, areas = models.own, {}, Total(), Total()
+    for at in sample.present():
+        detection = models.map(Sample.of_class, at)
+        sensitivity, area = detection.statistic(Detection.sensitivity), detection.statistic(Detection.auroc)
+        sensitivities.add(sensitivity)
+        areas.add(area)
+        per_class[classes[at]] = Found(int(detection.own.positive.sum()), sensitivity.estimate(), area.estimate())
+    cancers = models.map(Sample.of_cancers)
     return Subgroup(
-        n=len(rows),
-        groups=groups,
-        too_small=groups < FEW,
-        balanced_accuracy=mean_of(found, figures["sensitivity"]),
-        accuracy=proportion(figures["accuracy"], groups),
-        cost_per_image=percentile(figures["cost"]),
-        per_class={
-            c: Found(int(n), each) for c, n, each in zip(labels.classes, labels.counts(), found, strict=True) if n
-        },
+        n=len(sample.targets),
+        groups=sample.grouping.count,
+        too_small=sample.grouping.count < FEW,
+        balanced_accuracy=sensitivities.mean().estimate(),
+        accuracy=models.estimate(Sample.accuracy),
+        cost_per_image=models.estimate(Sample.cost_per_image),
+        per_class=per_class,
+        auroc=areas.mean_of_mirrors().estimate(),
+        malignant=SubgroupCancers(
+            n=int(cancers.own.positive.sum()),
+            missed=count_missed(models),
+            share=models.estimate(lambda each: each.missed_share(cancers.own.positive)),
+            auroc=cancers.estimate(Detection.auroc),
+        ),
     )

@@ -137,7 +137,7 @@ def _over_draws(figures: dict[str, Floats]) -> dict[str, float]:
 
 
 def _scored(sweep: Sweep, calls: dict[str, Ints], what: str) -> pd.DataFrame:
-    """Each set of calls, with 95% intervals resampled by lesion."""
+    """Each set of calls, with 95% intervals that count lesions."""
     labels = sweep.test.labels
     blank = Predictions(labels.ids, labels.classes, np.zeros((len(labels), len(labels.classes))))
     a, b = (

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.evaluation.metrics import auroc
+from dermtail.evaluation.ranking import Ranking
 from dermtail.evaluation.repeats import paired_differences, sensitivities, unpaired_difference
 from dermtail.evaluation.scores import TIERS, tier_of
+from dermtail.evaluation.strata import Grouping
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import fit_fusion
 from dermtail.report.method_study import COLUMNS, RULES
@@ -79,8 +80,9 @@ def _calls(spec: RunSpec, run: RunResult) -> dict[str, Ints]:
 def _figures(spec: RunSpec, run: RunResult, calls: Ints, tiers: Sequence[Ints]) -> dict[str, object]:
     split = spec.split
     labels = split.labels.take(split.rows("test"))
-    found, even = sensitivities(labels, calls), np.ones((len(labels), 1))
-    areas = np.concatenate([auroc(scores, labels.targets == at, even) for at, scores in enumerate(run.test.T)])
+    found, grouping = sensitivities(labels, calls), Grouping(labels.groups)
+    rankings = (Ranking(scores, labels.targets == at, grouping) for at, scores in enumerate(run.test.T))
+    areas = np.array([ranking.auroc().value for ranking in rankings])
     return {column: _mean(found[tier]) for column, tier in zip(COLUMNS, tiers, strict=True)} | {
         "auroc": _mean(areas),
         "leaked": float(np.isin(labels.groups, split.labels.groups[split.rows("train")]).mean()),

@@ -1,0 +1,144 @@
+"""Whether probabilities mean what they say: calibration slope and intercept, and the bins of a reliability plot."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.evaluation.intervals import Estimate
+from dermtail.evaluation.metrics import confidence_bins
+from dermtail.evaluation.statistic import NO_STATISTIC, Statistic
+from dermtail.evaluation.strata import Grouping
+
+FLOOR = 1e-6
+"""Smaller probabilities are raised to this before their logarithm is taken."""
+LEAST_GROUPS = 10
+"""A slope or an intercept has an interval only with this many effective groups inside and outside the largest class."""
+
+_MOST_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Bin:
+    """``n`` images whose mean probability is ``stated``, and how often the event was ``observed`` among them."""
+
+    stated: float
+    n: int
+    observed: Estimate
+
+
+def reliability(stated: Floats, happened: Bools, groups: Ints) -> list[Bin]:
+    """The bins of equal width that hold any image. All three arguments are ``[row]``."""
+    bins, found = confidence_bins(stated), []
+    for at in np.flatnonzero(np.bincount(bins)):
+        rows = bins == at
+        observed = Grouping(groups[rows]).whole.share(happened[rows]).estimate()
+        found.append(Bin(float(stated[rows].mean()), int(rows.sum()), observed))
+    return found
+
+
+def slope(probabilities: Floats, targets: Ints, grouping: Grouping) -> Statistic:
+    """``b`` of the best fit ``softmax(a[class] + b · log p)``, over the classes that occur. ``p`` is ``[class, row]``.
+
+    It is 1 for calibrated probabilities, and less for overconfident ones. With two classes it is the slope of the
+    logistic regression on ``logit p``.
+    """
+    return _coefficient(probabilities, targets, grouping, free_slope=True)
+
+
+def intercept(probabilities: Floats, positive: Bools, grouping: Grouping) -> Statistic:
+    """``a`` of the best fit ``sigmoid(a + logit p)``: 0 if calibrated, above 0 if the ``[row]`` risks are too low."""
+    return _coefficient(np.stack([1 - probabilities, probabilities]), positive.astype(np.int64), grouping, False)
+
+
+def _coefficient(probabilities: Floats, targets: Ints, grouping: Grouping, free_slope: bool) -> Statistic:
+    """The last coefficient of the fit, with a sandwich variance over the groups."""
+    counts = np.bincount(targets, minlength=len(probabilities))
+    present = counts > 0
+    # A table of zeros and ones states no risks: a fit to it would measure the floor.
+    if present.sum() < 2 or (probabilities.max(axis=0) >= 1 - FLOOR).all():
+        return NO_STATISTIC
+    fit = _Fit(np.log(np.maximum(probabilities[present], FLOOR)), (present.cumsum() - 1)[targets], free_slope)
+    if not fit.converge():
+        return NO_STATISTIC
+    influence = grouping.whole.influence(fit.row_influence() * len(targets))
+    largest = targets == counts.argmax()
+    size = min(grouping.stratum(largest).size, grouping.stratum(~largest).size)
+    variance = float(influence @ influence)
+    # Where few groups carry the variance, it is itself uncertain.
+    carriers = variance**2 / max(float((influence**2) @ (influence**2)), 1e-300)
+    return Statistic(
+        value=float(fit.coefficients[-1]),
+        influence=influence,
+        size=min(size, carriers),
+        blind=max(float(fit.covariance[-1, -1]) - variance, 0.0),
+        symmetric=True,
+        sound=size >= LEAST_GROUPS,
+    )
+
+
+class _Fit:
+    """Newton's method for the offsets of all classes but the first and then, if it is free, the slope."""
+
+    def __init__(self, logs: Floats, targets: Ints, free_slope: bool) -> None:
+        self._logs, self._targets, self._free_slope = logs, targets, free_slope
+        self._counts = np.bincount(targets)
+        self._true_logs = logs[targets, np.arange(len(targets))]
+        self.coefficients = np.append(np.zeros(len(logs) - 1), [1.0] if free_slope else [])
+        self.covariance = np.zeros((1, 1))
+        self._fitted, self._loss = self._predict(self.coefficients)
+
+    def converge(self) -> bool:
+        """False where there is no best fit: the classes are perfectly separated, or all rows have one probability."""
+        for _ in range(_MOST_STEPS):
+            gradient, curvature = self._derivatives()
+            if np.linalg.eigvalsh(curvature)[0] < 1e-12 * len(self._targets):
+                return False
+            self.covariance = np.asarray(np.linalg.inv(curvature), dtype=np.float64)
+            step = self.covariance @ gradient
+            if abs(step).max() < 1e-5:
+                self.coefficients = self.coefficients + step
+                return True
+            self._descend(step * min(1.0, 5 / abs(step).max()))
+        return False
+
+    def row_influence(self) -> Floats:
+        """``[row]``: how far each row moves the last coefficient."""
+        offsets = np.append(0, self.covariance[-1, : len(self._logs) - 1])
+        moves = offsets[self._targets] - offsets @ self._fitted
+        if self._free_slope:
+            moves += self.covariance[-1, -1] * (self._true_logs - (self._fitted * self._logs).sum(axis=0))
+        return moves
+
+    def _descend(self, step: Floats) -> None:
+        fitted, loss = self._predict(self.coefficients + step)
+        while loss > self._loss * (1 + 1e-12) and abs(step).max() > 1e-9:
+            step = step / 2
+            fitted, loss = self._predict(self.coefficients + step)
+        self.coefficients, self._fitted, self._loss = self.coefficients + step, fitted, loss
+
+    def _predict(self, coefficients: Floats) -> tuple[Floats, float]:
+        """The ``[class, row]`` probabilities, and their negative log likelihood."""
+        offsets = np.append(0, coefficients[: len(self._logs) - 1])
+        scale = coefficients[-1] if self._free_slope else 1.0
+        fitted = scale * self._logs + offsets[:, None]
+        top = fitted.max(axis=0)
+        fitted -= top
+        totals = np.exp(fitted, out=fitted).sum(axis=0)
+        fitted /= totals
+        return fitted, float((np.log(totals) + top).sum() - scale * self._true_logs.sum() - offsets @ self._counts)
+
+    def _derivatives(self) -> tuple[Floats, Floats]:
+        """The log likelihood's gradient, and its negated second derivatives."""
+        fitted = self._fitted[1:]
+        expected = fitted.sum(axis=1)
+        gradient, curvature = self._counts[1:] - expected, np.diag(expected) - fitted @ fitted.T
+        if not self._free_slope:
+            return gradient, curvature
+        means = np.einsum("kn,kn->n", self._fitted, self._logs)
+        centred = self._logs - means
+        weighted = self._fitted * centred
+        mixed = weighted[1:].sum(axis=1)
+        own = np.einsum("kn,kn->", weighted, centred)
+        gradient = np.append(gradient, (self._true_logs - means).sum())
+        return gradient, np.block([[curvature, mixed[:, None]], [mixed, own]])
