@@ -85,6 +85,7 @@ def test_promises_from_the_command_line(run, fused, pool, tmp_path):
     status, _, err = run("predict", fused.model, pool / "test", *options)
     assert status == 0
     assert "Too few held-out lesions of DF" in err
+    assert set(pd.read_csv(tmp_path / "p.csv").min_sensitivity) == {"MEL=0.95"}
     truth = ["--truth", pool / "truth.csv", "--split", pool / "truth.csv"]
     scores = json.loads(run("evaluate", tmp_path / "p.csv", *truth, "--json", "--report", tmp_path / "r.html")[1])
     assert [each["coverage"] for each in scores["per_class"].values()] == pytest.approx([1, 0.95, 0.95], abs=0.03)

@@ -74,6 +74,10 @@ Ray = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Malignant = Annotated[str, Option(metavar="CLASS,...", help="The cancers, if they don't have ISIC's names.")]
+Cancers = Annotated[
+    list[str] | None,
+    Option(metavar="CLASS,...", help="All the cancers among the classes; repeatable. Default: known by their names."),
+]
 
 
 def names(text: str) -> list[str]:

@@ -4,7 +4,7 @@ The ONNX graph (``model/graph.py``) and the page (``web/page/costs.js``) restate
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class DecisionRule:
 
     Where that is ``None`` they are only scores, as under the paper's rules, and the top one is taken whatever the
     costs. ``prevalence`` is another class mix to decide for. ``floors`` shift the decisions, and ``diagnosis_floors``
-    the diagnoses beside actions. ``thresholds`` give the prediction sets, which the prevalence doesn't change.
+    the diagnoses beside actions, to reach the sensitivities ``levels``. ``thresholds`` give the prediction sets,
+    which the prevalence doesn't change.
     """
 
     costs: Costs
@@ -30,6 +31,7 @@ class DecisionRule:
     prevalence: Floats | None = None
     floors: Sequence[Floor] = ()
     diagnosis_floors: Sequence[Floor] = ()
+    levels: Mapping[str, float] = field(default_factory=dict)
     thresholds: Floats | None = None
 
     @property
@@ -54,7 +56,8 @@ class DecisionRule:
         diagnoses = self._diagnosis_rule()._names(probabilities) if self.costs.has_actions else None
         sets = None if self.thresholds is None else probabilities >= self.thresholds
         decisions = self._names(probabilities)
-        return Predictions(tuple(ids), self.costs.classes, self._moved(probabilities), decisions, diagnoses, sets)
+        moved = self._moved(probabilities)
+        return Predictions(tuple(ids), self.costs.classes, moved, decisions, diagnoses, sets, floors=self.levels)
 
     def with_floors(self, held_out: CalibrationSet, levels: Mapping[str, float], notes: Notes) -> "DecisionRule":
         """The rule that finds at least these shares of the named classes."""
@@ -63,7 +66,9 @@ class DecisionRule:
             return fit_floors(held_out, rule._expected_costs(held_out.probabilities), rule.costs, levels, notes)
 
         diagnosis_floors = fitted(self._diagnosis_rule()) if self.costs.has_actions else []
-        return replace(self, floors=fitted(self), diagnosis_floors=diagnosis_floors)
+        floors = fitted(self)
+        named = {self.costs.classes[floor.target]: level for floor, level in zip(floors, levels.values(), strict=True)}
+        return replace(self, floors=floors, diagnosis_floors=diagnosis_floors, levels=named)
 
     def with_sets(self, held_out: CalibrationSet, coverage: float, notes: Notes) -> "DecisionRule":
         """The rule whose sets hold each class this often."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
+from dermtail.data.labels.malignant import malignant_classes
 from dermtail.errors import DermtailError
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.rules import Fusion
@@ -42,12 +43,20 @@ class Manifest(BaseModel):
     costs: Costs
     precision: Literal["auto", "float32"] = "auto"
     recipe: dict[str, Any] | None = None
+    malignant: tuple[str, ...] | None = None
     libraries: dict[str, str]
 
     @property
     def warns(self) -> bool:
         """Whether the model can tell an unfamiliar image."""
         return any(entry.familiarity for entry in self.members.values())
+
+    def cancers(self) -> tuple[str, ...]:
+        """The malignant classes. A model that stores no list has its recipe's, or else those with a cancer's name."""
+        if self.malignant is not None:
+            return self.malignant
+        members = (self.recipe or {}).get("members", {})
+        return malignant_classes(self.classes, next((member["malignant"] for member in members.values()), ()))
 
     def explainers(self) -> dict[str, float]:
         """The members whose first networks draw the heat maps, with their weights."""

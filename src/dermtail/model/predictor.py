@@ -118,7 +118,7 @@ class Predictor:
 
     def _warn_of_marks(self, table: Predictions) -> None:
         seen_column = "The column 'seen' marks them; `evaluate` leaves them out."
-        warning_column = "The last column marks each unfamiliar image."
+        warning_column = "A column of warnings marks each unfamiliar image."
         if self.options.isic:
             seen_column = warning_column = "A submission can't mark them."
         if known := [image for image, mark in zip(table.ids, table.seen or (), strict=True) if mark]:

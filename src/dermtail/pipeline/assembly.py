@@ -83,6 +83,7 @@ def _finish(plan: Plan, trained: _TrainedMembers, root: Path, title: str) -> Sco
         costs=plan.costs,
         precision="auto" if any("bfloat16" in how for how in trained.hows) else "float32",
         recipe=plan.to_dict(),
+        malignant=plan.malignant,
         libraries={name: version(name) for name in _LIBRARIES},
     )
     write_manifest(root, manifest)
@@ -112,6 +113,4 @@ def _scoring_options(plan: Plan) -> ScoringOptions:
     if any(map(watches_held_out, members)):
         method += " These images did choose epochs or settings, so their figures are somewhat hopeful."
     title = "Cross-validation" if k > 1 else "Validation"
-    return ScoringOptions(
-        plan.costs, plan.recipe.run.rule, plan.split.counts("train"), members[0].malignant, title, method
-    )
+    return ScoringOptions(plan.costs, plan.recipe.run.rule, plan.split.counts("train"), plan.malignant, title, method)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import compress
 from pathlib import Path
 from typing import Unpack, cast
 
+from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
-from dermtail.data.names import malignant_classes
+from dermtail.data.names import among
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.fusion.costs import load_costs
 from dermtail.fusion.rules import Rule, check_rule
@@ -51,6 +53,9 @@ def fuse(
     costs = load_costs(cost, classes, notes, rewards, reading.encodings)
     check_rule(rule, costs)
     cancers = malignant_classes(classes, malignant)
+    if stored and not malignant:
+        listed = [name for member in stored.values() for name in member.manifest.cancers()]
+        cancers = tuple(compress(classes, among(classes, listed)))
     scoring = ScoringOptions(
         costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD
     )
@@ -66,6 +71,7 @@ def fuse(
             fusion=outcome.fused.fusion,
             costs=costs,
             precision="auto" if all(member.manifest.precision == "auto" for member in stored.values()) else "float32",
+            malignant=cancers,
             libraries={name: version(name) for name in ("dermtail", "numpy")},
         )
         write_manifest(draft, manifest)

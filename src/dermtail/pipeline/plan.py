@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from dermtail.data.dataset import Dataset
+from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.preparation import DataOptions, load_and_split
 from dermtail.data.split import Fold, Split
-from dermtail.errors import listing
+from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, as_paths
 from dermtail.fusion.costs import Costs, load_costs
 from dermtail.fusion.rules import check_rule
@@ -32,6 +33,11 @@ class Plan:
     folds: list[Fold]
     costs: Costs
     notes: Notes
+
+    @property
+    def malignant(self) -> tuple[str, ...]:
+        """The classes that count as cancers."""
+        return malignant_classes(self.dataset.labels.classes, next(iter(self.recipe.members.values())).malignant)
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--dry-run --json`` prints: the resolved recipe, with each member's keys under ``members``."""
@@ -60,6 +66,7 @@ def plan(
     settings: Mapping[str, Any] | None = None,
     cost: StrPath | None = None,
     rewards: StrPath | None = None,
+    malignant: Sequence[str] = (),
     duplicates: StrPath | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
@@ -69,7 +76,7 @@ def plan(
 ) -> Plan:
     """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
     data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
-    asked = PlanOptions(data, recipe, settings or {}, split, allow_leak, cost, rewards)
+    asked = PlanOptions(data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards)
     return make_plan(asked, Launcher(device), progress)
 
 
@@ -97,6 +104,15 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
         f"folds: {len(folds)}; device: {place}."
     )
     return Plan(recipe, dataset, split, folds, costs, notes)
+
+
+def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> dict[str, Any]:
+    """``malignant`` is short for the recipe key of that name."""
+    if not malignant:
+        return dict(settings or {})
+    if "malignant" in (settings or {}):
+        raise DermtailError("The cancers are given twice. Keep --malignant, and leave out --set malignant.")
+    return {**(settings or {}), "malignant": [malignant] if isinstance(malignant, str) else list(malignant)}
 
 
 def default_recipe(launcher: Launcher, notes: Notes) -> str:

@@ -14,7 +14,7 @@ from dermtail.files import StrPath, as_paths, check_out_folder, discard, new_fil
 from dermtail.model.manifest import Layout
 from dermtail.notes import Notes
 from dermtail.pipeline.assembly import assemble
-from dermtail.pipeline.plan import Plan, PlanOptions, make_plan
+from dermtail.pipeline.plan import Plan, PlanOptions, make_plan, overrides
 from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
 from dermtail.training.execution.input_cache import InputCache
@@ -37,6 +37,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     cost: StrPath | None = None,
     rewards: StrPath | None = None,
+    malignant: Sequence[str] = (),
     duplicates: StrPath | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
@@ -58,7 +59,7 @@ def train(
     output = _Output(Path(out), overwrite, title)
     check_out_folder(output.folder, output.may_be_replaced())
     data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
-    asked = PlanOptions(data, recipe, settings or {}, split, allow_leak, cost, rewards)
+    asked = PlanOptions(data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards)
     with launch(device, ray) as launcher:
         planned = make_plan(asked, launcher, progress)
         run = _Run(planned, output, launcher, progress)

@@ -37,7 +37,8 @@ class StudyFolder:
         self, kind: str, specs: Sequence[RunSpec], design: Design, dataset: Dataset, progress: Progress
     ) -> list[RunResult]:
         """Train the runs that have no result yet, saving each as it ends. The caller holds ``workdir``."""
-        own = {key: value for key, value in member_record(design.member).items() if key not in ("method", "seed")}
+        settings = member_record(design.member, dataset.labels.classes)
+        own = {key: value for key, value in settings.items() if key not in ("method", "seed")}
         record = {"format": FORMAT, "kind": kind, **data_record(dataset, specs[0].split, design.recipe.run), **own}
         checkpoints = self.workdir.work / "studies" / digest(record)[:16]
         store = StudyStore(self.out, checkpoints, {spec.key for spec in specs if spec.seed == 0})

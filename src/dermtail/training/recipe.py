@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from dermtail.data.names import malignant_classes
+from dermtail.data.labels.malignant import malignant_classes, malignant_sentence
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.files import StrPath
 from dermtail.notes import Notes
@@ -76,13 +76,14 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
 def for_classes(recipe: Recipe, classes: tuple[str, ...], notes: Notes) -> Recipe:
     """The recipe without the members whose class distribution these classes don't allow."""
     for member in recipe.members.values():
-        if (cancers := malignant_classes(classes, member.malignant)) and member.distribution > 2:
-            notes.remark(f"Dist-3 and Dist-4 take {listing(cancers)} as malignant, and the other classes as benign.")
+        cancers = malignant_classes(classes, member.malignant)
+        if member.distribution > 2:
+            notes.remark(f"Dist-3 and Dist-4 weigh the cancers. {malignant_sentence(classes, cancers)}")
     members = {name: member for name, member in recipe.members.items() if class_shares(member, classes) is not None}
     if left_out := [name for name in recipe.members if name not in members]:
         text = (
             f"Dist-3 and Dist-4 need both malignant and benign classes, which leaves out {listing(left_out)}. "
-            "Name the malignant ones with --set malignant=NAME,NAME."
+            "Name the malignant ones with --malignant."
         )
         if not members:
             raise DermtailError(text)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
-from dermtail.data.names import among
+from dermtail.data.labels.malignant import malignant_classes
 from dermtail.training.settings import MemberSettings
 
 
@@ -33,7 +33,7 @@ def class_shares(member: MemberSettings, classes: tuple[str, ...]) -> Floats | N
     """Relative shares for Dist-2 to 4; ``None`` for Dist-3 and 4 unless some classes, but not all, are malignant."""
     if member.distribution <= 2:
         return np.ones(len(classes))
-    malignant = np.array(among(classes, member.malignant))
+    malignant = np.isin(classes, malignant_classes(classes, member.malignant))
     if malignant.all() or not malignant.any():
         return None
     return np.where(malignant == (member.distribution == 3), member.malignant_ratio, 1.0)

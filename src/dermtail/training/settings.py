@@ -15,7 +15,6 @@ from pydantic import (
 )
 
 from dermtail.data.images.preprocessing import Colour, Framing
-from dermtail.data.names import MALIGNANT
 from dermtail.data.preparation import SplitOptions
 from dermtail.data.split import DEFAULT_SHARES
 from dermtail.files import StrPath
@@ -68,7 +67,7 @@ class MemberSettings(_Settings):
     distribution: Annotated[int, Field(ge=1, le=4)] = 1
     subset: Share = 1.0
     negatives_per_positive: NonNegativeInt = 100
-    malignant: tuple[str, ...] = MALIGNANT
+    malignant: tuple[str, ...] = ()
     malignant_ratio: PositiveFloat = 3.0
     flips: bool = True
     rotation: Annotated[float, Field(ge=0, le=180)] = 180.0

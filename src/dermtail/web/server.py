@@ -23,6 +23,7 @@ def serve(
     rewards: StrPath | None = None,
     prevalence: Prevalence | None = None,
     coverage: float = 0.9,
+    malignant: Sequence[str] = (),
     encoding: str | Sequence[str] = (),
     device: str = "auto",
     precision: str | None = None,
@@ -30,7 +31,8 @@ def serve(
 ) -> None:
     """Serve the page and the HTTP API until the process is interrupted. ``ready`` gets the page's address.
 
-    Any ``host`` but a loopback address needs a ``token``. Port 0 takes a free one.
+    Any ``host`` but a loopback address needs a ``token``. Port 0 takes a free one. ``malignant`` replaces the
+    model's own list of the cancers, whose probabilities add up to the risk.
     """
     require_extra("serve", "fastapi", "uvicorn", "python_multipart")
     import uvicorn
@@ -43,7 +45,7 @@ def serve(
     access, loaded = Access(host, token), load(model, device=device, precision=precision)
     options = DecisionOptions(cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding))
     with _listening(host, port) as listener:
-        service = PredictionService(loaded.predictor(options))
+        service = PredictionService(loaded.predictor(options), malignant)
         app = create_app(service.about, Queue(service), access)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))
         with suppress(KeyboardInterrupt):

@@ -6,9 +6,8 @@ from itertools import compress
 
 from dermtail.data.images import inputs
 from dermtail.data.images.decoding import UnreadableError
-from dermtail.data.names import among, malignant_classes
+from dermtail.data.labels.malignant import malignant_classes, malignant_sentence
 from dermtail.explain.overlay import SIDE
-from dermtail.model.folder import ModelFolder
 from dermtail.model.predictor import Answers, Predictor
 from dermtail.progress import silent
 from dermtail.report.photos import address
@@ -27,11 +26,14 @@ class Upload:
 class PredictionService:
     """A loaded model that answers batches of uploads, and keeps nothing of them."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, malignant: Sequence[str] = ()) -> None:
         folder, rule, coverage = predictor.folder, predictor.rule, predictor.options.coverage
         assert coverage is not None
         folder.require_networks("be served")
         self._predictor, self._loaded = predictor, (folder.inference, folder.seen_index)  # No request waits for these.
+        cancers = malignant_classes(folder.classes, malignant) if malignant else folder.manifest.cancers()
+        predictor.notes.remark(sentence := malignant_sentence(folder.classes, cancers))
+        warnings = [text.replace(str(folder.path), "This model") for text in predictor.notes.warnings]
         self.about = About(
             name=folder.path.resolve().name,
             classes=list(folder.classes),
@@ -40,8 +42,8 @@ class PredictionService:
             costs=rule.matrix().tolist(),
             prevalence=None if rule.mix is None else rule.mix.tolist(),
             coverage=coverage,
-            malignant=_malignant(folder),
-            notes=[text.replace(str(folder.path), "This model") for text in predictor.notes.warnings],
+            malignant=list(cancers),
+            notes=[sentence, *warnings],
             most_bytes=MOST_BYTES,
         )
 
@@ -73,10 +75,3 @@ class PredictionService:
             case.heat_map = address(answers.heat_maps[at].drawn(case.warning), SIDE)
             case.picture = address(answers.heat_maps[at].picture, SIDE)
         return case
-
-
-def _malignant(folder: ModelFolder) -> list[str]:
-    """Those that the recipe names or, for a model with no recipe, those with a well-known name."""
-    members = (folder.manifest.recipe or {}).get("members", {})
-    named = next((member["malignant"] for member in members.values()), ())
-    return list(compress(folder.classes, among(folder.classes, named))) or list(malignant_classes(folder.classes, ()))

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dermtail.data.dataset import Dataset
 from dermtail.data.images.files import content_hash
+from dermtail.data.labels.malignant import FORMER_DEFAULT, malignant_classes
+from dermtail.data.names import among
 from dermtail.data.split import Split
 from dermtail.training.settings import MemberSettings, RunSettings
 
@@ -33,10 +35,16 @@ def data_record(dataset: Dataset, split: Split, run: RunSettings) -> Record:
     }
 
 
-def member_record(member: MemberSettings) -> Record:
+def member_record(member: MemberSettings, classes: Sequence[str]) -> Record:
     weights, unused = Path(member.weights), {key for key, value in _UNUSED.items() if getattr(member, key) == value}
     record = member.model_dump(mode="json", exclude=unused)
-    return record | {"weights": content_hash(weights) if weights.is_file() else member.weights}
+    record["weights"] = content_hash(weights) if weights.is_file() else member.weights
+    # The first release recorded its default list. That stays, unless today's names give Dist-3 or 4 other classes.
+    record["malignant"] = list(member.malignant or FORMER_DEFAULT)
+    cancers = malignant_classes(classes, member.malignant)
+    if member.distribution > 2 and among(classes, cancers) != among(classes, record["malignant"]):
+        record["malignant"] = list(cancers)
+    return record
 
 
 def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

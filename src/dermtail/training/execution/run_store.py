@@ -61,7 +61,9 @@ class RunStore:
         self._workdir, self._members, self._folds = workdir, recipe.members, len(folds)
         shared = {"format": _FORMAT, **data_record(dataset, split, recipe.run)}
         shared["folds"] = digest([fold.held_out.tolist() for fold in folds])
-        self._records = {name: shared | member_record(member) for name, member in self._members.items()}
+        self._records = {
+            name: shared | member_record(member, dataset.labels.classes) for name, member in self._members.items()
+        }
         self.keys = {name: digest(record)[:16] for name, record in self._records.items()}
 
     def folder(self, member: str, fold: int) -> Path:
