@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dermtail.model.model import Model, load
     from dermtail.pipeline.audit import audit
     from dermtail.pipeline.cache import cache
+    from dermtail.pipeline.compare import compare
     from dermtail.pipeline.costs import costs
     from dermtail.pipeline.demo import demo
     from dermtail.pipeline.download import download
@@ -35,6 +36,7 @@ __all__ = [
     "add_method",
     "audit",
     "cache",
+    "compare",
     "costs",
     "demo",
     "download",

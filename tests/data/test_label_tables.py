@@ -112,8 +112,14 @@ def test_traits_are_banded_and_spelled_alike(read):
     assert {name: levels.tolist() for name, levels in labels.traits.items()} == {
         "sex": ["female", "female", "unknown", "male"],
         "age": ["0 to 29", "30 to 44", "75 and over", "unknown"],
-        "skin tone": ["3", "3", "unknown", "iv"],
+        "skin tone": ["3", "3", "unknown", "IV"],
     }
+
+
+def test_a_level_has_its_commonest_spelling_and_none_is_a_level(read):
+    cells = ["HIV", "hiv", "HIV", "None", "", "Unknown", "n/a"]
+    labels = read("image,dx,site\n" + "".join(f"{at},x,{cell}\n" for at, cell in enumerate(cells)))
+    assert labels.traits["site"].tolist() == ["HIV", "HIV", "HIV", "None", "unknown", "unknown", "unknown"]
 
 
 def test_a_stray_value_in_a_short_table_is_blamed_on_its_own_row(read):

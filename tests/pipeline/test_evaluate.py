@@ -1,7 +1,12 @@
+import json
+
+import numpy as np
 import pytest
 
 import dermtail
-from dermtail import DermtailError
+from dermtail import DermtailError, Predictions
+from dermtail.data.labels.class_map import ClassMap
+from dermtail.predictions.table import read_predictions
 
 TRUTH = "image,dx,lesion_id\na,mel,1\nb,nv,2\nc,nv,3\nd,nv,4\n"
 
@@ -87,3 +92,49 @@ def test_an_unnamed_id_column_and_isics_empty_unk_can_be_costed(write):
 def test_a_class_named_1_is_positive_even_if_it_is_commoner(write):
     predictions = write("image,0,1\nx,1,0\ny,0,1\nz,0,1\n", "p.csv")
     assert dermtail.evaluate(predictions, write("image,target\nx,0\ny,1\nz,1\n")).binary.positive == "1"
+
+
+@pytest.mark.parametrize(
+    ("decisions", "cost"),
+    [
+        (None, None),
+        (None, "true,dismiss,excise\nmel,9,0\nnv,0,1\n"),
+        ("nv mel nv nv", None),
+        ("nv mel nv nv", "true,mel,nv,unsure\nmel,0,9,1\nnv,2,0,1\n"),
+        ("dismiss excise dismiss dismiss", None),
+        ("dismiss excise dismiss dismiss", "true,dismiss,excise\nmel,9,0\nnv,0,1\n"),
+    ],
+)
+def test_the_truth_in_a_column_named_diagnosis_is_not_scored(write, caplog, decisions, cost):
+    rows = ["image,mel,nv,diagnosis", "a,.2,.8,mel", "b,.7,.3,nv", "c,0,1,nv", "d,0,1,nv"]
+    if decisions:
+        rows = [f"{row},{name}" for row, name in zip(rows, ["decision", *decisions.split()], strict=True)]
+    scores = dermtail.evaluate(write("\n".join(rows), "p.csv"), write(TRUTH), cost=cost and write(cost, "costs.csv"))
+    assert (scores.accuracy.value, scores.malignant.missed) == (0.5, int(not cost or bool(decisions)))
+    assert "'diagnosis'" in caplog.text
+
+
+def test_a_models_own_diagnoses_are_scored(write):
+    called = write("image,mel,nv,diagnosis\na,.2,.8,mel\nb,.7,.3,mel\nc,0,1,nv\nd,0,1,nv\n", "p.csv")
+    assert dermtail.evaluate(called, write(TRUTH)).accuracy.value == 0.75
+    rows = "a,.4,.6,cut,mel\nb,.1,.9,wait,nv\nc,0,1,wait,nv\nd,0,1,wait,nv\n"
+    beside_actions = write(f"image,mel,nv,decision,diagnosis\n{rows}", "p.csv")
+    assert dermtail.evaluate(beside_actions, write(TRUTH)).accuracy.value == 1
+
+
+def test_malignant_is_repeatable_and_its_names_may_hold_commas(run, write):
+    truth = write('image,dx\na,"x, deep"\nb,y\nc,z\nd,mel\n')
+    table = write('image,"x, deep",y,z,mel\n' + "".join(f"{image},0,0,0,1\n" for image in "abcd"), "p.csv")
+    arguments = ("evaluate", table, "--truth", truth, "--malignant", "x, deep,y", "--malignant", "z")
+    cancers = json.loads(run(*arguments, "--json")[1])["malignant"]
+    assert (cancers["classes"], cancers["benign"], cancers["missed"]) == (["x, deep", "y", "z"], ["mel"], 3)
+    assert run(*arguments)[1].startswith("Missed cancers: 3 of 3 images.")
+
+
+def test_floors_stay_with_their_table(tmp_path):
+    floors = {"a=b|c": 0.95, "nv": 0.5}
+    table = Predictions(("x", "y"), ("a=b|c", "nv"), np.eye(2), ("nv", "nv"), floors=floors)
+    Predictions.join([table.take(np.array([0])), table.take(np.array([1]))]).write(tmp_path / "p.csv")
+    read = read_predictions(tmp_path / "p.csv")
+    assert (read.classes, read.floors) == (table.classes, floors)
+    assert read.mapped(ClassMap({"nv": "nevus"}, ())).floors == {"a=b|c": 0.95, "nevus": 0.5}

@@ -5,6 +5,7 @@ from typer import Option
 
 from dermtail.cli import options
 from dermtail.cli.console import print_json
+from dermtail.cli.scoring_options import Malignant
 
 
 def fuse(
@@ -14,7 +15,7 @@ def fuse(
     split: options.MembersSplit = None,
     cost: options.Cost = None,
     rewards: options.Rewards = None,
-    malignant: options.Malignant = "",
+    malignant: Malignant = None,
     rule: Annotated[str, Option(metavar="NAME", help="auto, cs-af, af, average or vote.")] = "auto",
     overwrite: options.Overwrite = False,
     id_column: options.IdColumn = None,
@@ -38,7 +39,7 @@ def fuse(
             split=split,
             cost=cost,
             rewards=rewards,
-            malignant=options.names(malignant),
+            malignant=malignant or (),
             rule=rule,
             overwrite=overwrite,
             progress=progress,

@@ -10,6 +10,7 @@ import typer
 
 from dermtail.cli.audit import audit
 from dermtail.cli.cache import cache
+from dermtail.cli.compare import compare
 from dermtail.cli.console import NoteHandler, complain, say
 from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
@@ -26,7 +27,7 @@ from dermtail.errors import DermtailError
 from dermtail.notes import log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, download, audit, split, train, fuse, predict, evaluate, serve, export, costs, cache):
+for command in (demo, download, audit, split, train, fuse, predict, evaluate, compare, serve, export, costs, cache):
     app.command()(command)
 app.add_typer(study, name="study")
 

@@ -8,12 +8,15 @@ from rich.table import Column, Table
 
 from dermtail.auditing.findings import Audit
 from dermtail.cli.console import out, printable, say
+from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.errors import listing
-from dermtail.evaluation.actions import ActionScores
-from dermtail.evaluation.intervals import FEW, Estimate
+from dermtail.evaluation.differences import Differences
+from dermtail.evaluation.intervals import FEW
 from dermtail.evaluation.scores import Scores
 from dermtail.pipeline.scored_fusion import Result
-from dermtail.report.wording import figure, interval
+from dermtail.report import score_tables, tables
+from dermtail.report.comparison_tables import SideBySide
+from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -27,68 +30,76 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_scores(parts: Mapping[str, Scores | None]) -> None:
-    """The headline figures of each part, then the last part by class."""
+    """The last part's missed cancers, the headline figures of each part, then the last part by class."""
     scored = {name: scores for name, scores in parts.items() if scores}
     last, scores = list(scored.items())[-1]
-    headlines = {
-        "Balanced accuracy": [_shown(each.balanced_accuracy) for each in scored.values()],
-        "Accuracy": [_shown(each.accuracy) for each in scored.values()],
-        "AUROC": [_shown(each.auroc) for each in scored.values()],
-        "Total cost": [_shown(each.total_cost, cost=True) for each in scored.values()],
-    }
-    header = ["", *(f"{name}, {each.n:,} images" for name, each in scored.items())]
-    print_table(header, ([name, *cells] for name, cells in headlines.items()))
-    print_table(
-        [last, "Images", "Sensitivity", "Specificity"],
-        ([name, f"{c.n:,}", _shown(c.sensitivity), _shown(c.specificity)] for name, c in scores.per_class.items()),
-    )
-    if binary := scores.binary:
-        figures = {
-            "Positive predictive value": binary.positive_predictive_value,
-            "Negative predictive value": binary.negative_predictive_value,
-            "Average precision": binary.average_precision,
-            "Partial AUC above 80% sensitivity": binary.partial_auc,
-        }
-        print_table([f"Finding {binary.positive}", last], ([name, _shown(each)] for name, each in figures.items()))
+    cancers = scores.malignant
+    if cancers.classes:
+        where = f" ({last.lower()})" if len(scored) > 1 else ""
+        say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} images. {cancers.missed_means}")
+        _show(score_tables.missed_cancers(scores))
+    say(malignant_sentence(list(scores.per_class), cancers.classes))
+    headed = {f"{name}, {each.n:,} images": each for name, each in scored.items()}
+    _show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
+    rows: tables.Rows = [
+        [name, c.n, c.sensitivity, c.specificity, c.f1, c.auroc] for name, c in scores.per_class.items()
+    ]
+    _show(tables.table("", "", [last, "Images", *score_tables.BY_CLASS], rows))
+    if 0 < cancers.n < scores.n:
+        _show(score_tables.malignant(cancers))
+    if scores.binary:
+        _show(score_tables.binary(scores.binary))
     if scores.set_size:
-        coverages = ([name, _shown(c.coverage)] for name, c in scores.per_class.items() if c.coverage)
-        print_table(["Prediction sets", "Coverage"], [*coverages, ["Mean size", _shown(scores.set_size)]])
+        _show(score_tables.sets(scores))
     if scores.actions:
-        _print_actions(list(scores.per_class), scores.actions)
-    say(f"95% intervals, resampled by {scores.unit}; † exact. Costs: {scores.cost}.")
-    if scores.seen:
-        say(f"Left out, because the model has seen them: {scores.seen:,} images.")
+        _show(score_tables.actions(list(scores.per_class), scores.actions))
+        _show(score_tables.policies(scores, scores.actions))
+    _say_basis(scores)
 
 
 def print_subgroups(scores: Scores) -> None:
-    for trait, levels in scores.subgroups.items():
-        print_table(
-            [trait, "Images", "Classes", "Balanced accuracy", "Accuracy"],
-            (
-                [
-                    name + " *" * s.too_small,
-                    f"{s.n:,}",
-                    f"{len(s.per_class)}",
-                    _shown(s.balanced_accuracy),
-                    _shown(s.accuracy),
-                ]
-                for name, s in levels.items()
-            ),
-        )
-    if any(each.too_small for levels in scores.subgroups.values() for each in levels.values()):
-        say(f"* Too small to judge: fewer than {FEW} {scores.unit}s.")
+    for trait in scores.subgroups:
+        _show(score_tables.subgroups(scores, trait))
+        if scores.malignant.n:
+            _show(score_tables.subgroup_cancers(scores, trait))
+    _say_too_small(scores)
+
+
+def print_comparison(
+    models: Mapping[str, Scores], differences: Mapping[str, Differences], with_subgroups: bool
+) -> None:
+    sides = SideBySide(models, differences)
+    scores, cancers = sides.first, sides.first.malignant
+    if cancers.classes:
+        _show(sides.missed_cancers())
+        say(cancers.missed_means)
+    say(malignant_sentence(list(scores.per_class), cancers.classes))
+    _show(sides.overall())
+    if 0 < cancers.n < scores.n:
+        _show(sides.malignant())
+    if scores.binary:
+        _show(sides.binary(scores.binary.positive))
+    for table in sides.by_class():
+        _show(table)
+    if with_subgroups:
+        for trait in scores.subgroups:
+            for table in sides.subgroups(trait):
+                _show(table)
+        _say_too_small(scores)
+    say(f"Every model is scored on the same {scores.n:,} images, and the differences are paired. {NOT_ADJUSTED}")
+    _say_basis(scores, "a model")
 
 
 def print_result(result: Result) -> None:
+    print_scores({"Held out": result.val, "Test": result.test})
     print_table(["Member", "Weight"], ([name, f"{weight:.3f}"] for name, weight in result.weights.items()))
     say(result.reason)
-    print_scores({"Held out": result.val, "Test": result.test})
     say(f"Wrote the model {result.model}. Its report is {result.report}")
 
 
 def print_audit(audit: Audit, has_images: bool) -> None:
     if audit.classes:
-        rows = ([c, f"{n:,}", f"{n / audit.n:.1%}", f"{audit.groups[c]:,}"] for c, n in audit.classes.items())
+        rows = ([c, f"{n:,}", percent(n / audit.n), f"{audit.groups[c]:,}"] for c, n in audit.classes.items())
         print_table(["Class", "Images", "Share", "Groups" if audit.unit == "image" else f"{audit.unit.title()}s"], rows)
     print_table(["Finding", "Count"], ([name, f"{count:,}"] for name, count in audit.summary(has_images).items()))
 
@@ -115,20 +126,22 @@ def print_members(recipe: Mapping[str, Any]) -> None:
     for number, (name, member) in enumerate(recipe["members"].items(), 1):
         size = f"{member['size']} pixels" if member["size"] else "its own size"
         kind = "frozen" if member["frozen"] else "fine-tuned"
-        kind += f" in its top {member['top_blocks']} blocks" * bool(member["top_blocks"])
+        if member["top_blocks"]:
+            kind += f" in its top {member['top_blocks']} blocks"
         say(f"{number}. {name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs")
 
 
-def _print_actions(classes: Sequence[str], actions: ActionScores) -> None:
-    rows = ([name, *(f"{count:,}" for count in row)] for name, row in zip(classes, actions.counts, strict=True))
-    print_table(["True, decided", *actions.choices], rows)
-    if missed := actions.missed_cancers:
-        rows = ([name, f"{each.missed:,} of {each.n:,}", _shown(each.share)] for name, each in missed.items())
-        print_table(["Missed cancers", "Images", "Share"], rows)
-    rows = ([name, figure(a.total_cost, cost=True), _shown(a.saving, cost=True)] for name, a in actions.always.items())
-    print_table(["Always", "Total cost", "The model saves"], rows)
+def _show(table: tables.Table) -> None:
+    for block in table.typed(out.width):
+        print_table(block.header, ([str(cell) for cell in row] for row in block.rows))
 
 
-def _shown(estimate: Estimate, cost: bool = False) -> str:
-    limits = interval(estimate, cost)
-    return figure(estimate.value, cost) + f" ({limits})" * bool(limits)
+def _say_basis(scores: Scores, model: str = "the model") -> None:
+    say(f"{intervals_sentence(scores.unit)} Costs: {scores.cost}.")
+    if scores.seen:
+        say(f"Left out, because {model} has seen them: {scores.seen:,} images.")
+
+
+def _say_too_small(scores: Scores) -> None:
+    if any(each.too_small for levels in scores.subgroups.values() for each in levels.values()):
+        say(f"* Too small to judge: fewer than {FEW} {scores.unit}s.")

@@ -8,6 +8,7 @@ from typing import Any
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.split import Split
 from dermtail.evaluation.cases import Cases
+from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.scores import Headline, Scores
 from dermtail.explain.overlay import HeatMap
@@ -50,7 +51,8 @@ class Training:
 class Report:
     """The first part is shown in full. ``files`` maps its image ids to their files, where those are at hand.
 
-    ``explain`` draws the evidence for a class in each of some of those images.
+    ``explain`` draws the evidence for a class in each of some of those images. ``split`` is the one that the parts
+    were taken from.
     """
 
     title: str
@@ -60,3 +62,15 @@ class Report:
     fused: Fused | None = None
     training: Training | None = None
     explain: Explain | None = None
+    split: Split | None = None
+
+
+@dataclass(frozen=True)
+class ComparisonReport:
+    """Each model's part has the same rows. ``differences`` has every model but the first, less the first."""
+
+    parts: Mapping[str, Part]
+    differences: Mapping[str, Differences]
+    notes: Notes
+    files: Mapping[str, Path]
+    split: Split | None

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dermtail.data.labels.labels import Labels
 from dermtail.fusion.costs import Costs
 from dermtail.notes import Notes
-from dermtail.report.canvas import COLOURS, as_picture, panels
-from dermtail.report.figures import MOST_PANELS
+from dermtail.report.canvas import COLOURS, Plot, as_picture, numbered, styled
+from dermtail.report.grid import Line, Panel, Scale, sheets
 from dermtail.report.page import render
 
 _MEASURES = {"accuracy": "Accuracy", "cost_a": "Total cost under A", "cost_b": "Total cost under B"}
@@ -50,31 +49,26 @@ def write_study(path: Path, tables: StudyTables, labels: Labels, costs: Mapping[
 
 @as_picture
 def _overall(sweep: pd.DataFrame) -> Figure:
-    figure, axes = panels(len(_MEASURES), 3, 3.6)
-    for panel, (measure, title) in zip(axes, _MEASURES.items(), strict=True):
-        _lines(panel, sweep, measure, title)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
-    return figure
+    members = Scale.over("members", sweep.members, integer=True)
+    drawn = [
+        Panel(title, members, Scale.over("", sweep[name]), _lines(sweep, name)) for name, title in _MEASURES.items()
+    ]
+    return sheets(drawn, 3)[0]
 
 
-@as_picture
-def _by_class(classes: pd.DataFrame, measure: str) -> Figure:
-    names = classes["class"].unique()[:MOST_PANELS]
-    figure, axes = panels(len(names), 4, 2.7)
-    for panel, name in zip(axes, names, strict=True):
-        _lines(panel, classes[classes["class"] == name], measure, name)
-    figure.supylabel(measure, fontsize=9)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
-    return figure
+def _by_class(classes: pd.DataFrame, measure: str) -> list[Plot]:
+    members, drawn = Scale.over("members", classes.members, integer=True), []
+    for name, own in classes.groupby("class", sort=False):
+        drawn.append(Panel(str(name), members, Scale.over(measure, own[measure]), _lines(own, measure)))
+    with styled():
+        return numbered(measure, f"{measure.capitalize()} of each rule for each class", sheets(drawn))
 
 
-def _lines(panel: Axes, frame: pd.DataFrame, measure: str, title: str) -> None:
-    """A colour for each family of rules; a dashed line and an open mark for a rule that uses matrix B."""
-    families = list(dict.fromkeys(rule.partition(" (")[0] for rule in frame.rule))
+def _lines(frame: pd.DataFrame, measure: str) -> list[Line]:
+    """A colour for each family of rules, and dashes for a rule that uses matrix B."""
+    families, lines = list(dict.fromkeys(rule.partition(" (")[0] for rule in frame.rule)), []
     for rule in frame.rule.unique():
-        rows, under_b = frame[frame.rule == rule], rule.endswith("(B)")
-        colour = COLOURS[families.index(rule.partition(" (")[0])]
-        face, line = ("white", "--") if under_b else (colour, "-")
-        panel.plot(rows.members, rows[measure], "o", ls=line, color=colour, mfc=face, ms=4, lw=1.2, label=rule)
-    panel.set(xlabel="members", xticks=frame.members.unique()[:: 1 + frame.members.nunique() // 8])
-    panel.set_title(title, fontsize=10)
+        rows, colour = frame[frame.rule == rule], COLOURS[families.index(rule.partition(" (")[0])]
+        dashes, dots = ("--", 2) if rule.endswith("(B)") else ("-", 3.5)
+        lines.append(Line(rows.members, rows[measure], colour, dashes, dots=dots, label=rule))
+    return lines

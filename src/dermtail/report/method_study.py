@@ -68,12 +68,16 @@ def write_method_study(folder: Path, study: StudyPage) -> None:
 def spread(row: Row, column: str) -> str:
     """``mean ± deviation``; the mean alone for one seed."""
     mean, deviation = row[column], row[f"{column}_sd"]
-    return "–" if math.isnan(mean) else f"{mean:.3f}" + f" ± {deviation:.3f}" * (not math.isnan(deviation))
+    if math.isnan(mean):
+        return "–"
+    return f"{mean:.3f}" if math.isnan(deviation) else f"{mean:.3f} ± {deviation:.3f}"
 
 
 def gain(row: Row, column: str = "all") -> str:
     value, low, high = (round(row[f"{column}_gain{end}"], 3) + 0.0 for end in ("", "_low", "_high"))
-    return "" if math.isnan(value) else f"{value:+.3f}" + f" ({low:+.3f} to {high:+.3f})" * (not math.isnan(low))
+    if math.isnan(value):
+        return ""
+    return f"{value:+.3f}" if math.isnan(low) else f"{value:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
 def _latex(rows: Mapping[str, Sequence[Row]]) -> str:

@@ -1,16 +1,19 @@
-"""The costliest mistakes, with their pictures."""
+"""The missed cancers and the costliest other mistakes, with their pictures."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from dermtail.data.arrays import Bools, Ints
 from dermtail.evaluation.cases import Cases
+from dermtail.evaluation.malignant import missed_rows
 from dermtail.report.content import Explain
 from dermtail.report.photos import address, photo
 
-_SHOWN = 12
+_CANCERS_SHOWN, _OTHERS_SHOWN = 30, 12
 
 
 @dataclass(frozen=True)
@@ -26,16 +29,35 @@ class Mistake:
     heat_map: str | None
 
 
-def costliest_mistakes(cases: Cases, files: Mapping[str, Path], explain: Explain | None) -> list[Mistake]:
-    """One image a lesion. Among equal costs, the mistakes that gave the true class least come first."""
+@dataclass(frozen=True)
+class Gallery:
+    """``missed_groups`` counts the lesions or patients with a missed cancer; ``cancers`` may show only some."""
+
+    cancers: list[Mistake]
+    missed_groups: int
+    others: list[Mistake]
+
+
+def gallery(
+    cases: Cases, malignant: Sequence[str], files: Mapping[str, Path], explain: Explain | None, with_others: bool = True
+) -> Gallery:
+    """One image a lesion, costliest first. Among equal costs, those that gave the true class least come first."""
     labels, excess = cases.labels, cases.excess_costs()
     probability = cases.predictions.probabilities[np.arange(len(labels)), labels.targets]
-    order = np.lexsort((probability, -excess))[: np.count_nonzero(excess > 0)]
-    rows = order[np.sort(np.unique(labels.groups[order], return_index=True)[1])[:_SHOWN]]
-    calls = {labels.ids[row]: int(call) for row, call in zip(rows, cases.predictions.calls()[rows], strict=True)}
+    order, missed = np.lexsort((probability, -excess)), missed_rows(cases, malignant)
+
+    def one_a_group(rows: Bools) -> Ints:
+        ranked = order[rows[order]]
+        return ranked[np.sort(np.unique(labels.groups[ranked], return_index=True)[1])]
+
+    every_cancer = one_a_group(missed)
+    cancers = _in_turns(every_cancer, labels.targets, _CANCERS_SHOWN)
+    others = one_a_group((excess > 0) & ~missed)[: _OTHERS_SHOWN if with_others else 0]
+    calls = {labels.ids[row]: int(cases.calls[row]) for row in [*cancers, *others]}
     maps = {image: address(heat.drawn()) for image, heat in explain(calls).items()} if explain and calls else {}
-    return [
-        Mistake(
+
+    def mistake(row: int) -> Mistake:
+        return Mistake(
             image=labels.ids[row],
             truth=labels.classes[labels.targets[row]],
             decision=cases.costs.choices[cases.decisions[row]],
@@ -44,5 +66,14 @@ def costliest_mistakes(cases: Cases, files: Mapping[str, Path], explain: Explain
             picture=photo(files.get(labels.ids[row])),
             heat_map=maps.get(labels.ids[row]),
         )
-        for row in rows
-    ]
+
+    return Gallery(list(map(mistake, cancers)), len(every_cancer), list(map(mistake, others)))
+
+
+def _in_turns(rows: Ints, targets: Ints, most: int) -> Ints:
+    """The classes take turns for the places, so that a costly cancer crowds out no other. The order is kept."""
+    taken, turns = Counter[int](), []
+    for target in targets[rows].tolist():
+        turns.append(taken[target])
+        taken[target] += 1
+    return rows[np.sort(np.argsort(turns, kind="stable")[: max(most, len(taken))])]

@@ -1,75 +1,84 @@
-"""Filling the report's template."""
+"""The page of one model's scores, and filling any template."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dermtail.data.split import PARTS, Split
-from dermtail.evaluation.intervals import DRAWS, FEW
-from dermtail.evaluation.scores import tier_of
+from dermtail.data.labels.malignant import malignant_sentence
+from dermtail.evaluation.intervals import FEW
 from dermtail.files import new_file
-from dermtail.report import figures, wording
+from dermtail.report import figures, score_tables, wording
+from dermtail.report.canvas import Plot, numbered, styled
 from dermtail.report.content import Report
-from dermtail.report.mistakes import costliest_mistakes
+from dermtail.report.curves import curves
+from dermtail.report.mistakes import gallery
 from dermtail.report.photos import network_inputs
+from dermtail.report.tables import Table
 
-_SIGNATURE = b'<meta name="generator" content="dermtail'
+
+@dataclass(frozen=True)
+class Page:
+    """The HTML, and every table and plot in it."""
+
+    html: str
+    tables: Sequence[Table]
+    plots: Sequence[Plot]
 
 
 def write_report(path: Path, report: Report) -> None:
+    page = score_page(report)
+    with new_file(path) as draft:
+        draft.write_text(page.html, encoding="utf-8")
+
+
+def score_page(report: Report) -> Page:
     main, training = report.parts[0], report.training
-    page = render(
+    with styled():
+        plots = curves({"": main})
+        if main.scores.binary and all(main.cases.labels.counts()):
+            description = "Precision against recall, and the ROC curve above 80% sensitivity"
+            plots["binary"] = [Plot("precision-recall", description, figures.precision_recall(main))]
+        if training:
+            description = "Training loss and held-out balanced accuracy by epoch, for each member"
+            plots["learning"] = numbered("learning-curves", description, figures.learning_curves(training.histories))
+    return make_page(
         "report.html",
+        [plot for kind in plots.values() for plot in kind],
         report=report,
         title=report.title,
         main=main,
-        unit=main.scores.unit,
-        costs=main.cases.costs,
-        class_rows=_class_rows(training.split) if training else [],
-        roc=figures.roc_curves(main),
-        precision_recall=figures.precision_recall(main)
-        if main.scores.binary and all(main.cases.labels.counts())
-        else None,
+        split=report.split,
+        notes=report.notes,
+        plots=plots,
         inputs=network_inputs(training.split.labels, report.files, training.preprocessings) if training else [],
-        reliability=figures.reliability(main),
-        curves=figures.learning_curves(training.histories) if training else None,
-        mistakes=costliest_mistakes(main.cases, report.files, report.explain),
-        most_panels=figures.MOST_PANELS,
-        draws=DRAWS,
-        few=FEW,
+        gallery=gallery(main.cases, main.scores.malignant.classes, report.files, report.explain),
     )
-    with new_file(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+
+
+def make_page(template: str, drawn: Sequence[Plot], **content: Any) -> Page:
+    """The template chooses the tables, and each is kept as it is set, so that the files and the page never differ."""
+    tables: list[Table] = []
+    return Page(_filled(template, tables.append, content), tables, drawn)
 
 
 def render(template: str, **content: Any) -> str:
+    return _filled(template, lambda table: None, content)
+
+
+def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any]) -> str:
     environment = Environment(
-        loader=PackageLoader("dermtail.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("dermtail.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        extensions=["jinja2.ext.do"],
     )
     environment.filters |= {"figure": wording.figure, "interval": wording.interval, "number": wording.number}
-    environment.filters["whole"] = "{:,}".format
+    environment.filters |= {"percent": wording.percent, "digits": wording.digits, "whole": "{:,}".format}
+    environment.globals |= {"keep": keep, "tables": score_tables, "wording": wording, "few": FEW}
+    environment.globals["malignant_sentence"] = malignant_sentence
     return environment.get_template(template).render(version=version("dermtail"), **content)
-
-
-def is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _SIGNATURE in file.read(1024)
-
-
-def _class_rows(split: Split) -> list[dict[str, Any]]:
-    counts, groups = split.labels.counts(), split.labels.group_counts()
-    by_part = np.stack([split.counts(part) for part in PARTS], axis=1)
-    return [
-        {
-            "name": split.labels.classes[at],
-            "tier": tier_of(by_part[at, 0] / by_part[:, 0].sum()),
-            "images": int(counts[at]),
-            "groups": int(groups[at]),
-            "parts": by_part[at].tolist(),
-            "bar": counts[at] / counts.max(),
-        }
-        for at in np.argsort(-counts, kind="stable")
-    ]

@@ -13,10 +13,11 @@ from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.scores import TIERS
-from dermtail.report.canvas import COLOURS, as_picture, panels
-from dermtail.report.figures import MOST_PANELS
+from dermtail.report.canvas import COLOURS, PAGE_WIDTH, as_picture, panels, text_width, wrapped
+from dermtail.report.grid import Line, Panel, Scale, sheets
 
-_MOST_BARS, _MOST_DOTS = 60, 150
+_MOST_DOTS = 150
+_MARKS = "o^sDvP*X<>phH8d"
 
 
 @as_picture
@@ -43,16 +44,15 @@ def scores(table: pd.DataFrame, runs: pd.DataFrame) -> Figure:
 
 @as_picture
 def class_tail(classes: Sequence[str], counts: Ints, tiers: Sequence[str]) -> Figure:
-    figure, (panel,) = panels(1, 1, 2.8)
     order = np.argsort(-counts, kind="stable")
-    named = len(order) <= _MOST_BARS
+    names = [wrapped(classes[at], 5) for at in order]
+    figure, (panel,) = panels(1, 1, 0.9 + len(names) * (0.06 + 0.15 * _most_lines(names)))
     for tier, colour in zip(TIERS, COLOURS, strict=False):
         if places := [place for place, at in enumerate(order) if tiers[at] == tier]:
-            bars = panel.bar(places, counts[order][places], color=colour, label=tier)
-            panel.bar_label(bars, fmt="{:,.0f}" if len(order) <= MOST_PANELS else "")
-    panel.set_xticks(range(len(order) * named), [classes[at] for at in order] * named, rotation=90 * (len(order) > 8))
-    panel.set(ylabel="training images")
-    panel.legend(frameon=False)
+            panel.bar_label(panel.barh(places, counts[order][places], color=colour, label=tier), fmt=" {:,.0f}")
+    panel.set_yticks(range(len(names)), names)
+    panel.set(xlabel="training images", ylim=(len(names) - 0.4, -0.6))
+    panel.legend(frameon=False, loc="lower right")
     return figure
 
 
@@ -71,15 +71,15 @@ def loss_curves(p: Floats, curves: Mapping[str, Floats]) -> Figure:
 
 @as_picture
 def feature_maps(maps: Mapping[str, Floats], labels: Labels) -> Figure:
-    figure, axes = panels(len(maps), 2, 4.6)
+    names = [wrapped(labels.classes[at], 4) for at in _commonest(labels)]
+    across = max(1, int(PAGE_WIDTH / (0.7 + max(text_width(line) for name in names for line in name.split("\n")))))
+    figure, axes = panels(len(maps), 2, 4.4 + -(-len(names) // across) * (0.05 + 0.15 * _most_lines(names)))
     for panel, (name, points) in zip(axes, maps.items(), strict=True):
         for rank, at in enumerate(_commonest(labels)):
-            mark, colour = "o^"[rank // len(COLOURS)], COLOURS[rank % len(COLOURS)]
-            panel.plot(*points[labels.targets == at].T, mark, color=colour, ms=3, mew=0, label=labels.classes[at])
+            mark, colour = _MARKS[rank // len(COLOURS) % len(_MARKS)], COLOURS[rank % len(COLOURS)]
+            panel.plot(*points[labels.targets == at].T, mark, color=colour, ms=3, mew=0)
         panel.set(title=name, xticks=[], yticks=[])
-    lines = axes[0].get_lines()
-    names = [str(line.get_label()) for line in lines]
-    figure.legend(lines, names, loc="outside lower center", ncols=8, frameon=False, markerscale=2.5)
+    figure.legend(axes[0].get_lines(), names, loc="outside lower center", ncols=across, frameon=False, markerscale=2.5)
     return figure
 
 
@@ -93,22 +93,36 @@ def confidence(courses: Mapping[str, Floats], classes: Mapping[str, Bools]) -> F
         places = epochs[:, None] + np.linspace(-0.3, 0.3, dots.shape[1])
         panel.plot(places.ravel(), dots.ravel(), ".", color=COLOURS[0], ms=4, mew=0, alpha=0.5, rasterized=True)
         panel.plot(epochs, np.median(course, axis=1), color=COLOURS[1])
-        panel.set(title=f"{method}: {name}", xlabel="epoch", ylabel="probability of the true class", ylim=(-0.03, 1.03))
+        panel.set_title(wrapped(f"{method}: {name}", 3.8), fontsize=10)
+        panel.set(xlabel="epoch", ylabel="probability of the true class", ylim=(-0.03, 1.03))
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
 
 @as_picture
 def roc_by_class(method: str, probabilities: Floats, labels: Labels) -> Figure:
+    """In one panel or, if there are more classes than colours, in one each."""
+    shown = _commonest(labels) if np.count_nonzero(labels.counts()) > 1 else []
+    if len(shown) > len(COLOURS):
+        return _roc_grid(method, probabilities, labels)
     figure, (panel,) = panels(1, 1, 4)
-    for rank, at in enumerate(_commonest(labels) if np.count_nonzero(labels.counts()) > 1 else ()):
+    for at, colour in zip(shown, COLOURS, strict=False):
         alarms, hits, _ = roc_curve(labels.targets == at, probabilities[:, at])
-        line, name = ("-", "--")[rank // len(COLOURS)], f"AUROC {auc(alarms, hits):.3f}, {labels.classes[at]}"
-        panel.plot(alarms, hits, line, color=COLOURS[rank % len(COLOURS)], lw=1.2, label=name)
+        name = wrapped(f"AUROC {auc(alarms, hits):.3f}, {labels.classes[at]}", 4.2)
+        panel.plot(alarms, hits, color=colour, lw=1.2, label=name)
     panel.plot([0, 1], [0, 1], color="#bbbbbb", lw=0.8, label="chance")
     panel.set(title=method, xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
-    panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1.02, 0.5))
+    figure.legend(frameon=False, loc="outside right center")
     return figure
+
+
+def _roc_grid(method: str, probabilities: Floats, labels: Labels) -> Figure:
+    drawn = []
+    for at in _commonest(labels):
+        alarms, hits, _ = roc_curve(labels.targets == at, probabilities[:, at])
+        lines, note = [Line(alarms, hits, label=method)], f"AUROC {auc(alarms, hits):.3f}"
+        drawn.append(Panel(labels.classes[at], Scale("1 − specificity"), Scale("sensitivity"), lines, note))
+    return sheets(drawn, 5, paged=False)[0]
 
 
 @as_picture
@@ -131,4 +145,8 @@ def learning(courses: Mapping[str, tuple[Sequence[Epoch], Floats]]) -> Figure:
 
 def _commonest(labels: Labels) -> list[int]:
     counts = labels.counts()
-    return [int(at) for at in np.argsort(-counts, kind="stable")[:MOST_PANELS] if counts[at]]
+    return [int(at) for at in np.argsort(-counts, kind="stable") if counts[at]]
+
+
+def _most_lines(names: Sequence[str]) -> int:
+    return max(name.count("\n") + 1 for name in names)

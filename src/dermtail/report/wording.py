@@ -1,23 +1,56 @@
 """Figures as people read them, in the report and on the terminal."""
 
 import math
+from collections.abc import Mapping
+
+import numpy as np
 
 from dermtail.evaluation.intervals import Estimate
+
+NOT_ADJUSTED = (
+    "The intervals are not adjusted for multiple comparisons: between equally good models, up to one in twenty "
+    "excludes zero by chance."
+)
+
+
+def digits(value: float, count: int = 3) -> str:
+    """To so many significant digits, and never with an exponent."""
+    return np.format_float_positional(round(value, 10) + 0.0, count, fractional=False, trim="-")
 
 
 def number(value: float) -> str:
     """A cost: whole above 100, and otherwise to three digits."""
-    return f"{value + 0.0:,.0f}" if abs(value) >= 100 else f"{value + 0.0:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else digits(value)
 
 
-def figure(value: float, cost: bool = False) -> str:
+def percent(share: float, count: int = 3) -> str:
+    """Only all and none read as 100% and 0%."""
+    text = digits(100 * share, count)
+    if 0 < share < 1e-5:
+        return "under 0.001%"
+    if text == "100" and share < 1:
+        return f"over {digits(100 - 10 ** (2 - count), count)}%"
+    return f"{text}%"
+
+
+def figure(value: float, cost: bool = False, signed: bool = False) -> str:
     if math.isnan(value):
         return "undefined"
-    return number(value) if cost else f"{value:.3f}"
+    text = number(value) if cost else f"{round(value, 3) + 0.0:.3f}"
+    return f"+{text}" if signed and value > 0 else text
 
 
-def interval(estimate: Estimate, cost: bool = False) -> str:
-    """``low to high``, with a dagger where the interval is exact."""
-    if math.isnan(estimate.value):
+def interval(estimate: Estimate, cost: bool = False, signed: bool = False) -> str:
+    """``low to high``; empty for a figure that has no interval."""
+    if any(map(math.isnan, (estimate.value, estimate.low, estimate.high))):
         return ""
-    return f"{figure(estimate.low, cost)} to {figure(estimate.high, cost)}{'†' * estimate.exact}"
+    return f"{figure(estimate.low, cost, signed)} to {figure(estimate.high, cost, signed)}"
+
+
+def intervals_sentence(unit: str) -> str:
+    return f"Intervals are 95%, and count each {unit} once. A figure that has no sound interval is printed without one."
+
+
+def floors_sentence(floors: Mapping[str, float]) -> str:
+    levels = ", ".join(f"{percent(level, 6)} for {name}" for name, level in floors.items())
+    return f"The decisions come from a sensitivity floor (--min-sensitivity) of {levels}, not from the costs alone."

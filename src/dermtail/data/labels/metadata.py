@@ -1,5 +1,6 @@
 """What label tables say about the patients, for breaking results down."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ SUBGROUP_COLUMNS = {
 MOST_LEVELS = 50
 
 _AGE_BANDS = {"0 to 29": 0, "30 to 44": 30, "45 to 59": 45, "60 to 74": 60, "75 and over": 75}
+_NO_LEVEL = NO_VALUE - {"none"}  # "None" is an answer, as to a question about immunosuppression.
 _SEXES = {"f": "female", "m": "male"}
 
 
@@ -32,7 +34,7 @@ def find_traits(joined: Sequence[KeyedTable], keys: Sequence[Key], asked: Sequen
                 f"--by {name}: no table has values in such a column. Choose from: {all_columns(joined)}."
             )
         written = [cells.get(key, "") for key in keys]
-        levels = _levels(sorted(set(written)), kind)
+        levels = _spelled(_levels(sorted(set(written)), kind), Counter(written))
         if cells and len(set(levels.values())) <= MOST_LEVELS:
             traits[name] = [levels[cell] for cell in written]
         elif asked:
@@ -55,7 +57,7 @@ def _levels(cells: list[str], kind: str) -> dict[str, str]:
     numbers = pd.to_numeric(pd.Series(map(name_key, cells), dtype=str).str.replace(",", "."), errors="coerce")
     levels = {}
     for cell, number in zip(cells, numbers, strict=True):
-        if (key := name_key(cell)) in NO_VALUE or (kind == "age" and number < 0):
+        if (key := name_key(cell)) in _NO_LEVEL or (kind == "age" and number < 0):
             levels[cell] = "unknown"
         elif not np.isfinite(number):
             levels[cell] = _SEXES.get(key, key) if kind == "sex" else key
@@ -64,3 +66,12 @@ def _levels(cells: list[str], kind: str) -> dict[str, str]:
         else:
             levels[cell] = key.removesuffix(".0").removesuffix(",0")
     return levels
+
+
+def _spelled(levels: dict[str, str], counts: Counter[str]) -> dict[str, str]:
+    """Each level in its commonest spelling. A band, ``unknown`` and the ``female`` of ``F`` are dermtail's words."""
+    spellings: dict[str, str] = {}
+    for cell in sorted(levels, key=lambda cell: -counts[cell]):
+        if name_key(cell) == levels[cell] != "unknown":
+            spellings.setdefault(levels[cell], cell)
+    return {cell: spellings.get(level, level) for cell, level in levels.items()}

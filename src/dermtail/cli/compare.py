@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from dermtail.cli import options, scoring_options
+from dermtail.cli.console import print_json, say
+
+
+def compare(
+    predictions: Annotated[list[Path], Argument(help="Two or more tables of predictions; the first is the reference.")],
+    truth: scoring_options.Truth,
+    split: scoring_options.Split = None,
+    part: scoring_options.Part = None,
+    cost: options.Cost = None,
+    rewards: options.Rewards = None,
+    malignant: scoring_options.Malignant = None,
+    by: scoring_options.By = None,
+    keep_seen: scoring_options.KeepSeen = False,
+    skip_bad: scoring_options.SkipBad = False,
+    report: scoring_options.Report = None,
+    images: scoring_options.Images = None,
+    figures: scoring_options.Figures = None,
+    id_column: options.IdColumn = None,
+    label_column: options.LabelColumn = None,
+    group_column: options.GroupColumn = None,
+    encoding: options.Encoding = None,
+    class_map: options.ClassMap = None,
+    drop: options.Drop = None,
+    json: options.Json = False,
+) -> None:
+    """Compare models on the same images, with paired differences and their intervals."""
+    from dermtail.cli.bars import progress_bars
+    from dermtail.cli.summaries import print_comparison
+    from dermtail.pipeline.compare import compare
+
+    with progress_bars() as progress:
+        result = compare(
+            predictions,
+            truth,
+            split=split,
+            part=part,
+            cost=cost,
+            rewards=rewards,
+            malignant=malignant or (),
+            by=by or (),
+            keep_seen=keep_seen,
+            skip_bad=skip_bad,
+            report=report,
+            images=images,
+            figures=figures,
+            progress=progress,
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+        )
+    if json:
+        print_json(result.to_dict())
+        return
+    print_comparison(result.models, result.differences, with_subgroups=bool(by))
+    for path in filter(None, (report, figures)):
+        say(f"Wrote {path}")

@@ -1,0 +1,25 @@
+"""Options of the commands that score predictions."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Truth = Annotated[list[Path], Option(metavar="TABLE", help="A label table (repeatable), or folders by class.")]
+Split = Annotated[Path | None, Option(metavar="FILE", help="Score only one part of this split.")]
+Part = Annotated[str | None, Option(metavar="NAME", help="train, val or test. Default: test.")]
+Malignant = Annotated[
+    list[str] | None,
+    Option(metavar="CLASS,...", help="All the cancers among the classes; repeatable. Default: known by their names."),
+]
+By = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Break down by sex, age, site, skin-tone or any column; repeatable."),
+]
+KeepSeen = Annotated[bool, Option("--keep-seen", help="Also score the images that a model has seen.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without the images that have no prediction, and list them.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report.")]
+Images = Annotated[Path | None, Option(metavar="FOLDER", help="The images, for the report's pictures.")]
+Figures = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Also write each plot as PDF and SVG, and each table as CSV and LaTeX.")
+]

@@ -1,0 +1,87 @@
+"""Which columns of a predictions table are the model's own calls and decisions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.names import positions
+from dermtail.fusion.costs import Costs
+from dermtail.fusion.decision import DecisionRule
+from dermtail.notes import Notes
+from dermtail.predictions.table import Predictions
+
+_ERROR_RATIO = 4
+"""A column with this many times fewer errors than the largest probability is taken for the truth."""
+_ROUNDING = 1e-4
+
+
+def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, notes: Notes) -> Predictions:
+    """The table less its ``diagnosis`` column, where that is not the model's: many tools keep the truth there."""
+    names_classes = table.decisions is not None and None not in positions(table.decisions, table.classes)
+    if names_classes and _too_right(table.decisions or (), table, targets, unless_weighted=True):
+        notes.warn(f"The column 'decision' of {source} is far better than its probabilities. Is it the truth?")
+    if table.diagnoses is None:
+        return table
+    if names_classes and not costs.has_actions:
+        if positions(table.diagnoses, table.classes) != positions(table.decisions or (), table.classes):
+            notes.warn(f"The column 'decision' of {source} is scored. Its 'diagnosis' differs, and is not used.")
+        return replace(table, diagnoses=None)
+    beside_actions = table.decisions is not None and not names_classes
+    if not _too_right(table.diagnoses, table, targets, unless_weighted=beside_actions):
+        if table.decisions is None:
+            notes.warn(
+                f"The column 'diagnosis' of {source} is scored as the model's call. If it is the truth, remove it."
+            )
+        return table
+    text = f"The column 'diagnosis' of {source} agrees with the truth far more often than its probabilities do"
+    scored = "The column 'decision'" if names_classes else "The largest probability"
+    remedy = " If it is the model's call, rename it to 'decision'." if table.decisions is None else ""
+    notes.warn(f"{text}, so it is taken for the truth. {scored} is scored as the call.{remedy}")
+    table = replace(table, diagnoses=None)
+    if beside_actions:
+        return replace(table, diagnoses=tuple(table.classes[at] for at in table.probabilities.argmax(axis=1)))
+    return table
+
+
+def with_decisions(table: Predictions, costs: Costs, chosen: bool, source: str, notes: Notes) -> Predictions:
+    """The table, with decisions that the costs can price where it has none or no costs were ``chosen``."""
+    if table.decisions is None and costs.has_actions:
+        notes.remark(f"{source} has no decisions, so each image gets the action with the least expected cost.")
+        rule = DecisionRule(costs, calibrated_for=np.ones(len(table.classes)))  # Only balanced costs read the mix.
+        decisions = tuple(costs.choices[at] for at in rule.choose(table.probabilities))
+        return replace(table, decisions=decisions, diagnoses=tuple(table.classes[at] for at in table.calls()))
+    if table.decisions and table.diagnoses and not chosen:
+        notes.warn(
+            "The decisions can be actions. Give their table with --cost or --rewards; only diagnoses are scored."
+        )
+        return replace(table, decisions=table.diagnoses)
+    return table
+
+
+def _too_right(names: Sequence[str], table: Predictions, targets: Ints, unless_weighted: bool) -> bool:
+    """Whether the named classes are right too often to have come from the table's probabilities."""
+    calls = np.array(positions(names, table.classes), dtype=np.int64)
+    errors = np.count_nonzero(table.probabilities.argmax(axis=1) != targets)
+    if not errors or _ERROR_RATIO * np.count_nonzero(calls != targets) > errors:
+        return False
+    return not (unless_weighted and _follow_from_weights(calls, table.probabilities))
+
+
+def _follow_from_weights(calls: Ints, probabilities: Floats) -> bool:
+    """Whether some weights ``w`` make every call ``argmax_c w_c · p_c``, as dermtail's own diagnoses are.
+
+    A call of ``d`` needs ``log w_c − log w_d ≤ log p_d − log p_c``. Such bounds can all hold unless some cycle of
+    them adds up to less than zero, which Floyd and Warshall's shortest paths find.
+    """
+    logs = np.log(np.maximum(probabilities, 1e-300))
+    bounds = np.full((logs.shape[1], logs.shape[1]), np.inf)
+    for called in np.unique(calls):
+        own = logs[calls == called]
+        bounds[called] = (own[:, [called]] - own).min(axis=0) + _ROUNDING
+    for through in range(len(bounds)):
+        bounds = np.minimum(bounds, bounds[:, [through]] + bounds[[through]])
+        if (np.diagonal(bounds) < 0).any():
+            return False
+    return True

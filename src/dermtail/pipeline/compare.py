@@ -1,0 +1,109 @@
+"""``dermtail compare``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.errors import DermtailError, listing
+from dermtail.evaluation.differences import Differences, differences
+from dermtail.evaluation.scores import Scores, score
+from dermtail.files import StrPath, as_paths
+from dermtail.notes import Notes
+from dermtail.pipeline.alignment import CaseOptions, align
+from dermtail.pipeline.evaluate import UNKNOWN_TRAINING, picture_files
+from dermtail.predictions.table import Predictions
+from dermtail.progress import Progress, silent
+from dermtail.report.content import ComparisonReport, Part
+from dermtail.report.outputs import Outputs
+
+Source = StrPath | Predictions
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each model's scores on the same rows and, for each but the first, its figures less the first's."""
+
+    models: dict[str, Scores]
+    differences: dict[str, Differences]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return {
+            "models": {name: each.to_dict() for name, each in self.models.items()},
+            "differences": {name: each.to_dict() for name, each in self.differences.items()},
+        }
+
+
+def compare(
+    predictions: Sequence[Source] | Mapping[str, Source],
+    truth: StrPath | Sequence[StrPath],
+    *,
+    split: StrPath | None = None,
+    part: str | None = None,
+    cost: StrPath | None = None,
+    rewards: StrPath | None = None,
+    malignant: str | Sequence[str] = (),
+    by: str | Sequence[str] = (),
+    keep_seen: bool = False,
+    skip_bad: bool = False,
+    report: StrPath | None = None,
+    images: StrPath | None = None,
+    figures: StrPath | None = None,
+    progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
+) -> Comparison:
+    """Score two or more tables of predictions on the same images, with paired differences from the first.
+
+    The models are named after their files, unless ``predictions`` maps names to tables. The other parameters are
+    those of ``evaluate``. An image that is left out for one model is left out for all. The intervals are not
+    adjusted for multiple comparisons.
+    """
+    notes, outputs = Notes(), Outputs.checked(report, figures)
+    if isinstance(predictions, str | Path | Predictions) or len(predictions) < 2:
+        raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
+    sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
+    choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad)
+    aligned = align(sources, as_paths(truth), choice, notes)
+    cases = dict(zip(sources, aligned.cases, strict=True))
+    bare = [name for name, each in cases.items() if not (each.predictions.decisions or each.predictions.diagnoses)]
+    if 0 < len(bare) < len(cases):
+        notes.warn(
+            f"The largest probability is the call of {listing(bare)}, while the other tables have decisions of their "
+            "own. A difference may come from the way of deciding; AUROC does not depend on that."
+        )
+    shared = (aligned.training_counts, aligned.malignant, progress)
+    models = {name: replace(score(each, *shared), seen=aligned.seen) for name, each in cases.items()}
+    first, *others = cases
+    result = Comparison(models, {name: differences(cases[first], cases[name], *shared) for name in others})
+    if outputs.wanted:
+        from dermtail.report.comparison import comparison_page  # Plotting takes a second to import.
+
+        parts = {name: Part(choice.title, UNKNOWN_TRAINING, cases[name], models[name]) for name in cases}
+        files = picture_files(cases[first].labels, images, notes)
+        content = ComparisonReport(parts, result.differences, notes, files, aligned.split)
+        outputs.write(comparison_page(content), notes, progress)
+    return result
+
+
+def _named(sources: Sequence[Source]) -> dict[str, Source]:
+    """Each table under its file's name, with as many folders as it takes to tell the files apart."""
+    paths = [
+        (f"model {number}",) if isinstance(source, Predictions) else _parts(Path(source))
+        for number, source in enumerate(sources, 1)
+    ]
+    named: dict[str, Source] = {}
+    for number, (path, source) in enumerate(zip(paths, sources, strict=True), 1):
+        depth = 1
+        while any(other != path and other[-depth:] == path[-depth:] for other in paths):
+            depth += 1
+        name = "/".join(path[-depth:])
+        while name in named:
+            name += f" ({number})"
+        named[name] = source
+    return named
+
+
+def _parts(path: Path) -> tuple[str, ...]:
+    return (*path.absolute().parent.parts, path.stem)

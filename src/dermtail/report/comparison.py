@@ -1,0 +1,65 @@
+"""The page of ``dermtail compare``."""
+
+from dermtail.evaluation.intervals import Estimate
+from dermtail.report.canvas import Plot, numbered, styled
+from dermtail.report.comparison_tables import SideBySide
+from dermtail.report.content import ComparisonReport
+from dermtail.report.curves import curves
+from dermtail.report.figures import forest
+from dermtail.report.mistakes import gallery
+from dermtail.report.page import Page, make_page
+from dermtail.report.score_tables import OVERALL, level_name
+
+
+def comparison_page(report: ComparisonReport) -> Page:
+    first = next(iter(report.parts.values()))
+    with styled():
+        plots = curves(report.parts) | _forests(report)
+    galleries = {
+        name: gallery(part.cases, first.scores.malignant.classes, report.files, None, with_others=False)
+        for name, part in report.parts.items()
+    }
+    return make_page(
+        "comparison.html",
+        [plot for kind in plots.values() for plot in kind],
+        title=f"Comparison of {', '.join(report.parts)}",
+        report=report,
+        main=first,
+        split=report.split,
+        notes=report.notes,
+        sides=SideBySide({name: part.scores for name, part in report.parts.items()}, report.differences),
+        plots=plots,
+        galleries=galleries,
+    )
+
+
+def _forests(report: ComparisonReport) -> dict[str, list[Plot]]:
+    reference, first = next((name, part.scores) for name, part in report.parts.items())
+    pairs = {f"{name} − {reference}": each for name, each in report.differences.items()}
+    shares = {title: field for title, field in OVERALL.items() if field != "total_cost"}
+    classes = [name for name, each in first.per_class.items() if each.n]
+    levels = [(trait, level) for trait, subgroups in first.subgroups.items() for level in subgroups]
+
+    def drawn(name: str, measure: str, rows: list[str], estimates: dict[str, list[Estimate]]) -> list[Plot]:
+        return numbered(name, f"Differences{measure}", forest(measure, rows, estimates)) if rows else []
+
+    return {
+        "overall": drawn(
+            "differences",
+            "",
+            list(shares),
+            {pair: [getattr(each, field) for field in shares.values()] for pair, each in pairs.items()},
+        ),
+        "classes": drawn(
+            "differences-by-class",
+            " in sensitivity",
+            classes,
+            {pair: [each.per_class[name].sensitivity for name in classes] for pair, each in pairs.items()},
+        ),
+        "subgroups": drawn(
+            "differences-by-subgroup",
+            " in balanced accuracy",
+            [f"{trait}: {level_name(level, first.subgroups[trait][level])}" for trait, level in levels],
+            {pair: [each.subgroups[t][level].balanced_accuracy for t, level in levels] for pair, each in pairs.items()},
+        ),
+    }

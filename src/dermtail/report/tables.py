@@ -1,0 +1,118 @@
+"""One kind of table, which the page, the card, the terminal, CSV and LaTeX all render."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+
+from dermtail.evaluation.intervals import Estimate
+from dermtail.report import wording
+
+# In characters, at the style sheet's size for print: an A4 page, the widest name, and a turned heading.
+_PAGE, _WIDEST, _TALLEST = 100, 24, 28
+
+
+@dataclass(frozen=True)
+class Cell:
+    """``text`` and ``limits`` are what people read, and ``value`` is what goes into CSV.
+
+    Only the page shows the rest: a ``remark`` in small print, and a ``shade`` or a ``bar`` between 0 and 1.
+    """
+
+    value: Estimate | float | str
+    text: str
+    limits: str = ""
+    strong: bool = False
+    remark: str = ""
+    shade: float | None = None
+    bar: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.limits})" if self.limits else self.text
+
+
+Content = Cell | Estimate | float | str | None
+Rows = list[list[Content]]
+
+
+def cell(content: Content, cost: bool = False, signed: bool = False) -> Cell:
+    """A ``signed`` figure is a difference, which is strong if its interval excludes zero."""
+    if isinstance(content, Cell):
+        return content
+    if content is None or isinstance(content, str):
+        return Cell(content or "", content or "")
+    if isinstance(content, Estimate):
+        text, limits = wording.figure(content.value, cost, signed), wording.interval(content, cost, signed)
+        return Cell(content, text, limits, strong=signed and (content.low > 0 or content.high < 0))
+    if isinstance(content, Integral):
+        return Cell(int(content), f"{content:+,}" if signed and content else f"{content:,}")
+    return Cell(float(content), wording.figure(content, cost, signed))
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the rows. ``name`` is that of its files, and ``chosen`` names a row to stand out."""
+
+    name: str
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    chosen: str | None = None
+    matrix: bool = False
+
+    @cached_property
+    def holds_text(self) -> list[bool]:
+        return [all(isinstance(each.value, str) for each in self.column(at)) for at in range(len(self.header))]
+
+    @property
+    def turned(self) -> bool:
+        """Whether a matrix's headings are set on their side, so that its columns stay narrow."""
+        return self.matrix and sum(len(name) for name in self.header[1:]) > 60
+
+    def column(self, at: int) -> list[Cell]:
+        return [row[at] for row in self.rows]
+
+    def printed(self) -> list["Table"]:
+        """In blocks that fit an A4 page, where text wraps between words."""
+        return self._blocks(_PAGE, self._wrapped_width)
+
+    def typed(self, width: int) -> list["Table"]:
+        """In blocks that fit lines of ``width`` characters, with each figure beside its interval."""
+        return self._blocks(width, self._typed_width)
+
+    def _blocks(self, room: int, width_of: Callable[[int], float]) -> list["Table"]:
+        """The columns in order, each block beginning with the rows' names again."""
+        blocks, names = [[0]], width_of(0)
+        used = names
+        for at in range(1, len(self.header)):
+            width = width_of(at)
+            if used + width > room and len(blocks[-1]) > 1:
+                blocks.append([0])
+                used = names
+            blocks[-1].append(at)
+            used += width
+        return [
+            replace(self, header=[self.header[at] for at in kept], rows=[[row[at] for at in kept] for row in self.rows])
+            for kept in blocks
+        ]
+
+    def _wrapped_width(self, at: int) -> float:
+        heading = _longest_word(self.header[at])
+        if at and self.turned:
+            heading = 2.4 * (1 + len(self.header[at]) // (0.7 * _TALLEST))
+        if self.holds_text[at]:
+            return 2 + max([heading, *(min(1.1 * len(each.text), _WIDEST) for each in self.column(at))])
+        return 2 + max([heading, *(max(len(c.text), len(c.remark), 0.9 * len(c.limits)) for c in self.column(at))])
+
+    def _typed_width(self, at: int) -> float:
+        longest = max([_longest_word(self.header[at]), *(len(str(each)) for each in self.column(at))])
+        return 3 + (min(longest, 36) if self.holds_text[at] else longest)
+
+
+def table(name: str, title: str, header: Sequence[str], rows: Rows, chosen: str | None = None) -> Table:
+    return Table(name, title, header, [[cell(content) for content in row] for row in rows], chosen)
+
+
+def _longest_word(text: str) -> float:
+    """Headings are bold, and so wider than figures."""
+    return min(1.15 * max(map(len, text.split()), default=0), _WIDEST)
