@@ -73,15 +73,6 @@ Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="Train on a Ray cluster, such as 'auto'. Needs the extra 'cluster'.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
-Malignant = Annotated[str, Option(metavar="CLASS,...", help="The cancers, if they don't have ISIC's names.")]
-Cancers = Annotated[
-    list[str] | None,
-    Option(metavar="CLASS,...", help="All the cancers among the classes; repeatable. Default: known by their names."),
-]
-
-
-def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def renames(texts: list[str] | None) -> dict[str, str]:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from dermtail.cli import options
+from dermtail.cli import options, scoring_options
 from dermtail.cli.console import say
 
 
@@ -17,7 +17,7 @@ def serve(
     rewards: options.Rewards = None,
     prevalence: options.Prevalence = None,
     coverage: Annotated[float, Option(metavar="P", help="How often the sets hold each class.")] = 0.9,
-    malignant: options.Cancers = None,
+    malignant: scoring_options.Malignant = None,
     encoding: options.Encoding = None,
     device: options.Device = "auto",
     precision: options.Precision = None,

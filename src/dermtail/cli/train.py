@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from dermtail.cli import options
+from dermtail.cli import options, scoring_options
 from dermtail.cli.console import print_json
 from dermtail.errors import DermtailError
 from dermtail.notes import log
@@ -19,7 +19,7 @@ def train(
     overrides: options.Overrides = None,
     cost: options.Cost = None,
     rewards: options.Rewards = None,
-    malignant: options.Cancers = None,
+    malignant: scoring_options.Malignant = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the input, list the members, and stop.")] = False,
     duplicates: options.Duplicates = None,
     skip_bad: options.SkipBad = False,

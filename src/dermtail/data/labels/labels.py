@@ -21,6 +21,7 @@ class Labels:
     ``lesions`` numbers the lesions, where a table names them.
     Images that share a number in ``copies`` are one picture or a confirmed pair, and stay together even in a split by
     image. ``traits`` gives each image's sex, age band and the like. ``left_out`` holds the ids dropped on request.
+    ``per`` says what a row is: an ``image``, or a ``lesion`` with all its images.
     """
 
     ids: tuple[str, ...]
@@ -32,6 +33,7 @@ class Labels:
     copies: Ints | None = None
     traits: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()
+    per: str = "image"
 
     def __len__(self) -> int:
         return len(self.ids)
