@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 
-from dermtail.fusion.calibration import change_prevalence, fit_calibration
+from dermtail.fusion.calibration import change_prevalence, fit_calibration, fit_softmax
 
 
 def test_the_true_slope_and_offsets_are_recovered(simulate):
@@ -31,3 +33,21 @@ def test_separable_rows_and_an_absent_class_stay_finite():
 def test_a_change_of_prevalence_by_hand():
     moved = change_prevalence(np.array([[0.2, 0.8]]), np.array([0.1, 0.9]), np.array([0.5, 0.5]))
     assert moved[0] == pytest.approx([9 / 13, 4 / 13])
+
+
+@pytest.mark.parametrize(("n_classes", "dtype"), [(4, np.float64), (20, np.float64), (20, np.float32)])
+def test_the_fit_in_blocks_finds_scipys_optimum(simulate, monkeypatch, n_classes, dtype):
+    monkeypatch.setattr("dermtail.fusion.calibration._BLOCK_VALUES", 1)
+    mix = 1 / np.arange(1, n_classes + 1)
+    members, targets = simulate(700, mix / mix.sum(), [0.5, 2])
+    logs = np.log(members)
+
+    def objective(theta):
+        w, b = theta[:2], theta[2:]
+        likelihood = log_softmax(w @ logs + b, axis=1)[np.arange(700), targets].sum()
+        return (w.sum() - 1) ** 2 / 2 + (((w - w.mean()) * 4) ** 2).sum() / 2 - likelihood
+
+    best = minimize(objective, np.r_[0.5, 0.5, np.zeros(n_classes)]).x
+    weights, offsets, _ = fit_softmax(logs.astype(dtype), targets)
+    assert weights == pytest.approx(best[:2], abs=1e-3)
+    assert offsets == pytest.approx(best[2:] - best[2:].mean(), abs=1e-3)

@@ -5,6 +5,8 @@ from dermtail import DermtailError
 from dermtail.fusion import pooling
 from dermtail.fusion.costs import Costs, error_costs
 from dermtail.fusion.rules import cross_fit, fit_fusion
+from dermtail.fusion.trials import try_poolings
+from dermtail.progress import silent
 
 BALANCED = error_costs("abc", balanced=True)
 MIX = [0.8, 0.15, 0.05]
@@ -85,3 +87,54 @@ def test_a_large_memory_mapped_pool_is_fused_whole(simulate, tmp_path, monkeypat
     np.save(tmp_path / "pool.npy", members.swapaxes(0, 1).copy())
     mapped = np.load(tmp_path / "pool.npy", mmap_mode="r").swapaxes(0, 1)
     assert pooling.average(members, targets)(mapped) == pytest.approx(members.mean(axis=1))
+
+
+def test_the_greedy_subset_is_that_of_a_plain_search(simulate):
+    members, targets = simulate(400, MIX, [1.5, 8, 1.5, 2, 20])
+
+    def loss(subset):
+        pooled = np.maximum(members[:, subset], 1e-6).sum(axis=1)
+        pooled *= np.bincount(targets) / pooled.sum(axis=0)
+        return -np.log(pooled[np.arange(400), targets] / pooled.sum(axis=1)).mean()
+
+    chosen = [min(range(5), key=lambda member: loss([member]))]
+    while len(chosen) < 5:
+        larger = min(([*chosen, member] for member in range(5) if member not in chosen), key=loss)
+        if loss(larger) >= loss(chosen):
+            break
+        chosen = larger
+    assert 1 < len(chosen) < 5
+    assert np.flatnonzero(pooling.greedy_subset(members, targets).weights).tolist() == sorted(chosen)
+
+
+def test_single_precision_leaves_the_trials_of_many_classes_as_they_are(simulate, monkeypatch):
+    mix = 0.85 ** np.arange(40)  # The rarest classes have no row.
+    members, targets = simulate(400, mix / mix.sum(), [0.5, 1, 3])
+    costs = error_costs([f"class {at}" for at in range(40)], balanced=True)
+    single = fit(members, targets, costs)
+    monkeypatch.setattr("dermtail.fusion.trials.MANY_CLASSES", 41)
+    double = fit(members, targets, costs)
+    assert [trial.loss for trial in single.trials] == pytest.approx([trial.loss for trial in double.trials], abs=1e-5)
+    assert single.probabilities([members]) == pytest.approx(double.probabilities([members]), abs=1e-4)
+    assert pooling.top_probability(members) == pytest.approx(np.sort(members)[:, :, -1])
+
+
+def test_long_fits_report_each_fold(simulate):
+    members, targets = simulate(60, MIX, [1, 1])
+    arguments, steps = (members, targets, np.arange(60), BALANCED, "auto"), []
+    fit_fusion(*arguments, progress=steps.append)
+    cross_fit(list(map(str, range(60))), *arguments, progress=steps.append)
+    assert [(step.done, step.total) for step in steps] == 2 * [(done, 5) for done in range(6)]
+    assert len({step.task for step in steps}) == 2
+
+
+@pytest.mark.parametrize(("noise", "folds_tried"), [([3, 3, 3], 1), ([0.05, 0.05, 0.05], 5)])
+def test_trials_end_early_only_on_a_clear_lead(simulate, noise, folds_tried):
+    members, targets = simulate(5500, np.full(16, 1 / 16), noise, signal=1.5)
+    candidates = {"average": pooling.average, "geometric": pooling.geometric}
+    arguments, steps = (candidates, members, targets, np.arange(5500)), []
+    short = try_poolings(*arguments, steps.append, winner_only=True)
+    whole = try_poolings(*arguments, silent, winner_only=False)
+    assert len([step for step in steps if step.done < step.total]) == folds_tried
+    assert (short[1].gain > short[1].standard_error) == (whole[1].gain > whole[1].standard_error)
+    assert (short == whole) == (folds_tried == 5)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 
 from dermtail.data.arrays import Ints
 
@@ -30,14 +29,31 @@ def _deal(holds: sparse.csr_array, shares: np.ndarray) -> Ints:
     quota = np.outer(shares, totals)
     filled = np.zeros_like(quota)
     parts = np.zeros(holds.shape[0], dtype=np.int64)
-    for group in np.argsort(np.minimum.reduceat(totals[holds.indices], holds.indptr[:-1]), kind="stable"):
-        span = slice(*holds.indptr[group : group + 2])
-        classes, sizes = holds.indices[span], holds.data[span]
-        overflow = np.clip(filled[:, classes] + sizes - quota[:, classes], 0, sizes) @ (1 / totals[classes])
-        level = ((filled[:, classes] + 0.5) / quota[:, classes]) @ (sizes / totals[classes])
-        parts[group] = np.lexsort((level, overflow))[0]
-        filled[parts[group], classes] += sizes
+    starts = holds.indptr.tolist()
+    for group in np.argsort(np.minimum.reduceat(totals[holds.indices], holds.indptr[:-1]), kind="stable").tolist():
+        start, end = starts[group : group + 2]
+        if end - start == 1:
+            only, size = holds.indices.item(start), holds.data.item(start)
+            part = _neediest(filled[:, only].tolist(), quota[:, only].tolist(), size, totals.item(only))
+            filled[part, only] += size
+        else:
+            classes, sizes = holds.indices[start:end], holds.data[start:end]
+            overflow = np.clip(filled[:, classes] + sizes - quota[:, classes], 0, sizes) @ (1 / totals[classes])
+            level = ((filled[:, classes] + 0.5) / quota[:, classes]) @ (sizes / totals[classes])
+            part = int(np.lexsort((level, overflow))[0])
+            filled[part, classes] += sizes
+        parts[group] = part
     return parts
+
+
+def _neediest(filled: list[float], quota: list[float], size: float, total: float) -> int:
+    """The same choice for a group of one class, as most are. Plain numbers are ten times as fast as tiny arrays."""
+    needs = []
+    for has, due in zip(filled, quota, strict=True):
+        excess = has + size - due
+        overflow = min(excess, size) * (1 / total) if excess > 0 else 0.0
+        needs.append((overflow, (has + 0.5) / due * (size / total)))
+    return needs.index(min(needs))
 
 
 def _cover(holds: sparse.csr_array, parts: Ints, n_parts: int) -> Ints:
@@ -49,6 +65,8 @@ def _cover(holds: sparse.csr_array, parts: Ints, n_parts: int) -> Ints:
     placed = np.eye(n_parts)[parts]
     if ((present.T @ placed > 0).sum(axis=1) >= np.minimum(present.sum(axis=0), n_parts)).all():
         return parts
+    from scipy.optimize import Bounds, LinearConstraint, milp  # Slow to import, and seldom needed.
+
     n_classes = holds.shape[1]
     # No solution needs more movable groups of one class than there are pairs to cover.
     spans = np.split(present.indices, present.indptr[1:-1])

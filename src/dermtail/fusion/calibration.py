@@ -7,6 +7,12 @@ import numpy as np
 from dermtail.data.arrays import Floats, Ints
 
 FLOOR = 1e-6
+# From this many classes on, arithmetic is most of a fit's time, and single precision more than halves it.
+MANY_CLASSES = 16
+
+_BLOCK_VALUES = 2**16  # Small enough to stay in the processor's cache through every step of an iteration.
+_FEWEST_BLOCK_ROWS = 256
+_LOWEST_SINGLE_LOGIT = -30.0  # Products of smaller probabilities are subnormal numbers, which are slow.
 
 
 @dataclass(frozen=True)
@@ -40,62 +46,116 @@ def fit_softmax(logs: Floats, targets: Ints, start: Floats | None = None) -> tup
     """Fit ``softmax(Σ_k w_k · logs[:, k] + b)`` by Newton's method; return ``w``, ``b`` and the rows' class mix.
 
     ``logs`` is ``[row, K, class]``. Gaussian priors keep ``w`` finite when the rows are separable: its sum is 1 ± 1,
-    and each weight is within ± 1/(2K) of their mean.
+    and each weight is within ± 1/(2K) of their mean. Single precision stays single if there are many classes.
     """
     n, k, m = logs.shape
-    by_class = np.ascontiguousarray(logs.transpose(1, 2, 0), dtype=float)  # [K, class, row]: sums run along the rows
-    flat = by_class.reshape(k, -1)
-    truth = _soft_truth(by_class, targets)
-    counts, observed = truth.sum(axis=1), flat @ truth.ravel()
-    prior = 1 + 4 * k**2 * (np.eye(k) - 1 / k)
+    dtype = np.result_type(logs.dtype, np.float32 if m >= MANY_CLASSES else float)
+    size = max(_BLOCK_VALUES // (k * m), _FEWEST_BLOCK_ROWS)
+    # Each block is [K, class, row], so that sums run along the rows.
+    blocks = [np.ascontiguousarray(logs[at : at + size].transpose(1, 2, 0), dtype) for at in range(0, n, size)]
+    observed, counts = _sufficient_statistics(logs, targets)
+    statistics = np.concatenate([observed, counts])
+    centre = np.concatenate([np.full(k, 1 / k), np.zeros(m)])  # All that is fitted is one vector: ``w``, then ``b``.
+    prior, steadying = np.zeros((2, k + m, k + m))
+    prior[:k, :k] = 1 + 4 * k**2 * (np.eye(k) - 1 / k)
+    # Adding a constant to every offset changes nothing; the two small terms make the system solvable.
+    steadying[k:, k:] = 1e-9 * np.eye(m) + 1 / m
+    rounding = 10 * n * float(np.finfo(dtype).eps)
 
-    def evaluate(w: Floats, b: Floats) -> tuple[float, Floats]:
-        p = np.dot(w, flat).reshape(m, n)
-        p += b[:, None]
-        p -= (top := p.max(axis=0))
-        total = np.exp(p, out=p).sum(axis=0)
-        p *= 1 / total
-        penalty = (w - 1 / k) @ prior @ (w - 1 / k) / 2
-        return float((top + np.log(total)).sum() - w @ observed - b @ counts + penalty), p
+    def objective(theta: Floats) -> _Quadratic:
+        """The negative log posterior around ``theta``."""
+        partition, pull = _log_partition(blocks, theta), prior @ (theta - centre)
+        value = partition.value - theta @ statistics + (theta - centre) @ pull / 2
+        return _Quadratic(value, partition.gradient - statistics + pull, partition.hessian + prior + steadying)
 
-    w = np.full(k, 1 / k) if start is None else start[:k]
-    b = np.log(counts / evaluate(w, np.zeros(m))[1].sum(axis=1)) if start is None else start[k:]
-    hessian = np.empty((k + m, k + m))
-    loss, p = evaluate(w, b)
+    theta = start
+    if theta is None:
+        theta = centre.copy()
+        theta[k:] = np.log(counts / sum(_softmax_of(block, centre)[0].sum(axis=1) for block in blocks))
+    here = objective(theta)
     for _ in range(100):
-        weighted = by_class * p
-        expected, mass = weighted.sum(axis=1), p.sum(axis=1)
-        gradient = np.concatenate([expected.sum(axis=1) - observed + prior @ (w - 1 / k), mass - counts])
-        hessian[:k, :k] = weighted.reshape(k, -1) @ flat.T - expected @ expected.T + prior
-        hessian[:k, k:] = weighted.sum(axis=2) - expected @ p.T
-        hessian[k:, :k] = hessian[:k, k:].T
-        # Adding a constant to every offset changes nothing; the two small terms make the system solvable.
-        hessian[k:, k:] = np.diag(mass + 1e-9) - p @ p.T + 1 / m
-        step = np.linalg.solve(hessian, gradient)
+        step = np.linalg.solve(here.hessian, here.gradient)
         if abs(step).max() < 0.01:  # This close, one more step leaves an error of about its square.
-            w, b = w - step[:k], b - step[k:]
+            theta = theta - step
             break
         step /= max(1, abs(step).max() / 4)
-        while (trial := evaluate(w - step[:k], b - step[k:]))[0] > loss and abs(step).max() > 1e-12:
+        while (trial := objective(theta - step)).value > here.value + rounding and abs(step).max() > 1e-12:
             step /= 2
-        w, b, (loss, p) = w - step[:k], b - step[k:], trial
-    return w, b - b.mean(), counts / n
+        theta = theta - step
+        if trial.value >= here.value:  # Rounding hides whatever is left to gain, as when the rows are separable.
+            break
+        here = trial
+    return theta[:k], theta[k:] - theta[k:].mean(), counts / n
 
 
-def _soft_truth(by_class: Floats, targets: Ints) -> Floats:
-    """One-hot ``[class, row]``. A class with no row gets half of one, spread over the rows where it is likeliest.
+@dataclass(frozen=True)
+class _Quadratic:
+    """A function's value and first two derivatives at one point."""
 
-    Its offset then stays finite, and it can still be decided.
+    value: float
+    gradient: Floats
+    hessian: Floats
+
+
+def _log_partition(blocks: list[Floats], theta: Floats) -> _Quadratic:
+    """``Σ_row log Σ_class exp(logit)``. Its derivatives are the model's mean and covariance of the statistics."""
+    k, m, _ = blocks[0].shape
+    value, gradient, hessian = 0.0, np.zeros(k + m), np.zeros((k + m, k + m))
+    products = np.zeros((m, m))
+    for block in blocks:
+        p, log_totals = _softmax_of(block, theta)
+        weighted = block * p
+        expected = weighted.sum(axis=1)
+        value += log_totals.sum(dtype=float)
+        gradient[:k] += expected.sum(axis=1)
+        gradient[k:] += p.sum(axis=1)
+        hessian[:k, :k] += weighted.reshape(k, -1) @ block.reshape(k, -1).T - expected @ expected.T
+        hessian[:k, k:] += weighted @ np.ones(p.shape[1], p.dtype) - expected @ p.T
+        products += p @ p.T
+    hessian[k:, :k] = hessian[:k, k:].T
+    # p · (1 - p) as the sum of its products with the other classes, which loses nothing where p is nearly 1.
+    hessian[k:, k:] = np.diag(products.sum(axis=1)) - products
+    return _Quadratic(value, gradient, hessian)
+
+
+def _softmax_of(block: Floats, theta: Floats) -> tuple[Floats, Floats]:
+    """The probabilities ``[class, row]`` of a block ``[K, class, row]``, and the log of each row's normaliser."""
+    k, m, n = block.shape
+    theta = theta.astype(block.dtype, copy=False)
+    p = block[0] * theta[0] if k == 1 else (theta[:k] @ block.reshape(k, -1)).reshape(m, n)
+    p += theta[k:, None]
+    top = p.max(axis=0)
+    p -= top
+    if p.dtype == np.float32:
+        np.clip(p, _LOWEST_SINGLE_LOGIT, 0, out=p)
+    total = np.exp(p, out=p).sum(axis=0)
+    p *= 1 / total
+    return p, top + np.log(total)
+
+
+def _sufficient_statistics(logs: Floats, targets: Ints) -> tuple[Floats, Floats]:
+    """The sum over the rows of the true class's logs, ``[K]``, and the rows of each class.
+
+    A class with no row gets half of one, spread over the rows where it is likeliest. Its offset then stays finite,
+    and it can still be decided.
     """
-    truth = (targets == np.arange(by_class.shape[1])[:, None]).astype(float)
-    if (absent := ~truth.any(axis=1)).any():
-        truth[absent] = 0.5 * normalised(softmax(by_class.mean(axis=0), axis=0)[absent])
-        truth /= truth.sum(axis=0)
-    return truth
+    n, _, m = logs.shape
+    own, counts = logs[np.arange(n), :, targets], np.bincount(targets, minlength=m)
+    if counts.all():
+        return own.sum(axis=0, dtype=float), counts.astype(float)
+    absent = counts == 0
+    lent = softmax(logs.mean(axis=1, dtype=float))[:, absent]
+    lent *= 0.5 / lent.sum(axis=0)
+    kept = 1 / (1 + lent.sum(axis=1))  # Each row still adds up to one.
+    lent *= kept[:, None]
+    soft_counts = np.bincount(targets, kept, minlength=m).astype(float)
+    soft_counts[absent] = lent.sum(axis=0)
+    return kept @ own + np.einsum("nc,nkc->k", lent, logs[:, :, absent]), soft_counts
 
 
 def floored_log(probabilities: Floats) -> Floats:
-    return np.asarray(np.log(np.maximum(probabilities, FLOOR)))
+    floored = np.asarray(np.maximum(probabilities, FLOOR))
+    return np.log(floored, out=floored)
 
 
 def normalised(scores: Floats) -> Floats:

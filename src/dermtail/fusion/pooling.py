@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.fusion.calibration import FLOOR, fit_softmax, floored_log, normalised, softmax
@@ -16,6 +17,7 @@ from dermtail.fusion.costs import as_rows
 _CHUNK_VALUES = 2**17  # Small enough to stay in the processor's cache through every step of a rule.
 _VALUES_THAT_REPAY_THREADS = 2**24
 _LARGEST_SUBSET = 16
+_SHORT_AXIS = 32
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,18 @@ class Pooling:
         """The weights as shares of their sum."""
         return tuple(weight / (sum(self.weights) or 1) for weight in self.weights)
 
-    def __call__(self, members: Floats) -> Floats:
+    def __call__(self, members: Floats, precision: DTypeLike = float) -> Floats:
         """``[row, class]``, each row summing to 1. A memory-mapped input is read a piece at a time."""
         n, _, m = members.shape
         dtype = np.result_type(members.dtype, np.float32)
         weights = np.array(self.weights, dtype)
         corrections = None if self.corrections is None else np.array(self.corrections, dtype)
-        pooled = np.empty((n, m))
+        pooled = np.empty((n, m), precision)
 
         def fill(pieces: list[slice]) -> None:
             for rows in pieces:
-                pooled[rows] = self._pool(np.asarray(members[rows]), weights, corrections)
+                scores = self._pool(np.asarray(members[rows]), weights, corrections)
+                pooled[rows] = normalised(scores.astype(precision, copy=False))
 
         pieces = list(row_slices(members))
         if members.size < _VALUES_THAT_REPAY_THREADS:
@@ -54,7 +57,7 @@ class Pooling:
             threads = min(os.cpu_count() or 1, 8)
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(fill, (pieces[at::threads] for at in range(threads))))
-        return normalised(pooled)
+        return pooled
 
     def _pool(self, members: Floats, weights: Floats, corrections: Floats | None) -> Floats:
         if self.kind == "vote":
@@ -79,7 +82,10 @@ def row_slices(members: Floats) -> Iterator[slice]:
 
 
 def top_probability(members: Floats) -> Floats:
-    """``[row, member]``. This is several times as fast as ``max`` along a short last axis."""
+    """``[row, member]``."""
+    if members.shape[2] > _SHORT_AXIS:
+        return np.asarray(members.max(axis=2))
+    # This is several times as fast as ``max`` along a short last axis.
     return np.asarray(reduce(np.maximum, np.moveaxis(members, 2, 0)))
 
 
@@ -116,31 +122,54 @@ def active(members: Floats, targets: Ints, cost: Floats | None = None) -> Poolin
 
 def corrected_average(members: Floats, targets: Ints) -> Pooling:
     """Move each member to the held-out rows' class mix, by iterative scaling, before the average."""
-    floored = np.maximum(members, FLOOR).transpose(1, 0, 2)
     counts = np.maximum(np.bincount(targets, minlength=members.shape[2]), 0.5)
-    corrections = np.ones((len(floored), 1, members.shape[2]))
-    for _ in range(30):
-        corrections = counts / ((1 / (floored @ corrections.mT)).mT @ floored)
-    return Pooling("mean", (1.0,) * len(floored), as_rows(normalised(corrections[:, 0])))
+    corrections = np.empty(members.shape[1:])
+    for at in range(members.shape[1]):  # One member at a time stays in the processor's cache.
+        floored = np.maximum(members[:, at], FLOOR)
+        factors = np.ones(members.shape[2], floored.dtype)
+        for _ in range(30):
+            ratios = counts / ((1 / (floored @ factors)) @ floored) / factors
+            factors *= ratios
+            if ratios.max() < ratios.min() * (1 + 100 * np.finfo(floored.dtype).eps):  # Only rounding is left.
+                break
+        corrections[at] = factors
+    return Pooling("mean", (1.0,) * len(corrections), as_rows(normalised(corrections)))
 
 
 def geometric(members: Floats, targets: Ints) -> Pooling:
     """A geometric mean whose weights are fitted by likelihood, shrunk toward equality, and never negative."""
-    weights = np.maximum(fit_softmax(floored_log(members), targets)[0], 1e-12)
-    return Pooling("geometric", tuple(normalised(weights).tolist()))
+    return WarmGeometric()(members, targets)
+
+
+class WarmGeometric:
+    """``geometric`` for one fold after another. Each search starts where the last one ended, which only shortens it."""
+
+    def __init__(self) -> None:
+        self._start: Floats | None = None
+
+    def __call__(self, members: Floats, targets: Ints) -> Pooling:
+        weights, offsets, _ = fit_softmax(floored_log(members), targets, self._start)
+        self._start = np.concatenate([weights, offsets])
+        return Pooling("geometric", tuple(normalised(np.maximum(weights, 1e-12)).tolist()))
 
 
 def greedy_subset(members: Floats, targets: Ints) -> Pooling:
     """Add the member that lowers the average's log loss most, until none does."""
-    floored = np.maximum(members, FLOOR).transpose(1, 0, 2)
+    floored = np.maximum(members, FLOOR).transpose(1, 0, 2)  # [member, row, class]
     counts = np.bincount(targets, minlength=members.shape[2])
+    masses = np.ones(len(targets), floored.dtype) @ floored
+    own = floored[:, np.arange(len(targets)), targets]
     chosen = np.zeros(len(floored), dtype=bool)
     best = np.inf
     while chosen.sum() < _LARGEST_SUBSET and not chosen.all():
-        trials = floored[chosen].sum(axis=0) + floored
         # One step toward the rows' class mix, so that no member is judged by the mix that it was trained on.
-        trials = normalised(trials * (counts / (np.ones(len(targets)) @ trials))[:, None])
-        losses = np.where(chosen, np.inf, -np.log(trials[:, np.arange(len(targets)), targets]).mean(axis=1))
+        factors = (counts / (masses[chosen].sum(axis=0) + masses)).astype(floored.dtype)  # [added member, class]
+        # The loss needs only each row's total and its true class, so no trial's probabilities are ever built.
+        totals = (floored @ factors[:, :, None])[:, :, 0]
+        for member in np.flatnonzero(chosen):
+            totals += factors @ floored[member].T
+        likelihoods = (own[chosen].sum(axis=0) + own) * factors[:, targets] / totals
+        losses = np.where(chosen, np.inf, -np.log(likelihoods).mean(axis=1, dtype=float))
         if losses.min() >= best:
             break
         best, chosen[losses.argmin()] = losses.min(), True

@@ -1,39 +1,26 @@
 """A fusion rule: a pooling and perhaps a calibration, and how they are chosen."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
-from dermtail.data.apportion import apportion
-from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.data.arrays import Floats, Ints
 from dermtail.errors import DermtailError, suggestion
 from dermtail.fusion import pooling
-from dermtail.fusion.calibration import Calibration, fit_calibration, floored_log
+from dermtail.fusion.calibration import MANY_CLASSES, Calibration, fit_calibration
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
+from dermtail.fusion.trials import FOLDS, NEGLIGIBLE_GAIN, PoolingFit, make_folds, reported, try_poolings
+from dermtail.fusion.trials import Trial as Trial
 from dermtail.predictions.table import Predictions
+from dermtail.progress import Progress, silent
 
 Rule = Literal["auto", "cs-af", "af", "average", "vote"]
 RULES: tuple[Rule, ...] = get_args(Rule)
-
-_FOLDS = 5
-_NEGLIGIBLE_GAIN = 1e-4
-
-PoolingFit = Callable[[Floats, Ints], Pooling]
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A candidate pooling's cross-validated log loss, its gain on the average, and the gain's standard error."""
-
-    name: str
-    loss: float
-    gain: float
-    standard_error: float
 
 
 @dataclass(frozen=True)
@@ -86,8 +73,22 @@ def check_rule(rule: str, costs: Costs) -> None:
         raise DermtailError(f"The rule '{rule}' can only name a class, and {costs.name} has actions. Use 'auto'.")
 
 
-def fit_fusion(members: Floats, targets: Ints, groups: Ints, costs: Costs, rule: Rule) -> Fusion:
+def fit_fusion(
+    members: Floats, targets: Ints, groups: Ints, costs: Costs, rule: Rule, progress: Progress = silent
+) -> Fusion:
     """Fit on held-out ``[row, member, class]`` probabilities. Rows that share a group are never separated."""
+    return _fit(members, targets, groups, costs, rule, progress)
+
+
+def _fit(
+    members: Floats,
+    targets: Ints,
+    groups: Ints,
+    costs: Costs,
+    rule: Rule,
+    progress: Progress = silent,
+    winner_only: bool = False,
+) -> Fusion:
     check_rule(rule, costs)
     cs_af: PoolingFit = partial(pooling.active, cost=np.array(costs.values))
     if rule != "auto":
@@ -98,58 +99,37 @@ def fit_fusion(members: Floats, targets: Ints, groups: Ints, costs: Costs, rule:
             "cs-af": cs_af,
         }
         return Fusion(rule, rule, paper[rule](members, targets))
+    geometric: PoolingFit = pooling.WarmGeometric() if members.shape[2] >= MANY_CLASSES else pooling.geometric
     candidates: dict[str, PoolingFit] = {
         "average": pooling.average,
         "mix-corrected average": pooling.corrected_average,
         **({"CS-AF's weights": cs_af} if costs.suits_cs_af else {"AF's weights": pooling.active}),
-        "weighted geometric mean": pooling.geometric,
+        "weighted geometric mean": geometric,
         "greedy subset": pooling.greedy_subset,
     }
-    comparable = members.shape[1] > 1 and len(np.unique(groups)) >= 2 * _FOLDS
-    trials = _try_poolings(candidates, members, targets, groups) if comparable else ()
-    ahead = [trial for trial in trials if trial.gain > max(trial.standard_error, _NEGLIGIBLE_GAIN)]
+    trials: tuple[Trial, ...] = ()
+    if members.shape[1] > 1 and len(np.unique(groups)) >= 2 * FOLDS:
+        trials = try_poolings(candidates, members, targets, groups, progress, winner_only)
+    ahead = [trial for trial in trials if trial.gain > max(trial.standard_error, NEGLIGIBLE_GAIN)]
     winner = min(ahead, key=lambda trial: trial.loss).name if ahead else "average"
     fitted = candidates[winner](members, targets)
     return Fusion(rule, winner, fitted, fit_calibration(fitted(members), targets), trials)
 
 
 def cross_fit(
-    ids: Sequence[str], members: Floats, targets: Ints, groups: Ints, costs: Costs, rule: Rule, seed: int = 0
+    ids: Sequence[str],
+    members: Floats,
+    targets: Ints,
+    groups: Ints,
+    costs: Costs,
+    rule: Rule,
+    seed: int = 0,
+    progress: Progress = silent,
 ) -> Predictions:
     """Predictions for the held-out rows themselves, each from a fusion that was fitted without its group."""
     pieces, order = [], []
-    for held in _folds(members, targets, groups, seed + 1):
-        fusion = fit_fusion(members[~held], targets[~held], groups[~held], costs, rule)
+    for held in reported(make_folds(members, targets, groups, seed + 1), "Cross-fitting the fusion", progress):
+        fusion = _fit(members[~held], targets[~held], groups[~held], costs, rule, winner_only=True)
         order += (rows := np.flatnonzero(held)).tolist()
         pieces.append(fusion.predict([ids[row] for row in rows.tolist()], [members[held]], costs))
     return Predictions.join(pieces).take(np.argsort(order))
-
-
-def _folds(members: Floats, targets: Ints, groups: Ints, seed: int) -> Iterator[Bools]:
-    """Grouped, stratified folds. Groups are ranked by their content, so the order of the rows changes nothing."""
-    _, groups = np.unique(groups, return_inverse=True)
-    if not groups.any():
-        raise DermtailError("Only one lesion is held out, which can't both fit and score a fusion. Hold out more.")
-    content = np.bincount(groups, members[np.arange(len(targets)), :, targets].mean(axis=1, dtype=float))
-    ranks = np.argsort(np.argsort(content.round(10), kind="stable"))
-    folds = apportion(targets, ranks[groups], [1] * _FOLDS, seed)
-    if len(np.unique(folds)) == 1:
-        folds = groups % _FOLDS
-    return (folds == fold for fold in np.unique(folds))
-
-
-def _try_poolings(candidates: dict[str, PoolingFit], members: Floats, targets: Ints, groups: Ints) -> tuple[Trial, ...]:
-    losses = np.empty((len(candidates), len(targets)))
-    for held in _folds(members, targets, groups, seed=0):
-        fitting, known = members[~held], targets[~held]
-        for at, fit in enumerate(candidates.values()):
-            pooled = fit(fitting, known)(members)
-            calibrated = fit_calibration(pooled[~held], known)(pooled[held])
-            losses[at, held] = -floored_log(calibrated[np.arange(len(calibrated)), targets[held]])
-    _, groups = np.unique(groups, return_inverse=True)
-    trials = []
-    for name, loss in zip(candidates, losses, strict=True):
-        gains = losses[0] - loss
-        error = np.linalg.norm(np.bincount(groups, gains - gains.mean())) / len(gains)
-        trials.append(Trial(name, float(loss.mean()), float(gains.mean()), float(error)))
-    return tuple(trials)
