@@ -87,8 +87,9 @@ class Labels:
 
     def group_counts(self) -> Ints:
         """Groups that hold each class."""
-        pairs = np.unique(np.stack([self.targets, self.groups]), axis=1)
-        return np.bincount(pairs[0], minlength=len(self.classes))
+        n_classes = len(self.classes)
+        pairs = np.unique(self.groups * n_classes + self.targets)
+        return np.bincount(pairs % n_classes, minlength=n_classes)
 
 
 def make_labels(

@@ -11,12 +11,12 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
-import openpyxl
 import pandas as pd
 
 from dermtail.data.arrays import Floats
 from dermtail.data.names import among, column_key, id_keys, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.numbers import NumberError, parse_numbers
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, new_file
 
@@ -28,7 +28,10 @@ _SAMPLE_ROWS = 50
 _HEADINGS = set(map(column_key, (*ID_COLUMNS, "id", "lesion_id", "class")))
 # A spreadsheet runs a cell that starts like this. One leading apostrophe disarms it, and reading takes that off again.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_MAYBE_THOUSANDS = r"-?[1-9]\d{0,2}[.,]\d{3}"
+_NUMBER_START = re.compile(r"[-+−]?[.,]?\d")
+
+# Tuples of text, unlike lists, are not searched again at every garbage collection.
+Row = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Table:
 
     def number_columns(self) -> list[str]:
         """The columns with a number anywhere in them. The others are names or remarks."""
-        return [name for name in self.columns if self.cells[name].str.match(r"[-+−]?[.,]?\d").any()]
+        return [name for name in self.columns if any(map(_NUMBER_START.match, np.asarray(self.cells[name])))]
 
     def by_class(self, classes: Sequence[str]) -> tuple[list[str], list[str]]:
         """In a table with one row a class: the rows' names, and the columns of numbers."""
@@ -80,28 +83,20 @@ class Table:
         """The image ids of a table that has one row an image."""
         ids = self.filled(self.key_column())
         first: dict[tuple[str, ...], int] = {}
-        for row, image, key in zip(self.cells.index, ids, id_keys(ids), strict=True):
+        for row, image, key in zip(self.cells.index.tolist(), ids, id_keys(ids), strict=True):
             if (earlier := first.setdefault(key, row)) != row:
                 raise DermtailError(f"{self.path}, rows {earlier} and {row}: both are '{image}'. Keep one of them.")
         return ids
 
     def numbers(self, columns: Sequence[str]) -> Floats:
         """Finite numbers, ``[row, column]``, written with a decimal point or a decimal comma."""
-        text = pd.Series(self.cells[list(columns)].to_numpy().ravel(), dtype=str).str.replace("−", "-")
-
-        def refuse(at: int, cause: str) -> DermtailError:
-            row, column = divmod(at, len(columns))
-            return DermtailError(f"{self.path}, row {self.cells.index[row]}, '{columns[column]}': '{text[at]}' {cause}")
-
-        doubtful = text.str.fullmatch(_MAYBE_THOUSANDS)
-        for mark in ",." if self.delimiter == ";" else ",":
-            marked = text.str.contains(mark, regex=False)
-            if marked.any() and not (marked & ~doubtful).any():
-                raise refuse(int(marked.argmax()), "could be thousands or a decimal. Write it as 1000, or as 1.0.")
-        text = text.str.replace(",", ".")
-        if not (finite := np.isfinite(pd.to_numeric(text, errors="coerce").to_numpy(float))).all():
-            raise refuse(int(finite.argmin()), "is not a number. Write a plain number there.")
-        return text.to_numpy(float).reshape(-1, len(columns))
+        cells = self.cells[list(columns)].to_numpy().ravel().tolist()
+        try:
+            values = parse_numbers(cells, thousands_marks=",." if self.delimiter == ";" else ",")
+        except NumberError as error:
+            row, column = divmod(error.position, len(columns))
+            raise DermtailError(f"{self.path}, row {self.cells.index[row]}, '{columns[column]}': {error}") from None
+        return values.reshape(-1, len(columns))
 
 
 def read_table(path: StrPath, encodings: Encodings = UTF8, typed: bool = False, may_be_empty: bool = False) -> Table:
@@ -124,7 +119,7 @@ def read_table(path: StrPath, encodings: Encodings = UTF8, typed: bool = False, 
         raise DermtailError(f"Cannot read the table {path}: {error.strerror or error}. Check the path.") from error
     except (csv.Error, BadZipFile, KeyError, ValueError) as error:
         raise DermtailError(f"{path} is not a readable table ({error}). Save it again as CSV or .xlsx.") from error
-    filled = {number: cells for number, row in enumerate(rows, 1) if any(cells := [_read_cell(cell) for cell in row])}
+    filled = {number: cells for number, cells in enumerate(map(_read_row, rows), 1) if any(cells)}
     return Table(path, _frame(path, filled, may_be_empty), delimiter)
 
 
@@ -132,21 +127,25 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     """Write a CSV file whose text cells stay text in a spreadsheet."""
     with new_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_write_cell, header))
-        writer.writerows(map(_write_cell, row) for row in rows)
+        writer.writerow(_write_row(header))
+        writer.writerows(map(_write_row, rows))
 
 
-def _read_cell(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+def _read_row(row: Row) -> Row:
+    cells = tuple(map(str.strip, row))
+    if "'" not in "".join(cells):
+        return cells
+    return tuple(cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell for cell in cells)
 
 
-def _write_cell(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _write_row(row: Sequence[object]) -> list[object]:
+    return [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
 
 
-def _sheet_rows(path: Path) -> tuple[list[list[str]], str]:
+def _sheet_rows(path: Path) -> tuple[list[Row], str]:
     """Cells that are merged downward, such as one patient's, all hold the value."""
+    import openpyxl  # Slow to import, and most tables are text.
+
     book = openpyxl.load_workbook(path, data_only=True)
     merged = book.worksheets[0].merged_cells.ranges
     rows = (
@@ -160,29 +159,30 @@ def _sheet_rows(path: Path) -> tuple[list[list[str]], str]:
             and (cells := rows[block.min_row - 1 : block.max_row, block.min_col - 1 : block.max_col]).size
         ):
             cells[:] = cells[0]
-    return rows.tolist(), ","
+    return list(map(tuple, rows.tolist())), ","
 
 
-def _text_rows(path: Path, encoding: str) -> tuple[list[list[str]], str]:
+def _text_rows(path: Path, encoding: str) -> tuple[list[Row], str]:
     text = path.read_text(encoding=encoding).removeprefix("\ufeff")
     if "\0" in text:  # Valid in UTF-8, but only UTF-16 and binary files hold it.
         raise UnicodeError
     if text.count("\n") > MOST_ROWS and sum(1 for line in io.StringIO(text) if line.strip(",;\t \n")) > MOST_ROWS + 1:
         raise DermtailError(f"{path} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
+    # An unclosed quote swallows the rest of the file, and with it the empty row that is added here.
+    lines = io.StringIO(text + "\n\n").readlines()
 
     def fit(delimiter: str) -> int:
-        sample = islice(csv.reader(io.StringIO(text), delimiter=delimiter), _SAMPLE_ROWS)
+        sample = islice(csv.reader(lines, delimiter=delimiter), _SAMPLE_ROWS)
         return max(Counter(len(row) for row in sample if len(row) > 1).values(), default=0)
 
     delimiter = max("\t;,", key=fit)
-    # An unclosed quote swallows the rest of the file, and with it the empty row that is added here.
-    rows = list(csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True))
+    rows = list(map(tuple, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
     if rows[-1]:
         raise DermtailError(f"{path}, row {len(rows)}: a quotation mark is never closed. Close it or remove it.")
     return rows, delimiter
 
 
-def _frame(path: Path, rows: dict[int, list[str]], may_be_empty: bool) -> pd.DataFrame:
+def _frame(path: Path, rows: dict[int, Row], may_be_empty: bool) -> pd.DataFrame:
     widths = {number: sum(map(bool, row)) for number, row in islice(rows.items(), _SAMPLE_ROWS)}
     # The header may lack one cell, as the corner of a matrix does; a title lacks more, or stands alone.
     usual = max(Counter(widths.values()).items(), key=lambda item: item[::-1], default=(0, 0))[0]
@@ -194,14 +194,15 @@ def _frame(path: Path, rows: dict[int, list[str]], may_be_empty: bool) -> pd.Dat
     top = next((number for number in (top, *wider) if _HEADINGS & set(map(column_key, rows[number]))), top)
     header = rows[top]
     body = {number: row for number, row in rows.items() if number > top}
-    for number, row in body.items():
+    uneven = {number: row for number, row in body.items() if len(row) != len(header)}
+    for number, row in uneven.items():
         if any(row[len(header) :]):
             raise DermtailError(
                 f"{path}, row {number}: more cells than the header in row {top} has. "
                 "Put quotation marks around a cell that holds the separator."
             )
-    padded = [(row + [""] * len(header))[: len(header)] for row in body.values()]
-    frame = pd.DataFrame(padded, index=list(body), columns=range(len(header)), dtype=str)
+        body[number] = (row + ("",) * len(header))[: len(header)]
+    frame = pd.DataFrame(list(body.values()), index=list(body), columns=range(len(header)), dtype=str)
     kept = [at for at, name in enumerate(header) if name or (frame[at] != "").any()]
     names = [header[at] or f"(column {at + 1})" for at in kept]
     if twice := [key for key, count in Counter(map(name_key, names)).items() if count > 1]:
