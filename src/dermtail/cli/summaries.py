@@ -68,7 +68,7 @@ def print_subgroups(scores: Scores) -> None:
 def print_comparison(
     models: Mapping[str, Scores], differences: Mapping[str, Differences], with_subgroups: bool
 ) -> None:
-    sides = SideBySide(models, differences)
+    sides = SideBySide(models, differences, brief=True)
     scores, cancers = sides.first, sides.first.malignant
     if cancers.classes:
         _show(sides.missed_cancers())
@@ -87,6 +87,7 @@ def print_comparison(
                 _show(table)
         _say_too_small(scores)
     say(f"Every model is scored on the same {scores.n:,} images, and the differences are paired. {NOT_ADJUSTED}")
+    say("Each model's own intervals are in --report, --figures and --json.")
     _say_basis(scores, "a model")
 
 

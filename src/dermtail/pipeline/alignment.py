@@ -20,7 +20,10 @@ from dermtail.fusion.costs import load_costs
 from dermtail.notes import Notes
 from dermtail.pipeline.calls import with_decisions, without_truth
 from dermtail.predictions.table import Predictions, read_predictions
+from dermtail.progress import Progress, Step, silent
 from dermtail.report.wording import floors_sentence
+
+_MANY_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,11 @@ class Aligned:
 
 
 def align(
-    sources: Mapping[str, StrPath | Predictions], truth: Sequence[Path], options: CaseOptions, notes: Notes
+    sources: Mapping[str, StrPath | Predictions],
+    truth: Sequence[Path],
+    options: CaseOptions,
+    notes: Notes,
+    progress: Progress = silent,
 ) -> Aligned:
     """``sources`` has each table under the name that messages call it by. The first sets the order of the classes."""
     reading = options.reading
@@ -65,8 +72,12 @@ def align(
         name: source if isinstance(source, Predictions) else read_predictions(source, reading.encodings)
         for name, source in sources.items()
     }
+    if sum(map(len, tables.values())) < _MANY_ROWS:
+        progress = silent
+    progress(Step("Joining the tables", 1, 4))
     predicted = [name for table in tables.values() for name in table.classes]
     labels = read_truth(truth, reading, notes, predicted, [options.by] if isinstance(options.by, str) else options.by)
+    progress(Step("Joining the tables", 2, 4))
     tables = _in_same_classes({name: table.mapped(reading.class_map) for name, table in tables.items()}, labels)
     first = next(iter(tables))
     classes = tables[first].classes
@@ -76,6 +87,7 @@ def align(
     chosen = labels.take(split.rows(options.part or "test")) if split else labels
     training = labels.take(split.rows("train")) if split and len(split.rows("train")) else labels
     chosen, tables = _matched(chosen.in_classes(classes, first), tables, options.skip_bad, notes)
+    progress(Step("Joining the tables", 3, 4))
     rows = _new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"), notes)
     scored = chosen.take(rows)
     if absent := [name for name, count in zip(classes, scored.counts(), strict=True) if not count]:
@@ -94,6 +106,7 @@ def align(
             cases.append(make_cases(scored, table, costs))
         except DermtailError as error:
             raise DermtailError(f"{name}: {error}") from error
+    progress(Step("Joining the tables", 4, 4))
     return Aligned(cases, malignant, training.counts_of(classes), split, len(chosen) - len(rows))
 
 

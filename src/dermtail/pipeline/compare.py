@@ -65,7 +65,7 @@ def compare(
         raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
     sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
     choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad)
-    aligned = align(sources, as_paths(truth), choice, notes)
+    aligned = align(sources, as_paths(truth), choice, notes, progress)
     cases = dict(zip(sources, aligned.cases, strict=True))
     bare = [name for name, each in cases.items() if not (each.predictions.decisions or each.predictions.diagnoses)]
     if 0 < len(bare) < len(cases):
@@ -73,18 +73,23 @@ def compare(
             f"The largest probability is the call of {listing(bare)}, while the other tables have decisions of their "
             "own. A difference may come from the way of deciding; AUROC does not depend on that."
         )
-    shared = (aligned.training_counts, aligned.malignant, progress)
-    models = {name: replace(score(each, *shared), seen=aligned.seen) for name, each in cases.items()}
-    first, *others = cases
-    result = Comparison(models, {name: differences(cases[first], cases[name], *shared) for name in others})
+    shared, (first, *others) = (aligned.training_counts, aligned.malignant), cases
+    result = Comparison(
+        {name: replace(score(cases[name], *shared, _of(name, progress)), seen=aligned.seen) for name in cases},
+        {name: differences(cases[first], cases[name], *shared, _of(name, progress)) for name in others},
+    )
     if outputs.wanted:
         from dermtail.report.comparison import comparison_page  # Plotting takes a second to import.
 
-        parts = {name: Part(choice.title, UNKNOWN_TRAINING, cases[name], models[name]) for name in cases}
+        parts = {name: Part(choice.title, UNKNOWN_TRAINING, cases[name], result.models[name]) for name in cases}
         files = picture_files(cases[first].labels, images, notes)
         content = ComparisonReport(parts, result.differences, notes, files, aligned.split)
         outputs.write(comparison_page(content), notes, progress)
     return result
+
+
+def _of(model: str, progress: Progress) -> Progress:
+    return lambda step: progress(replace(step, task=f"{step.task} {model!r}"))
 
 
 def _named(sources: Sequence[Source]) -> dict[str, Source]:

@@ -55,7 +55,7 @@ def evaluate(
     notes, outputs = Notes(), Outputs.checked(report, figures)
     choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad)
     source = "The table of predictions" if isinstance(predictions, Predictions) else str(predictions)
-    aligned = align({source: predictions}, as_paths(truth), choice, notes)
+    aligned = align({source: predictions}, as_paths(truth), choice, notes, progress)
     (cases,) = aligned.cases
     scores = replace(score(cases, aligned.training_counts, aligned.malignant, progress), seen=aligned.seen)
     if outputs.wanted:

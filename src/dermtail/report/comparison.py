@@ -18,6 +18,7 @@ def comparison_page(report: ComparisonReport) -> Page:
     galleries = {
         name: gallery(part.cases, first.scores.malignant.classes, report.files, None, with_others=False)
         for name, part in report.parts.items()
+        if report.files
     }
     return make_page(
         "comparison.html",

@@ -1,7 +1,7 @@
 """The tables of a comparison: a column for each model, then one for each difference from the first."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dermtail.evaluation.differences import Differences
@@ -27,8 +27,11 @@ CANCERS_BY_SUBGROUP: dict[str, Place] = {
 
 @dataclass(frozen=True)
 class SideBySide:
+    """If ``brief``, only the differences have their intervals."""
+
     models: Mapping[str, Scores]
     differences: Mapping[str, Differences]
+    brief: bool = False
 
     @property
     def first(self) -> Scores:
@@ -114,12 +117,16 @@ class SideBySide:
         cells = [
             [
                 cell(label),
-                *(_cell_at(each, place, signed=False) for each in self.models.values()),
+                *(self._own_cell(each, place) for each in self.models.values()),
                 *(_cell_at(each, place, signed=True) for each in self.differences.values()),
             ]
             for label, place in rows
         ]
         return Table(name, title, header, cells)
+
+    def _own_cell(self, scores: Scores, place: Place) -> Cell:
+        found = _cell_at(scores, place, signed=False)
+        return replace(found, limits="") if self.brief else found
 
 
 def _cell_at(scores: Scores | Differences, place: Place, signed: bool) -> Cell:

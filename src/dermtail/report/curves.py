@@ -95,12 +95,17 @@ def _calibration(title: str, events: Sequence[_Event], groups: Ints) -> Panel:
 
 
 def _decision(title: str, events: Sequence[_Event]) -> Panel:
-    """No policy's net benefit passes the prevalence, so that sets the scale."""
-    prevalence, lines = float(events[0].happened.mean()), [Line([0, 1], [0, 0], COLOURS[6], ":", 1, label="treat none")]
+    """No policy's net benefit passes the prevalence, so that sets the scale. A rare event's thresholds end early."""
+    prevalence = float(events[0].happened.mean())
+    per, label = (1, "net benefit") if prevalence >= 0.02 else (1000, "net benefit per 1,000")
+    lines = [Line([0, 1], [0, 0], COLOURS[6], ":", 1, label="treat none")]
+    useful = 2 * prevalence
     for number, event in enumerate(events):
         if event.scores and (curve := event.scores.net_benefit):
+            thresholds, benefits = np.array(curve.thresholds), np.array(curve.model)
             if not number:
-                lines.append(Line(curve.thresholds, curve.treat_all, GREY, label="treat all"))
-            lines.append(_curve(number, event, curve.thresholds, curve.model))
-    scale = Scale.over("net benefit", [-0.25 * prevalence, prevalence])
-    return Panel(title, Scale("threshold probability"), scale, lines)
+                lines.append(Line(thresholds, per * np.array(curve.treat_all), GREY, label="treat all"))
+            lines.append(_curve(number, event, thresholds, per * benefits))
+            useful = max(useful, 1.2 * thresholds[benefits > 0].max(initial=thresholds[0]))
+    across = Scale("threshold probability") if useful > 0.5 else Scale.over("threshold probability", [0, useful])
+    return Panel(title, across, Scale.over(label, [-0.25 * per * prevalence, per * prevalence]), lines)

@@ -9,7 +9,7 @@ from dermtail.evaluation.intervals import Estimate
 from dermtail.report import wording
 
 # In characters, at the style sheet's size for print: an A4 page, the widest name, and a turned heading.
-_PAGE, _WIDEST, _TALLEST = 100, 24, 28
+_PAGE, _WIDEST, _TALLEST = 101, 24, 28
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,16 @@ class Table:
         """Whether a matrix's headings are set on their side, so that its columns stay narrow."""
         return self.matrix and sum(len(name) for name in self.header[1:]) > 60
 
+    @property
+    def stacked(self) -> bool:
+        """Whether the page sets each interval under its figure, since side by side they would not fit."""
+        return any(each.limits for row in self.rows for each in row) and len(self.typed(_PAGE + 20)) > 1
+
+    @property
+    def names_width(self) -> float:
+        """The least width of the first column, in characters."""
+        return self._wrapped_width(0) - 1.5
+
     def column(self, at: int) -> list[Cell]:
         return [row[at] for row in self.rows]
 
@@ -101,8 +111,8 @@ class Table:
         if at and self.turned:
             heading = 2.4 * (1 + len(self.header[at]) // (0.7 * _TALLEST))
         if self.holds_text[at]:
-            return 2 + max([heading, *(min(1.1 * len(each.text), _WIDEST) for each in self.column(at))])
-        return 2 + max([heading, *(max(len(c.text), len(c.remark), 0.9 * len(c.limits)) for c in self.column(at))])
+            return 1.5 + max([heading, *(min(1.1 * len(each.text), _WIDEST) for each in self.column(at))])
+        return 1.5 + max([heading, *(max(len(c.text), len(c.remark), 0.84 * len(c.limits)) for c in self.column(at))])
 
     def _typed_width(self, at: int) -> float:
         longest = max([_longest_word(self.header[at]), *(len(str(each)) for each in self.column(at))])

@@ -44,7 +44,10 @@ def interval(estimate: Estimate, cost: bool = False, signed: bool = False) -> st
     """``low to high``; empty for a figure that has no interval."""
     if any(map(math.isnan, (estimate.value, estimate.low, estimate.high))):
         return ""
-    return f"{figure(estimate.low, cost, signed)} to {figure(estimate.high, cost, signed)}"
+    low, high = estimate.low, estimate.high
+    if cost and abs(low) < 1e-4 * abs(high):  # Beside the other limit, its digits would be noise.
+        low = 0.0
+    return f"{figure(low, cost, signed)} to {figure(high, cost, signed)}"
 
 
 def intervals_sentence(unit: str) -> str:
