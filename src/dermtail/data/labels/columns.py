@@ -38,10 +38,11 @@ def find_classes(
         if len(empty := cells.index[cells == ""].unique()):
             notes.warn(f"{table.path.name}, row {listing(empty)}: the label is empty.")
         for key, name in keyed.values(cells, "label").items():
-            if name_key(names.setdefault(key, name)) != name_key(name):
+            earlier = names.setdefault(key, name)
+            if earlier != name and name_key(earlier) != name_key(name):
                 raise DermtailError(
                     f"{table.path}, row {cells.index[keyed.keys.index(key)]}, labels '{'/'.join(key)}' as '{name}', "
-                    f"and an earlier table as '{names[key]}'. Correct one, or choose a column with --label-column."
+                    f"and an earlier table as '{earlier}'. Correct one, or choose a column with --label-column."
                 )
     if not names:
         raise DermtailError(

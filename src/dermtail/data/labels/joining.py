@@ -30,14 +30,17 @@ class KeyedTable:
 
     def values(self, cells: "pd.Series[str]", what: str) -> dict[Key, str]:
         """One value an image; rows that repeat an image must agree."""
-        first: dict[Key, tuple[int, str]] = {}
-        for row, image, key, value in zip(cells.index, self.ids, self.keys, cells.tolist(), strict=True):
-            if value and name_key((earlier := first.setdefault(key, (row, value)))[1]) != name_key(value):
+        first: dict[Key, str] = {}
+        written = cells.tolist()
+        for at, (key, value) in enumerate(zip(self.keys, written, strict=True)):
+            earlier = first.setdefault(key, value) if value else ""
+            if earlier != value and name_key(earlier) != name_key(value):
+                start = list(zip(self.keys, written, strict=True)).index((key, earlier))
                 raise DermtailError(
-                    f"{self.table.path}, rows {earlier[0]} and {row}: '{image}' has the {what} '{earlier[1]}' "
-                    f"and the {what} '{value}'. Correct or remove one of the rows."
+                    f"{self.table.path}, rows {cells.index[start]} and {cells.index[at]}: '{self.ids[at]}' has the "
+                    f"{what} '{earlier}' and the {what} '{value}'. Correct or remove one of the rows."
                 )
-        return {key: value for key, (_, value) in first.items()}
+        return first
 
 
 def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | None, notes: Notes) -> list[KeyedTable]:
@@ -58,7 +61,7 @@ def all_columns(joined: Sequence[KeyedTable]) -> str:
 
 
 def group_names(cells: "pd.Series[str]") -> "pd.Series[str]":
-    names = cells.map(name_key)
+    names = cells.map({cell: name_key(cell) for cell in cells.unique()})
     return names.where(~names.isin(NO_VALUE), "")
 
 

@@ -41,7 +41,7 @@ class Labels:
     def take(self, rows: Ints) -> "Labels":
         return replace(
             self,
-            ids=tuple(self.ids[row] for row in rows),
+            ids=tuple(self.ids[row] for row in np.asarray(rows).tolist()),
             targets=self.targets[rows],
             groups=self.groups[rows],
             lesions=None if self.lesions is None else self.lesions[rows],
