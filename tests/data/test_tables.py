@@ -77,3 +77,14 @@ def test_any_written_text_reads_back(tmp_path_factory, cells):
 def test_more_than_5_million_rows_are_refused(write):
     with pytest.raises(DermtailError, match="limit of 5,000,000"):
         read_table(write("image,label\n" + "a,b\n" * 5_000_001))
+
+
+@pytest.mark.parametrize("cell", ["1_0", "٣", "1e999", "inf", "1e", "1.2.3", "-"])
+def test_what_only_looks_like_a_number_is_refused(write, cell):
+    with pytest.raises(DermtailError, match=f"row 3, 'b': '{cell}' is not a number"):
+        read_table(write(f"a,b\n1,2\n3,{cell}\n")).numbers(["a", "b"])
+
+
+def test_numbers_are_read_to_their_last_digit(write):
+    table = read_table(write("a;b\n0,30000000000000004;−1e-320\n+.5;1,000\n"))
+    assert table.numbers(["a", "b"]).tolist() == [[0.1 + 0.2, -1e-320], [0.5, 1.0]]

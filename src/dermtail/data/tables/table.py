@@ -169,7 +169,7 @@ def _text_rows(path: Path, encoding: str) -> tuple[list[Row], str]:
     if text.count("\n") > MOST_ROWS and sum(1 for line in io.StringIO(text) if line.strip(",;\t \n")) > MOST_ROWS + 1:
         raise DermtailError(f"{path} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
     # An unclosed quote swallows the rest of the file, and with it the empty row that is added here.
-    lines = io.StringIO(text + "\n\n").readlines()
+    lines = [line + "\n" for line in (*text.split("\n"), "")]
 
     def fit(delimiter: str) -> int:
         sample = islice(csv.reader(lines, delimiter=delimiter), _SAMPLE_ROWS)
