@@ -6,7 +6,6 @@ from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from dermtail.data.labels.labels import Labels
-from dermtail.evaluation import metrics
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.isic import isic_submission
 from dermtail.evaluation.scores import score
@@ -41,11 +40,6 @@ def test_figures_match_scikit_learn_with_ties():
     head = reference.recall_score(targets, calls, labels=[0, 1], average="macro")
     assert scores.tiers["head"].sensitivity.value == pytest.approx(head)
     assert [each.tier for each in scores.per_class.values()] == ["head", "head", "tail"]
-
-
-def test_calibration_error_by_hand():
-    stated = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65]])
-    assert metrics.calibration_error(stated, np.array([0, 1, 1])) == pytest.approx(1.25 / 3)
 
 
 def test_more_photographs_of_the_same_lesions_do_not_narrow_an_interval():

@@ -63,15 +63,19 @@ def _coefficient(probabilities: Floats, targets: Ints, grouping: Grouping, free_
         return NO_STATISTIC
     influence = grouping.whole.influence(fit.row_influence() * len(targets))
     largest = targets == counts.argmax()
-    size = min(grouping.stratum(largest).size, grouping.stratum(~largest).size)
+    sides = (grouping.stratum(largest), grouping.stratum(~largest))
+    fewer, size = min(sides, key=lambda side: side.n), min(side.size for side in sides)
     variance = float(influence @ influence)
+    # The sandwich is too small in a sample that lacks a confident mistake, above all one about a large group.
+    # So the variance is at least the model's own, for rows that are correlated by a half within a group.
+    expected = float(fit.covariance[-1, -1]) * (1 + fewer.n / fewer.size) / 2
     # Where few groups carry the variance, it is itself uncertain.
     carriers = variance**2 / max(float((influence**2) @ (influence**2)), 1e-300)
     return Statistic(
         value=float(fit.coefficients[-1]),
         influence=influence,
         size=min(size, carriers),
-        blind=max(float(fit.covariance[-1, -1]) - variance, 0.0),
+        blind=max(expected - variance, 0.0),
         symmetric=True,
         sound=size >= LEAST_GROUPS,
     )
@@ -96,7 +100,7 @@ class _Fit:
                 return False
             self.covariance = np.asarray(np.linalg.inv(curvature), dtype=np.float64)
             step = self.covariance @ gradient
-            if abs(step).max() < 1e-5:
+            if abs(step).max() < 1e-4:
                 self.coefficients = self.coefficients + step
                 return True
             self._descend(step * min(1.0, 5 / abs(step).max()))
@@ -140,5 +144,6 @@ class _Fit:
         weighted = self._fitted * centred
         mixed = weighted[1:].sum(axis=1)
         own = np.einsum("kn,kn->", weighted, centred)
-        gradient = np.append(gradient, (self._true_logs - means).sum())
-        return gradient, np.block([[curvature, mixed[:, None]], [mixed, own]])
+        whole = np.empty((len(self._logs), len(self._logs)))
+        whole[:-1, :-1], whole[:-1, -1], whole[-1, :-1], whole[-1, -1] = curvature, mixed, mixed, own
+        return np.append(gradient, (self._true_logs - means).sum()), whole

@@ -12,7 +12,7 @@ from dermtail.data.names import MALIGNANT
 from dermtail.errors import DermtailError
 from dermtail.evaluation.binary import BinaryScores, score_binary
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import Estimate, independent_difference
+from dermtail.evaluation.intervals import UNDEFINED, Estimate, independent_difference
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.sample import Contrast, Detection, Sample
 from dermtail.evaluation.scores import Headline
@@ -183,8 +183,8 @@ def _malignant_differences(models: Contrast[Sample], classes: Sequence[str]) -> 
         missed=count_missed(models),
         share=models.estimate(lambda each: each.missed_share(detection.own.positive)),
         cancers=cancers,
-        sensitivity=detection.estimate(Detection.sensitivity),
-        specificity=detection.estimate(Detection.specificity),
+        sensitivity=detection.estimate(Detection.sensitivity) if models.own.has_both_kinds() else UNDEFINED,
+        specificity=detection.estimate(Detection.specificity) if models.own.has_both_kinds() else UNDEFINED,
         auroc=detection.estimate(Detection.auroc),
         calibration_slope=detection.estimate(Detection.calibration_slope),
         calibration_intercept=detection.estimate(Detection.calibration_intercept),

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import Estimate
+from dermtail.evaluation.intervals import UNDEFINED, Estimate
 from dermtail.evaluation.misses import miss_rule, missed_rows
 from dermtail.evaluation.sample import Sample
 from dermtail.evaluation.thresholds import DecisionCurve, OperatingPoint, decision_curve, operating_points
@@ -64,8 +64,8 @@ def score_malignant(cases: Cases, sample: Sample, malignant: Sequence[str]) -> M
         missed=int(sample.missed.sum()),
         share=sample.missed_share(detection.positive).estimate(),
         cancers=cancers,
-        sensitivity=detection.sensitivity().estimate(),
-        specificity=detection.specificity().estimate(),
+        sensitivity=detection.sensitivity().estimate() if sample.has_both_kinds() else UNDEFINED,
+        specificity=detection.specificity().estimate() if sample.has_both_kinds() else UNDEFINED,
         auroc=detection.auroc().estimate(),
         calibration_slope=detection.calibration_slope().estimate(),
         calibration_intercept=detection.calibration_intercept().estimate(),

@@ -10,6 +10,8 @@ from dermtail.evaluation.strata import Grouping
 
 # An unseen group counts half in an area: it would have to rank beyond every row of the other kind to count in full.
 _UNSEEN = 0.5
+# Two models' scores differ a little on every row, so the sample shows most of their difference's variance.
+_JUMP = 0.125
 
 
 class Ranking:
@@ -33,7 +35,7 @@ class Ranking:
         influence = self.positives.influence(beaten - value) + self.negatives.influence(beating - value)
         fewer = min(self.positives, self.negatives, key=lambda stratum: stratum.size)
         area = fewer.statistic(value, influence, unseen=_UNSEEN)
-        return replace(area, jump=area.jump * _UNSEEN)
+        return replace(area, jump=area.jump * _JUMP)
 
     def partial_auc(self, least: float) -> Statistic:
         """The area between the ROC curve and the sensitivity ``least``, from 0 to ``1 − least``."""
@@ -55,7 +57,7 @@ class Ranking:
         area = fewer.statistic(value, influence, unseen=_UNSEEN)
         # Only the lowest positives count, so one more of them weighs more.
         step = 1 / (min(width * self.positives.size, self.negatives.size) + _UNSEEN)
-        return replace(area, fall=value * step, rise=(1 - value) * step, jump=step * _UNSEEN).times(width)
+        return replace(area, fall=value * step, rise=(1 - value) * step, jump=step * _JUMP).times(width)
 
     def average_precision(self) -> Statistic:
         """The mean, over the positive rows, of the precision at each one's score."""
@@ -69,7 +71,8 @@ class Ranking:
         losses = (self.hits * precision / called).cumsum() * self.negatives.n / self.positives.n
         influence = self.positives.influence(gains[self.positive_levels])
         influence -= self.negatives.influence(losses[self.negative_levels])
-        return self.positives.statistic(value, influence)
+        area = self.positives.statistic(value, influence)
+        return replace(area, jump=area.jump / 2)
 
 
 def _from_the_top(counts: Floats) -> Floats:

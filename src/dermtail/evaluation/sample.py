@@ -80,6 +80,8 @@ class Detection:
             fall=value - f1_of(overlap.value - overlap.fall),
             rise=f1_of(overlap.value + overlap.rise) - value,
             jump=overlap.jump * 2 / (1 + overlap.value) ** 2,
+            # The function is concave, so F1 comes out low in a small class, and a mean over many keeps that bias.
+            shortfall=overlap.variance() * 2 / (1 + overlap.value) ** 3,
             exact=False,
         )
 
@@ -140,6 +142,10 @@ class Sample:
     def of_class(self, at: int) -> Detection:
         return Detection(self.grouping, self.targets == at, self.calls == at, self.probabilities[:, at])
 
+    def has_both_kinds(self) -> bool:
+        """Without a malignant and a benign class, no call could confuse the two."""
+        return bool(self.cancer.any() and not self.cancer.all())
+
     def of_cancers(self) -> Detection:
         # Rounding keeps the ties of a rounded table, which the order of adding would break.
         risks = self.probabilities[:, self.cancer].sum(axis=1).round(14)
@@ -173,7 +179,9 @@ class Sample:
         return self.grouping.share(self.missed, rows)
 
     def brier(self) -> Statistic:
-        return self.grouping.whole.mean(metrics.squared_errors(self.probabilities, self.targets), 0, 2)
+        mean = self.grouping.whole.mean(metrics.squared_errors(self.probabilities, self.targets), 0, 2)
+        # Two models' errors differ a little on every row, so the sample shows most of their difference's variance.
+        return replace(mean, jump=mean.jump / 4)
 
     def calibration_error(self) -> Statistic:
         """Noise only ever adds to it, by an amount that the sample can't tell, so it has no interval."""

@@ -19,7 +19,8 @@ class Statistic:
     by ``rise``. A difference between two models allows for one group on each side that moves it by ``jump``.
 
     ``size`` is the effective number of groups. ``blind`` is the variance assumed for parts that rest on one group, and
-    so show none. A ``symmetric`` statistic gets Student's interval, and one that is not ``sound`` gets none.
+    so show none. ``shortfall`` is how far the value is expected to lie below the truth, and widens the interval.
+    A ``symmetric`` statistic gets Student's interval, and one that is not ``sound`` gets none.
     """
 
     value: float
@@ -32,6 +33,7 @@ class Statistic:
     rise: float = 0.0
     jump: float = 0.0
     blind: float = 0.0
+    shortfall: float = 0.0
     summed: bool = False
     symmetric: bool = False
     sound: bool = True
@@ -54,6 +56,7 @@ class Statistic:
         else:
             below = self._reach(self.value - self.least, self.fall)
             above = self._reach(self.most - self.value, self.rise)
+        below, above = below + max(-self.shortfall, 0), above + max(self.shortfall, 0)
         if below + above < 1e-12:
             return without_interval(self.value)
         low, high = max(self.value - below, self.least), min(self.value + above, self.most)
@@ -91,6 +94,7 @@ class Statistic:
             rise=factor * self.rise,
             jump=factor * self.jump,
             blind=factor**2 * self.blind,
+            shortfall=factor * self.shortfall,
         )
 
     def minus(self, baseline: "Statistic") -> "Statistic":
@@ -103,6 +107,7 @@ class Statistic:
             most=self.most - baseline.least,
             jump=max(self.jump, baseline.jump),
             blind=self.blind + baseline.blind,
+            shortfall=self.shortfall - baseline.shortfall,
             symmetric=True,
             sound=self.sound and baseline.sound,
         )
@@ -143,6 +148,7 @@ class Total:
             rise=max(self._sum.rise, part.rise),
             jump=max(self._sum.jump, part.jump),
             blind=self._sum.blind + part.blind,
+            shortfall=self._sum.shortfall + part.shortfall,
             summed=True,
             sound=self._sum.sound and part.sound,
             exact=False,
