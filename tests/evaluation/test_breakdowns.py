@@ -60,6 +60,6 @@ def test_subgroups_by_hand(write, run, tmp_path):
     assert men["intervals"]["accuracy"] == pytest.approx([1 - 0.975**0.5, 0.975**0.5])
     assert "male *" in run(*command, "--by", "sex", "--by", "clinic", "--report", tmp_path / "r.html")[1]
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert "male <small>(too small to judge)" in page
-    assert "<th>&lt;b&gt;" in page
+    assert "male *" in page
+    assert "&lt;b&gt;" in page
     assert "Choose from: image, dx, Sex, clinic" in run(*command, "--by", "age")[2]

@@ -32,8 +32,8 @@ def pair(cases_of, rng, groups, signals=(1.5, 1.5), **traits):
 
 def test_every_figure_is_the_later_models_less_the_firsts(cases_of):
     first, other = pair(cases_of, np.random.default_rng(0), np.arange(400), (1, 2), site=["arm"] * 200 + ["leg"] * 200)
-    before, after = (score(each, EVEN) for each in (first, other))
-    found = differences(first, other, EVEN)
+    before, after = (score(each, EVEN, ["mel"]) for each in (first, other))
+    found = differences(first, other, EVEN, ["mel"])
     old, new = figures(before.to_dict()), figures(after.to_dict())
     assert figures(found.to_dict()) == pytest.approx({path: new[path] - old[path] for path in old})
     assert found.malignant.cancers["mel"].missed == after.malignant.missed - before.malignant.missed < 0

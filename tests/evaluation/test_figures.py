@@ -74,7 +74,7 @@ def test_specificity_at_a_sensitivity_is_on_the_roc_curve(overconfident):
 
 
 def test_net_benefit_by_hand(cases_of):
-    curve = score(cases_of([1, 1, 0, 0, 0], [0.9, 0.1, 0.2, 0.6, 0.05]), np.ones(2)).malignant.net_benefit
+    curve = score(cases_of([1, 1, 0, 0, 0], [0.9, 0.1, 0.2, 0.6, 0.05]), np.ones(2), ["mel"]).malignant.net_benefit
     at = curve.thresholds.index(0.2)
     assert (curve.model[at], curve.treat_all[at]) == pytest.approx(((1 - 2 / 4) / 5, (2 - 3 / 4) / 5))
 
@@ -128,7 +128,8 @@ def test_too_much_care_is_no_miss(cases_of):
     ],
 )
 def test_levels_come_in_a_natural_order(levels):
-    assert sorted(levels[::-1], key=level_order) == levels
+    backwards = levels[::-1]
+    assert sorted(backwards, key=level_order) == levels
 
 
 def test_progress_runs_to_its_end(overconfident):

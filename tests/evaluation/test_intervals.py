@@ -39,7 +39,7 @@ def test_a_share_has_the_exact_binomial_interval_of_its_groups(cases_of, hits, n
 
 
 def test_a_predictive_value_has_width_when_the_calls_decide_it(cases_of):
-    binary = score(cases_of([1] * 40 + [0] * 60, np.ones(100)), EVEN).binary
+    binary = score(cases_of([1] * 40 + [0] * 60, np.ones(100)), EVEN, ["mel"]).binary
     assert limits(binary.positive_predictive_value) == pytest.approx(stats.binomtest(40, 100).proportion_ci())
 
 
@@ -133,7 +133,7 @@ RISKS = st.sampled_from([0, 0.1, 0.5, 0.9, 1])
 def test_every_interval_of_a_tiny_sample_has_width_and_holds_its_value(cases_of, rows):
     targets, groups, *risks = map(np.array, zip(*rows, strict=True))
     first, other = (cases_of(targets, each, groups, site=(groups % 2).astype(str)) for each in risks)
-    for result in (score(first, EVEN), differences(first, other, EVEN)):
+    for result in (score(first, EVEN, ["mel"]), differences(first, other, EVEN, ["mel"])):
         found = list(each_interval(json.loads(json.dumps(result.to_dict(), allow_nan=False))))
         assert found
         assert all(low <= value <= high and high - low > 1e-3 for value, low, high in found)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from dermtail.data.arrays import Ints
-from dermtail.data.names import MALIGNANT
 from dermtail.errors import DermtailError
 from dermtail.evaluation.binary import BinaryScores, score_binary
 from dermtail.evaluation.cases import Cases
@@ -74,6 +73,7 @@ class Differences:
     n: int
     groups: int
     unit: str
+    per: str
     balanced_accuracy: Estimate
     accuracy: Estimate
     macro_f1: Estimate
@@ -103,7 +103,7 @@ def differences(
     first: Cases,
     other: Cases,
     training_counts: Ints,
-    malignant: Sequence[str] = MALIGNANT,
+    malignant: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Differences:
     """``other`` less ``first``. The remaining arguments are those of ``score``."""
@@ -123,6 +123,7 @@ def differences(
         n=len(labels),
         groups=models.own.grouping.count,
         unit=labels.unit,
+        per=labels.per,
         balanced_accuracy=headline.balanced_accuracy,
         accuracy=headline.accuracy,
         macro_f1=models.estimate(Sample.macro_f1),

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from scipy.special import betaincinv, stdtrit
 
 TAIL = 0.025
-DRAWS = 1000
 FEW = 30
 """A subgroup of fewer groups than this is marked as too small to judge."""
 
@@ -51,10 +50,3 @@ def independent_difference(own: Estimate, baseline: Estimate) -> Estimate:
     below = math.hypot(own.value - own.low, baseline.high - baseline.value)
     above = math.hypot(own.high - own.value, baseline.value - baseline.low)
     return Estimate(gap, gap - below, gap + above)
-
-
-def clopper_pearson(share: float, trials: int) -> Estimate:
-    hits = share * trials
-    low = betaincinv(hits, trials - hits + 1, TAIL) if share > 0 else 0
-    high = betaincinv(hits + 1, trials - hits, 1 - TAIL) if share < 1 else 1
-    return Estimate(share, float(low), float(high), exact=True)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dermtail.data.arrays import Ints
-from dermtail.data.names import MALIGNANT
 from dermtail.evaluation.actions import ActionScores, score_actions
 from dermtail.evaluation.binary import BinaryScores, score_binary
 from dermtail.evaluation.cases import Cases
@@ -46,7 +45,8 @@ class Scores:
     """``n`` images in ``groups`` lesions or patients. ``confusion`` is ``[true class][called class]``.
 
     ``actions`` is there under costs with actions, ``set_size`` for predictions with sets, and ``binary`` for two
-    classes. ``seen`` counts the images that were left out because the model had seen them.
+    classes. ``seen`` counts the images that were left out because the model had seen them. ``per`` says
+    what a row is: an ``image``, or a ``lesion``, which every count then counts.
     """
 
     n: int
@@ -70,6 +70,7 @@ class Scores:
     macro_f1: Estimate
     calibration_slope: Estimate
     malignant: MalignantScores
+    per: str
     seen: int = 0
 
     def to_dict(self) -> dict[str, Any]:
@@ -94,9 +95,7 @@ class Headline:
         )
 
 
-def score(
-    cases: Cases, training_counts: Ints, malignant: Sequence[str] = MALIGNANT, progress: Progress = silent
-) -> Scores:
+def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = (), progress: Progress = silent) -> Scores:
     """``training_counts`` sorts the classes into head, medium and tail. ``malignant`` names the cancers."""
     labels, sample = cases.labels, Sample.of(cases, malignant)
     models, m = Contrast(sample), len(labels.classes)
@@ -114,6 +113,7 @@ def score(
         n=len(labels),
         groups=sample.grouping.count,
         unit=labels.unit,
+        per=labels.per,
         cost=cases.costs.name,
         balanced_accuracy=headline.balanced_accuracy,
         accuracy=headline.accuracy,
