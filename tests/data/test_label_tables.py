@@ -1,6 +1,7 @@
 import pytest
 
 from dermtail import DermtailError
+from dermtail.data.labels.metadata import trait_heading
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
 
@@ -120,6 +121,15 @@ def test_a_level_has_its_commonest_spelling_and_none_is_a_level(read):
     cells = ["HIV", "hiv", "HIV", "None", "", "Unknown", "n/a"]
     labels = read("image,dx,site\n" + "".join(f"{at},x,{cell}\n" for at, cell in enumerate(cells)))
     assert labels.traits["site"].tolist() == ["HIV", "HIV", "HIV", "None", "unknown", "unknown", "unknown"]
+
+
+def test_two_scales_of_skin_tone_are_never_merged(write, notes):
+    tables = [write("image,dx,skin_tone_class\na,x,1\n", "one.csv"), write("image,dx,fitzpatrick\nb,x,1\n", "two.csv")]
+    traits = read_labels(tables, Reading(), "auto", notes).traits
+    assert {trait_heading(name): levels.tolist() for name, levels in traits.items()} == {
+        "skin tone (skin_tone_class)": ["1", "unknown"],
+        "skin tone (fitzpatrick)": ["unknown", "1"],
+    }
 
 
 def test_a_stray_value_in_a_short_table_is_blamed_on_its_own_row(read):

@@ -27,6 +27,7 @@ def test_differences_are_each_later_table_less_the_first(run, pool):
         assert expected < high
 
 
+@pytest.mark.slow
 def test_tables_are_joined_by_name_and_told_apart_by_their_folders(run, write, tmp_path):
     files = [write(FIRST, "old/test.csv"), write(BETTER, "new/test.csv")]
     outputs = ("--report", tmp_path / "out/r.html", "--figures", tmp_path / "out")

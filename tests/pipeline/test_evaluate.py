@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -131,10 +132,12 @@ def test_malignant_is_repeatable_and_its_names_may_hold_commas(run, write):
     assert run(*arguments)[1].startswith("Missed cancers: 3 of 3 images.")
 
 
-def test_floors_stay_with_their_table(tmp_path):
-    floors = {"a=b|c": 0.95, "nv": 0.5}
-    table = Predictions(("x", "y"), ("a=b|c", "nv"), np.eye(2), ("nv", "nv"), floors=floors)
+def test_floors_and_notes_stay_with_their_table(tmp_path):
+    floors = {"a=b": 0.95, "nv": 0.5}
+    table = Predictions(("x", "y"), ("a=b", "nv"), np.eye(2), ("nv", "nv"), floors=floors)
+    table = replace(table, sets=np.eye(2, dtype=bool), per="lesion", lacks=("age|sex", ""))
     Predictions.join([table.take(np.array([0])), table.take(np.array([1]))]).write(tmp_path / "p.csv")
     read = read_predictions(tmp_path / "p.csv")
     assert (read.classes, read.floors) == (table.classes, floors)
-    assert read.mapped(ClassMap({"nv": "nevus"}, ())).floors == {"a=b|c": 0.95, "nevus": 0.5}
+    assert (read.per, read.lacks, read.sets.tolist()) == ("lesion", table.lacks, table.sets.tolist())
+    assert read.mapped(ClassMap({"nv": "nevus"}, ())).floors == {"a=b": 0.95, "nevus": 0.5}

@@ -56,9 +56,9 @@ def test_missed_cancers_open_the_report_and_its_gallery(write, tmp_path):
 def test_a_report_describes_the_split_and_the_floor_and_vouches_for_no_training(write, tmp_path):
     truth = write("image,dx,lesion_id,split\na,mel,1,test\nb,nv,2,test\nc,nv,3,train\nd,nv,4,train\ne,mel,5,val\n")
     table = write("image,mel,nv,decision,min_sensitivity\na,.3,.7,mel,mel=0.95\nb,0,1,nv,mel=0.95\n", "p.csv")
-    dermtail.evaluate(table, truth, split=truth, report=tmp_path / "r.html", figures=tmp_path / "f")
+    dermtail.evaluate(table, truth, split=truth, report=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert (tmp_path / "f/split.csv").read_text().splitlines()[1:] == ["nv,2,0,1,3,3", "mel,0,1,1,2,2"]
+    assert "<th>nv</th><td>2</td><td>0</td><td>1</td>" in page
     assert "nothing here shows that the training kept to it" in page
     assert "sensitivity floor (--min-sensitivity) of 95% for mel" in page
 

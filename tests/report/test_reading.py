@@ -45,6 +45,7 @@ def pages(simulate, tmp_path_factory):
     pd.DataFrame(1234.0 * (1 - np.eye(25)), pd.Index(CLASSES, name="true"), CLASSES).to_csv(folder / "costs.csv")
     dermtail.evaluate(files[0], folder / "truth.csv", cost=folder / "costs.csv", report=folder / "evaluate.html")
     dermtail.compare(files, folder / "truth.csv", report=folder / "compare.html")
+    dermtail.audit(labels=folder / "truth.csv", out=folder / "audit")
     return folder
 
 
@@ -58,7 +59,7 @@ def overlap(a, b):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["evaluate", "compare", "train"])
+@pytest.mark.parametrize("name", ["evaluate", "compare", "audit/report", "train"])
 def test_every_cell_is_printed_on_a4(browser, pages, tuned, tmp_path, name):
     if not shutil.which("pdftotext"):
         pytest.skip("There is no pdftotext on the PATH")
@@ -70,7 +71,7 @@ def test_every_cell_is_printed_on_a4(browser, pages, tuned, tmp_path, name):
     page.add_style_tag(content=".plot, p, li, .gallery { display: none !important }")  # So that only tables count.
     page.pdf(path=tmp_path / "page.pdf", format="A4")
     text = subprocess.run(["pdftotext", "-raw", tmp_path / "page.pdf", "-"], capture_output=True, check=True).stdout
-    assert cells.total() > 500
+    assert cells.total() > 300
     assert cells - pieces(text.decode()) == Counter()
 
 

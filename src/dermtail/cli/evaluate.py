@@ -16,6 +16,7 @@ def evaluate(
     rewards: options.Rewards = None,
     malignant: scoring_options.Malignant = None,
     by: scoring_options.By = None,
+    per: scoring_options.Per = "image",
     keep_seen: scoring_options.KeepSeen = False,
     skip_bad: scoring_options.SkipBad = False,
     report: scoring_options.Report = None,
@@ -31,7 +32,7 @@ def evaluate(
 ) -> None:
     """Score predictions against the truth, with intervals."""
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import print_scores, print_subgroups
+    from dermtail.cli.summaries import note_malignant, print_scores, print_subgroups
     from dermtail.pipeline.evaluate import evaluate
 
     with progress_bars() as progress:
@@ -44,6 +45,7 @@ def evaluate(
             rewards=rewards,
             malignant=malignant or (),
             by=by or (),
+            per=per,
             keep_seen=keep_seen,
             skip_bad=skip_bad,
             report=report,
@@ -53,6 +55,7 @@ def evaluate(
             **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
         )
     if json:
+        note_malignant(scores)
         print_json(scores.to_dict())
         return
     print_scores({"Scored": scores})

@@ -1,22 +1,23 @@
 """Results as tables on the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.table import Column, Table
 
-from dermtail.auditing.findings import Audit
-from dermtail.cli.console import out, printable, say
+from dermtail.cli.console import complain, out, printable, say
 from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.errors import listing
 from dermtail.evaluation.differences import Differences
-from dermtail.evaluation.intervals import FEW
 from dermtail.evaluation.scores import Scores
-from dermtail.pipeline.scored_fusion import Result
 from dermtail.report import score_tables, tables
 from dermtail.report.comparison_tables import SideBySide
-from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent
+from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent, plural, too_small_sentence
+
+if TYPE_CHECKING:
+    from dermtail.auditing.findings import Audit
+    from dermtail.pipeline.scored_fusion import Result
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -36,15 +37,15 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
     cancers = scores.malignant
     if cancers.classes:
         where = f" ({last.lower()})" if len(scored) > 1 else ""
-        say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} images. {cancers.missed_means}")
+        say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} {scores.per}s. {cancers.missed_means}")
         _show(score_tables.missed_cancers(scores))
     say(malignant_sentence(list(scores.per_class), cancers.classes))
-    headed = {f"{name}, {each.n:,} images": each for name, each in scored.items()}
+    headed = {f"{name}, {each.n:,} {each.per}s": each for name, each in scored.items()}
     _show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
     rows: tables.Rows = [
         [name, c.n, c.sensitivity, c.specificity, c.f1, c.auroc] for name, c in scores.per_class.items()
     ]
-    _show(tables.table("", "", [last, "Images", *score_tables.BY_CLASS], rows))
+    _show(tables.table("", "", [last, plural(scores.per), *score_tables.BY_CLASS], rows))
     if 0 < cancers.n < scores.n:
         _show(score_tables.malignant(cancers))
     if scores.binary:
@@ -55,6 +56,11 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
         _show(score_tables.actions(list(scores.per_class), scores.actions))
         _show(score_tables.policies(scores, scores.actions))
     _say_basis(scores)
+
+
+def note_malignant(scores: Scores) -> None:
+    """On standard error, beside JSON."""
+    complain("", "", malignant_sentence(list(scores.per_class), scores.malignant.classes))
 
 
 def print_subgroups(scores: Scores) -> None:
@@ -86,19 +92,19 @@ def print_comparison(
             for table in sides.subgroups(trait):
                 _show(table)
         _say_too_small(scores)
-    say(f"Every model is scored on the same {scores.n:,} images, and the differences are paired. {NOT_ADJUSTED}")
+    say(f"Every model is scored on the same {scores.n:,} {scores.per}s, and the differences are paired. {NOT_ADJUSTED}")
     say("Each model's own intervals are in --report, --figures and --json.")
     _say_basis(scores, "a model")
 
 
-def print_result(result: Result) -> None:
+def print_result(result: "Result") -> None:
     print_scores({"Held out": result.val, "Test": result.test})
     print_table(["Member", "Weight"], ([name, f"{weight:.3f}"] for name, weight in result.weights.items()))
     say(result.reason)
     say(f"Wrote the model {result.model}. Its report is {result.report}")
 
 
-def print_audit(audit: Audit, has_images: bool) -> None:
+def print_audit(audit: "Audit", has_images: bool) -> None:
     if audit.classes:
         rows = ([c, f"{n:,}", percent(n / audit.n), f"{audit.groups[c]:,}"] for c, n in audit.classes.items())
         print_table(["Class", "Images", "Share", "Groups" if audit.unit == "image" else f"{audit.unit.title()}s"], rows)
@@ -140,9 +146,9 @@ def _show(table: tables.Table) -> None:
 def _say_basis(scores: Scores, model: str = "the model") -> None:
     say(f"{intervals_sentence(scores.unit)} Costs: {scores.cost}.")
     if scores.seen:
-        say(f"Left out, because {model} has seen them: {scores.seen:,} images.")
+        say(f"Left out, because {model} has seen them: {scores.seen:,} {scores.per}s.")
 
 
 def _say_too_small(scores: Scores) -> None:
     if any(each.too_small for levels in scores.subgroups.values() for each in levels.values()):
-        say(f"* Too small to judge: fewer than {FEW} {scores.unit}s.")
+        say(too_small_sentence(scores.unit))

@@ -4,17 +4,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import compress
+from functools import cached_property, lru_cache
 
 from dermtail.errors import DermtailError, listing
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif")
 MOST_CLASSES = 1000
-MALIGNANT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
 
 # Where a desktop hides extensions, files often end up with two.
-_EXTENSIONS = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})+$")
+_EXTENSION = rf"\.(?i:{'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)})"
+_EXTENSIONS = re.compile(rf"{_EXTENSION}(?:{_EXTENSION})*$")  # A plain first character makes the search quick.
 
 
 @lru_cache(4096)
@@ -39,13 +38,6 @@ def among(classes: Sequence[str], names: Sequence[str]) -> list[bool]:
     return [at is not None for at in positions(classes, names)]
 
 
-def malignant_classes(classes: Sequence[str], named: Sequence[str]) -> tuple[str, ...]:
-    """The classes that the user named, all of which must exist; by default, those with a well-known name."""
-    if tuple(named) not in ((), MALIGNANT) and not all(among(named, classes)):
-        raise DermtailError(f"The malignant classes are given as {listing(named)}. Choose from {listing(classes, 30)}.")
-    return tuple(compress(classes, among(classes, named or MALIGNANT)))
-
-
 def check_class_count(count: int, source: object) -> None:
     if count > MOST_CLASSES:
         raise DermtailError(
@@ -56,6 +48,8 @@ def check_class_count(count: int, source: object) -> None:
 
 def id_key(image: str) -> tuple[str, ...]:
     """The parts of an image id, which may be a path and may have its extension."""
+    if image.isascii() and "." not in image and "/" not in image and "\\" not in image:  # As most ids are.
+        return (image.strip() or image,)
     parts = _EXTENSIONS.sub("", unicodedata.normalize("NFC", image)).replace("\\", "/").split("/")
     return tuple(name for part in parts if (name := part.strip()) not in ("", ".")) or (image,)
 
@@ -64,7 +58,7 @@ def id_keys(ids: Sequence[str]) -> list[tuple[str, ...]]:
     """``id_key`` of each id, with its extension where the list has the same name under another."""
     keys, first, torn = list(map(id_key, ids)), dict[tuple[str, ...], str](), set()
     for image, key in zip(ids, keys, strict=True):
-        if (extension := _extension(image)) and first.setdefault(key, extension) != extension:
+        if "." in image and (extension := _extension(image)) and first.setdefault(key, extension) != extension:
             torn.add(key)
     return [(*key, _extension(image)) if key in torn else key for image, key in zip(ids, keys, strict=True)]
 
@@ -78,13 +72,25 @@ class IdIndex:
 
     def __init__(self, ids: Sequence[str], source: object) -> None:
         self._ids, self._source = ids, source
-        self._keys = [id_key(image) for image in ids]
-        self._by_stem: dict[str, list[int]] = defaultdict(list)
+        exact = {image: at for at, image in enumerate(ids)}
+        self._exact = exact if len(exact) == len(ids) else {}
+
+    @cached_property
+    def _keys(self) -> list[tuple[str, ...]]:
+        """Needed only once an id is asked for in another spelling."""
+        return [id_key(image) for image in self._ids]
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[int]]:
+        by_stem: dict[str, list[int]] = defaultdict(list)
         for at, key in enumerate(self._keys):
-            self._by_stem[key[-1].casefold()].append(at)
+            by_stem[key[-1].casefold()].append(at)
+        return by_stem
 
     def matches(self, image: str) -> list[int]:
         """The positions that the id could mean."""
+        if image in self._exact:
+            return [self._exact[image]]
         key = id_key(image)
         near = self._by_stem.get(key[-1].casefold(), [])
         found = (
@@ -105,12 +111,12 @@ class IdIndex:
             )
         return found[0] if found else None
 
-    def locate(self, ids: Sequence[str], lacking: str, remedy: str) -> list[int]:
+    def locate(self, ids: Sequence[str], lacking: str, remedy: str, per: str = "image") -> list[int]:
         """The position of every id; an error that lists the ids which have none."""
         found = [self.find(image) for image in ids]
         if missing := [image for image, at in zip(ids, found, strict=True) if at is None]:
             raise DermtailError(
-                f"{self._source} has no {lacking} for {len(missing):,} of {len(ids):,} images: "
+                f"{self._source} has no {lacking} for {len(missing):,} of {len(ids):,} {per}s: "
                 f"{listing(missing)}. {remedy}"
             )
         owners: dict[int | None, str] = {}

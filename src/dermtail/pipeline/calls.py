@@ -48,7 +48,7 @@ def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, 
 def with_decisions(table: Predictions, costs: Costs, chosen: bool, source: str, notes: Notes) -> Predictions:
     """The table, with decisions that the costs can price where it has none or no costs were ``chosen``."""
     if table.decisions is None and costs.has_actions:
-        notes.remark(f"{source} has no decisions, so each image gets the action with the least expected cost.")
+        notes.remark(f"{source} has no decisions, so each row gets the action with the least expected cost.")
         rule = DecisionRule(costs, calibrated_for=np.ones(len(table.classes)))  # Only balanced costs read the mix.
         decisions = tuple(costs.choices[at] for at in rule.choose(table.probabilities))
         return replace(table, decisions=decisions, diagnoses=tuple(table.classes[at] for at in table.calls()))

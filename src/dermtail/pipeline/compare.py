@@ -46,6 +46,7 @@ def compare(
     rewards: StrPath | None = None,
     malignant: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
+    per: str = "image",
     keep_seen: bool = False,
     skip_bad: bool = False,
     report: StrPath | None = None,
@@ -64,7 +65,7 @@ def compare(
     if isinstance(predictions, str | Path | Predictions) or len(predictions) < 2:
         raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
     sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
-    choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad)
+    choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
     aligned = align(sources, as_paths(truth), choice, notes, progress)
     cases = dict(zip(sources, aligned.cases, strict=True))
     bare = [name for name, each in cases.items() if not (each.predictions.decisions or each.predictions.diagnoses)]
@@ -81,8 +82,8 @@ def compare(
     if outputs.wanted:
         from dermtail.report.comparison import comparison_page  # Plotting takes a second to import.
 
-        parts = {name: Part(choice.title, UNKNOWN_TRAINING, cases[name], result.models[name]) for name in cases}
-        files = picture_files(cases[first].labels, images, notes)
+        parts = {name: Part(aligned.title, UNKNOWN_TRAINING, cases[name], result.models[name]) for name in cases}
+        files = picture_files(aligned, images, notes)
         content = ComparisonReport(parts, result.differences, notes, files, aligned.split)
         outputs.write(comparison_page(content), notes, progress)
     return result

@@ -7,12 +7,11 @@ from typing import Unpack
 
 from dermtail.data.dataset import files_of
 from dermtail.data.images.files import find_images
-from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath, as_paths
 from dermtail.notes import Notes
-from dermtail.pipeline.alignment import CaseOptions, align
+from dermtail.pipeline.alignment import Aligned, CaseOptions, align
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
 from dermtail.report.content import Part, Report
@@ -20,7 +19,7 @@ from dermtail.report.outputs import Outputs
 
 UNKNOWN_TRAINING = (
     "dermtail can't tell from a table how its model was made. The figures hold for new patients only if these "
-    "images, and their patients, played no part in training, tuning or choosing it."
+    "cases, and their patients, played no part in training, tuning or choosing it."
 )
 
 
@@ -34,6 +33,7 @@ def evaluate(
     rewards: StrPath | None = None,
     malignant: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
+    per: str = "image",
     keep_seen: bool = False,
     skip_bad: bool = False,
     report: StrPath | None = None,
@@ -47,13 +47,14 @@ def evaluate(
     With ``split``, only its ``part`` (by default ``test``) is scored. ``cost`` or ``rewards`` prices the decisions.
     ``malignant`` names the cancers, where their names don't say so. ``by`` names the columns to break the
     results down by. Images that ``predict`` marked as seen are left out, unless ``keep_seen``. ``skip_bad``
-    also leaves out the labelled images that have no part or no prediction.
+    also leaves out the labelled images that have no part or no prediction. With ``per="lesion"``, each lesion is
+    scored once, by the mean of its images' probabilities.
 
     ``report`` is a page to write, with pictures from the folder ``images``. ``figures`` is a folder for each plot as
     PDF and SVG, and each table as CSV and LaTeX.
     """
     notes, outputs = Notes(), Outputs.checked(report, figures)
-    choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad)
+    choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
     source = "The table of predictions" if isinstance(predictions, Predictions) else str(predictions)
     aligned = align({source: predictions}, as_paths(truth), choice, notes, progress)
     (cases,) = aligned.cases
@@ -61,17 +62,20 @@ def evaluate(
     if outputs.wanted:
         from dermtail.report.page import score_page  # Plotting takes a second to import.
 
-        files = picture_files(cases.labels, images, notes)
-        parts = [Part(choice.title, UNKNOWN_TRAINING, cases, scores)]
+        files = picture_files(aligned, images, notes)
+        parts = [Part(aligned.title, UNKNOWN_TRAINING, cases, scores)]
         content = Report(f"Evaluation of {Path(source).name}", parts, notes, files, split=aligned.split)
         outputs.write(score_page(content), notes, progress)
     return scores
 
 
-def picture_files(labels: Labels, images: StrPath | None, notes: Notes) -> dict[str, Path]:
+def picture_files(aligned: Aligned, images: StrPath | None, notes: Notes) -> dict[str, Path]:
+    """A file for each scored row that has one."""
     if not images:
         return {}
-    files = files_of(labels.ids, find_images(Path(images), notes), Path(images))
+    labels = aligned.cases[0].labels
+    shown = {aligned.pictures.get(row, row): row for row in labels.ids}
+    files = files_of(list(shown), find_images(Path(images), notes), Path(images))
     if len(files) < len(labels):
-        notes.remark(f"{len(labels) - len(files):,} scored images have no file to show.")
-    return files
+        notes.remark(f"{len(labels) - len(files):,} scored {labels.per}s have no file to show.")
+    return {shown[image]: file for image, file in files.items()}

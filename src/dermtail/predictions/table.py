@@ -11,6 +11,7 @@ import pandas as pd
 
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.labels.joining import GROUP_COLUMNS
 from dermtail.data.names import among, check_class_count, column_key, name_key, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.table import ID_COLUMNS, Table, read_table, write_table
@@ -33,6 +34,9 @@ class Predictions:
     image from its training, by ``content`` or by ``id``, and is empty for a new one. ``failures`` says why each
     unreadable file has no row. ``warnings`` is empty for each image that is like the training ones, and ``None`` if
     the model can't tell. ``floors`` holds the least sensitivity by class that the decisions were shifted to reach.
+
+    ``per`` says what a row is: an ``image`` or a ``lesion``. ``lacks`` names the model's inputs that each row did not
+    have, such as ``close-up|age``.
     """
 
     ids: tuple[str, ...]
@@ -45,6 +49,8 @@ class Predictions:
     failures: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] | None = None
     floors: Mapping[str, float] = field(default_factory=dict)
+    per: str = "image"
+    lacks: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -63,27 +69,34 @@ class Predictions:
             self.seen and pick(self.seen),
             warnings=self.warnings and pick(self.warnings),
             floors=self.floors,
+            per=self.per,
+            lacks=self.lacks and pick(self.lacks),
         )
 
     @staticmethod
     def join(pieces: Sequence["Predictions"]) -> "Predictions":
-        """The rows of several tables with the same columns and no sets."""
+        """The rows of several tables with the same columns."""
+        sets = [piece.sets for piece in pieces if piece.sets is not None]
         return Predictions(
             tuple(image for piece in pieces for image in piece.ids),
             pieces[0].classes,
             np.concatenate([piece.probabilities for piece in pieces]),
             tuple(name for piece in pieces for name in piece.decisions or ()) or None,
             tuple(name for piece in pieces for name in piece.diagnoses or ()) or None,
+            np.concatenate(sets) if sets else None,
             seen=tuple(mark for piece in pieces for mark in piece.seen or ()) or None,
             warnings=tuple(text for piece in pieces for text in piece.warnings or ()) or None,
             floors={name: level for piece in pieces for name, level in piece.floors.items()},
+            per=pieces[0].per,
+            lacks=tuple(text for piece in pieces for text in piece.lacks or ()) or None,
         )
 
     def without_unused(self, known: Sequence[str]) -> "Predictions":
         """The probabilities alone, less any column of zeros that names no known class, such as ISIC's ``UNK``."""
         kept = self.probabilities.any(axis=0) | np.array(among(self.classes, known))
         classes = tuple(compress(self.classes, kept))
-        return Predictions(self.ids, classes, self.probabilities[:, kept], seen=self.seen, warnings=self.warnings)
+        bare = replace(self, decisions=None, diagnoses=None, sets=None, floors={})
+        return replace(bare, classes=classes, probabilities=self.probabilities[:, kept])
 
     def mapped(self, class_map: ClassMap) -> "Predictions":
         """Merged classes add their probabilities. Decisions are renamed, and not made again."""
@@ -118,9 +131,9 @@ class Predictions:
         return [image for image, text in zip(self.ids, self.warnings or (), strict=False) if text == UNFAMILIAR]
 
     def to_frame(self) -> pd.DataFrame:
-        """The table as it is written: ``image``, one column a class, then ``decision`` and any notes."""
+        """The table as it is written: ``image`` or ``lesion_id``, one column a class, ``decision`` and any notes."""
         frame = pd.DataFrame(self.probabilities, columns=list(self.classes))
-        frame.insert(0, "image", list(self.ids))
+        frame.insert(0, "lesion_id" if self.per == "lesion" else "image", list(self.ids))
         for name, column in (("decision", self.decisions), ("diagnosis", self.diagnoses)):
             if column:
                 frame[name] = list(column)
@@ -128,6 +141,8 @@ class Predictions:
             frame[_FLOORS] = SET_SEPARATOR.join(f"{name}={level:g}" for name, level in self.floors.items())
         if self.sets is not None:
             frame["set"] = [SET_SEPARATOR.join(compress(self.classes, row)) for row in self.sets]
+        if self.lacks is not None:
+            frame[_lacks_column(self.classes)] = list(self.lacks)
         if self.seen is not None:
             frame["seen"] = list(self.seen)
         if self.warnings is not None:
@@ -141,6 +156,10 @@ class Predictions:
 
 def warning_column(classes: Sequence[str]) -> str:
     return "image_warning" if "warning" in map(column_key, classes) else "warning"
+
+
+def _lacks_column(classes: Sequence[str]) -> str:
+    return "lacks_inputs" if "lacks" in map(column_key, classes) else "lacks"
 
 
 def check_class_names(classes: tuple[str, ...]) -> None:
@@ -170,9 +189,10 @@ def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
     seen = _seen(table, found[0]) if (found := table.matching(["seen"])) else None
     warnings = tuple(table.cells[found[0]]) if (found := table.matching([warning_column(classes)])) else None
     floors = _floors(table, found[0]) if (found := table.matching([_FLOORS])) else {}
-    return Predictions(
-        tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen, warnings=warnings, floors=floors
-    )
+    lacks = tuple(table.cells[found[0]]) if (found := table.matching([_lacks_column(classes)])) else None
+    per = "lesion" if table.key_column() in table.matching(GROUP_COLUMNS["lesion"]) else "image"
+    bare = Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen)
+    return replace(bare, warnings=warnings, floors=floors, per=per, lacks=lacks)
 
 
 def is_prediction_file(path: Path, isic: bool) -> bool:

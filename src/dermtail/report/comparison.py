@@ -1,5 +1,8 @@
 """The page of ``dermtail compare``."""
 
+from dataclasses import replace
+
+from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import Estimate
 from dermtail.report.canvas import Plot, numbered, styled
 from dermtail.report.comparison_tables import SideBySide
@@ -9,6 +12,7 @@ from dermtail.report.figures import forest
 from dermtail.report.mistakes import gallery
 from dermtail.report.page import Page, make_page
 from dermtail.report.score_tables import OVERALL, level_name
+from dermtail.report.wording import NOT_ADJUSTED
 
 
 def comparison_page(report: ComparisonReport) -> Page:
@@ -20,7 +24,7 @@ def comparison_page(report: ComparisonReport) -> Page:
         for name, part in report.parts.items()
         if report.files
     }
-    return make_page(
+    page = make_page(
         "comparison.html",
         [plot for kind in plots.values() for plot in kind],
         title=f"Comparison of {', '.join(report.parts)}",
@@ -32,6 +36,7 @@ def comparison_page(report: ComparisonReport) -> Page:
         plots=plots,
         galleries=galleries,
     )
+    return replace(page, notes=[NOT_ADJUSTED, *page.notes])
 
 
 def _forests(report: ComparisonReport) -> dict[str, list[Plot]]:
@@ -60,7 +65,7 @@ def _forests(report: ComparisonReport) -> dict[str, list[Plot]]:
         "subgroups": drawn(
             "differences-by-subgroup",
             " in balanced accuracy",
-            [f"{trait}: {level_name(level, first.subgroups[trait][level])}" for trait, level in levels],
+            [f"{trait_heading(trait)}: {level_name(level, first.subgroups[trait][level])}" for trait, level in levels],
             {pair: [each.subgroups[t][level].balanced_accuracy for t, level in levels] for pair, each in pairs.items()},
         ),
     }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
 from dermtail.report import score_tables
@@ -17,7 +18,6 @@ BY_SUBGROUP: dict[str, Place] = {
     "Balanced accuracy": ("balanced_accuracy",),
     "Accuracy": ("accuracy",),
     "AUROC": ("auroc",),
-    "Cost per image": ("cost_per_image",),
 }
 CANCERS_BY_SUBGROUP: dict[str, Place] = {
     "Share of cancers missed": ("malignant", "share"),
@@ -82,6 +82,7 @@ class SideBySide:
 
     def subgroups(self, trait: str) -> list[Table]:
         places = (CANCERS_BY_SUBGROUP if self.first.malignant.n else {}) | BY_SUBGROUP
+        places[f"Cost per {self.first.per}"] = ("cost_per_image",)
         levels = {
             level: f"{score_tables.level_name(level, each)} (n = {each.n:,})"
             for level, each in self.first.subgroups[trait].items()
@@ -89,7 +90,7 @@ class SideBySide:
         return [
             self._table(
                 f"{score_tables.trait_file(self.first, trait)}-{_file_name(title)}",
-                f"{title} by {trait}",
+                f"{title} by {trait_heading(trait)}",
                 ((name, ("subgroups", trait, level, *place)) for level, name in levels.items()),
             )
             for title, place in places.items()
@@ -102,7 +103,7 @@ class SideBySide:
             for name, found in each.per_class.items()
         )
         name = f"{score_tables.trait_file(self.first, trait)}-classes"
-        return self._table(name, f"Sensitivity by {trait} and class", rows)
+        return self._table(name, f"Sensitivity by {trait_heading(trait)} and class", rows)
 
     def _all_have_sets(self) -> bool:
         return all(each.set_size for each in self.models.values())

@@ -59,7 +59,7 @@ def _is_report(path: Path) -> bool:
 
 
 def _contents(page: "Page", notes: Notes, progress: Progress) -> dict[str, bytes]:
-    contents = {}
+    contents = {"notes.txt": "".join(f"{text}\n" for text in page.notes).encode()}
     for done, plot in enumerate(page.plots, 1):
         contents[f"{plot.name}.svg"] = plot.svg
         contents[f"{plot.name}.pdf"], complete = plot.pdf()

@@ -9,11 +9,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dermtail.data.labels.malignant import malignant_sentence
+from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import FEW
 from dermtail.files import new_file
+from dermtail.notes import Notes
 from dermtail.report import figures, score_tables, wording
 from dermtail.report.canvas import Plot, numbered, styled
-from dermtail.report.content import Report
+from dermtail.report.content import Part, Report
 from dermtail.report.curves import curves
 from dermtail.report.mistakes import gallery
 from dermtail.report.photos import network_inputs
@@ -22,11 +24,12 @@ from dermtail.report.tables import Table
 
 @dataclass(frozen=True)
 class Page:
-    """The HTML, and every table and plot in it."""
+    """The HTML, every table and plot in it, and the ``notes`` that must go with them wherever they are used."""
 
     html: str
     tables: Sequence[Table]
     plots: Sequence[Plot]
+    notes: Sequence[str]
 
 
 def write_report(path: Path, report: Report) -> None:
@@ -59,10 +62,16 @@ def score_page(report: Report) -> Page:
     )
 
 
-def make_page(template: str, drawn: Sequence[Plot], **content: Any) -> Page:
+def make_page(template: str, drawn: Sequence[Plot], main: Part, notes: Notes, **content: Any) -> Page:
     """The template chooses the tables, and each is kept as it is set, so that the files and the page never differ."""
     tables: list[Table] = []
-    return Page(_filled(template, tables.append, content), tables, drawn)
+    scores = main.scores
+    html = _filled(template, tables.append, content | {"main": main, "notes": notes, "per": scores.per})
+    said = [malignant_sentence(main.cases.labels.classes, scores.malignant.classes), scores.malignant.missed_means]
+    said += [main.method, wording.intervals_sentence(scores.unit)]
+    if scores.subgroups:
+        said.append(wording.too_small_sentence(scores.unit))
+    return Page(html, tables, drawn, [*said, *notes.warnings, *notes.remarks])
 
 
 def render(template: str, **content: Any) -> str:
@@ -80,5 +89,5 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
     environment.filters |= {"figure": wording.figure, "interval": wording.interval, "number": wording.number}
     environment.filters |= {"percent": wording.percent, "digits": wording.digits, "whole": "{:,}".format}
     environment.globals |= {"keep": keep, "tables": score_tables, "wording": wording, "few": FEW}
-    environment.globals["malignant_sentence"] = malignant_sentence
+    environment.globals |= {"malignant_sentence": malignant_sentence, "trait_heading": trait_heading}
     return environment.get_template(template).render(version=version("dermtail"), **content)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dermtail.data.labels.metadata import trait_heading
 from dermtail.data.split import PARTS, Split
 from dermtail.evaluation.actions import ActionScores
 from dermtail.evaluation.binary import BinaryScores
@@ -15,7 +16,7 @@ from dermtail.evaluation.subgroups import Subgroup
 from dermtail.fusion.costs import Costs
 from dermtail.report.content import Fused
 from dermtail.report.tables import Cell, Rows, Table, cell, table
-from dermtail.report.wording import percent
+from dermtail.report.wording import percent, plural
 
 # Each figure's name, and the field that holds it in a model's scores and in the differences between two.
 OVERALL = {
@@ -54,7 +55,7 @@ def overall(parts: Mapping[str, Scores], figures: Mapping[str, str] = OVERALL, n
 def missed_cancers(scores: Scores) -> Table:
     cancers = scores.malignant
     rows: Rows = [[name, each.missed, each.n, each.share] for name, each in cancers.cancers.items()]
-    header = ["Class", "Missed", "Images", "Share missed"]
+    header = ["Class", "Missed", plural(scores.per), "Share missed"]
     if len(rows) > 1:
         rows.append(["All cancers", cancers.missed, cancers.n, cancers.share])
     if scores.actions:
@@ -129,7 +130,8 @@ def policies(scores: Scores, always: ActionScores) -> Table:
 
 
 def subgroups(scores: Scores, trait: str) -> Table:
-    header = [trait, *_size_names(scores), "Classes", "Balanced accuracy", "Accuracy", "AUROC", "Cost per image"]
+    header = [trait_heading(trait), *_size_names(scores), "Classes"]
+    header += ["Balanced accuracy", "Accuracy", "AUROC", f"Cost per {scores.per}"]
     rows: Rows = [
         [
             level_name(name, each),
@@ -147,7 +149,13 @@ def subgroup_cancers(scores: Scores, trait: str) -> Table:
         [level_name(name, each), each.malignant.missed, each.malignant.n, each.malignant.share, each.malignant.auroc]
         for name, each in scores.subgroups[trait].items()
     ]
-    header = [trait, "Cancers missed", "Images of cancer", "Share missed", "AUROC, malignant against benign"]
+    header = [
+        trait_heading(trait),
+        "Cancers missed",
+        f"{plural(scores.per)} of cancer",
+        "Share missed",
+        "AUROC, malignant against benign",
+    ]
     return table(f"{trait_file(scores, trait)}-cancers", f"Cancers by {trait}", header, rows)
 
 
@@ -157,7 +165,7 @@ def subgroup_classes(scores: Scores, trait: str) -> Table:
         for level, each in scores.subgroups[trait].items()
         for name, found in each.per_class.items()
     ]
-    header = [f"{trait}: class", "Images", "Sensitivity", "AUROC"]
+    header = [f"{trait_heading(trait)}: class", plural(scores.per), "Sensitivity", "AUROC"]
     return table(f"{trait_file(scores, trait)}-classes", f"By {trait} and class", header, rows)
 
 
@@ -174,7 +182,7 @@ def trait_file(scores: Scores, trait: str) -> str:
 def split_sizes(split: Split) -> Table:
     labels, counts = split.labels, split.labels.counts()
     by_part, groups = np.stack([split.counts(part) for part in PARTS], axis=1), labels.group_counts()
-    grouped = [] if labels.unit == "image" else [f"{labels.unit.capitalize()}s"]
+    grouped = [] if labels.unit == labels.per else [plural(labels.unit)]
     rows: Rows = [
         [
             labels.classes[at],
@@ -185,7 +193,7 @@ def split_sizes(split: Split) -> Table:
         for at in np.argsort(-counts, kind="stable")
     ]
     return table(
-        "split", "Classes and split", ["Class", "Training", "Validation", "Test", *grouped, "All images"], rows
+        "split", "Classes and split", ["Class", "Training", "Validation", "Test", *grouped, f"All {labels.per}s"], rows
     )
 
 
@@ -215,11 +223,11 @@ def _headline(each: Headline) -> list[Cell]:
 
 
 def _size_names(scores: Scores) -> list[str]:
-    return ["Images"] if scores.unit == "image" else ["Images", f"{scores.unit.capitalize()}s"]
+    return [plural(noun) for noun in dict.fromkeys((scores.per, scores.unit))]
 
 
-def _sizes(scores: Scores, images: int, groups: int) -> list[int]:
-    return [images] if scores.unit == "image" else [images, groups]
+def _sizes(scores: Scores, rows: int, groups: int) -> list[int]:
+    return [rows] if scores.unit == scores.per else [rows, groups]
 
 
 def _counts(name: str, title: str, header: list[str], classes: Sequence[str], counts: list[list[int]]) -> Table:

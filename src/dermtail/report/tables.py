@@ -111,7 +111,7 @@ class Table:
         if at and self.turned:
             heading = 2.4 * (1 + len(self.header[at]) // (0.7 * _TALLEST))
         if self.holds_text[at]:
-            return 1.5 + max([heading, *(min(1.1 * len(each.text), _WIDEST) for each in self.column(at))])
+            return 1.5 + max([heading, *(min(1.35 * len(each.text), _WIDEST) for each in self.column(at))])
         return 1.5 + max([heading, *(max(len(c.text), len(c.remark), 0.84 * len(c.limits)) for c in self.column(at))])
 
     def _typed_width(self, at: int) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dermtail.evaluation.intervals import Estimate
+from dermtail.evaluation.intervals import FEW, Estimate
 
 NOT_ADJUSTED = (
     "The intervals are not adjusted for multiple comparisons: between equally good models, up to one in twenty "
@@ -50,8 +50,17 @@ def interval(estimate: Estimate, cost: bool = False, signed: bool = False) -> st
     return f"{figure(low, cost, signed)} to {figure(high, cost, signed)}"
 
 
+def plural(noun: str) -> str:
+    """The heading of a column that counts them."""
+    return f"{noun.capitalize()}s"
+
+
 def intervals_sentence(unit: str) -> str:
     return f"Intervals are 95%, and count each {unit} once. A figure that has no sound interval is printed without one."
+
+
+def too_small_sentence(unit: str) -> str:
+    return f"* Too small to judge: fewer than {FEW} {unit}s."
 
 
 def floors_sentence(floors: Mapping[str, float]) -> str:

@@ -10,11 +10,16 @@ from dermtail.data.labels.joining import NO_VALUE, Key, KeyedTable, all_columns
 from dermtail.data.names import column_key, name_key
 from dermtail.errors import DermtailError
 
+_SKIN_SCALES = (
+    ("skin_tone",),
+    ("skin_tone_class",),
+    ("skin_type", "fitzpatrick", "fitzpatrick_skin_type", "fitspatrick"),
+)
 SUBGROUP_COLUMNS = {
     "sex": ("sex", "gender"),
     "age": ("age", "age_approx", "age_years", "age_band"),
     "site": ("site", "localization", "anatom_site_general", "anatom_site_general_challenge", "anatom_site", "region"),
-    "skin tone": ("skin_tone", "skin_tone_class", "skin_type", "fitzpatrick", "fitzpatrick_skin_type", "fitspatrick"),
+    "skin tone": tuple(name for names in _SKIN_SCALES for name in names),
 }
 MOST_LEVELS = 50
 
@@ -23,23 +28,53 @@ _NO_LEVEL = NO_VALUE - {"none"}  # "None" is an answer, as to a question about i
 _SEXES = {"f": "female", "m": "male"}
 
 
+class Trait(str):
+    """A trait's name, as JSON has it. Its ``heading`` also names the column, where the name doesn't give the scale."""
+
+    heading: str
+
+
+def trait_heading(name: str) -> str:
+    return name.heading if isinstance(name, Trait) else name
+
+
 def find_traits(joined: Sequence[KeyedTable], keys: Sequence[Key], asked: Sequence[str]) -> dict[str, list[str]]:
     """Each image's level of the traits ``asked`` for or, with none, of the well-known ones that the tables have."""
     traits = {}
     for name in asked or SUBGROUP_COLUMNS:
         kind = next((k for k, names in SUBGROUP_COLUMNS.items() if column_key(name) in map(column_key, names)), "")
-        cells = _cells(joined, [name]) or _cells(joined, SUBGROUP_COLUMNS.get(kind, ()))
-        if asked and not cells:
+        own = _cells(joined, [name])
+        if kind == "skin tone" and not (asked and own):
+            found = _by_scale(joined, name)
+        else:
+            found = {name: own or _cells(joined, SUBGROUP_COLUMNS.get(kind, ()))}
+        if asked and not any(found.values()):
             raise DermtailError(
                 f"--by {name}: no table has values in such a column. Choose from: {all_columns(joined)}."
             )
-        written = [cells.get(key, "") for key in keys]
-        levels = _spelled(_levels(sorted(set(written)), kind), Counter(written))
-        if cells and len(set(levels.values())) <= MOST_LEVELS:
-            traits[name] = [levels[cell] for cell in written]
-        elif asked:
-            raise DermtailError(f"--by {name}: the column has more than {MOST_LEVELS} values. Put them in bands first.")
+        for trait, cells in found.items():
+            written = [cells.get(key, "") for key in keys]
+            levels = _spelled(_levels(sorted(set(written)), kind), Counter(written))
+            if cells and len(set(levels.values())) <= MOST_LEVELS:
+                traits[trait] = [levels[cell] for cell in written]
+            elif asked:
+                raise DermtailError(
+                    f"--by {name}: the column has more than {MOST_LEVELS} values. Put them in bands first."
+                )
     return traits
+
+
+def _by_scale(joined: Sequence[KeyedTable], name: str) -> dict[str, dict[Key, str]]:
+    """Skin tones are never merged across scales: MILK10k's runs from dark to light, and Fitzpatrick's the other way."""
+    scales = [names for names in _SKIN_SCALES if _cells(joined, names)]
+    found: dict[str, dict[Key, str]] = {}
+    for names in scales:
+        column = next(column for keyed in joined for column in keyed.table.matching(names))
+        heading = name if column_key(column) == column_key(name) else f"{name} ({column})"
+        trait = Trait(name if names == scales[0] else heading)
+        trait.heading = heading
+        found[trait] = _cells(joined, names)
+    return found
 
 
 def _cells(joined: Sequence[KeyedTable], names: Sequence[str]) -> dict[Key, str]:

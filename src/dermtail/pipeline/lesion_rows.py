@@ -1,0 +1,67 @@
+"""Scoring one row a lesion: reading such a truth, and pooling a table of images."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dermtail.data.arrays import Ints
+from dermtail.data.labels.joining import GROUP_COLUMNS
+from dermtail.data.labels.options import Reading
+from dermtail.data.names import column_key
+from dermtail.data.tables.table import read_table
+from dermtail.fusion.costs import Costs
+from dermtail.fusion.decision import DecisionRule
+from dermtail.notes import Notes
+from dermtail.predictions.table import UNFAMILIAR, Predictions
+
+_LEAST_SHARE = 1e-9
+
+
+def keyed_by_lesion(truth: Sequence[Path], reading: Reading) -> Reading | None:
+    """How to read a truth whose rows are lesions; ``None`` for one that lists images."""
+    if reading.id_column:
+        return reading if column_key(reading.id_column) in map(column_key, GROUP_COLUMNS["lesion"]) else None
+    tables = [read_table(path, reading.encodings, typed=True) for path in truth if not path.is_dir()]
+    columns = [column for table in tables for column in table.matching(GROUP_COLUMNS["lesion"])]
+    if not columns or any(table.id_column() for table in tables):
+        return None
+    by_lesion = copy(reading)
+    by_lesion.id_column = columns[0]
+    return by_lesion
+
+
+def pooled(
+    table: Predictions, lesions: Sequence[str], owners: Ints, costs: Costs, name: str, notes: Notes
+) -> Predictions:
+    """The mean of each lesion's rows. ``owners`` has each row's position in ``lesions``."""
+    present, owners = np.unique(owners, return_inverse=True)
+    ids = tuple(lesions[at] for at in present)
+    sums = np.stack([np.bincount(owners, column) for column in table.probabilities.T], axis=1)
+    means = sums / np.bincount(owners)[:, None]
+    notes.remark(f"Each lesion has the mean of its images' probabilities in {name}.")
+    if table.sets is not None:
+        notes.warn(f"The prediction sets of {name} are for images, and are not scored by lesion.")
+    result = Predictions(ids, table.classes, means)
+    if table.decisions or table.diagnoses:
+        made = " and without their sensitivity floor" if table.floors else ""
+        notes.warn(
+            f"The decisions of {name} are for images, so they are made anew for each lesion, by the costs{made}."
+        )
+    if table.decisions:
+        # The mean of calibrated probabilities is the class mix that they assume, which balanced costs divide by.
+        mix = np.maximum(table.probabilities.mean(axis=0), _LEAST_SHARE)
+        result = DecisionRule(costs, mix).tabulate(ids, means)
+
+    def of_any(marks: tuple[str, ...] | None, surest: str) -> tuple[str, ...] | None:
+        found = [""] * len(ids)
+        for owner, mark in zip(owners.tolist(), marks or (), strict=False):
+            if mark and found[owner] != surest:
+                found[owner] = mark
+        return marks and tuple(found)
+
+    return replace(
+        result, seen=of_any(table.seen, "content"), warnings=of_any(table.warnings, UNFAMILIAR), per="lesion"
+    )
