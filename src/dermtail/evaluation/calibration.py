@@ -13,7 +13,7 @@ from dermtail.evaluation.strata import Grouping
 FLOOR = 1e-6
 """Smaller probabilities are raised to this before their logarithm is taken."""
 LEAST_GROUPS = 10
-"""A slope or an intercept has an interval only with this many effective groups inside and outside the largest class."""
+"""A slope has an interval only with this many effective groups inside and outside the largest class."""
 
 _MOST_STEPS = 40
 
@@ -77,7 +77,8 @@ def _coefficient(probabilities: Floats, targets: Ints, grouping: Grouping, free_
         size=min(size, carriers),
         blind=max(expected - variance, 0.0),
         symmetric=True,
-        sound=size >= LEAST_GROUPS,
+        # Withholding an intercept's interval from small counts would keep just the samples with too many positives.
+        sound=size >= LEAST_GROUPS or not free_slope,
     )
 
 
