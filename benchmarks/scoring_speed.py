@@ -10,6 +10,7 @@ time is that of a few draws, scaled to 1,000, with no imports, no reading and no
 
 import argparse
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -71,11 +72,17 @@ def bootstrap_seconds(targets, probabilities, patients, draws):
     return DRAWS * min(times)
 
 
+def write_and_time(folder, rows, n_classes, draws):
+    return bootstrap_seconds(*write_tables(folder, rows, n_classes), draws)
+
+
 def main(options):
     for n_classes in options.classes:
         for rows in options.rows:
             folder = options.work / f"{n_classes}-classes-{rows}-rows"
-            loop = bootstrap_seconds(*write_tables(folder, rows, n_classes), options.draws)
+            # In a process of its own, since a child's peak memory starts from its parent's.
+            with ProcessPoolExecutor(1) as pool:
+                loop = pool.submit(write_and_time, folder, rows, n_classes, options.draws).result()
             report = ["--report", folder / "report.html"] if options.report else []
             seconds, peak = measure("evaluate", folder / "predictions.csv", "--truth", folder / "truth.csv", *report)
             print(
