@@ -88,3 +88,8 @@ def test_what_only_looks_like_a_number_is_refused(write, cell):
 def test_numbers_are_read_to_their_last_digit(write):
     table = read_table(write("a;b\n0,30000000000000004;−1e-320\n+.5;1,000\n"))
     assert table.numbers(["a", "b"]).tolist() == [[0.1 + 0.2, -1e-320], [0.5, 1.0]]
+
+
+def test_only_the_cells_that_need_quotes_get_them(tmp_path):
+    write_table(tmp_path / "a.csv", ["a", "b"], [(0.1, -2), (None, "x"), ("x,y", -1e-7), ('5" wide', "two\nlines")])
+    assert (tmp_path / "a.csv").read_text() == 'a,b\n0.1,-2\n,x\n"x,y",-1e-07\n"5"" wide","two\nlines"\n'

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -127,8 +127,13 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     """Write a CSV file whose text cells stay text in a spreadsheet."""
     with new_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(_write_row(header))
-        writer.writerows(map(_write_row, rows))
+        for cells in map(_write_row, chain([header], rows)):
+            line = ",".join(cells)
+            # The writer looks at every digit twice, so it gets only the rows that may need quotes.
+            if not line or line.count(",") >= len(cells) or '"' in line or "\n" in line or "\r" in line:
+                writer.writerow(cells)
+            else:
+                file.write(line + "\n")
 
 
 def _read_row(row: Row) -> Row:
@@ -138,8 +143,14 @@ def _read_row(row: Row) -> Row:
     return tuple(cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell for cell in cells)
 
 
-def _write_row(row: Sequence[object]) -> list[object]:
-    return [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+def _write_row(row: Sequence[object]) -> list[str]:
+    return [repr(cell) if type(cell) is float else _write_cell(cell) for cell in row]
+
+
+def _write_cell(cell: object) -> str:
+    if isinstance(cell, str):
+        return f"'{cell}" if _FORMULA.match(cell) else cell
+    return "" if cell is None else str(cell)
 
 
 def _sheet_rows(path: Path) -> tuple[list[Row], str]:
@@ -176,6 +187,8 @@ def _text_rows(path: Path, encoding: str) -> tuple[list[Row], str]:
         return max(Counter(len(row) for row in sample if len(row) > 1).values(), default=0)
 
     delimiter = max("\t;,", key=fit)
+    if '"' not in text:  # Splitting is twice as fast as the parser, which has nothing else to do without quotes.
+        return [tuple(line.split(delimiter)) for line in lines], delimiter
     rows = list(map(tuple, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
     if rows[-1]:
         raise DermtailError(f"{path}, row {len(rows)}: a quotation mark is never closed. Close it or remove it.")
