@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import dermtail
+from dermtail.data.cases.inputs import CaseImage, GatheredCase
 from dermtail.data.synthetic import write_synthetic
 from dermtail.model.inference import heat_maps
 from dermtail.model.manifest import read_manifest
@@ -30,9 +31,11 @@ def line(out, data, name, places):
         settings = settings | {"split_shares": [0.6, 0.15, 0.25], "malignant": ["synthetic-ragged"]}
         dermtail.train(data / "images", data / "labels.csv", recipe=recipe, settings=settings, out=model)
     manifest, table = read_manifest(model), pd.read_csv(model / "test.csv", index_col="image")
-    files = {image: data / f"images/{image}.jpg" for image in table.index}
+    cases = {
+        image: GatheredCase(image, [CaseImage(image, "image", data / f"images/{image}.jpg")]) for image in table.index
+    }
     rows = []
-    for image, heat in heat_maps(model, manifest, files, dict(table.decision.map(manifest.classes.index))).items():
+    for image, heat in heat_maps(model, manifest, cases.get, dict(table.decision.map(manifest.classes.index))).items():
         place, (y, x) = places[image], (np.indices(heat.evidence.shape) + 0.5) / len(heat.evidence)
         near = np.hypot(x - place.x, y - place.y) < 1.5 * place.radius
         total = heat.evidence.sum()  # A blank map counts as a miss.

@@ -191,6 +191,52 @@ def frozen(train_tiny, rendering, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def clinic_cases(tmp_path_factory):
+    """Synthetic lesions with close-ups and dermoscopic images, as MILK10k has them: images/, truth.csv and cases.csv.
+
+    Age tells of the class and sex does not. Every sixth lesion has no close-up, and every seventh no age.
+    """
+    folder, tables = tmp_path_factory.mktemp("cases"), []
+    (folder / "images").mkdir()
+    for modality, field in (("dermoscopic", 1), ("clinical: close-up", 1.5)):
+        write_synthetic(own := folder / modality[0], lesions=240, size=32, field=field)
+        table = pd.read_csv(own / "labels.csv")
+        for image in table.image:
+            (own / f"images/{image}.jpg").rename(folder / f"images/{image}_{modality[0]}.jpg")
+        tables.append(table.assign(image=table.image + f"_{modality[0]}", image_type=modality))
+    table = pd.concat(tables).query("label != 'synthetic-red'").sort_values("image")
+    lesions, rng = table.drop_duplicates("lesion_id")[["lesion_id", "label"]], np.random.default_rng(0)
+    number = lesions.lesion_id.str[-5:].astype(int)
+    age = (25 + 15 * pd.factorize(lesions.label, sort=True)[0] + rng.normal(0, 8, len(lesions))).round()
+    lesions = lesions.assign(age_approx=np.where(number % 7, age, np.nan), sex=rng.choice(["female", "male"], len(age)))
+    pd.get_dummies(lesions.set_index("lesion_id").label).astype(float).to_csv(folder / "truth.csv")
+    table = table[(table.lesion_id.str[-5:].astype(int) % 6 > 0) | (table.image_type == "dermoscopic")]
+    table.merge(lesions).drop(columns="label").to_csv(folder / "cases.csv", index=False)
+    for file in folder.glob("images/*"):
+        if file.stem not in set(table.image):
+            file.unlink()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def train_cases(clinic_cases, lesions):
+    def train(out, settings=None, labels=(clinic_cases / "truth.csv", clinic_cases / "cases.csv"), **options):
+        options = {"per": "lesion", "modality": "image_type", "metadata": ["age", "sex"]} | options
+        images, recipe = options.pop("images", clinic_cases / "images"), lesions / "tiny.toml"
+        return dermtail.train(images, labels, recipe=recipe, settings=settings, out=out, device="cpu", **options)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def by_lesion(train_cases, rendering, tmp_path_factory):
+    """Frozen members for two modalities and one for the metadata, in two folds."""
+    settings = {"frozen": True, "folds": 2, "hidden": 16, "layers": [2, 4], "method": "logit-adjustment", "epochs": 8}
+    with rendering():
+        return train_cases(tmp_path_factory.mktemp("by-lesion") / "model", settings | {"split_shares": [0.7, 0.1, 0.2]})
+
+
+@pytest.fixture(scope="session")
 def simulate():
     """Members that see one piece of evidence through their own noise, and know nothing of the class mix."""
 

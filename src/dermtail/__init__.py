@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from dermtail.cli.bars import progress_bars
+    from dermtail.data.cases.inputs import Case
     from dermtail.errors import DermtailError
     from dermtail.model.model import Model, load
     from dermtail.pipeline.audit import audit
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from dermtail.web.server import serve
 
 __all__ = [
+    "Case",
     "DermtailError",
     "Model",
     "Predictions",
@@ -57,6 +59,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Case": "data.cases.inputs",
     "DermtailError": "errors",
     "Model": "model.model",
     "Predictions": "predictions.table",

@@ -37,7 +37,7 @@ def test_a_shared_encoder_runs_once_for_all_members_and_folds(backbones):
     first, second, third = (Network({"image": backbone}, Head(backbone.width, 0, 3)) for _ in range(3))
     ensemble = Ensemble({"folded": Member([first, second], views=1), "alone": Member([third], views=3)})
     with backbone.register_forward_hook(lambda _, given, features: passes.append(len(features))):
-        found = ensemble.probabilities(ensemble.encode({backbone.prepare: PIXELS[0]}, PLAIN_CPU, {}))
+        found = ensemble.probabilities(ensemble.encode({backbone.prepare: PIXELS[0]}, {}, PLAIN_CPU, {}), {})
     assert (sum(passes), found.shape) == (5 * 3, (2, 5, 2, 3))
     for network, views, own in ((second, 1, found[1, :, 0]), (third, 3, found[1, :, 1])):
         torch.testing.assert_close(

@@ -48,6 +48,7 @@ def host(lesions, monkeypatch):
     table = pd.read_csv(lesions / "labels.csv", index_col="image")
     truth, groups = pd.get_dummies(table.label).astype(float).to_csv(), table.lesion_id.to_csv().encode()
     images = {f"Input/{file.name}": file.read_bytes() for file in (lesions / "images").iterdir()}
+    by_lesion = pd.get_dummies(table.groupby("lesion_id").label.first()).astype(float)
     server = HTTPServer(("127.0.0.1", 0), Host)
     server.files = {
         IMAGES: archive(images | {"Input/LICENSE.txt": "licence", "__MACOSX/._a.jpg": ""}),
@@ -56,6 +57,11 @@ def host(lesions, monkeypatch):
         "/2019/ISIC_2019_Training_Input.zip": archive(images),
         "/2019/ISIC_2019_Training_GroundTruth.csv": truth.encode(),
         "/2019/ISIC_2019_Training_Metadata.csv": groups,
+        "/milk10k/MILK10k_Training_Input.zip": archive(
+            {f"{table.lesion_id[name[6:-4]]}/{name[6:]}": each for name, each in images.items()}
+        ),
+        "/milk10k/MILK10k_Training_GroundTruth.csv": by_lesion.to_csv().encode(),
+        "/milk10k/MILK10k_Training_Metadata.csv": table.lesion_id.rename_axis("isic_id").to_csv().encode(),
     }
     server.cut, server.ranges, server.starts, server.url = None, True, [], f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -68,7 +74,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.glob("*.jpg")}
 
 
-@pytest.mark.parametrize(("name", "size"), [("isic2018", "2.8 GB"), ("isic2019", "9.8 GB")])
+@pytest.mark.parametrize(("name", "size"), [("isic2018", "2.8 GB"), ("isic2019", "9.8 GB"), ("milk10k", "0.3 GB")])
 def test_train_takes_the_folder_with_no_other_flags(host, run, lesions, tmp_path, name, size):
     status, _, notes = run("download", name, tmp_path / "data", "--mirror", host.url)
     assert (status, "CC BY-NC 4.0" in notes, size in notes) == (0, True, True)

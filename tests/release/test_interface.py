@@ -126,7 +126,7 @@ PARTS = {"python": python_names, "commands": lambda: commands(get_command(app)),
 def breaks(then, now, place=""):
     """What a release had and has no longer, or has otherwise; and any new parameter that must be given."""
     if not isinstance(then, dict):
-        relaxed = then == REQUIRED
+        relaxed = then == REQUIRED or (then, now) == ("", "None")  # An option that becomes repeatable starts as None.
         return [] if then == now or relaxed else [f"{place} was {then} and is {now}"]
     found = []
     for key, value in then.items():

@@ -18,7 +18,7 @@ from dermtail import DermtailError
 from dermtail.networks.outputs import Cosine
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training import decoupling
-from dermtail.training.feeds import Feed
+from dermtail.training.feeds import Feed, NamedInput
 from dermtail.training.job import Job, LossContext
 from dermtail.training.methods import BUILT_IN, METHODS
 from dermtail.training.sampling import Sample, balanced_order
@@ -82,7 +82,14 @@ def job_on(features, targets, training):
     sample = Sample(np.arange(training), np.zeros(training, int))
     held_out, runtime = np.arange(training, len(targets)), choose_runtime("cpu", "float32")
     member = MemberSettings(backbone="none")
-    return Job(member, Feed({"x": ArrayFeed(features)}, member, runtime), np.array(targets), sample, held_out, runtime)
+    return Job(
+        member,
+        Feed({"x": NamedInput.by_case(ArrayFeed(features), len(targets))}, member, runtime),
+        np.array(targets),
+        sample,
+        held_out,
+        runtime,
+    )
 
 
 def test_the_nearest_class_mean_agrees_with_scikit_learn(linear):

@@ -65,6 +65,7 @@ def test_rare_classes_get_more_made_images():
     # Classes of 90 and 10 get 10 and 90 made images, and so 10% and 90% of their draws.
     feed, targets = object.__new__(Feed), np.repeat([0, 1], [90, 10])
     feed.class_maps = lambda network, rows, classes: torch.ones(len(rows), 2, 2)
+    feed.training_images = lambda rows: (rows, rows)
     job = Job(MemberSettings(backbone="none"), feed, targets, Sample(np.arange(100), 0 * targets), targets[:0], CPU)
     images = torch.rand(4000, 1, 8, 8)
     changed = (cam_images(None, job)(images, np.repeat([0, 99], 2000)) != images).flatten(1).any(dim=1)

@@ -1,9 +1,11 @@
+import shutil
 import threading
 from contextlib import contextmanager
 
 import httpx
 import pytest
 import uvicorn
+from playwright.sync_api import expect, sync_playwright
 
 import dermtail
 
@@ -34,3 +36,24 @@ def serving():
             thread.join()
 
     return serving
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
+        pytest.skip("There is no Chromium on the PATH")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails its test if a script fails, or if anything is asked of another server."""
+    page, faults, asked = browser.new_page(), [], []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: asked.append(request.url))
+    yield page
+    assert not faults
+    assert all(url.startswith((page.url, "data:", "blob:")) for url in asked)
+    page.close()

@@ -3,7 +3,7 @@ import shutil
 import pandas as pd
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import dermtail
 from dermtail.predictions.table import read_predictions
@@ -17,15 +17,6 @@ _DROP = """bytes => {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (program := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
-        pytest.skip("There is no Chromium on the PATH")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
-
-
-@pytest.fixture(scope="module")
 def model(train_tiny, tmp_path_factory):
     out = tmp_path_factory.mktemp("odd") / "model"
     return train_tiny(out, {"malignant": [ODD_CLASS]}, class_map={"synthetic-red": ODD_CLASS}).model
@@ -36,18 +27,6 @@ def files(lesions, tmp_path):
     copies = [shutil.copy(file, tmp_path) for file in sorted(lesions.glob("images/*"))[:16:2]]
     Image.new("RGB", (60, 40), "white").save(tmp_path / ODD_FILE)
     return [*copies, str(tmp_path / ODD_FILE)]
-
-
-@pytest.fixture
-def page(browser):
-    """A page that fails its test if a script fails, or if anything is asked of another server."""
-    page, faults, asked = browser.new_page(), [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: asked.append(request.url))
-    yield page
-    assert not faults
-    assert all(url.startswith((page.url, "data:", "blob:")) for url in asked)
-    page.close()
 
 
 def downloaded(page, path):

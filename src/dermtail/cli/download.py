@@ -8,11 +8,13 @@ from dermtail.data.download.published import HOST
 
 
 def download(
-    name: Annotated[str, Argument(help="isic2018 or isic2019.")],
+    name: Annotated[str, Argument(help="isic2018, isic2019 or milk10k.")],
     folder: Annotated[Path, Argument(help="A new folder, or that of an unfinished download.")],
-    mirror: Annotated[str, Option(metavar="URL", help="A host with the same files, under 2018/ and 2019/.")] = HOST,
+    mirror: Annotated[
+        str, Option(metavar="URL", help="A host with the same files, under 2018/, 2019/ and milk10k/.")
+    ] = HOST,
 ) -> None:
-    """Download a public training set. Both are for non-commercial use only (CC BY-NC 4.0)."""
+    """Download a public training set. All are for non-commercial use only (CC BY-NC 4.0)."""
     from dermtail.cli.bars import progress_bars
     from dermtail.pipeline.download import download
 

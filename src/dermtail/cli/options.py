@@ -51,7 +51,8 @@ Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe; repeatable.")
 ]
 Cost = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="balanced (the default), accuracy, csaf-a, csaf-b, or a table.")
+    str | None,
+    Option(metavar="NAME|FILE", help="balanced (the default), accuracy, macro-f1, csaf-a, csaf-b, or a table."),
 ]
 Rewards = Annotated[Path | None, Option(metavar="FILE", help="In place of --cost: a table in which higher is better.")]
 Members = Annotated[list[Path], Argument(help="Tables of predictions, folders of them, or model folders.")]
@@ -62,7 +63,8 @@ MembersSplit = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Model = Annotated[Path, Argument(help="A model folder.")]
 OtherCost = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="Decide by other costs: balanced, accuracy, csaf-a or a table.")
+    str | None,
+    Option(metavar="NAME|FILE", help="Decide by other costs: balanced, accuracy, macro-f1, csaf-a or a table."),
 ]
 Prevalence = Annotated[Path | None, Option(metavar="FILE", help="A table class,prevalence for the new images.")]
 Precision = Annotated[

@@ -14,6 +14,12 @@ def predict(
     model: options.Model,
     inputs: Annotated[list[Path], Argument(help="Images or folders; for a model fused from tables, tables.")],
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the table of predictions.")],
+    cases: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="TABLE", help="Each image's lesion, modality and metadata, if the model takes them; repeatable."
+        ),
+    ] = None,
     cost: options.OtherCost = None,
     rewards: options.Rewards = None,
     prevalence: options.Prevalence = None,
@@ -28,7 +34,7 @@ def predict(
     device: options.Device = "auto",
     precision: options.Precision = None,
 ) -> None:
-    """Write each image's probabilities and decision. The exit status is 3 if some images can't be read."""
+    """Write each image's or lesion's probabilities and decision. The exit status is 3 if some images can't be used."""
     from dermtail.cli.bars import progress_bars
     from dermtail.pipeline.predict import predict
 
@@ -37,6 +43,7 @@ def predict(
             model,
             inputs,
             out=out,
+            cases=cases or (),
             cost=cost,
             rewards=rewards,
             prevalence=prevalence,
@@ -50,7 +57,7 @@ def predict(
             precision=precision,
             progress=progress,
         )
-    text = f"Wrote {out}. Images: {len(predictions):,}."
+    text = f"Wrote {out}. {predictions.per.capitalize()}s: {len(predictions):,}."
     if predictions.failures:
         text += f" Unreadable: {len(predictions.failures):,}."
     if explain is not None:

@@ -11,7 +11,7 @@ from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.errors import listing
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
-from dermtail.report import score_tables, tables
+from dermtail.report import input_tables, score_tables, tables
 from dermtail.report.comparison_tables import SideBySide
 from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent, plural, too_small_sentence
 
@@ -101,6 +101,9 @@ def print_result(result: "Result") -> None:
     print_scores({"Held out": result.val, "Test": result.test})
     print_table(["Member", "Weight"], ([name, f"{weight:.3f}"] for name, weight in result.weights.items()))
     say(result.reason)
+    if result.inputs and (gains := input_tables.gains(result.inputs["val"], result.val.per, "val")).rows:
+        say("What each input adds, on the held-out rows:")
+        _show(gains)
     say(f"Wrote the model {result.model}. Its report is {result.report}")
 
 
@@ -131,6 +134,9 @@ def print_audit(audit: "Audit", has_images: bool) -> None:
 
 def print_members(recipe: Mapping[str, Any]) -> None:
     for number, (name, member) in enumerate(recipe["members"].items(), 1):
+        if member["input"] == "metadata":
+            say(f"{number}. {name}: a small network on the metadata, up to {member['epochs']} epochs")
+            continue
         size = f"{member['size']} pixels" if member["size"] else "its own size"
         kind = "frozen" if member["frozen"] else "fine-tuned"
         if member["top_blocks"]:

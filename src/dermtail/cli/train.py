@@ -14,6 +14,16 @@ def train(
     images: Annotated[Path, Argument(help="The folder of images.")],
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Where to write the model and its report.")] = None,
     labels: options.Labels = None,
+    per: Annotated[
+        str, Option(metavar="image|lesion", help="What one row is, in training, calibration, prediction and scoring.")
+    ] = "image",
+    modality: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that gives each image's kind, such as dermoscopic.")
+    ] = None,
+    metadata: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="An input beside the images: age, sex, site or any; repeatable."),
+    ] = None,
     split: Annotated[Path | None, Option(metavar="FILE", help="A table image,split. Default: a new split.")] = None,
     recipe: options.Recipe = None,
     overrides: options.Overrides = None,
@@ -52,6 +62,9 @@ def train(
     from dermtail.training.recipe import parse_override
 
     request: dict[str, Any] = {
+        "per": per,
+        "modality": modality,
+        "metadata": metadata or (),
         "split": split,
         "recipe": recipe,
         "settings": dict(map(parse_override, overrides or ())),

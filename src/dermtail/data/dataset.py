@@ -1,11 +1,12 @@
 """Labels joined to their image files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from dermtail.data.cases.named_inputs import NamedInputs
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.images.decoding import UnreadableError, unreadable
 from dermtail.data.images.files import find_images, name_images
@@ -16,6 +17,7 @@ from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
 from dermtail.data.linking import mixed_groups
 from dermtail.data.names import IdIndex
+from dermtail.data.split import Split
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
 from dermtail.progress import Progress
@@ -23,12 +25,23 @@ from dermtail.progress import Progress
 
 @dataclass(frozen=True)
 class Dataset:
-    """Every file is readable, and copies share a group. ``skipped`` says why each bad image was left out."""
+    """``labels`` has a row for each case. ``paths`` and ``fingerprints`` go by image, as ``inputs`` lists them.
+
+    Every file is readable, and copies share a group. ``skipped`` says why each bad image was left out.
+    """
 
     labels: Labels
+    inputs: NamedInputs
     paths: tuple[Path, ...]
     fingerprints: Fingerprints
     skipped: dict[str, str] = field(default_factory=dict)
+
+    def by_image(self, split: Split) -> Split:
+        """A split of the cases, with a row for each image."""
+        owners = self.inputs.owners
+        return Split(
+            replace(split.labels.take(owners), ids=tuple(self.inputs.image_ids), per="image"), split.parts[owners]
+        )
 
 
 def load_dataset(
@@ -47,9 +60,9 @@ def load_dataset(
         raise _bad_files(folder, missing, list(faults.values()), len(labels))
     if skipped := dict.fromkeys(missing, "no such file") | {image: fault.cause for image, fault in faults.items()}:
         labels = _without(labels, skipped, notes)
-    return Dataset(
-        _with_copies(labels, fingerprints, notes), tuple(found[image] for image in labels.ids), fingerprints, skipped
-    )
+    paths = tuple(found[image] for image in labels.ids)
+    inputs = NamedInputs.one_image_each(labels.ids)
+    return Dataset(_with_copies(labels, fingerprints, notes), inputs, paths, fingerprints, skipped)
 
 
 def labels_of(

@@ -6,7 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail.data.cases.fitting import describe_images
+from dermtail.data.cases.grouping import Grouped
+from dermtail.data.cases.schema import CaseColumns
+from dermtail.data.cases.table import read_case_table, remark_on_modalities
 from dermtail.data.dataset import Dataset, load_dataset, mapped
+from dermtail.data.download.published import downloaded_tables
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
@@ -27,13 +32,15 @@ class DataOptions:
     reading: Reading
     duplicates: StrPath | None = None
     skip_bad: bool = False
+    cases: CaseColumns = CaseColumns()  # noqa: RUF009 (it is frozen)
 
 
 @dataclass(frozen=True)
 class SplitOptions:
     """The user's ``file``, or else a new split that keeps each unit ``by`` on one side.
 
-    With ``fallback_folds``, a new split whose test part would say next to nothing becomes all training rows.
+    With several ``folds`` the validation rows train too. With ``fallback_folds``,
+    a new split whose test part would say next to nothing becomes all training rows.
     """
 
     by: str = "auto"
@@ -41,12 +48,28 @@ class SplitOptions:
     shares: Sequence[float] = DEFAULT_SHARES
     file: StrPath | None = None
     allow_leak: bool = False
+    folds: int = 1
     fallback_folds: int = 0
 
 
+def case_columns(per: str, modality: str | None, metadata: str | Sequence[str], reading: Reading) -> CaseColumns:
+    names = [metadata] if isinstance(metadata, str) else list(metadata)
+    return CaseColumns(per, modality, names, reading.id_column, reading.group_column)
+
+
 def load_and_split(data: DataOptions, options: SplitOptions, notes: Notes, progress: Progress) -> tuple[Dataset, Split]:
+    if data.cases.is_plain:
+        dataset = load_data(data, options.by, notes, progress)
+        return dataset, _reviewed_split(dataset.labels, data, options, notes)
+    tables = _tables(data)
+    if not tables:
+        raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
+    table = read_case_table(tables, data.cases, data.reading.encodings, notes)
     dataset = load_data(data, options.by, notes, progress)
-    return dataset, _reviewed_split(dataset.labels, data, options, notes)
+    described = describe_images(dataset.labels, table, data.cases, list(dataset.skipped), notes)
+    split = _reviewed_split(dataset.labels, data, options, notes, described.grouped)
+    inputs = described.named_inputs(split.rows("train", "val") if options.folds > 1 else split.rows("train"), notes)
+    return replace(dataset, labels=split.labels, inputs=inputs), split
 
 
 def split_only(data: DataOptions, options: SplitOptions, notes: Notes, progress: Progress) -> Split:
@@ -66,15 +89,30 @@ def load_data(data: DataOptions, by: str, notes: Notes, progress: Progress) -> D
     return replace(dataset, labels=_tied(dataset.labels, data, notes))
 
 
+def _tables(data: DataOptions) -> Sequence[Path]:
+    return data.tables or ([] if data.images is None else downloaded_tables(Path(data.images)))
+
+
+def remark_on_unused_modalities(data: DataOptions, notes: Notes) -> None:
+    if data.cases.modality is None:
+        remark_on_modalities(_tables(data), data.cases, data.reading.encodings, notes)
+
+
 def _tied(labels: Labels, data: DataOptions, notes: Notes) -> Labels:
     if data.duplicates is None:
         return labels
     return tie_pairs(labels, Path(data.duplicates), data.reading.encodings, notes)
 
 
-def _reviewed_split(labels: Labels, data: DataOptions, options: SplitOptions, notes: Notes) -> Split:
+def _reviewed_split(
+    images: Labels, data: DataOptions, options: SplitOptions, notes: Notes, cases: Grouped | None = None
+) -> Split:
+    """A split of the ``cases``, or else of the images. A file always lists images."""
+    labels = cases.labels if cases else images
     if options.file is not None:
-        split = load_split(options.file, labels, options.allow_leak, notes, data.reading.encodings)
+        split = load_split(options.file, images, options.allow_leak, notes, data.reading.encodings)
+        if cases:
+            split = Split(labels, cases.parts(split.parts))
     else:
         split = make_split(labels, options.by == "image", options.seed, options.shares)
         if options.fallback_folds and split.barely_tested():

@@ -15,6 +15,7 @@ from dermtail.files import StrPath
 from dermtail.fusion.severity import papers_order, severity_costs
 from dermtail.notes import Notes
 
+MACRO_F1 = "macro-f1"
 NAMED_COSTS = ("balanced", "accuracy", "csaf-a", "csaf-b")
 
 
@@ -63,6 +64,15 @@ def error_costs(classes: Sequence[str], balanced: bool) -> Costs:
     return Costs("balanced" if balanced else "accuracy", tuple(classes), tuple(classes), values, balanced)
 
 
+def load_objective(
+    cost: StrPath | None, classes: Sequence[str], notes: Notes, rewards: StrPath | None, encodings: Encodings
+) -> Costs:
+    """As ``load_costs``, for a caller that has held-out rows. ``macro-f1`` is a stand-in until it is tuned on them."""
+    if rewards is None and str(cost).lower() == MACRO_F1:
+        return replace(error_costs(classes, balanced=True), name=MACRO_F1)
+    return load_costs(cost, classes, notes, rewards, encodings)
+
+
 def load_costs(
     cost: StrPath | None,
     classes: Sequence[str],
@@ -79,11 +89,18 @@ def load_costs(
     name = "balanced" if cost is None else str(cost).lower()
     if name in ("balanced", "accuracy"):
         return error_costs(classes, balanced=name == "balanced")
+    if name == MACRO_F1:
+        raise DermtailError(
+            f"The costs '{MACRO_F1}' are tuned on a model's held-out rows, so give them to train, fuse or predict. "
+            "Scoring always reports the macro F1 of a table's decisions."
+        )
     if name in NAMED_COSTS:
         order = papers_order(classes)
         return align_costs(name, order, order, severity_costs(len(order), name[-1]), classes, notes)
     if cost is None or not Path(cost).exists():
-        raise DermtailError(f"The cost '{cost}' is neither a file nor one of: {listing(NAMED_COSTS)}. Correct it.")
+        raise DermtailError(
+            f"The cost '{cost}' is neither a file nor one of: {listing([*NAMED_COSTS, MACRO_F1])}. Correct it."
+        )
     return align_costs(Path(cost).name, *_read(cost, classes, encodings), classes, notes)
 
 

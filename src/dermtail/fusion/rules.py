@@ -1,17 +1,17 @@
 """A fusion rule: a pooling and perhaps a calibration, and how they are chosen."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
-from dermtail.data.arrays import Floats, Ints
+from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.errors import DermtailError, suggestion
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import MANY_CLASSES, Calibration, fit_calibration
-from dermtail.fusion.costs import Costs
+from dermtail.fusion.costs import MACRO_F1, Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
 from dermtail.fusion.trials import FOLDS, NEGLIGIBLE_GAIN, PoolingFit, make_folds, reported, try_poolings
@@ -44,6 +44,14 @@ class Fusion:
     def predict(self, ids: Sequence[str], folds: Sequence[Floats], costs: Costs) -> Predictions:
         return self.decision_rule(costs).tabulate(ids, self.probabilities(folds))
 
+    def for_mix(self, prevalence: Floats) -> "Fusion":
+        """The same fusion, calibrated for another class mix by Bayes' rule."""
+        if self.calibration is None:
+            return self
+        offsets = self.calibration.offsets + np.log(prevalence / self.calibration.prevalence)
+        moved = Calibration(self.calibration.slope, tuple(offsets.tolist()), tuple(prevalence.tolist()))
+        return replace(self, calibration=moved)
+
     def reason(self) -> str:
         """Which rule won and why, in a sentence."""
         if self.calibration is None:
@@ -69,6 +77,8 @@ def check_rule(rule: str, costs: Costs) -> None:
             f"CS-AF weighs its members by a square table of positive costs, the diagonal included, and '{costs.name}' "
             "is not one. Give such a table with --cost, or use the rule 'af' or 'auto'."
         )
+    if rule != "auto" and costs.name == MACRO_F1:
+        raise DermtailError(f"The objective '{MACRO_F1}' needs calibrated probabilities. Use the rule 'auto'.")
     if rule != "auto" and costs.has_actions:
         raise DermtailError(f"The rule '{rule}' can only name a class, and {costs.name} has actions. Use 'auto'.")
 
@@ -128,8 +138,16 @@ def cross_fit(
 ) -> Predictions:
     """Predictions for the held-out rows themselves, each from a fusion that was fitted without its group."""
     pieces, order = [], []
-    for held in reported(make_folds(members, targets, groups, seed + 1), "Cross-fitting the fusion", progress):
-        fusion = _fit(members[~held], targets[~held], groups[~held], costs, rule, winner_only=True)
-        order += (rows := np.flatnonzero(held)).tolist()
-        pieces.append(fusion.predict([ids[row] for row in rows.tolist()], [members[held]], costs))
+    for held, fusion in fold_fusions(members, targets, groups, costs, rule, seed, progress):
+        rows = np.flatnonzero(held).tolist()
+        order += rows
+        pieces.append(fusion.predict([ids[row] for row in rows], [members[held]], costs))
     return Predictions.join(pieces).take(np.argsort(order))
+
+
+def fold_fusions(
+    members: Floats, targets: Ints, groups: Ints, costs: Costs, rule: Rule, seed: int = 0, progress: Progress = silent
+) -> Iterator[tuple[Bools, Fusion]]:
+    """Each fold of the held-out rows, and the fusion that was fitted on the others."""
+    for held in reported(make_folds(members, targets, groups, seed + 1), "Cross-fitting the fusion", progress):
+        yield held, _fit(members[~held], targets[~held], groups[~held], costs, rule, winner_only=True)

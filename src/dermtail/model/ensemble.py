@@ -1,6 +1,7 @@
 """A model folder's networks as one module, in which each encoder runs once for all the heads on it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,6 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from dermtail.data.images.inputs import IMAGE
 from dermtail.errors import DermtailError
 from dermtail.explain.ood import OodDetector
 from dermtail.model.manifest import Layout, damaged, read_spec
@@ -17,12 +17,16 @@ from dermtail.networks.backbone import read_weights
 from dermtail.networks.encoder import Encoder, Prepare
 from dermtail.networks.factory import load_backbone
 from dermtail.networks.head import Head
-from dermtail.networks.network import Batch, Network
+from dermtail.networks.metadata import MetadataEncoder
+from dermtail.networks.network import Network, mean_by_case
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import NetworkEntry
 
 Encoded = Mapping[Encoder, Tensor]
 """Each encoder's ``[row, view, width]`` features."""
+
+Membership = Mapping[str, Tensor]
+"""For each modality, ``[case, image]``: true for the case's images of it. It is empty if each case is one image."""
 
 
 @dataclass(frozen=True)
@@ -35,75 +39,107 @@ class Member:
 
 
 class Ensemble(nn.Module):
+    """A batch has the images of all its cases in one run. ``Membership`` says whose they are."""
+
     def __init__(self, members: Mapping[str, Member]) -> None:
         super().__init__()
         self.members, self.parts = members, nn.ModuleList()
         self.views: dict[Encoder, int] = {}
+        self.inputs: dict[Encoder, set[str]] = defaultdict(set)
         for member in members.values():
             self.parts.extend(member.networks)
             if member.ood_detector:
                 self.parts.append(member.ood_detector)
             for network in member.networks:
-                for encoder in map(network.encoder, network.inputs):
+                for name in network.inputs:
+                    encoder = network.encoder(name)
                     self.views[encoder] = max(self.views.get(encoder, 0), member.views)
+                    self.inputs[encoder].add(name)
         self.eval()
 
     @property
     def warns(self) -> bool:
         return any(member.ood_detector for member in self.members.values())
 
-    def encode(self, prepared: Mapping[Prepare, Tensor], runtime: Runtime, first_views: Encoded) -> Encoded:
+    def encode(
+        self, prepared: Mapping[Prepare, Tensor], membership: Membership, runtime: Runtime, first_views: Encoded
+    ) -> Encoded:
         """``first_views`` has what is known already, such as from the pass that heat maps keep."""
         encoded = {}
         for encoder, views in self.views.items():
             parts = [first_views[encoder]] if encoder in first_views else []
             if len(parts) < views:
-                parts.append(encoder.encode(prepared[encoder.prepare], range(len(parts), views), runtime))
+                read = [membership[name].any(dim=0) for name in self.inputs[encoder] if name in membership]
+                parts.append(_encoded(encoder, prepared[encoder.prepare], read, range(len(parts), views), runtime))
             encoded[encoder] = torch.cat(parts, dim=1)
         return encoded
 
-    def probabilities(self, encoded: Encoded) -> Tensor:
-        """``[fold, case, member, class]``. Members with fewer folds repeat them, each equally often."""
+    def probabilities(self, encoded: Encoded, membership: Membership) -> Tensor:
+        """``[fold, case, member, class]``, which means nothing where a case lacks the member's input.
+
+        Members with fewer folds repeat them, each equally often.
+        """
+        by_case = {
+            (encoder, name): mean_by_case(features, membership[name]) if name in membership else features
+            for encoder, features in encoded.items()
+            for name in sorted(self.inputs[encoder])
+        }
         members = [
-            [network.probabilities(inputs_of(network, encoded), member.views) for network in member.networks]
-            for member in self.members.values()
+            [
+                network.probabilities(
+                    {name: by_case[network.encoder(name), name] for name in network.inputs}, each.views
+                )
+                for network in each.networks
+            ]
+            for each in self.members.values()
         ]
         folds = range(math.lcm(*map(len, members)))
         return torch.stack([torch.stack([own[fold % len(own)] for own in members], dim=1) for fold in folds])
 
-    def ood_scores(self, encoded: Encoded) -> Tensor | None:
-        """Above 1 for an unfamiliar image; ``None`` if no member can tell."""
+    def ood_scores(self, encoded: Encoded, membership: Membership) -> Tensor | None:
+        """For each image, above 1 if it is unlike those of its modality; ``None`` if no member can tell."""
+        scores = []
         for member in self.members.values():
             if member.ood_detector:
-                first = member.networks[0]
-                return member.ood_detector(first.features(inputs_of(first, encoded), 1)[:, 0])
-        return None
+                (name,) = member.networks[0].inputs
+                own = member.ood_detector(encoded[member.networks[0].encoder(name)][:, 0])
+                scores.append(own * membership[name].float().sum(dim=0) if name in membership else own)
+        return torch.stack(scores).sum(dim=0) if scores else None
 
 
-def inputs_of(network: Network, encoded: Encoded) -> Batch:
-    return {name: encoded[network.encoder(name)] for name in network.inputs}
+def _encoded(encoder: Encoder, prepared: Tensor, read: Sequence[Tensor], views: range, runtime: Runtime) -> Tensor:
+    """Zeros for the images that none of the masks in ``read`` marks. An exported graph can't skip them."""
+    if not read or torch.compiler.is_exporting():
+        return encoder.encode(prepared, views, runtime)
+    needed = torch.stack(list(read)).any(dim=0)
+    features = torch.zeros(len(prepared), len(views), encoder.width, device=prepared.device)
+    if needed.any():
+        features[needed] = encoder.encode(prepared[needed], views, runtime)
+    return features
 
 
 def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: int) -> Ensemble:
-    """The first member that can tell an unfamiliar image does so for the model."""
+    """For each modality, the first member that can tell an unfamiliar image does so for the model."""
     layout, members = Layout(root), {}
     encoders: dict[Path, Encoder] = {}
-    judge = next((name for name, entry in entries.items() if entry.familiarity), None)
+    judges = {entry.input: name for name, entry in reversed(list(entries.items())) if entry.familiarity}
 
     def load_network(name: str, entry: NetworkEntry, fold: int) -> Network:
-        folder = layout.backbone(entry.backbone) if entry.frozen else layout.fold(name, fold)
-        if folder not in encoders:
+        folder = layout.backbone(entry.backbone) if entry.frozen and entry.backbone else layout.fold(name, fold)
+        if entry.backbone is None:
+            encoders[folder] = MetadataEncoder.load(folder)
+        elif folder not in encoders:
             encoders[folder] = load_backbone(read_spec(root, entry.backbone), folder)
         head = Head(encoders[folder].width, entry.hidden, n_classes, kind=entry.output)
         head.load_state_dict(read_weights(layout.head(name, fold)))
-        return Network({IMAGE: encoders[folder]}, head)
+        return Network({entry.input: encoders[folder]}, head)
 
     try:
         # Building a network draws its initial weights, which must not disturb the caller's random state.
         with torch.random.fork_rng([]):
             for name, entry in entries.items():
                 networks = [load_network(name, entry, fold) for fold in range(entry.folds)]
-                detector = OodDetector(read_weights(layout.ood_detector(name))) if name == judge else None
+                detector = OodDetector(read_weights(layout.ood_detector(name))) if name in judges.values() else None
                 members[name] = Member(networks, entry.views, detector)
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError, DermtailError) as error:
         raise damaged(root, error) from error

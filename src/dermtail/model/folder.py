@@ -32,11 +32,15 @@ class ModelFolder:
                 "Give a model from `dermtail train`, or a fusion of such models."
             )
 
-    def held_out(self, class_map: ClassMap) -> CalibrationSet:
-        """The rows that fitted the fusion, each as predicted by a fit without it."""
-        file, labels = Layout(self.path).val, self._seen.split.labels.take(np.flatnonzero(self._seen.folds))
+    def held_out(self, class_map: ClassMap, pattern: int | None = None) -> CalibrationSet:
+        """The rows that fitted the fusion, each as predicted by a fit without it; or those of one ``pattern``."""
+        layout, labels = Layout(self.path), self._seen.held_out()
+        file = layout.pattern(pattern) if pattern is not None and self.manifest.patterns else layout.val
+        table = read_predictions(file)
+        if file != layout.val:
+            labels = labels.take(np.flatnonzero(np.isin(labels.ids, table.ids)))
         classes, places = class_map.merge(self.classes)
-        probabilities = class_map.summed(aligned(read_predictions(file), labels.ids, self.classes, file), self.classes)
+        probabilities = class_map.summed(aligned(table, labels.ids, self.classes, file), self.classes)
         return CalibrationSet(replace(labels, classes=classes, targets=places[labels.targets]), probabilities)
 
     @cached_property

@@ -3,44 +3,78 @@
 It restates the colour correction, the fusion and the decision, which are otherwise NumPy's, in ONNX's operations.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dermtail.data.cases.schema import METADATA
 from dermtail.data.images.preprocessing import POWERS, Colour, Preprocessing
 from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
 from dermtail.fusion.rules import Fusion
 from dermtail.model.ensemble import Ensemble
+from dermtail.model.manifest import Manifest
 from dermtail.networks.encoder import Prepare
 from dermtail.networks.runtime import PLAIN_CPU
 
+MODALITY = "modality"
+
 
 class Graph(nn.Module):
-    """Takes ``[batch, size, size, 3]`` bytes for each of its ``frames``, and gives each of its ``outputs``."""
+    """Takes the tensors that ``inputs`` names, and gives each of its ``outputs``.
 
-    def __init__(self, ensemble: Ensemble, fusion: Fusion, rule: DecisionRule) -> None:
+    First come ``[image, size, size, 3]`` bytes for each of its ``frames``. For a plain model each image is a case.
+    Otherwise they are the images of one case, and its ``[image]`` modalities and ``[field]`` metadata may follow.
+    """
+
+    def __init__(self, ensemble: Ensemble, manifest: Manifest, rule: DecisionRule) -> None:
         super().__init__()
-        self.ensemble, self.rule, self._fusion = ensemble, rule, fusion
+        self.ensemble, self.rule, self.schema, self._patterns = ensemble, rule, manifest.cases, manifest.all_patterns()
         ways = dict.fromkeys(encoder.prepare for encoder in ensemble.views)
         self._ways = [way for way in ways if isinstance(way, Preprocessing)]
         self.frames = list(dict.fromkeys((way.size, way.framing) for way in self._ways))
+        self.inputs = ["pixels"] if len(self.frames) == 1 else [f"pixels_{size}_{way}" for size, way in self.frames]
+        if self.schema.modality_column:
+            self.inputs.append(MODALITY)
+        if self.schema.metadata.fields:
+            self.inputs.append(METADATA)
         self.outputs = ["probabilities", "expected_costs", "decision"]
         if ensemble.warns:
             self.outputs.append("unfamiliar")
 
-    def forward(self, pixels: list[Tensor]) -> tuple[Tensor, ...]:
-        framed = dict(zip(self.frames, pixels, strict=True))
+    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        given, framed = dict(zip(self.inputs, tensors, strict=True)), dict(zip(self.frames, tensors, strict=False))
         prepared: dict[Prepare, Tensor] = {
             way: corrected(framed[way.size, way.framing], way.colour) for way in self._ways
         }
-        encoded = self.ensemble.encode(prepared, PLAIN_CPU, {})
-        probabilities, expected = decided(self.ensemble.probabilities(encoded), self._fusion, self.rule)
+        membership, present = {}, {}
+        if not self.schema.is_plain:
+            modalities = given.get(MODALITY, torch.zeros_like(tensors[0][:, 0, 0, 0], dtype=torch.long))
+            membership = {name: (modalities == at)[None] for at, name in enumerate(self.schema.modalities)}
+            present = {name: own.float().sum() for name, own in membership.items()}
+        if METADATA in given:
+            prepared[self.schema.metadata] = given[METADATA][None]
+            present[METADATA] = (~given[METADATA].isnan()).float().sum()
+        encoded = self.ensemble.encode(prepared, membership, PLAIN_CPU, {})
+        probabilities, expected = self._decided(self.ensemble.probabilities(encoded, membership), present)
         outputs = [probabilities, expected, expected.argmin(dim=1)]
-        if (ood_scores := self.ensemble.ood_scores(encoded)) is not None:
+        if (ood_scores := self.ensemble.ood_scores(encoded, membership)) is not None:
             outputs.append(ood_scores > 1)
         return tuple(outputs)
+
+    def _decided(self, members: Tensor, present: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """By the first pattern whose inputs are all ``present``, where each has its count; NaN if there is none."""
+        if not present:
+            return decided(members, self._patterns[0].fusion, self.rule)
+        probabilities = expected = torch.tensor(torch.nan)
+        for pattern in reversed(self._patterns):
+            fits = torch.stack([present[name] for name in pattern.inputs]).min() > 0
+            own, own_costs = decided(members[:, :, list(pattern.members)], pattern.fusion, self.rule)
+            probabilities, expected = torch.where(fits, own, probabilities), torch.where(fits, own_costs, expected)
+        return probabilities, expected
 
 
 def corrected(pixels: Tensor, colour: Colour) -> Tensor:

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dermtail.errors import DermtailError
-from dermtail.explain.overlay import HeatMap
 from dermtail.files import new_file, reserve
-from dermtail.predictions.table import Predictions
+from dermtail.model.predictor import ImageAnswer
 
 
 class HeatFolder:
@@ -20,10 +19,11 @@ class HeatFolder:
                 raise DermtailError(f"Heat maps in {folder} would lie among the inputs. Choose another folder.")
         reserve(folder, names)
 
-    def write(self, table: Predictions, heat_maps: Sequence[HeatMap]) -> None:
-        for at, heat_map in enumerate(heat_maps):
-            with new_file(self._folder / _name(table.ids[at])) as draft:
-                heat_map.drawn(table.warnings[at] if table.warnings else "").save(draft, "PNG", compress_level=1)
+    def write(self, answers: Sequence[ImageAnswer]) -> None:
+        for each in answers:
+            assert each.heat_map is not None
+            with new_file(self._folder / _name(each.image.id)) as draft:
+                each.heat_map.drawn(each.warning).save(draft, "PNG", compress_level=1)
 
 
 def _name(image: str) -> str:

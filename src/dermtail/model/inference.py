@@ -1,9 +1,9 @@
-"""Running an ensemble on its device: from images to each member's probabilities, and to heat maps."""
+"""Running an ensemble on its device: from cases to each member's probabilities, and to heat maps."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,14 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from dermtail.data.arrays import Floats, Pixels
+from dermtail.data.arrays import Floats, Ints, Pixels
+from dermtail.data.cases.inputs import CaseImage, GatheredCase
 from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
-from dermtail.data.images.inputs import IMAGE, Case, ImageInput
 from dermtail.explain.cam import Trace
 from dermtail.explain.overlay import HeatMap, lay_over, picture_of
-from dermtail.model.ensemble import load_ensemble
+from dermtail.model.ensemble import Membership, load_ensemble
 from dermtail.model.manifest import Manifest
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.encoder import Encoder, Prepare
@@ -34,6 +34,7 @@ _BATCH, _TRACED_BATCH = 64, 16
 
 @dataclass(frozen=True)
 class _PreparedImage:
+    image: CaseImage
     arrays: dict[Prepare, NDArray[Any]]
     digest: str
     fingerprint: Pixels
@@ -42,16 +43,19 @@ class _PreparedImage:
 
 @dataclass(frozen=True)
 class MemberOutputs:
-    """The positions of a batch's readable cases, their ``[case, member, class]`` by fold, and the others' faults.
+    """For a batch: the ``rows`` of the cases with a readable image, and their ``[case, member, class]`` by fold.
 
-    ``ood_scores`` are above 1 for an unfamiliar image. In a traced batch, ``heat`` maps an ``[image, class]`` mix to
-    the evidence for it in each image.
+    The rest goes by readable image: ``owners`` has its case's position in ``rows``, and ``ood_scores`` is above 1 for
+    an unfamiliar one. In a traced batch, ``heat`` maps a ``[case, class]`` mix to the evidence for it in each image.
+    ``failures`` has the unreadable images of any case, by its row.
     """
 
-    rows: list[int]
-    folds: list[Floats]
-    fingerprints: Fingerprints
-    failures: dict[int, UnreadableError]
+    failures: dict[int, list[tuple[CaseImage, UnreadableError]]]
+    rows: list[int] = field(default_factory=list)
+    folds: list[Floats] = field(default_factory=list)
+    images: list[CaseImage] = field(default_factory=list)
+    owners: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    fingerprints: Fingerprints = field(default_factory=lambda: Fingerprints.unknown(0))
     ood_scores: Floats | None = None
     heat: Callable[[Floats], list[HeatMap]] = lambda _: []
 
@@ -62,88 +66,130 @@ class Inference:
     def __init__(
         self, root: Path, manifest: Manifest, runtime: Runtime, members: Mapping[str, NetworkEntry] | None = None
     ) -> None:
-        self._runtime, self._ensemble = runtime, load_ensemble(root, members or manifest.members, len(manifest.classes))
+        self._runtime, self._schema = runtime, manifest.cases
+        self._ensemble = load_ensemble(root, members or manifest.members, len(manifest.classes))
         with memory_advice("--device cpu"):
             runtime.place(self._ensemble)
-        self._ways = {encoder.prepare for encoder in self._ensemble.views}
-        self._explainers: dict[Backbone, list[tuple[Head, float]]] = defaultdict(list)
-        for name, weight in manifest.explainers().items():
-            network = self._ensemble.members[name].networks[0]
-            if isinstance(backbone := network.encoder(IMAGE), Backbone):
-                self._explainers[backbone].append((network.head, weight))
+        self._ways = {encoder.prepare for encoder in self._ensemble.views if isinstance(encoder, Backbone)}
+        self._explainers: dict[tuple[Backbone, str], list[tuple[Head, float]]] = defaultdict(list)
+        for modality in self._schema.modalities:
+            for name, weight in manifest.explainers(modality).items():
+                network = self._ensemble.members[name].networks[0]
+                if isinstance(backbone := network.encoder(modality), Backbone):
+                    self._explainers[backbone, modality].append((network.head, weight))
 
-    def batches(self, cases: Sequence[Case], progress: Progress, traced: bool) -> Iterator[MemberOutputs]:
+    def batches(self, cases: Sequence[GatheredCase], progress: Progress, traced: bool) -> Iterator[MemberOutputs]:
         """Each batch of cases in turn. An image is decoded once, for all the members."""
-        size = _TRACED_BATCH if traced else _BATCH
+        batches = _in_batches(cases, _TRACED_BATCH if traced else _BATCH)
         with decoding_pool() as pool:
 
             @lru_cache(2)
-            def started(start: int) -> dict[int, Future[_PreparedImage | UnreadableError]]:
-                rows = range(len(cases))[start : start + size]
-                return {row: pool.submit(self._prepare, cases[row].inputs[IMAGE], traced) for row in rows}
+            def started(number: int) -> dict[int, list[Future[_PreparedImage | UnreadableError]]]:
+                rows = batches[number] if number < len(batches) else []
+                return {row: [pool.submit(self._prepare, each, traced) for each in cases[row].images] for row in rows}
 
-            for start in range(0, len(cases), size):
-                progress(Step("Predicting", start, len(cases)))
-                results = {row: future.result() for row, future in started(start).items()}
+            for number, rows in enumerate(batches):
+                progress(Step("Predicting", rows[0], len(cases)))
+                results = {row: [future.result() for future in own] for row, own in started(number).items()}
                 if self._runtime.accelerated:  # On a CPU, decoding ahead would only take cores from the networks.
-                    started(start + size)
-                yield self._run(results, traced)
+                    started(number + 1)
+                yield self._run(cases, results, traced)
         progress(Step("Predicting", len(cases), len(cases)))
 
-    def _prepare(self, given: ImageInput, traced: bool) -> _PreparedImage | UnreadableError:
+    def _prepare(self, given: CaseImage, traced: bool) -> _PreparedImage | UnreadableError:
         try:
-            image = load_image(given)
-            digest = "" if isinstance(given, Image.Image) else content_hash(given)
+            image = load_image(given.content)
+            digest = "" if isinstance(given.content, Image.Image) else content_hash(given.content)
         except UnreadableError as error:
             return error.with_traceback(None)
         picture = picture_of(image) if traced else None
-        return _PreparedImage({way: way(image) for way in self._ways}, digest, fingerprint_of(image), picture)
+        return _PreparedImage(given, {way: way(image) for way in self._ways}, digest, fingerprint_of(image), picture)
 
     @torch.no_grad()
-    def _run(self, results: Mapping[int, _PreparedImage | UnreadableError], traced: bool) -> MemberOutputs:
-        failures = {row: each for row, each in results.items() if isinstance(each, UnreadableError)}
-        good = {row: each for row, each in results.items() if isinstance(each, _PreparedImage)}
+    def _run(
+        self, cases: Sequence[GatheredCase], results: Mapping[int, list[_PreparedImage | UnreadableError]], traced: bool
+    ) -> MemberOutputs:
+        failures, good, image_rows = defaultdict(list), [], []
+        for row, own in results.items():
+            for given, result in zip(cases[row].images, own, strict=True):
+                if isinstance(result, UnreadableError):
+                    failures[row].append((given, result))
+                else:
+                    good.append(result)
+                    image_rows.append(row)
         if not good:
-            return MemberOutputs([], [], Fingerprints.unknown(0), failures)
-        images, runtime = list(good.values()), self._runtime
-        prepared = {
-            way: runtime.send(torch.from_numpy(np.stack([image.arrays[way] for image in images]))) for way in self._ways
+            return MemberOutputs(failures)
+        rows, owners = np.unique(image_rows, return_inverse=True)
+        prepared: dict[Prepare, torch.Tensor] = {
+            way: self._send(np.stack([each.arrays[way] for each in good])) for way in self._ways
         }
-        traces = {each: Trace(each, prepared[each.prepare], runtime) for each in self._explainers} if traced else {}
+        prepared[self._schema.metadata] = self._send(np.stack([cases[row].metadata for row in rows]))
+        backbones = dict.fromkeys(backbone for backbone, _ in self._explainers) if traced else {}
+        traces = {each: Trace(each, prepared[each.prepare], self._runtime) for each in backbones}
         first_views: dict[Encoder, torch.Tensor] = {each: trace.features[:, None] for each, trace in traces.items()}
-        encoded = self._ensemble.encode(prepared, runtime, first_views)
-        ood_scores = self._ensemble.ood_scores(encoded)
+        membership = self._membership(good, owners)
+        encoded = self._ensemble.encode(prepared, membership, self._runtime, first_views)
+        ood_scores = self._ensemble.ood_scores(encoded, membership)
         return MemberOutputs(
-            rows=list(good),
-            folds=list(self._ensemble.probabilities(encoded).cpu().numpy().astype(float)),
-            fingerprints=Fingerprints(
-                tuple(image.digest for image in images), np.stack([image.fingerprint for image in images])
-            ),
             failures=failures,
+            rows=rows.tolist(),
+            folds=list(self._ensemble.probabilities(encoded, membership).cpu().numpy().astype(float)),
+            images=[each.image for each in good],
+            owners=owners,
+            fingerprints=Fingerprints(
+                tuple(each.digest for each in good), np.stack([each.fingerprint for each in good])
+            ),
             ood_scores=None if ood_scores is None else ood_scores.cpu().numpy(),
-            heat=partial(self._heat, traces, [image.picture for image in images if image.picture]),
+            heat=partial(self._heat, traces, good, owners),
         )
 
-    def _heat(self, traces: Mapping[Backbone, Trace], pictures: Sequence[Image.Image], wanted: Floats) -> list[HeatMap]:
-        mix = self._runtime.send(torch.from_numpy(wanted).float())
-        maps = [
-            (backbone.prepare.framing, trace.maps(self._explainers[backbone], mix).cpu().numpy())
-            for backbone, trace in traces.items()
-        ]
+    def _membership(self, images: Sequence[_PreparedImage], owners: Ints) -> Membership:
+        if self._schema.is_plain:
+            return {}
+        own = np.arange(owners.max() + 1)[:, None] == owners
+        modalities = np.array([each.image.modality for each in images])
+        return {name: self._send(own & (modalities == name)) for name in self._schema.modalities}
+
+    def _heat(
+        self, traces: Mapping[Backbone, Trace], images: Sequence[_PreparedImage], owners: Ints, wanted: Floats
+    ) -> list[HeatMap]:
+        """Each image's map is drawn by the members that read its modality."""
+        mix, maps = self._send(wanted[owners].astype(np.float32)), defaultdict(list)
+        for (backbone, modality), heads in self._explainers.items():
+            maps[modality].append((backbone.prepare.framing, traces[backbone].maps(heads, mix).cpu().numpy()))
         return [
-            lay_over(picture, [(framing, grids[at]) for framing, grids in maps]) for at, picture in enumerate(pictures)
+            lay_over(each.picture, [(framing, grids[at]) for framing, grids in maps[each.image.modality]])
+            for at, each in enumerate(images)
+            if each.picture
         ]
+
+    def _send(self, array: NDArray[Any]) -> torch.Tensor:
+        return self._runtime.send(torch.from_numpy(array))
+
+
+def _in_batches(cases: Sequence[GatheredCase], size: int) -> list[list[int]]:
+    """The cases' rows, cut wherever a batch has reached ``size`` images."""
+    batches: list[list[int]] = []
+    images = size
+    for row, case in enumerate(cases):
+        if images >= size:
+            batches.append([])
+            images = 0
+        batches[-1].append(row)
+        images += len(case.images)
+    return batches
 
 
 def heat_maps(
-    root: Path, manifest: Manifest, files: Mapping[str, Path], calls: Mapping[str, int]
+    root: Path, manifest: Manifest, case_of: Callable[[str], GatheredCase], calls: Mapping[str, int]
 ) -> dict[str, HeatMap]:
-    """The evidence for a class in each of a few images. Only the networks that draw it are loaded, on the CPU."""
-    first = {name: manifest.members[name].model_copy(update={"folds": 1, "views": 1}) for name in manifest.explainers()}
+    """The evidence for a class in each of a few cases of one image. Only the networks that draw it are loaded."""
+    names = [name for modality in manifest.cases.modalities for name in manifest.explainers(modality)]
+    first = {name: manifest.members[name].model_copy(update={"folds": 1, "views": 1}) for name in names}
     inference = Inference(root, manifest, choose_runtime("cpu", manifest.precision), first)
     found: dict[str, HeatMap] = {}
-    cases = [Case(image, {IMAGE: files[image]}) for image in calls]
+    cases = list(map(case_of, calls))
     for batch in inference.batches(cases, silent, traced=True):
         ids = [cases[row].id for row in batch.rows]
-        found |= zip(ids, batch.heat(np.eye(len(manifest.classes))[[calls[image] for image in ids]]), strict=True)
+        found |= zip(ids, batch.heat(np.eye(len(manifest.classes))[[calls[case] for case in ids]]), strict=True)
     return found

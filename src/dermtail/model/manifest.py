@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
+from dermtail.data.cases.schema import CaseSchema
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.errors import DermtailError
 from dermtail.fusion.costs import Costs
+from dermtail.fusion.patterns import Pattern
 from dermtail.fusion.rules import Fusion
 from dermtail.networks.spec import (
     HEAD_FILE,
@@ -22,24 +24,27 @@ from dermtail.networks.spec import (
     Origin,
 )
 
-FORMAT = 1
+FORMAT = 2
 _EXPLAINERS = 6
 
 
 class Manifest(BaseModel):
     """A model has networks as its ``members``, or was fused from ``tables``; either way, in the fusion's order.
 
-    ``class_map`` renames the classes of those tables.
+    ``class_map`` renames the classes of those tables. A model of several inputs has the fusion of each of their
+    ``patterns``, of which ``fusion`` is the first.
     """
 
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
     classes: tuple[str, ...]
+    cases: CaseSchema = CaseSchema()
     members: dict[FolderName, NetworkEntry] = {}
     tables: tuple[str, ...] = ()
     class_map: dict[str, str] = {}
     fusion: Fusion
+    patterns: tuple[Pattern, ...] = ()
     costs: Costs
     precision: Literal["auto", "float32"] = "auto"
     recipe: dict[str, Any] | None = None
@@ -58,10 +63,25 @@ class Manifest(BaseModel):
         members = (self.recipe or {}).get("members", {})
         return malignant_classes(self.classes, next((member["malignant"] for member in members.values()), ()))
 
-    def explainers(self) -> dict[str, float]:
-        """The members whose first networks draw the heat maps, with their weights."""
-        shares = zip(self.members, self.fusion.pooling.shares, strict=True)
-        return dict(sorted(shares, key=lambda pair: -pair[1])[:_EXPLAINERS])
+    def all_patterns(self) -> tuple[Pattern, ...]:
+        everyone = tuple(range(len(self.fusion.pooling.weights)))
+        return self.patterns or (Pattern(self.cases.inputs, everyone, self.fusion),)
+
+    def explainers(self, modality: str) -> dict[str, float]:
+        """The members whose first networks draw a modality's heat maps, with their weights."""
+        own = self._weights(next(each for each in self.all_patterns() if each.inputs == (modality,)))
+        return dict(sorted(own.items(), key=lambda pair: -pair[1])[:_EXPLAINERS])
+
+    def modalities_by_weight(self) -> list[str]:
+        """The one that counts most in the fullest fusion comes first."""
+        totals = dict.fromkeys(self.cases.inputs, 0.0)
+        for name, weight in self._weights(self.all_patterns()[0]).items():
+            totals[self.members[name].input] += weight
+        return sorted(self.cases.modalities, key=lambda name: -totals[name])
+
+    def _weights(self, pattern: Pattern) -> dict[str, float]:
+        names = list(self.members)
+        return {names[at]: share for at, share in zip(pattern.members, pattern.fusion.pooling.shares, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -87,6 +107,9 @@ class Layout:
     @property
     def val(self) -> Path:
         return self.root / "val.csv"
+
+    def pattern(self, number: int) -> Path:
+        return self.root / "patterns" / f"{number + 1}.csv"
 
     def backbone(self, name: str) -> Path:
         return self.root / "backbones" / name

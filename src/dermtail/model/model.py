@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dermtail.data.images.inputs import Inputs
+from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import parse_encodings
-from dermtail.files import StrPath
+from dermtail.files import StrPath, as_paths
 from dermtail.fusion.prevalence import Prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions
+from dermtail.model.prediction import Request, predict_table
 from dermtail.model.predictor import Predictor
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
@@ -28,6 +29,16 @@ class Model:
         return self._manifest.classes
 
     @property
+    def modalities(self) -> tuple[str, ...]:
+        """The kinds of image that it tells apart; none if it was trained without ``modality``."""
+        return self._manifest.cases.modalities if self._manifest.cases.modality_column else ()
+
+    @property
+    def metadata(self) -> tuple[str, ...]:
+        """The names of the metadata that it reads."""
+        return tuple(field.name for field in self._manifest.cases.metadata.fields)
+
+    @property
     def prevalence(self) -> dict[str, float] | None:
         """The class mix that the probabilities assume; ``None`` under a rule that has no calibration."""
         calibration = self._manifest.fusion.calibration
@@ -37,6 +48,7 @@ class Model:
         self,
         inputs: Inputs,
         *,
+        cases: StrPath | Sequence[StrPath] = (),
         cost: StrPath | None = None,
         rewards: StrPath | None = None,
         prevalence: Prevalence | None = None,
@@ -50,6 +62,7 @@ class Model:
     ) -> Predictions:
         """Probabilities and decisions for files, folders or PIL images; for a model fused from tables, for tables.
 
+        A model of lesions, modalities or metadata takes ``Case`` objects, or images with the tables ``cases``.
         ``cost`` or ``rewards`` replace the model's own costs, and ``prevalence`` its class mix. ``coverage`` adds
         prediction sets. ``isic`` gives the challenge's submission instead: probabilities under an even mix, alone.
         ``class_map`` merges classes before the decision. An unreadable image is listed in the result's ``failures``.
@@ -57,7 +70,7 @@ class Model:
         """
         mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
         options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
-        return self.predictor(options).predict(inputs, explain, progress)
+        return predict_table(self.predictor(options), Request(as_list(inputs), as_paths(cases), explain), progress)
 
     def predictor(self, options: DecisionOptions) -> Predictor:
         """The model under one set of options, for the package's own commands."""

@@ -13,9 +13,10 @@ import onnx
 import onnxruntime
 import torch
 
+from dermtail.data.cases.schema import METADATA
 from dermtail.errors import DermtailError
 from dermtail.files import in_units, new_file
-from dermtail.model.graph import Graph
+from dermtail.model.graph import MODALITY, Graph
 from dermtail.networks.factory import first_line
 
 _OPSET = 20
@@ -36,17 +37,14 @@ def write_onnx(path: Path, graph: Graph) -> None:
             f"The weights take {in_units(size)}, and one ONNX file holds {in_units(_MOST_BYTES)}. "
             "Export a model with fewer members or folds."
         )
-    names = ["pixels"] if len(graph.frames) == 1 else [f"pixels_{size}_{framing}" for size, framing in graph.frames]
-    rng = np.random.default_rng(0)
-    probes = [torch.from_numpy(rng.integers(0, 256, (3, side, side, 3), np.uint8)) for side, _ in graph.frames]
-    model = _converted(graph.eval(), [probe[:2] for probe in probes], names)
+    model, probes = _converted(graph.eval(), _probes(graph, 2)), _probes(graph, 3)
     model.producer_name, model.producer_version, model.doc_string = "dermtail", version("dermtail"), _NOTICE
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _about(graph, names).items()})
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _about(graph).items()})
     with new_file(path) as draft:
         draft.write_bytes(model.SerializeToString())
         del model
         session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        theirs = session.run(None, {name: probe.numpy() for name, probe in zip(names, probes, strict=True)})[0]
+        theirs = session.run(None, {name: probe.numpy() for name, probe in zip(graph.inputs, probes, strict=True)})[0]
         del session
         with torch.no_grad():
             if not (gap := abs(theirs - graph(probes)[0].numpy()).max()) <= _TOLERANCE:
@@ -60,16 +58,27 @@ def is_export(path: Path) -> bool:
         return b"\x12\x08dermtail" in file.read(16)  # The second field of an ONNX file is its producer.
 
 
-def _converted(graph: Graph, example: list[torch.Tensor], names: list[str]) -> onnx.ModelProto:
+def _probes(graph: Graph, n_images: int) -> list[torch.Tensor]:
+    """Noise for images, the modalities in turn, and each field's mean or first category."""
+    rng, schema = np.random.default_rng(0), graph.schema
+    probes = [torch.from_numpy(rng.integers(0, 256, (n_images, side, side, 3), np.uint8)) for side, _ in graph.frames]
+    if MODALITY in graph.inputs:
+        probes.append(torch.arange(n_images) % len(schema.modalities))
+    if METADATA in graph.inputs:
+        probes.append(torch.tensor([field.centre for field in schema.metadata.fields]))
+    return probes
+
+
+def _converted(graph: Graph, example: list[torch.Tensor]) -> onnx.ModelProto:
     batch = torch.export.Dim("batch")
     try:
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
                 graph,
                 (example,),
-                input_names=names,
+                input_names=graph.inputs,
                 output_names=graph.outputs,
-                dynamic_shapes=([{0: batch} for _ in example],),
+                dynamic_shapes=([None if name == METADATA else {0: batch} for name in graph.inputs],),
                 opset_version=_OPSET,
                 verbose=False,
             )
@@ -83,8 +92,8 @@ def _converted(graph: Graph, example: list[torch.Tensor], names: list[str]) -> o
     return program.model_proto
 
 
-def _about(graph: Graph, names: list[str]) -> dict[str, object]:
-    rule = graph.rule
+def _about(graph: Graph) -> dict[str, object]:
+    rule, schema = graph.rule, graph.schema
     mix = rule.mix
     return {
         "classes": rule.costs.classes,
@@ -99,8 +108,11 @@ def _about(graph: Graph, names: list[str]) -> dict[str, object]:
                 "resample": "bicubic",
                 "steps": f"Turn the image upright, as 8-bit RGB. {_FRAMINGS[framing]} Use Pillow's bicubic filter.",
             }
-            for name, (size, framing) in zip(names, graph.frames, strict=True)
+            for name, (size, framing) in zip(graph.inputs, graph.frames, strict=False)
         ],
+        "one_case_a_run": not schema.is_plain,
+        "modalities": schema.modalities if schema.modality_column else [],
+        "metadata": [{"name": field.name, "categories": field.categories} for field in schema.metadata.fields],
     }
 
 

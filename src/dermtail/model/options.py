@@ -8,9 +8,12 @@ import numpy as np
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.errors import DermtailError, listing
+from dermtail.evaluation.isic import is_milk10k
 from dermtail.files import StrPath
-from dermtail.fusion.costs import Costs, error_costs, load_costs
+from dermtail.fusion.conformal import CalibrationSet
+from dermtail.fusion.costs import MACRO_F1, Costs, error_costs, load_objective
 from dermtail.fusion.decision import DecisionRule
+from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.prevalence import Prevalence, load_prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Manifest
@@ -45,8 +48,11 @@ class DecisionOptions:
         return self.coverage is not None or bool(self.min_sensitivity)
 
 
-def decision_rule(folder: ModelFolder, options: DecisionOptions, notes: Notes) -> DecisionRule:
-    """A promise that can't be kept is refused here, before any network runs."""
+def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) -> list[DecisionRule]:
+    """One for each pattern of inputs; they differ only in their floors and sets.
+
+    A promise that can't be kept is refused here, before any network runs.
+    """
     manifest, class_map = folder.manifest, options.class_map
     class_map.check(manifest.classes)
     classes, calibration = class_map.merge(manifest.classes)[0], manifest.fusion.calibration
@@ -56,19 +62,30 @@ def decision_rule(folder: ModelFolder, options: DecisionOptions, notes: Notes) -
             f"'{manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
         )
     if options.recosted:
-        costs = load_costs(options.cost, classes, notes, options.rewards, options.encodings)
+        costs = load_objective(options.cost, classes, notes, options.rewards, options.encodings)
+    elif options.isic and calibration and is_milk10k(classes, manifest.cases.per):
+        costs = load_objective(MACRO_F1, classes, notes, None, options.encodings)
     else:
         costs = _own_costs(manifest, classes)
     mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), manifest.classes)
     rule = DecisionRule(costs, mix)
     if options.prevalence is not None:
         rule = replace(rule, prevalence=load_prevalence(options.prevalence, classes, options.encodings))
+    if costs.name == MACRO_F1 and mix is not None:
+        tuned = macro_f1_costs(classes, folder.held_out(class_map).probabilities, mix, rule.prevalence)
+        rule = replace(rule, costs=tuned)
+    patterns = range(len(manifest.all_patterns()))
     if not options.promised:
-        return rule
-    held_out = folder.held_out(class_map)
+        return [rule for _ in patterns]
+    return [_with_promises(rule, folder.held_out(class_map, pattern), options, notes) for pattern in patterns]
+
+
+def _with_promises(
+    rule: DecisionRule, held_out: CalibrationSet, options: DecisionOptions, notes: Notes
+) -> DecisionRule:
     notes.remark(
         f"Coverage and sensitivity are approximate: the held-out {held_out.labels.unit}s that set their thresholds "
-        "also fitted the fusion. They hold on average, for new images like those."
+        f"also fitted the fusion. They hold on average, for new {held_out.labels.per}s like those."
     )
     rule = rule.with_floors(held_out, options.min_sensitivity, notes)
     return rule if options.coverage is None else rule.with_sets(held_out, options.coverage, notes)
@@ -82,6 +99,8 @@ def _own_costs(manifest: Manifest, classes: tuple[str, ...]) -> Costs:
         return replace(own, classes=classes, choices=tuple(names.get(choice, choice) for choice in own.choices))
     if len(classes) < 2:
         raise DermtailError("--map leaves only one class, and so nothing to decide. Merge fewer.")
+    if own.name == MACRO_F1:
+        return replace(error_costs(classes, balanced=True), name=MACRO_F1)
     if own.name in ("balanced", "accuracy") or manifest.fusion.calibration is None:
         return error_costs(classes, own.balanced)
     raise DermtailError(f"The costs '{own.name}' don't price merged classes. Give --cost for {listing(classes)}.")

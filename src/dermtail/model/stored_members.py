@@ -49,6 +49,11 @@ def open_models(roots: Sequence[Path]) -> dict[str, StoredMember]:
     for number, (root, manifest) in enumerate(manifests.items(), 1):
         if manifest.tables:
             raise DermtailError(f"{root} was fused from tables and has no networks. Give those tables instead.")
+        if not manifest.cases.is_plain:
+            raise DermtailError(
+                f"{root} takes lesions, modalities or metadata, and such model folders can't be fused. Put all the "
+                "members in one recipe, and train that."
+            )
         if set(map(name_key, manifest.classes)) != set(map(name_key, classes)):
             raise DermtailError(
                 f"{root} has the classes {listing(manifest.classes)}, and {first} has {listing(classes)}. "
@@ -125,6 +130,7 @@ def copy_networks(stored: dict[str, StoredMember], classes: tuple[str, ...], roo
     for name, member in stored.items():
         order = np.array(positions(classes, member.manifest.classes))
         try:
+            assert member.entry.backbone is not None
             if not (backbone := layout.backbone(member.entry.backbone)).exists():
                 shutil.copytree(member.layout.backbone(member.entry.backbone), backbone, copy_function=shutil.copyfile)
             shutil.copytree(member.layout.member(member.name), layout.member(name), copy_function=shutil.copyfile)

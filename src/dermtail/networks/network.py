@@ -32,7 +32,7 @@ class Network(nn.Module):
         return self.head.output(features), features
 
     def encode(self, prepared: Batch, views: int, runtime: Runtime) -> Batch:
-        """Each input's ``[case, view, width]`` features. Networks that share an encoder can share these."""
+        """Each input's ``[row, view, width]`` features. ``mean_by_case`` pools the rows of a case that has several."""
         return {name: self.encoder(name).encode(prepared[name], range(views), runtime) for name in self.inputs}
 
     def features(self, encoded: Batch, views: int) -> Tensor:
@@ -42,6 +42,12 @@ class Network(nn.Module):
     def probabilities(self, encoded: Batch, views: int) -> Tensor:
         """``[case, class]``, averaged over the first ``views`` views."""
         return self.head(self.features(encoded, views)).float().softmax(dim=-1).mean(dim=1)
+
+
+def mean_by_case(features: Tensor, membership: Tensor) -> Tensor:
+    """``[image, view, width]`` to ``[case, view, width]``, over the images that ``[case, image]`` marks, if any."""
+    weights = membership.float() / membership.float().sum(dim=1, keepdim=True).clamp(min=1)
+    return (weights @ features.flatten(1)).reshape(-1, *features.shape[1:])
 
 
 def _side_by_side(features: Sequence[Tensor]) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+from dermtail.data.cases.schema import IMAGE
 from dermtail.data.images.preprocessing import Colour, Framing, Preprocessing
 
 SPEC_FILE, ORIGIN_FILE = "backbone.json", "origin.json"
@@ -59,15 +60,17 @@ class Origin:
 class NetworkEntry(BaseModel):
     """How to build a member's networks, of which there is one for each fold.
 
-    ``familiarity`` says that the first of them can tell an unfamiliar image.
+    ``familiarity`` says that the first of them can tell an unfamiliar image. One whose ``input`` is the metadata
+    has no ``backbone``.
     """
 
     model_config = ConfigDict(frozen=True)
 
-    backbone: FolderName
+    backbone: FolderName | None
     frozen: bool
     hidden: int
     views: PositiveInt
     folds: PositiveInt
     output: Output = "linear"
     familiarity: bool = False
+    input: str = IMAGE

@@ -2,25 +2,33 @@
 
 import shutil
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from dermtail.data.arrays import Ints
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.cases.inputs import CaseImage, GatheredCase
+from dermtail.data.cases.schema import METADATA
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
+from dermtail.model.ensemble import load_ensemble
 from dermtail.model.inference import heat_maps
 from dermtail.model.manifest import Layout, Manifest, write_manifest
 from dermtail.model.seen import Seen, write_seen
+from dermtail.networks.runtime import PLAIN_CPU
 from dermtail.networks.spec import NetworkEntry
+from dermtail.pipeline.ablation import Ablation
 from dermtail.pipeline.model_report import describe
 from dermtail.pipeline.plan import Plan
 from dermtail.pipeline.scored_fusion import ScoredFusion, ScoringOptions, fuse_and_score
 from dermtail.predictions.stack import Stack
+from dermtail.progress import Progress
 from dermtail.report.content import Report, Training
 from dermtail.training.execution.run_store import RunStore
 from dermtail.training.loop import divergence_warning
@@ -39,64 +47,131 @@ class _TrainedMembers:
     test: Stack | None
 
 
-def assemble(plan: Plan, store: RunStore, root: Path, title: str) -> ScoredFusion:
-    trained = _gather(plan, store, Layout(root))
+def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Progress) -> ScoredFusion:
+    dataset, trained = plan.dataset, _gather(plan, store, Layout(root))
     plan.notes.remark(f"Networks trained on {'; on '.join(f'{how}: {n}' for how, n in trained.hows.items())}.")
-    return _finish(plan, trained, root, title)
-
-
-def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
-    labels, names = plan.dataset.labels, list(plan.recipe.members)
-    shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
-    everything = Stack(labels, names, [np.empty((len(labels), *shape))])
-    test = Stack(labels.take(test_rows), names, [np.empty((len(test_rows), *shape)) for _ in plan.folds])
-    entries, histories, ways, hows = dict[str, NetworkEntry](), defaultdict(list), [], Counter[str]()
-    for at, name in enumerate(names):
-        for number, fold in enumerate(plan.folds):
-            finished = store.read(name, number)
-            facts = finished.facts
-            shutil.copytree(finished.folder, layout.fold(name, number))
-            if not layout.backbone(facts.entry.backbone).exists():
-                shutil.copytree(finished.backbone_folder, layout.backbone(facts.entry.backbone))
-            everything.folds[0][fold.held_out, at] = finished.held_out
-            test.folds[number][:, at] = finished.test
-            entries.setdefault(name, facts.entry)
-            ways.append(facts.preprocessing)
-            histories[name].append(facts.history)
-            hows[facts.how] += 1
-            if facts.diverged:
-                plan.notes.warn(divergence_warning(name))
-            if len(test_rows):
-                test.table(at, number).write(layout.test(name, number))
-    val = everything.take(np.flatnonzero(_held_by(plan)))
-    for at, name in enumerate(names):
-        val.table(at).write(layout.held_out(name))
-    return _TrainedMembers(entries, histories, list(dict.fromkeys(ways)), hows, val, test if len(test_rows) else None)
-
-
-def _finish(plan: Plan, trained: _TrainedMembers, root: Path, title: str) -> ScoredFusion:
-    outcome = fuse_and_score(root, trained.held_out, trained.test, _scoring_options(plan))
+    options = _scoring_options(plan)
+    outcome = fuse_and_score(root, trained.held_out, trained.test, options, plan.notes, progress)
+    if options.lacks is not None:
+        outcome = _with_ablation(outcome, plan, trained, root, options.lacks)
     manifest = Manifest(
-        classes=plan.dataset.labels.classes,
+        classes=dataset.labels.classes,
+        cases=dataset.inputs.schema,
         members=trained.entries,
         fusion=outcome.fused.fusion,
-        costs=plan.costs,
+        patterns=tuple(fit.pattern for fit in outcome.fits) if len(outcome.fits) > 1 else (),
+        costs=outcome.costs,
         precision="auto" if any("bfloat16" in how for how in trained.hows) else "float32",
         recipe=plan.to_dict(),
         malignant=plan.malignant,
         libraries={name: version(name) for name in _LIBRARIES},
     )
     write_manifest(root, manifest)
-    plan.split.write(root / "split.csv")
-    write_seen(root, Seen(plan.split, _held_by(plan), plan.dataset.fingerprints))
-    if plan.dataset.skipped:
-        write_table(root / "skipped.csv", ("image", "cause"), plan.dataset.skipped.items())
-    files = dict(zip(plan.dataset.labels.ids, plan.dataset.paths, strict=True))
+    images, owners = dataset.by_image(plan.split), dataset.inputs.owners
+    images.write(root / "split.csv")
+    lesions = tuple(dataset.labels.ids[row] for row in owners) if dataset.labels.per == "lesion" else None
+    write_seen(root, Seen(images, _held_by(plan)[owners], dataset.fingerprints, lesions))
+    if dataset.skipped:
+        write_table(root / "skipped.csv", ("image", "cause"), dataset.skipped.items())
+    shown = _shown_images(plan, manifest)
+    files = {case: dataset.paths[image] for case, image in shown.items()}
     training = Training(plan.split, plan.to_dict(), trained.histories, trained.preprocessings)
-    explain = partial(heat_maps, root, manifest, files)
+    explain = partial(heat_maps, root, manifest, partial(_alone, plan, shown))
     report = Report(title, outcome.parts, plan.notes, files, outcome.fused, training, explain)
-    describe(root, manifest, report, plan.split)
+    describe(root, manifest, replace(report, schema=manifest.cases, inputs=outcome.inputs), plan.split)
     return outcome
+
+
+def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
+    labels, names = plan.dataset.labels, list(plan.recipe.members)
+    shape, test_rows = (len(names), len(labels.classes)), plan.split.rows("test")
+    everything = np.empty((len(labels), *shape))
+    tested = [np.empty((len(test_rows), *shape)) for _ in plan.folds]
+    entries, histories, ways, hows = dict[str, NetworkEntry](), defaultdict(list), [], Counter[str]()
+    for at, name in enumerate(names):
+        for number, fold in enumerate(plan.folds):
+            finished = store.read(name, number)
+            facts = finished.facts
+            shutil.copytree(finished.folder, layout.fold(name, number))
+            if finished.backbone_folder and not layout.backbone(finished.backbone_folder.name).exists():
+                shutil.copytree(finished.backbone_folder, layout.backbone(finished.backbone_folder.name))
+            everything[fold.held_out, at], tested[number][:, at] = finished.held_out, finished.test
+            entries.setdefault(name, facts.entry)
+            if facts.preprocessing and facts.preprocessing not in ways:
+                ways.append(facts.preprocessing)
+            histories[name].append(facts.history)
+            hows[facts.how] += 1
+            if facts.diverged:
+                plan.notes.warn(divergence_warning(name))
+    inputs = [entry.input for entry in entries.values()]
+    held_out = Stack(labels, names, [everything], inputs).take(np.flatnonzero(_held_by(plan)))
+    test = Stack(labels.take(test_rows), names, tested, inputs) if len(test_rows) else None
+    for at, name in enumerate(names):
+        held_out.table(at).write(layout.held_out(name))
+        if test:
+            for number in range(len(plan.folds)):
+                test.table(at, number).write(layout.test(name, number))
+    return _TrainedMembers(entries, histories, ways, hows, held_out, test)
+
+
+def _with_ablation(
+    outcome: ScoredFusion, plan: Plan, trained: _TrainedMembers, root: Path, lacks: Mapping[str, tuple[str, ...]]
+) -> ScoredFusion:
+    fields, held_by = plan.dataset.inputs.schema.metadata.fields, _held_by(plan)
+    val_rows, test_rows = np.flatnonzero(held_by), plan.split.rows("test")
+    hidden_val, hidden_test = {}, {}
+    for number, field in enumerate(fields if len(fields) > 1 else ()):
+        by_member = _without_field(plan, trained, root, number)
+        val = {at: [folds[held_by[val_rows] - 1, val_rows]] for at, folds in by_member.items()}
+        hidden_val[field.name] = _with_members(trained.held_out, val)
+        if trained.test:
+            test = {at: list(folds[:, test_rows]) for at, folds in by_member.items()}
+            hidden_test[field.name] = _with_members(trained.test, test)
+    ablation = Ablation(outcome.fits, trained.held_out, outcome.costs, lacks)
+    inputs = {"val": ablation.of_held_out(hidden_val)}
+    if trained.test:
+        inputs["test"] = ablation.of_test(trained.test, hidden_test)
+    return replace(outcome, inputs=inputs)
+
+
+@torch.no_grad()
+def _without_field(plan: Plan, trained: _TrainedMembers, root: Path, field: int) -> dict[int, Floats]:
+    """``[fold, case, class]`` from each member that reads the metadata, under its position, with one field hidden."""
+    codes = torch.from_numpy(plan.dataset.inputs.metadata.copy())
+    codes[:, field] = torch.nan
+    entries = {name: entry for name, entry in trained.entries.items() if entry.input == METADATA}
+    found = {}
+    for name, member in load_ensemble(root, entries, len(plan.dataset.labels.classes)).members.items():
+        folds = [each.probabilities(each.encode({METADATA: codes}, 1, PLAIN_CPU), 1) for each in member.networks]
+        found[list(trained.entries).index(name)] = torch.stack(folds).numpy().astype(float)
+    return found
+
+
+def _with_members(stack: Stack, members: Mapping[int, list[Floats]]) -> Stack:
+    """The stack with other probabilities for some members, on the rows that they predicted."""
+    folds = [fold.copy() for fold in stack.folds]
+    for at, own in members.items():
+        for fold, probabilities in zip(folds, own, strict=True):
+            fold[:, at] = np.where(np.isnan(fold[:, at]), np.nan, probabilities)
+    return replace(stack, folds=folds)
+
+
+def _shown_images(plan: Plan, manifest: Manifest) -> dict[str, int]:
+    """The image that stands for each case in the report: its first one of the weightiest modality that it has."""
+    inputs = plan.dataset.inputs
+    ranks = np.array([manifest.modalities_by_weight().index(name) for name in inputs.schema.modalities])
+    order = np.argsort(ranks[inputs.modalities], kind="stable")
+    firsts = order[np.unique(inputs.owners[order], return_index=True)[1]]
+    return dict(zip(plan.dataset.labels.ids, firsts.tolist(), strict=True))
+
+
+def _alone(plan: Plan, shown: Mapping[str, int], case: str) -> GatheredCase:
+    """A case with only the image that stands for it."""
+    inputs, image = plan.dataset.inputs, shown[case]
+    modality = inputs.schema.modalities[inputs.modalities[image]]
+    return GatheredCase(
+        case, [CaseImage(case, modality, plan.dataset.paths[image])], inputs.metadata[inputs.owners[image]]
+    )
 
 
 def _held_by(plan: Plan) -> Ints:
@@ -107,10 +182,19 @@ def _held_by(plan: Plan) -> Ints:
 
 
 def _scoring_options(plan: Plan) -> ScoringOptions:
-    members, k = list(plan.recipe.members.values()), len(plan.folds)
-    rows = f"training and validation image, in {k} folds," if k > 1 else "validation image"
+    labels, inputs, k = plan.dataset.labels, plan.dataset.inputs, len(plan.folds)
+    rows = f"training and validation {labels.per}, in {k} folds," if k > 1 else f"validation {labels.per}"
     method = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
-    if any(map(watches_held_out, members)):
-        method += " These images did choose epochs or settings, so their figures are somewhat hopeful."
-    title = "Cross-validation" if k > 1 else "Validation"
-    return ScoringOptions(plan.costs, plan.recipe.run.rule, plan.split.counts("train"), plan.malignant, title, method)
+    if any(map(watches_held_out, plan.recipe.members.values())):
+        method += f" These {labels.per}s did choose epochs or settings, so their figures are somewhat hopeful."
+    return ScoringOptions(
+        costs=plan.costs,
+        rule=plan.recipe.run.rule,
+        counts=plan.split.counts("train"),
+        malignant=plan.malignant,
+        title="Cross-validation" if k > 1 else "Validation",
+        method=method,
+        test_method=f"No test {labels.per} had a part in the training, nor in choosing the epochs, the fusion or the "
+        "calibration.",
+        lacks=dict(zip(labels.ids, inputs.lacks(), strict=True)) if len(inputs.schema.inputs) > 1 else None,
+    )

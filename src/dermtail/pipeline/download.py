@@ -14,7 +14,7 @@ from dermtail.progress import Progress, silent
 
 
 def download(name: str, folder: StrPath, *, mirror: str = HOST, progress: Progress = silent) -> Path:
-    """Fetch ``isic2018`` or ``isic2019`` into a folder that ``train`` takes alone. Run it again to resume."""
+    """Fetch ``isic2018``, ``isic2019`` or ``milk10k`` into a folder that ``train`` takes alone. It can resume."""
     if (name := name.lower()) not in PUBLISHED:
         raise DermtailError(f"There is no data set '{name}'. {suggestion(name, PUBLISHED)}")
     if not mirror.startswith(("https://", "http://")):

@@ -38,6 +38,6 @@ def export(
     check_out_file(out, "an earlier export", is_export)
     progress(Step("Exporting", 0, 1))
     ensemble = load_ensemble(Path(model), manifest.members, len(manifest.classes))
-    write_onnx(out, Graph(ensemble, manifest.fusion, predictor.rule))
+    write_onnx(out, Graph(ensemble, manifest, predictor.rule))
     progress(Step("Exporting", 1, 1))
     return out

@@ -10,7 +10,7 @@ from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import among
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
-from dermtail.fusion.costs import load_costs
+from dermtail.fusion.costs import load_objective
 from dermtail.fusion.rules import Rule, check_rule
 from dermtail.model.manifest import Manifest, write_manifest
 from dermtail.model.seen import write_seen
@@ -25,6 +25,11 @@ from dermtail.report.content import Report
 _METHOD = (
     "Each image was predicted by a fusion fitted without it. If these images also chose the members' epochs or "
     "settings, the figures are somewhat hopeful."
+)
+_TEST_OF_MODELS = "No test image had a part in the training, nor in choosing the epochs, the fusion or the calibration."
+_TEST_OF_TABLES = (
+    "No test image had a part in the fusion or the calibration. dermtail can't tell how the members were trained: the "
+    "figures hold only if they never saw these images or their lesions."
 )
 
 
@@ -50,18 +55,19 @@ def fuse(
     notes, reading = Notes(), Reading(**options)
     pool = load_members(as_paths(members), as_paths(truth), split, reading, notes)
     classes, stored = pool.held_out.labels.classes, pool.stored
-    costs = load_costs(cost, classes, notes, rewards, reading.encodings)
+    costs = load_objective(cost, classes, notes, rewards, reading.encodings)
     check_rule(rule, costs)
     cancers = malignant_classes(classes, malignant)
     if stored and not malignant:
         listed = [name for member in stored.values() for name in member.manifest.cancers()]
         cancers = tuple(compress(classes, among(classes, listed)))
+    tested = _TEST_OF_MODELS if stored else _TEST_OF_TABLES
     scoring = ScoringOptions(
-        costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD
+        costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD, tested
     )
     with new_folder(out, overwrite) as draft:
         progress(Step("Fusing and reporting", 0, 1))
-        outcome = fuse_and_score(draft, pool.held_out, pool.test, scoring)
+        outcome = fuse_and_score(draft, pool.held_out, pool.test, scoring, notes, progress)
         copy_networks(stored, classes, draft)
         manifest = Manifest(
             classes=classes,
@@ -69,7 +75,7 @@ def fuse(
             tables=() if stored else tuple(pool.held_out.members),
             class_map={} if stored else dict(reading.class_map.renames),
             fusion=outcome.fused.fusion,
-            costs=costs,
+            costs=outcome.costs,
             precision="auto" if all(member.manifest.precision == "auto" for member in stored.values()) else "float32",
             malignant=cancers,
             libraries={name: version(name) for name in ("dermtail", "numpy")},

@@ -14,7 +14,7 @@ def describe(root: Path, manifest: Manifest, report: Report, split: Split) -> No
     if sum(len(split.rows(part)) > 0 for part in PARTS) > 1:
         report = replace(report, split=split)
     write_report(Layout(root).report, report)
-    weights = dict.fromkeys(_weights(root, entry.backbone) for entry in manifest.members.values())
+    weights = dict.fromkeys(_weights(root, entry.backbone) for entry in manifest.members.values() if entry.backbone)
     write_card(Layout(root).card, report, split, list(weights), manifest.warns)
 
 

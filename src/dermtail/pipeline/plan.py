@@ -7,16 +7,17 @@ from typing import Any, Unpack
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
-from dermtail.data.preparation import DataOptions, load_and_split
+from dermtail.data.preparation import DataOptions, case_columns, load_and_split, remark_on_unused_modalities
 from dermtail.data.split import Fold, Split
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, as_paths
-from dermtail.fusion.costs import Costs, load_costs
+from dermtail.fusion.costs import Costs, load_objective
 from dermtail.fusion.rules import check_rule
 from dermtail.notes import Notes
 from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
 from dermtail.training.execution.launcher import Launcher
+from dermtail.training.member_inputs import for_inputs
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.sampling import surplus
 from dermtail.training.settings import RunSettings
@@ -61,6 +62,9 @@ def plan(
     images: StrPath,
     labels: StrPath | Sequence[StrPath] = (),
     *,
+    per: str = "image",
+    modality: str | None = None,
+    metadata: str | Sequence[str] = (),
     split: StrPath | None = None,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -75,7 +79,10 @@ def plan(
     **options: Unpack[ReadingOptions],
 ) -> Plan:
     """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
-    data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+    reading = Reading(**options)
+    data = DataOptions(
+        images, as_paths(labels), reading, duplicates, skip_bad, case_columns(per, modality, metadata, reading)
+    )
     asked = PlanOptions(data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards)
     return make_plan(asked, Launcher(device), progress)
 
@@ -89,19 +96,22 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     if asked.split is None and not _insists_on_test(run):
         splitting = replace(splitting, fallback_folds=run.folds if run.folds > 1 else _SMALL_DATA_FOLDS)
     dataset, split = load_and_split(asked.data, splitting, notes, progress)
+    remark_on_unused_modalities(asked.data, notes)
     classes = dataset.labels.classes
     check_class_names(classes)
     if splitting.fallback_folds and not len(split.rows("test")):
         recipe = _cross_validated(recipe, splitting.fallback_folds, set(asked.settings))
     folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
     cost = run.cost if asked.cost is None and asked.rewards is None else asked.cost
-    costs = load_costs(cost, classes, notes, asked.rewards, asked.data.reading.encodings)
+    costs = load_objective(cost, classes, notes, asked.rewards, asked.data.reading.encodings)
     check_rule(run.rule, costs)
-    recipe = for_classes(recipe, classes, notes).with_cost(costs.name)
+    recipe = for_inputs(for_classes(recipe, classes, notes), dataset, folds, notes).with_cost(costs.name)
     remark_on_caps(recipe, split, notes)
+    size = f"{len(dataset.paths):,} images"
+    if dataset.labels.per == "lesion":
+        size += f" of {len(dataset.labels):,} lesions"
     notes.remark(
-        f"{len(dataset.labels):,} images, {len(classes)} classes. Members: {len(recipe.members)}; "
-        f"folds: {len(folds)}; device: {place}."
+        f"{size}, {len(classes)} classes. Members: {len(recipe.members)}; folds: {len(folds)}; device: {place}."
     )
     return Plan(recipe, dataset, split, folds, costs, notes)
 

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from dermtail.data.images.inputs import Inputs, as_list
+from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import parse_encodings
 from dermtail.errors import DermtailError
-from dermtail.files import StrPath, check_out_file
+from dermtail.files import StrPath, as_paths, check_out_file
 from dermtail.fusion.prevalence import Prevalence
 from dermtail.model.manifest import read_manifest
 from dermtail.model.model import load
 from dermtail.model.options import DecisionOptions
+from dermtail.model.prediction import Request, predict_table
 from dermtail.predictions.table import Predictions, is_prediction_file
 from dermtail.progress import Progress, silent
 
@@ -22,6 +23,7 @@ def predict(
     inputs: Inputs,
     *,
     out: StrPath | None = None,
+    cases: StrPath | Sequence[StrPath] = (),
     cost: StrPath | None = None,
     rewards: StrPath | None = None,
     prevalence: Prevalence | None = None,
@@ -39,13 +41,14 @@ def predict(
     inputs = as_list(inputs)
     if out is not None:
         check_out_file(Path(out), "an earlier output of this command", partial(is_prediction_file, isic=isic))
-        sources = {Path(each).resolve() for each in inputs if isinstance(each, str | Path)}
+        sources = {Path(each).resolve() for each in (*inputs, *as_paths(cases)) if isinstance(each, str | Path)}
         place = Path(out).resolve()
         if place.exists() and (place in sources or (place.parent in sources and read_manifest(Path(model)).tables)):
             raise DermtailError(f"{out} is among the inputs. Choose another place.")
     mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
     options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
-    predictions = load(model, device=device, precision=precision).predictor(options).predict(inputs, explain, progress)
+    predictor = load(model, device=device, precision=precision).predictor(options)
+    predictions = predict_table(predictor, Request(inputs, as_paths(cases), explain), progress)
     if out is not None:
         predictions.write(out)
     return predictions

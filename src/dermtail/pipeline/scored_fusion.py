@@ -1,18 +1,25 @@
 """The end of ``train`` and of ``fuse``: fit the fusion, score it honestly, and write its predictions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from dermtail.data.arrays import Ints
 from dermtail.evaluation.cases import Cases, make_cases
+from dermtail.evaluation.input_scores import InputScores
+from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, compare, score
-from dermtail.fusion.costs import Costs, error_costs
-from dermtail.fusion.rules import RULES, Rule, cross_fit, fit_fusion
+from dermtail.fusion.costs import MACRO_F1, Costs, error_costs
+from dermtail.fusion.macro_f1 import macro_f1_costs
+from dermtail.fusion.pattern_fits import PatternFit, cross_predict, fit_patterns
+from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern
+from dermtail.fusion.rules import RULES, Rule, cross_fit
 from dermtail.model.manifest import Layout
+from dermtail.notes import Notes
 from dermtail.predictions.stack import Stack
-from dermtail.predictions.table import Predictions
+from dermtail.predictions.table import SET_SEPARATOR, Predictions
+from dermtail.progress import Progress
 from dermtail.report.content import Fused, Part
 
 
@@ -20,7 +27,8 @@ from dermtail.report.content import Fused, Part
 class Result:
     """``val`` scores the held-out rows, and ``test`` the test part if there is one.
 
-    ``pooling`` names the pooling that won, ``reason`` says why, and ``weights`` gives each member's share.
+    ``pooling`` names the pooling that won, ``reason`` says why, and ``weights`` gives each member's share. For a
+    model of several inputs, ``inputs`` has the scores of ``val`` and ``test`` without each of them.
     """
 
     model: Path
@@ -30,6 +38,7 @@ class Result:
     pooling: str
     reason: str
     weights: Mapping[str, float]
+    inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
 
     @property
     def report(self) -> Path:
@@ -38,12 +47,16 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
         test = self.test.to_dict() if self.test else None
-        return vars(self) | {"model": str(self.model), "val": self.val.to_dict(), "test": test}
+        inputs = {part: list(map(plain, each)) for part, each in self.inputs.items()}
+        return vars(self) | {"model": str(self.model), "val": self.val.to_dict(), "test": test, "inputs": inputs}
 
 
 @dataclass(frozen=True)
 class ScoringOptions:
-    """``counts`` sets the tiers. ``title`` and ``method`` tell the report's reader what the held-out rows are."""
+    """``counts`` sets the tiers. The title and the methods tell the report's reader what the scored rows are.
+
+    ``lacks`` has what each case came without, for a model of several inputs.
+    """
 
     costs: Costs
     rule: Rule
@@ -51,13 +64,20 @@ class ScoringOptions:
     malignant: Sequence[str]
     title: str
     method: str
+    test_method: str
+    lacks: Mapping[str, tuple[str, ...]] | None = None
 
 
 @dataclass(frozen=True)
 class ScoredFusion:
+    """``costs`` are as they were asked for, or tuned. ``inputs`` has the scores without each input, by part."""
+
+    fits: Sequence[PatternFit]
+    costs: Costs
     fused: Fused
     val: Part
     test: Part | None
+    inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
 
     @property
     def parts(self) -> list[Part]:
@@ -66,28 +86,49 @@ class ScoredFusion:
     def result(self, model: Path) -> Result:
         fusion, test = self.fused.fusion, self.test.scores if self.test else None
         weights = dict(zip(self.fused.members, fusion.pooling.shares, strict=True))
-        return Result(model, self.val.scores, test, fusion.rule, fusion.winner, fusion.reason(), weights)
+        return Result(model, self.val.scores, test, fusion.rule, fusion.winner, fusion.reason(), weights, self.inputs)
 
 
-def fuse_and_score(root: Path, held_out: Stack, test: Stack | None, options: ScoringOptions) -> ScoredFusion:
+def fuse_and_score(
+    root: Path, held_out: Stack, test: Stack | None, options: ScoringOptions, notes: Notes, progress: Progress
+) -> ScoredFusion:
     """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
-    fused, cases = _fuse(held_out, options.costs, options.rule)
-    val = Part(options.title, options.method, cases, score(cases, options.counts, options.malignant))
-    cases.predictions.write(Layout(root).val)
+    layout, costs = Layout(root), options.costs
+    fits = fit_patterns(held_out, costs, options.rule, notes, progress)
+    patterns = [fit.pattern for fit in fits]
+    if costs.name == MACRO_F1:
+        mix = patterns[0].fusion.decision_rule(costs).mix
+        assert mix is not None
+        costs = macro_f1_costs(costs.classes, cross_predict(fits, held_out, costs).probabilities, mix)
+
+    def scored(title: str, method: str, stack: Stack, table: Predictions, file: Path) -> Part:
+        table = replace(table, per=stack.labels.per)
+        if options.lacks is not None:
+            table = replace(table, lacks=tuple(SET_SEPARATOR.join(options.lacks[case]) for case in table.ids))
+        table.write(file)
+        cases = make_cases(stack.labels, table, costs)
+        return Part(title, method, cases, score(cases, options.counts, options.malignant))
+
+    val = scored(options.title, options.method, held_out, cross_predict(fits, held_out, costs), layout.val)
+    if len(fits) > 1:
+        for number, fit in enumerate(fits):
+            replace(fit.crossed(held_out, costs), per=held_out.labels.per).write(layout.pattern(number))
+    fused = _beside_the_others(fits[0], held_out, costs)
     if test is None:
-        return ScoredFusion(fused, val, None)
-    cases = make_cases(test.labels, fused.fusion.predict(test.labels.ids, test.folds, options.costs), options.costs)
-    cases.predictions.write(root / "test.csv")
-    method = "No test image had a part in the training, nor in choosing the epochs, the fusion or the calibration."
-    return ScoredFusion(fused, val, Part("Test part", method, cases, score(cases, options.counts, options.malignant)))
+        return ScoredFusion(fits, costs, fused, val, None)
+    probabilities = fuse_by_pattern(patterns, choose_patterns(patterns, test.present()), test.folds)
+    table = patterns[0].fusion.decision_rule(costs).tabulate(test.labels.ids, probabilities)
+    return ScoredFusion(
+        fits, costs, fused, val, scored("Test part", options.test_method, test, table, root / "test.csv")
+    )
 
 
-def _fuse(held_out: Stack, costs: Costs, rule: Rule) -> tuple[Fused, Cases]:
-    """The fusion fitted on all the rows, and those rows as predicted by fusions that were fitted without them."""
+def _beside_the_others(fit: PatternFit, everything: Stack, costs: Costs) -> Fused:
+    """The fusion for the fullest pattern, its members and the other rules, on the held-out rows that have it."""
+    held_out, fusion = everything.take(fit.rows).of_members(fit.pattern.members), fit.pattern.fusion
     labels = held_out.labels
-    arguments = (held_out.probabilities, labels.targets, labels.groups)
     # Members and the paper's rules name a class. Where the costs are for actions, they take that class's best action.
-    naming = error_costs(costs.classes, balanced=True) if costs.has_actions else costs
+    naming = error_costs(costs.classes, balanced=True) if costs.has_actions or costs.name == MACRO_F1 else costs
 
     def as_cases(predictions: Predictions) -> Cases:
         if costs.has_actions and not predictions.diagnoses:
@@ -96,10 +137,12 @@ def _fuse(held_out: Stack, costs: Costs, rule: Rule) -> tuple[Fused, Cases]:
             predictions = replace(predictions, decisions=tuple(best[at] for at in calls), diagnoses=diagnoses)
         return make_cases(labels, predictions, costs)
 
-    rules: dict[str, Cases] = {
-        each: as_cases(cross_fit(labels.ids, *arguments, costs if each == "auto" else naming, each))
-        for each in RULES
-        if each != "cs-af" or costs.suits_cs_af
-    }
+    rules: dict[str, Cases] = {}
+    for rule in RULES:
+        if rule == fusion.rule:
+            rules[rule] = as_cases(fit.crossed(everything, costs))
+        elif rule != "cs-af" or costs.suits_cs_af:
+            arguments = (labels.ids, held_out.probabilities, labels.targets, labels.groups)
+            rules[rule] = as_cases(cross_fit(*arguments, costs if rule == "auto" else naming, rule))
     members = {name: as_cases(held_out.table(at)) for at, name in enumerate(held_out.members)}
-    return Fused(fit_fusion(*arguments, costs, rule), compare(members), compare(rules)), rules[rule]
+    return Fused(fusion, compare(members), compare(rules))

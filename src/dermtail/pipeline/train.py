@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from dermtail.data.images.files import content_hash
 from dermtail.data.labels.options import Reading, ReadingOptions
-from dermtail.data.preparation import DataOptions
+from dermtail.data.preparation import DataOptions, case_columns
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, as_paths, check_out_folder, discard, new_file, new_folder
 from dermtail.model.manifest import Layout
@@ -32,6 +32,9 @@ def train(
     labels: StrPath | Sequence[StrPath] = (),
     *,
     out: StrPath,
+    per: str = "image",
+    modality: str | None = None,
+    metadata: str | Sequence[str] = (),
     split: StrPath | None = None,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -52,13 +55,18 @@ def train(
     """Train a recipe's members, fuse them, and write the model folder ``out`` with its report.
 
     Without ``labels``, ``images`` holds one folder a class. ``settings`` overrides recipe keys, like ``--set``.
+    With ``per="lesion"`` a row is a lesion with all its images. ``modality`` names the column that tells their kinds
+    apart, and ``metadata`` the columns that are inputs too.
     ``duplicates`` is an audit's folder or its ``pairs.csv``, whose confirmed pairs stay together. A stopped run goes on
     when it is called again. The result is ``None`` only in a process that leaves the model to another: with ``member``
     while other members are unfinished, and in all but the first process of ``torchrun``.
     """
     output = _Output(Path(out), overwrite, title)
     check_out_folder(output.folder, output.may_be_replaced())
-    data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+    reading = Reading(**options)
+    data = DataOptions(
+        images, as_paths(labels), reading, duplicates, skip_bad, case_columns(per, modality, metadata, reading)
+    )
     asked = PlanOptions(data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards)
     with launch(device, ray) as launcher:
         planned = make_plan(asked, launcher, progress)
@@ -143,7 +151,7 @@ class _Run:
         self._progress(Step("Fusing and reporting", 0, 1))
         title = self._output.title or f"Model report: {self._workdir.out.name}"
         with new_folder(self._output.folder, self._output.may_be_replaced(), scratch=self._workdir.work) as draft:
-            outcome = assemble(self._plan, self._store, draft, title)
+            outcome = assemble(self._plan, self._store, draft, title, self._progress)
             with new_file(self._output.receipt) as receipt:
                 receipt.write_text(content_hash(Layout(draft).manifest), encoding="ascii")
         discard(self._workdir.work)

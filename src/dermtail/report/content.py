@@ -1,15 +1,17 @@
 """What a report is made from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dermtail.data.cases.schema import CaseSchema
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.split import Split
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.history import Epoch
+from dermtail.evaluation.input_scores import InputScores
 from dermtail.evaluation.scores import Headline, Scores
 from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.rules import Fusion
@@ -52,7 +54,7 @@ class Report:
     """The first part is shown in full. ``files`` maps its image ids to their files, where those are at hand.
 
     ``explain`` draws the evidence for a class in each of some of those images. ``split`` is the one that the parts
-    were taken from.
+    were taken from. ``inputs`` has the scores of ``val`` and ``test`` without each input of the ``schema``.
     """
 
     title: str
@@ -63,6 +65,8 @@ class Report:
     training: Training | None = None
     explain: Explain | None = None
     split: Split | None = None
+    schema: CaseSchema = field(default_factory=CaseSchema)
+    inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

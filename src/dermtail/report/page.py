@@ -13,7 +13,7 @@ from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import FEW
 from dermtail.files import new_file
 from dermtail.notes import Notes
-from dermtail.report import figures, score_tables, wording
+from dermtail.report import figures, input_tables, score_tables, wording
 from dermtail.report.canvas import Plot, numbered, styled
 from dermtail.report.content import Part, Report
 from dermtail.report.curves import curves
@@ -88,6 +88,12 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
     )
     environment.filters |= {"figure": wording.figure, "interval": wording.interval, "number": wording.number}
     environment.filters |= {"percent": wording.percent, "digits": wording.digits, "whole": "{:,}".format}
-    environment.globals |= {"keep": keep, "tables": score_tables, "wording": wording, "few": FEW}
+    environment.globals |= {
+        "keep": keep,
+        "tables": score_tables,
+        "input_tables": input_tables,
+        "wording": wording,
+        "few": FEW,
+    }
     environment.globals |= {"malignant_sentence": malignant_sentence, "trait_heading": trait_heading}
     return environment.get_template(template).render(version=version("dermtail"), **content)

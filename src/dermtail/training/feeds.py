@@ -1,6 +1,7 @@
 """A member's data: batches of its named inputs to train on, and its network's output for any rows."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,9 +12,10 @@ from dermtail.explain.cam import class_maps
 from dermtail.explain.ood import OodDetector, fit_ood_detector
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.head import Head
-from dermtail.networks.network import Batch, Network
+from dermtail.networks.network import Batch, Network, mean_by_case
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import Output
+from dermtail.training.case_images import CaseImages
 from dermtail.training.device_rows import in_pieces
 from dermtail.training.input_feeds import Edit, InputFeed
 from dermtail.training.settings import MemberSettings
@@ -21,22 +23,43 @@ from dermtail.training.settings import MemberSettings
 _OOD_ROWS = 2000
 
 
+@dataclass(frozen=True)
+class NamedInput:
+    """``feed`` has a row for each image. A network is scored on ``images``, and trains on ``training_images``."""
+
+    feed: InputFeed
+    images: CaseImages
+    training_images: CaseImages
+
+    @staticmethod
+    def by_case(feed: InputFeed, n_cases: int) -> "NamedInput":
+        """For a feed whose rows are the cases."""
+        each = CaseImages(np.arange(n_cases), np.ones(n_cases, dtype=bool))
+        return NamedInput(feed, each, each)
+
+
 class Feed:
-    def __init__(self, inputs: Mapping[str, InputFeed], member: MemberSettings, runtime: Runtime) -> None:
+    """All ``rows`` are cases."""
+
+    def __init__(self, inputs: Mapping[str, NamedInput], member: MemberSettings, runtime: Runtime) -> None:
         self._inputs, self._member, self._runtime = inputs, member, runtime
 
     def new_network(self, n_classes: int, rows: Ints, kind: Output) -> Network:
         """A network on the device, for training on ``rows``."""
-        statistics = [feed.statistics(rows) for feed in self._inputs.values()]
-        width = sum(feed.width for feed in self._inputs.values())
+        statistics = [each.feed.statistics(each.training_images.all(rows)[0]) for each in self._inputs.values()]
+        width = sum(each.feed.width for each in self._inputs.values())
         head = Head(width, self._member.hidden, n_classes, self._member.dropout, kind)
         head.centre = torch.cat([centre.cpu() for centre, _ in statistics])
         head.scale = torch.cat([scale.cpu() for _, scale in statistics])
-        return self._runtime.place(Network({name: feed.new_encoder() for name, feed in self._inputs.items()}, head))
+        encoders = {name: each.feed.new_encoder() for name, each in self._inputs.items()}
+        return self._runtime.place(Network(encoders, head))
 
     def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Batch]:
         """One batch for each line of ``rows`` and ``copies``, which are ``[step, batch]``."""
-        return _named({name: feed.batches(rows, copies, edit) for name, feed in self._inputs.items()})
+        streams = {}
+        for name, each in self._inputs.items():
+            streams[name] = each.feed.batches(each.training_images.random(rows), copies, edit)
+        return _named(streams)
 
     @torch.no_grad()
     def predict(self, network: Network, rows: Ints, views: int) -> Floats:
@@ -47,35 +70,50 @@ class Feed:
     @torch.no_grad()
     def represent(self, network: Network, rows: Ints) -> Tensor:
         """``[row, width]``: what enters the last layer, on the first view."""
-        return torch.cat([network.head.represent(features) for features in self._first_views(network, rows)])
+        pieces = [network.features(encoded, 1)[:, 0] for encoded in self._encoded(network, rows, 1)]
+        return torch.cat(list(map(network.head.represent, pieces)))
 
     @torch.no_grad()
     def ood_detector(self, network: Network, training: Ints, held_out: Ints) -> OodDetector:
-        """Fitted on what enters the head, in the first view of a sample of each."""
+        """Fitted on what enters the head, in the first view of one image from a sample of each."""
 
         def sampled(rows: Ints) -> Tensor:
             chosen = np.sort(np.random.default_rng(0).permutation(rows)[:_OOD_ROWS])
-            return torch.cat([features.cpu() for features in self._first_views(network, chosen)])
+            pieces = self._encoded(network, chosen, 1, one_image=True)
+            return torch.cat([network.features(encoded, 1)[:, 0].cpu() for encoded in pieces])
 
         return fit_ood_detector(sampled(training), sampled(held_out))
 
-    def class_maps(self, network: Network, rows: Ints, classes: Ints) -> Tensor:
-        """``[row, side, side]``: where a fine-tuned network of one input finds the given class in each image."""
+    def training_images(self, rows: Ints) -> tuple[Ints, Ints]:
+        """For a member of one input: the rows' images in rising order, and each one's row."""
+        (only,) = self._inputs.values()
+        images, places = only.training_images.all(rows)
+        return np.sort(images), rows[places[np.argsort(images)]]
+
+    def class_maps(self, network: Network, images: Ints, classes: Ints) -> Tensor:
+        """``[image, side, side]``: where a fine-tuned network of one input finds the given class in each image."""
         (name,) = network.eval().inputs
         backbone, maps = network.encoder(name), []
         assert isinstance(backbone, Backbone)
-        for pixels, wanted in zip(self._inputs[name].prepared(in_pieces(rows)), in_pieces(classes), strict=True):
-            images, targets = pixels.permute(0, 3, 1, 2), self._runtime.send(torch.from_numpy(wanted))
-            maps.append(class_maps(backbone, network.head, images, targets, self._runtime))
+        for pixels, wanted in zip(self._inputs[name].feed.prepared(in_pieces(images)), in_pieces(classes), strict=True):
+            targets = self._runtime.send(torch.from_numpy(wanted))
+            maps.append(class_maps(backbone, network.head, pixels.permute(0, 3, 1, 2), targets, self._runtime))
         return torch.cat(maps)
 
-    def _encoded(self, network: Network, rows: Ints, views: int) -> Iterator[Batch]:
+    def _encoded(self, network: Network, rows: Ints, views: int, one_image: bool = False) -> Iterator[Batch]:
+        """Each input's ``[case, view, width]`` features, a piece at a time: the mean over a case's images."""
         network.eval()
-        for prepared in _named({name: feed.prepared(in_pieces(rows)) for name, feed in self._inputs.items()}):
-            yield network.encode(prepared, views, self._runtime)
-
-    def _first_views(self, network: Network, rows: Ints) -> Iterator[Tensor]:
-        return (network.features(encoded, 1)[:, 0] for encoded in self._encoded(network, rows, 1))
+        pieces, streams = in_pieces(rows), {}
+        for name, each in self._inputs.items():
+            images = [each.images.first(piece) if one_image else each.images.all(piece)[0] for piece in pieces]
+            streams[name] = each.feed.prepared(images)
+        for piece, prepared in zip(pieces, _named(streams), strict=True):
+            encoded = dict(network.encode(prepared, views, self._runtime))
+            for name, each in self._inputs.items():
+                if len(encoded[name]) > len(piece):
+                    membership = np.arange(len(piece))[:, None] == each.images.all(piece)[1]
+                    encoded[name] = mean_by_case(encoded[name], self._runtime.send(torch.from_numpy(membership)))
+            yield encoded
 
 
 def _named(streams: Mapping[str, Iterator[Tensor]]) -> Iterator[Batch]:

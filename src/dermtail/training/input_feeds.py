@@ -1,4 +1,4 @@
-"""One input of a member in training: augmented images, or the cached output of frozen layers."""
+"""One input of a member in training: augmented images, the cached output of frozen layers, or metadata."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from dermtail.data.arrays import Ints
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.cases.coding import MetadataCoding
 from dermtail.networks.augmentation import Augmentation
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.encoder import CachedFeatures, Encoder
+from dermtail.networks.metadata import MetadataEncoder, MetadataSpec
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.top_blocks import Prefix, TopBlocks
 from dermtail.training.device_rows import DeviceRows, in_pieces
@@ -91,3 +93,24 @@ class FeatureFeed(InputFeed):
         deviation = torch.as_tensor(variance / len(rows)).sqrt()
         # A feature that is constant in training would otherwise explode on the first image where it isn't.
         return centre, deviation.clamp(min=deviation.mean() / 100 + 1e-12)
+
+
+class MetadataFeed(InputFeed):
+    """For the coded ``[case, field]`` metadata, of which a network knows the categories of its ``training`` cases."""
+
+    def __init__(self, codes: Floats, coding: MetadataCoding, training: Ints, runtime: Runtime) -> None:
+        known = [
+            tuple(at for at in range(len(field.categories)) if at in codes[training, number])
+            for number, field in enumerate(coding.fields)
+        ]
+        self._codes, self._runtime, self._spec = codes, runtime, MetadataSpec(coding, tuple(known))
+        self.width = self.new_encoder().width
+
+    def new_encoder(self) -> Encoder:
+        return MetadataEncoder(self._spec)
+
+    def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:
+        return iter(self._runtime.send(torch.from_numpy(self._codes[rows])))
+
+    def prepared(self, pieces: Sequence[Ints]) -> Iterator[Tensor]:
+        return (self._runtime.send(torch.from_numpy(self._codes[rows])) for rows in pieces)

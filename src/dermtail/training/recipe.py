@@ -62,7 +62,7 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
             member = _validated(MemberSettings, merged | dict(zip(axes, values, strict=True)), source)
             if member.method not in METHODS:
                 raise DermtailError(f"{source}: no method '{member.method}'. {suggestion(member.method, METHODS)}")
-            if member.has_prefix and METHODS[member.method].needs_images:
+            if (member.has_prefix or not member.reads_images) and METHODS[member.method].needs_images:
                 raise DermtailError(
                     f"{source}: the method '{member.method}' edits images, so it can't run on frozen features. "
                     "Choose another method, or a recipe that fine-tunes, such as 'standard'."
@@ -162,6 +162,10 @@ def _names(members: Sequence[MemberSettings]) -> list[str]:
         parts = [member.method]
         if varies("backbone"):
             parts.insert(0, re.sub(r"[^a-z0-9]+", "-", Path(member.backbone).name.lower()))
+        if member.input:
+            parts.insert(0, re.sub(r"[^a-z0-9]+", "-", member.input.lower()).strip("-") or "input")
+        if member.all_modalities:
+            parts.append("shared")
         if member.distribution > 1:
             parts.append(f"dist{member.distribution}")
         if member.subset < 1:

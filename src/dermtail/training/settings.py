@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
 )
 
+from dermtail.data.cases.schema import METADATA
 from dermtail.data.images.preprocessing import Colour, Framing
 from dermtail.data.preparation import SplitOptions
 from dermtail.data.split import DEFAULT_SHARES
@@ -44,12 +45,14 @@ class RunSettings(_Settings):
     accumulation: PositiveInt = 1
 
     def split_options(self, file: StrPath | None, allow_leak: bool) -> SplitOptions:
-        return SplitOptions(self.split_by, self.split_seed, self.split_shares, file, allow_leak)
+        return SplitOptions(self.split_by, self.split_seed, self.split_shares, file, allow_leak, self.folds)
 
 
 class MemberSettings(_Settings):
     """One member: its network, its data, its method and its optimiser."""
 
+    input: str = ""
+    all_modalities: bool = False
     backbone: str
     weights: str = "pretrained"
     top_blocks: NonNegativeInt = 0
@@ -109,6 +112,10 @@ class MemberSettings(_Settings):
     def _thawed(cls, frozen: bool, info: ValidationInfo) -> bool:
         """``top_blocks`` outranks ``frozen``, so that it can be set on any recipe."""
         return frozen and not info.data.get("top_blocks")
+
+    @property
+    def reads_images(self) -> bool:
+        return self.input != METADATA
 
     @property
     def has_prefix(self) -> bool:

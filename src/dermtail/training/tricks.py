@@ -28,12 +28,13 @@ def cam_images(network: Network, job: Job) -> Edit:
 
     The maps are taken once. The images are made as they are drawn, so they need no storage.
     """
-    rows, counts, send = np.unique(job.sample.rows), job.counts, job.runtime.send
-    maps = job.feed.class_maps(network, rows, job.targets[rows])
+    counts, send = job.counts, job.runtime.send
+    mapped, rows = job.feed.training_images(np.unique(job.sample.rows))
+    maps = job.feed.class_maps(network, mapped, job.targets[rows])
     chances = send(torch.from_numpy(1 - counts / (counts.max() + counts.min()))[job.targets[rows]].float())
 
     def edit(images: Tensor, drawn: Ints) -> Tensor:
-        places = send(torch.from_numpy(np.searchsorted(rows, drawn)))
+        places = send(torch.from_numpy(np.searchsorted(mapped, drawn)))
         made = torch.rand(len(images), device=images.device) < chances[places]
         moved = move_foreground(images.float(), maps[places], _random_warps(len(images), images.device))
         return torch.where(made[:, None, None, None], moved, images)

@@ -7,22 +7,21 @@ from contextlib import contextmanager
 
 from fastapi import HTTPException
 
-from dermtail.data.images.decoding import UnreadableError
-from dermtail.web.schemas import Case
-from dermtail.web.service import Upload
+from dermtail.web.forms import Question
+from dermtail.web.schemas import Case, Refusal
 
 PLACES = 32
 _BATCH = 8
 
-Answer = Case | UnreadableError
+Answer = Case | Refusal
 
 
 class Queue:
     """Its methods are called on the event loop alone."""
 
-    def __init__(self, answer: Callable[[Sequence[Upload]], Sequence[Answer]], places: int = PLACES) -> None:
+    def __init__(self, answer: Callable[[Sequence[Question]], Sequence[Answer]], places: int = PLACES) -> None:
         self.places, self.taken, self._answer = places, 0, answer
-        self._waiting: list[tuple[Upload, asyncio.Future[Answer]]] = []
+        self._waiting: list[tuple[Question, asyncio.Future[Answer]]] = []
         self._thread = ThreadPoolExecutor(1)
         self._working: asyncio.Task[None] | None = None
 
@@ -37,8 +36,8 @@ class Queue:
         finally:
             self.taken -= 1
 
-    async def ask(self, upload: Upload) -> Answer:
-        self._waiting.append((upload, future := asyncio.get_running_loop().create_future()))
+    async def ask(self, question: Question) -> Answer:
+        self._waiting.append((question, future := asyncio.get_running_loop().create_future()))
         if self._working is None or self._working.done():
             self._working = asyncio.create_task(self._work())
         return await asyncio.shield(future)
@@ -46,9 +45,9 @@ class Queue:
     async def _work(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting[:_BATCH], self._waiting[_BATCH:]
-            uploads, futures = zip(*batch, strict=True)
+            questions, futures = zip(*batch, strict=True)
             try:
-                answers = await asyncio.wrap_future(self._thread.submit(self._answer, uploads))
+                answers = await asyncio.wrap_future(self._thread.submit(self._answer, questions))
             except Exception as error:  # Each request reports it, and the next batch gets its chance.
                 for future in futures:
                     future.set_exception(error)

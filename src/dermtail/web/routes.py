@@ -8,26 +8,27 @@ from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from dermtail.data.images.decoding import UnreadableError
+from dermtail.errors import DermtailError
+from dermtail.web.forms import MOST_BYTES
 from dermtail.web.guard import Access, Guard
 from dermtail.web.queue import Queue
 from dermtail.web.schemas import About, Case, Health, Refusal
-from dermtail.web.service import MOST_BYTES, Upload
-from dermtail.web.uploads import BODY, read_upload
+from dermtail.web.service import PredictionService
+from dermtail.web.uploads import BODY, read_form
 
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}  # Windows may map these otherwise.
 _REFUSALS = {
-    400: "The form does not hold exactly one file, or the Host header is refused.",
+    400: "The form holds no file, too many, or one under an unknown modality; or the Host header is refused.",
     401: "The server has a token, and it was not sent.",
     408: "The upload stalled.",
-    413: f"The file is over {MOST_BYTES // 10**6} MB.",
-    415: "The body is no multipart form, or the file is no readable image.",
+    413: f"The files are over {MOST_BYTES // 10**6} MB.",
+    415: "The body is no multipart form, or no file is a readable image.",
     503: "The queue is full.",
 }
 
 
-def create_app(about: About, queue: Queue, access: Access) -> FastAPI:
+def create_app(service: PredictionService, queue: Queue, access: Access) -> FastAPI:
     # FastAPI's own viewers of the OpenAPI document load their scripts from elsewhere.
     summary = "Skin-lesion classification. For research only; not a medical device."
     app = FastAPI(title="dermtail", summary=summary, version=version("dermtail"), docs_url=None, redoc_url=None)
@@ -48,8 +49,8 @@ def create_app(about: About, queue: Queue, access: Access) -> FastAPI:
 
     @app.get("/model", dependencies=[Depends(admitted)], responses=_documented(401))
     async def model() -> About:
-        """The classes and the costs."""
-        return about
+        """The classes, the costs, and the inputs of a case."""
+        return service.about
 
     @app.post(
         "/predict",
@@ -60,12 +61,16 @@ def create_app(about: About, queue: Queue, access: Access) -> FastAPI:
     async def predict(
         request: Request, explain: Annotated[bool, Query(description="Add the heat map.")] = False
     ) -> Case:
-        """Predict one image. Requests that wait together are predicted together. Nothing of an upload is kept."""
+        """Predict one case: an image, or a lesion's images and metadata. Nothing of an upload is kept."""
         with queue.place():
-            name, content = await read_upload(request)
-            answer = await queue.ask(Upload(name, content, explain))
-        if isinstance(answer, UnreadableError):
-            raise HTTPException(415, f"Cannot read {name}: {answer.cause}. Send a JPEG, PNG, TIFF, WebP, BMP or HEIC.")
+            form = await read_form(request, service.about.most_images)
+            try:
+                question = service.question(form, explain)
+            except DermtailError as error:
+                raise HTTPException(400, str(error)) from error
+            answer = await queue.ask(question)
+        if isinstance(answer, Refusal):
+            raise HTTPException(415, answer.detail)
         return answer
 
     files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}

@@ -3,6 +3,11 @@
 from pydantic import BaseModel, Field
 
 
+class MetadataField(BaseModel):
+    name: str = Field(description="The name of its field in the form.")
+    categories: list[str] = Field(description="The values that the model knows; empty for a number.")
+
+
 class About(BaseModel):
     """The model, and the terms on which it decides."""
 
@@ -15,13 +20,27 @@ class About(BaseModel):
     coverage: float = Field(description="How often a set holds the true class, for each class.")
     malignant: list[str] = Field(description="The classes whose probabilities add up to the risk.")
     notes: list[str] = Field(description="Limits of this model's answers.")
-    most_bytes: int = Field(description="The largest image file that is taken.")
+    most_bytes: int = Field(description="The most bytes of image files that one case may have.")
+    most_images: int = Field(description="The most images that one case may have.")
+    per: str = Field(description="What a case is: an 'image' or a 'lesion'.")
+    modalities: list[str] = Field(
+        description="The kinds of image, each a file field of the form; empty if it has none."
+    )
+    metadata: list[MetadataField] = Field(description="The form's text fields, any of which may be left out.")
+
+
+class ImageResult(BaseModel):
+    name: str
+    modality: str
+    warning: str = Field(description="'unfamiliar image', or empty.")
+    picture: str | None = Field(default=None, description="With explain: a small copy, as a data: address.")
+    heat_map: str | None = Field(default=None, description="With explain: the evidence for the diagnosis, likewise.")
 
 
 class Case(BaseModel):
-    """The answer for one image."""
+    """The answer for one image or lesion."""
 
-    image: str = Field(description="The file's name, as it was sent.")
+    image: str = Field(description="The lesion_id that was sent, or else the first file's name.")
     probabilities: dict[str, float]
     decision: str = Field(description="The choice with the least expected cost.")
     diagnosis: str = Field(description="The class that is called, also where the decision is an action.")
@@ -30,8 +49,13 @@ class Case(BaseModel):
     risk: float | None = Field(description="The probability of a malignant class; null if the model knows none.")
     seen: str = Field(description="'content' or 'id' for an image that the model was made with; otherwise empty.")
     warning: str = Field(description="'unfamiliar image', or empty.")
-    picture: str | None = Field(default=None, description="With explain: a small copy, as a data: address.")
+    picture: str | None = Field(default=None, description="With explain: the first image, small, as a data: address.")
     heat_map: str | None = Field(default=None, description="With explain: the evidence for the diagnosis, likewise.")
+    lacks: list[str] = Field(default=[], description="The model's modalities and metadata that this case lacks.")
+    notes: list[str] = Field(default=[], description="What was assumed or passed over in this case.")
+    images: list[ImageResult] = Field(
+        default=[], description="Each readable image, if the model takes more than one input."
+    )
 
 
 class Health(BaseModel):

@@ -46,7 +46,7 @@ def serve(
     options = DecisionOptions(cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding))
     with _listening(host, port) as listener:
         service = PredictionService(loaded.predictor(options), malignant)
-        app = create_app(service.about, Queue(service), access)
+        app = create_app(service, Queue(service), access)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))
         with suppress(KeyboardInterrupt):
             ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")

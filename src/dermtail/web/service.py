@@ -1,38 +1,32 @@
-"""From uploaded files to the API's answers."""
+"""From the forms' cases to the API's answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress
 
-from dermtail.data.images import inputs
+from dermtail.data.cases.inputs import CaseImage
 from dermtail.data.images.decoding import UnreadableError
 from dermtail.data.labels.malignant import malignant_classes, malignant_sentence
 from dermtail.explain.overlay import SIDE
-from dermtail.model.predictor import Answers, Predictor
+from dermtail.model.predictor import Answers, ImageAnswer, Predictor
+from dermtail.predictions.table import SET_SEPARATOR
 from dermtail.progress import silent
 from dermtail.report.photos import address
-from dermtail.web.schemas import About, Case
-
-MOST_BYTES = 50 * 10**6
-
-
-@dataclass(frozen=True)
-class Upload:
-    name: str
-    content: bytes
-    explain: bool
+from dermtail.web.forms import MOST_BYTES, MOST_IMAGES, Form, Question, question_of
+from dermtail.web.schemas import About, Case, ImageResult, MetadataField, Refusal
 
 
 class PredictionService:
-    """A loaded model that answers batches of uploads, and keeps nothing of them."""
+    """A loaded model that answers batches of questions, and keeps nothing of them."""
 
     def __init__(self, predictor: Predictor, malignant: Sequence[str] = ()) -> None:
         folder, rule, coverage = predictor.folder, predictor.rule, predictor.options.coverage
         assert coverage is not None
         folder.require_networks("be served")
         self._predictor, self._loaded = predictor, (folder.inference, folder.seen_index)  # No request waits for these.
+        self._schema, self._usual_modality = folder.manifest.cases, folder.manifest.modalities_by_weight()[0]
         cancers = malignant_classes(folder.classes, malignant) if malignant else folder.manifest.cancers()
-        predictor.notes.remark(sentence := malignant_sentence(folder.classes, cancers))
+        sentence = malignant_sentence(folder.classes, cancers)
+        predictor.notes.remark(sentence)
         warnings = [text.replace(str(folder.path), "This model") for text in predictor.notes.warnings]
         self.about = About(
             name=folder.path.resolve().name,
@@ -45,23 +39,34 @@ class PredictionService:
             malignant=list(cancers),
             notes=[sentence, *warnings],
             most_bytes=MOST_BYTES,
+            most_images=MOST_IMAGES if self._schema.per == "lesion" else 1,
+            per=self._schema.per,
+            modalities=list(self._schema.modalities) if self._schema.modality_column else [],
+            metadata=[MetadataField(name=f.name, categories=list(f.categories)) for f in self._schema.metadata.fields],
         )
 
-    def __call__(self, uploads: Sequence[Upload]) -> list[Case | UnreadableError]:
-        found: dict[int, Case | UnreadableError] = {}
-        cases = [inputs.Case(upload.name, {inputs.IMAGE: upload.content}) for upload in uploads]
-        for answers in self._predictor.answers(cases, any(upload.explain for upload in uploads), silent):
-            found |= answers.failures
-            for at, row in enumerate(answers.rows):
-                found[row] = self._case(uploads[row], answers, at)
-        return [found[row] for row in range(len(uploads))]
+    def question(self, form: Form, explain: bool) -> Question:
+        return question_of(form, self._schema, self._usual_modality, explain)
 
-    def _case(self, upload: Upload, answers: Answers, at: int) -> Case:
+    def __call__(self, questions: Sequence[Question]) -> list[Case | Refusal]:
+        """A case with no readable image is refused."""
+        found: dict[int, Case | Refusal] = {}
+        cases, explain = [each.case for each in questions], any(each.explain for each in questions)
+        for answers in self._predictor.answers(cases, explain, silent):
+            for row, faults in answers.failures.items():
+                found[row] = Refusal(detail=f"{_cannot_read(faults)} Send a JPEG, PNG, TIFF, WebP, BMP or HEIC.")
+                questions[row].notes.warn(f"{_cannot_read(faults)} The case is predicted from its other images.")
+            for at, row in enumerate(answers.rows):
+                found[row] = self._case(questions[row], answers, at)
+        return [found[row] for row in range(len(questions))]
+
+    def _case(self, question: Question, answers: Answers, at: int) -> Case:
         about, table = self.about, answers.table
         assert table and table.decisions and table.seen and table.sets is not None
         probabilities = dict(zip(about.classes, table.probabilities[at].tolist(), strict=True))
-        case = Case(
-            image=upload.name,
+        images = [_shown(each, question.explain) for each in answers.images[at]]
+        return Case(
+            image=question.case.id,
             probabilities=probabilities,
             decision=table.decisions[at],
             diagnosis=about.classes[table.calls()[at]],
@@ -70,8 +75,21 @@ class PredictionService:
             risk=sum(probabilities[name] for name in about.malignant) if about.malignant else None,
             seen=table.seen[at],
             warning=table.warnings[at] if table.warnings else "",
+            picture=images[0].picture,
+            heat_map=images[0].heat_map,
+            lacks=table.lacks[at].split(SET_SEPARATOR) if table.lacks and table.lacks[at] else [],
+            notes=question.notes.warnings,
+            images=[] if self._schema.is_plain else images,
         )
-        if upload.explain:
-            case.heat_map = address(answers.heat_maps[at].drawn(case.warning), SIDE)
-            case.picture = address(answers.heat_maps[at].picture, SIDE)
-        return case
+
+
+def _shown(answer: ImageAnswer, explain: bool) -> ImageResult:
+    result = ImageResult(name=answer.image.id, modality=answer.image.modality, warning=answer.warning)
+    if explain and answer.heat_map:
+        result.heat_map = address(answer.heat_map.drawn(answer.warning), SIDE)
+        result.picture = address(answer.heat_map.picture, SIDE)
+    return result
+
+
+def _cannot_read(faults: Sequence[tuple[CaseImage, UnreadableError]]) -> str:
+    return " ".join(f"Cannot read {image.id}: {fault.cause}." for image, fault in faults)

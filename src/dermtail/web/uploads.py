@@ -1,4 +1,4 @@
-"""Reading one uploaded file, within limits and without touching the disk."""
+"""Reading one case's form, within limits and without touching the disk."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -8,7 +8,7 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
-from dermtail.web.service import MOST_BYTES
+from dermtail.web.forms import MOST_BYTES, Form, Upload
 
 _MOST_BODY = MOST_BYTES + 2**16  # The form's own lines.
 _PATIENCE = 30
@@ -20,8 +20,11 @@ BODY = {
         "multipart/form-data": {
             "schema": {
                 "type": "object",
-                "required": ["image"],
                 "properties": {"image": {"type": "string", "format": "binary"}},
+                "additionalProperties": {
+                    "type": "string",
+                    "description": "If /model lists them: files under their modalities, the metadata, and lesion_id.",
+                },
             }
         }
     },
@@ -32,22 +35,29 @@ class _InMemory(MultiPartParser):
     spool_max_size = _MOST_BODY
 
 
-async def read_upload(request: Request) -> tuple[str, bytes]:
-    """The file's name and its bytes."""
+async def read_form(request: Request, most_files: int) -> Form:
     if int(request.headers.get("content-length", 0)) > _MOST_BODY:
         raise _too_large()
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise HTTPException(415, _HOW)
     try:
-        form = await _InMemory(request.headers, _limited(request), max_files=1).parse()
+        form = await _InMemory(request.headers, _limited(request), max_files=most_files).parse()
     except (MultiPartException, ValueError, ClientDisconnect) as error:
-        raise HTTPException(400, f"The form is malformed, or holds several files. {_HOW}") from error
-    for file in form.values():
-        if isinstance(file, UploadFile):
-            if len(content := await file.read()) > MOST_BYTES:
-                raise _too_large()
-            return file.filename or "image", content
-    raise HTTPException(400, f"The form holds no file. {_HOW}")
+        many = "several files" if most_files == 1 else f"more than {most_files} files"
+        raise HTTPException(400, f"The form is malformed, or holds {many}. {_HOW}") from error
+    files, texts = [], []
+    for name, value in form.multi_items():
+        if not isinstance(value, UploadFile):
+            texts.append((name, value))
+        elif (
+            content := await value.read()
+        ) or value.filename:  # A browser also sends a file field that was left empty.
+            files.append(Upload(name, value.filename or "image", content))
+    if sum(len(file.content) for file in files) > MOST_BYTES:
+        raise _too_large()
+    if not files:
+        raise HTTPException(400, f"The form holds no file. {_HOW}")
+    return Form(files, texts)
 
 
 async def _limited(request: Request) -> AsyncGenerator[bytes, None]:
@@ -62,4 +72,4 @@ async def _limited(request: Request) -> AsyncGenerator[bytes, None]:
 
 
 def _too_large() -> HTTPException:
-    return HTTPException(413, f"The file is over the limit of {MOST_BYTES // 10**6} MB. Send a smaller copy.")
+    return HTTPException(413, f"The upload is over the limit of {MOST_BYTES // 10**6} MB. Send a smaller copy.")

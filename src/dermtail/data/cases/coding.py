@@ -63,6 +63,14 @@ class MetadataCoding:
         """``[field]`` from one case's values, under the fields' names."""
         return np.array([field.code(values.get(field.name)) for field in self.fields], np.float32)
 
+    def named(self, values: Mapping[str, object], notes: Notes) -> dict[str, object]:
+        """The values under the fields' names. A field also goes by its column's name; any other name is warned of."""
+        names = {column_key(each): field.name for field in self.fields for each in (field.column, field.name)}
+        if unknown := [str(key) for key in values if column_key(str(key)) not in names]:
+            known = listing(field.name for field in self.fields) or "none"
+            notes.warn(f"The model has no metadata {listing(unknown)}, so that is not used. It has: {known}.")
+        return {names[column_key(str(key))]: value for key, value in values.items() if str(key) not in unknown}
+
     def code_all(self, ids: Sequence[str], cases: Sequence[Mapping[str, object]], notes: Notes) -> Floats:
         """``[case, field]``, with one warning for each field and kind of doubt."""
         coded = np.empty((len(cases), len(self.fields)), np.float32)

@@ -47,7 +47,8 @@ def by_lesion(images: Labels, tables: Sequence[StrPath], reading: Reading, notes
 def rows_of(images: Labels, table: CaseTable) -> list[ImageRow]:
     """What the tables say of each labelled image, none of which may have a fault."""
     index = IdIndex([row.image for row in table.rows], "The tables")
-    rows = [table.rows[at] for at in index.locate(images.ids, "row", "Add them.")]
+    found = index.locate(images.ids, "row", "Add them.")
+    rows = [replace(table.rows[at], image=image) for at, image in zip(found, images.ids, strict=True)]
     if faults := [f"{row.image} ({row.fault})" for row in rows if row.fault]:
         raise DermtailError(f"{len(faults):,} images can't be placed: {listing(faults, 5)}. Correct their rows.")
     return rows

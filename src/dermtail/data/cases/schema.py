@@ -66,6 +66,13 @@ class CaseSchema:
             return IMAGE
         return next((name for name in self.modalities if column_key(name) == column_key(written)), None)
 
+    def describe(self) -> str:
+        """For a report: the inputs, as a phrase."""
+        text = f"images of the modalities {', '.join(self.modalities)}" if self.modality_column else "images"
+        if self.metadata.fields:
+            text += f"; and the metadata {', '.join(field.name for field in self.metadata.fields)}"
+        return text
+
     def needs(self) -> str:
         """For a message: what a table of cases must give."""
         parts = ["lesion"] if self.per == "lesion" else []

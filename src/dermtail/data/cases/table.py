@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from dermtail.data.cases.coding import kind_of, level
 from dermtail.data.cases.schema import CaseColumns
@@ -15,6 +16,7 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.notes import Notes
 
+_MODALITY_COLUMNS = ("image_type", "modality", "image_modality")
 # MILK10k's skin_tone_class runs from dark to light, and Fitzpatrick's types from light to dark. Only one scale's own
 # names stand for each other.
 _FITZPATRICK = ("fitzpatrick", "fitzpatrick_skin_type", "fitspatrick")
@@ -75,6 +77,19 @@ def read_case_table(
         cell for cell in dict.fromkeys(named) if name_key(cell) not in listed and name_key(cell) not in NO_VALUE
     ]
     return CaseTable(rows, columns, imageless)
+
+
+def remark_on_modalities(paths: Sequence[Path], asked: CaseColumns, encodings: Encodings, notes: Notes) -> None:
+    """Say so if a table shows several kinds of image, which no option tells apart."""
+    for table in (read_table(path, encodings, typed=True) for path in paths):
+        for column in table.matching(_MODALITY_COLUMNS):
+            kinds = {column_key(cell): cell for cell in table.cells[column].unique() if name_key(cell) not in NO_VALUE}
+            if len(kinds) > 1:
+                options = f"--modality {column}" if asked.per == "lesion" else f"--per lesion --modality {column}"
+                notes.remark(
+                    f"The column '{column}' shows {len(kinds)} modalities ({listing(sorted(kinds.values()), 4)}), and "
+                    f"their images are treated alike. {options} gives each its own members, and fuses them."
+                )
 
 
 def metadata_of(cases: Mapping[str, Sequence[ImageRow]], table: CaseTable, notes: Notes) -> list[dict[str, str]]:

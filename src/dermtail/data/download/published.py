@@ -37,6 +37,13 @@ PUBLISHED = {
         9_771_618_190,
         "ISIC and its contributing clinics, as the attribution file in the archive lists them",
     ),
+    "milk10k": Published(
+        "MILK10k: 5,240 training lesions, each with a close-up and a dermoscopic image",
+        "milk10k/MILK10k_Training_Input.zip",
+        ("milk10k/MILK10k_Training_GroundTruth.csv", "milk10k/MILK10k_Training_Metadata.csv"),
+        314_000_000,
+        "the MILK study team (2025)",
+    ),
 }
 
 

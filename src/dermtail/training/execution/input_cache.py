@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows, cache_root, cached_pixels, pixel_store
+from dermtail.data.cases.schema import IMAGE
 from dermtail.data.dataset import Dataset
-from dermtail.data.images.inputs import IMAGE
 from dermtail.files import in_units
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.factory import create_backbone
@@ -15,11 +16,12 @@ from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix, reading_blocks
 from dermtail.notes import Notes
 from dermtail.progress import Progress
+from dermtail.training.case_images import CaseImages
 from dermtail.training.device_rows import DeviceRows
 from dermtail.training.execution.tasks import TrainingTask
 from dermtail.training.features import cached_features, feature_stores
-from dermtail.training.feeds import Feed
-from dermtail.training.input_feeds import FeatureFeed, InputFeed, PixelFeed
+from dermtail.training.feeds import Feed, NamedInput
+from dermtail.training.input_feeds import FeatureFeed, InputFeed, MetadataFeed, PixelFeed
 from dermtail.training.settings import MemberSettings
 
 # Weights, Adam's two moments, the best weights and a stage's first ones; and the next checkpoint beside the last.
@@ -63,22 +65,35 @@ class InputCache:
             )
         return self._cached[key]
 
-    def feed(self, member: MemberSettings, progress: Progress) -> Feed:
-        """Members with the same inputs share their place on the device while they follow one another."""
-        backbone, cached = self._frozen(member), self.cached(member, progress)
+    def feed(self, member: MemberSettings, training: Ints, progress: Progress) -> Feed:
+        inputs, name = self._dataset.inputs, member.input or IMAGE
+        if not member.reads_images:
+            coded = MetadataFeed(inputs.metadata, inputs.schema.metadata, training, self._runtime)
+            return Feed({name: NamedInput.by_case(coded, len(inputs.metadata))}, member, self._runtime)
+        own = inputs.images_of(name)
+        # A case without this modality is never predicted. Its other images serve a member that trains on all.
+        images = CaseImages(inputs.owners, own | ~inputs.present()[name][inputs.owners])
+        training_images = CaseImages(inputs.owners, own | member.all_modalities)
+        return Feed(
+            {name: NamedInput(self._image_feed(member, progress), images, training_images)}, member, self._runtime
+        )
+
+    def _image_feed(self, member: MemberSettings, progress: Progress) -> InputFeed:
+        """Members with the same cached rows share their place on the device while they follow one another."""
+        cached = self.cached(member, progress)
         if self._rows is None or self._rows.columns is not cached:
             if self._rows is not None:
                 self._rows.release()
             self._rows = DeviceRows(cached, self._runtime)
-        feed: InputFeed
         if member.has_prefix:
-            feed = FeatureFeed(self._rows, backbone)
-        else:
-            feed = PixelFeed(self._rows, self.backbone(member), member, self._runtime)
-        return Feed({IMAGE: feed}, member, self._runtime)
+            return FeatureFeed(self._rows, self._frozen(member))
+        return PixelFeed(self._rows, self.backbone(member), member, self._runtime)
 
     def announce_space(self, tasks: Sequence[TrainingTask], folder: Path, keeps_weights: bool, notes: Notes) -> None:
         """Say how much disk the tasks need. It builds every backbone, so a wrong one stops the run here."""
+        tasks = [task for task in tasks if task.first.reads_images]
+        if not tasks:
+            return
         n_classes = len(self._dataset.labels.classes)
         trained = [self._trained_bytes(task.first, n_classes) for task in tasks]
         own = _COPIES_IN_CHECKPOINTS * max(trained)

@@ -15,10 +15,11 @@ from dermtail.training.settings import MemberSettings, RunSettings
 
 Record = dict[str, Any]
 
-_DIGESTS = ("images", "labels", "split", "folds")
+_DIGESTS = ("images", "inputs", "labels", "split", "folds")
 # Recorded only when they are in use, so that a run begun under a release without them keeps its digest and goes on.
 _OPTIONAL = ("top_blocks", "drop_path", "shift", "cast", "adjustment", "layer_decay", "ema_decay")
-_UNUSED = {key: MemberSettings.model_fields[key].default for key in _OPTIONAL}
+_OPTIONAL_FOR_CASES = ("input", "all_modalities")
+_UNUSED = {key: MemberSettings.model_fields[key].default for key in (*_OPTIONAL, *_OPTIONAL_FOR_CASES)}
 
 
 def digest(*parts: object) -> str:
@@ -26,13 +27,17 @@ def digest(*parts: object) -> str:
 
 
 def data_record(dataset: Dataset, split: Split, run: RunSettings) -> Record:
-    labels = dataset.labels
-    return {
+    labels, inputs = dataset.labels, dataset.inputs
+    record = {
         "images": digest(labels.ids, dataset.fingerprints.hashes),
         "labels": digest(labels.classes, labels.targets.tolist(), labels.groups.tolist()),
         "split": digest(split.parts.tolist()),
         "precision": run.precision,
     }
+    if not inputs.schema.is_plain:
+        arrays = (inputs.owners, inputs.modalities, inputs.metadata)
+        record["inputs"] = digest(repr(inputs.schema), *(each.tolist() for each in arrays))
+    return record
 
 
 def member_record(member: MemberSettings, classes: Sequence[str]) -> Record:
@@ -49,7 +54,7 @@ def member_record(member: MemberSettings, classes: Sequence[str]) -> Record:
 
 def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Each key that differs, with its values unless they are digests."""
-    then, now = {**_UNUSED, **then}, {**_UNUSED, **now}
+    then, now = {"inputs": "", **_UNUSED, **then}, {"inputs": "", **_UNUSED, **now}
     return [
         key if key in (*_DIGESTS, "weights") else f"{key} ({then[key]} then, {now[key]} now)"
         for key in sorted(then.keys() & now.keys())

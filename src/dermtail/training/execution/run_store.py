@@ -34,7 +34,7 @@ class Facts:
     """What is known of a finished network, beside its weights and its predictions."""
 
     entry: NetworkEntry
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None
     history: list[Epoch]
     diverged: bool
     how: str
@@ -51,7 +51,7 @@ class FinishedNetwork:
     held_out: Floats
     test: Floats
     folder: Path
-    backbone_folder: Path
+    backbone_folder: Path | None
 
 
 class RunStore:
@@ -74,12 +74,13 @@ class RunStore:
 
     def save(self, trained: TrainedNetwork) -> None:
         member, result = self._members[trained.member], trained.result
-        if not (shared := self._backbone(backbone_name(trained.backbone, member.frozen))).is_dir():
+        backbone = trained.backbone
+        if backbone and not (shared := self._backbone(backbone_name(backbone, member.frozen))).is_dir():
             with new_part(shared) as draft:
-                save_backbone(draft, trained.backbone, member)
+                save_backbone(draft, backbone, member)
         with new_part(self.folder(trained.member, trained.fold) / _FINISHED) as draft:
             entry = save_network(draft / "network", trained, member, self._folds)
-            facts = Facts(entry, trained.backbone.spec.preprocessing, result.history, result.diverged, trained.how)
+            facts = Facts(entry, backbone.prepare if backbone else None, result.history, result.diverged, trained.how)
             text = json.dumps(asdict(facts) | {"entry": entry.model_dump()})
             (draft / "facts.json").write_text(text, encoding="utf-8")
             np.savez(draft / "predictions.npz", held_out=trained.held_out, test=trained.test)
@@ -95,7 +96,8 @@ class RunStore:
                 held_out, test = stored["held_out"], stored["test"]
         except (OSError, ValueError, EOFError, BadZipFile) as error:
             raise DermtailError(f"{folder} is damaged. Delete it, and the same command trains it again.") from error
-        return FinishedNetwork(facts, held_out, test, folder / "network", self._backbone(facts.entry.backbone))
+        backbone = self._backbone(facts.entry.backbone) if facts.entry.backbone else None
+        return FinishedNetwork(facts, held_out, test, folder / "network", backbone)
 
     def open(self, members: Collection[str], overwrite: bool, notes: Notes) -> None:
         """Ready these members' folders. Work under other data or settings is refused, unless ``overwrite``."""

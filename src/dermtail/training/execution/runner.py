@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail.data.cases.schema import IMAGE
+from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, DiskError, listing
 from dermtail.networks.factory import first_line
 from dermtail.networks.runtime import Runtime, memory_advice
@@ -20,6 +22,7 @@ from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.tasks import TrainedNetwork, TrainingTask
 from dermtail.training.job import Job
 from dermtail.training.loop import Tick, fit, refit, refit_epochs
+from dermtail.training.member_inputs import own_rows
 from dermtail.training.methods import METHODS
 from dermtail.training.sampling import draw_sample
 from dermtail.training.settings import MemberSettings
@@ -39,7 +42,8 @@ class Runner:
         lefts = self._world.broadcast(lambda: [task.left() for task in tasks])
         work = [(task, left) for task, left in zip(tasks, lefts, strict=True) if left]
         for task, _ in work:
-            self._inputs.cached(task.first, self._progress)
+            if task.first.reads_images:
+                self._inputs.cached(task.first, self._progress)
         done, total = 0, sum(task.epochs(left) for task, left in work)
         failures: Failures = {}
 
@@ -74,8 +78,10 @@ class Runner:
         return None
 
     def _one(self, task: TrainingTask, name: str, number: int, tick: Tick, refit_tick: Tick) -> None:
-        member, labels, fold, runtime = task.members[name], task.dataset.labels, task.folds[number], self._runtime
-        method, feed = METHODS[member.method], self._inputs.feed(member, self._progress)
+        member, labels, runtime = task.members[name], task.dataset.labels, self._runtime
+        present = task.dataset.inputs.present()[member.input or IMAGE]
+        fold = own_rows(member, task.folds[number], present)
+        method, feed = METHODS[member.method], self._inputs.feed(member, fold.train, self._progress)
         rng = np.random.default_rng([member.seed, number])
         sample = draw_sample(member, labels, fold.train, rng)
         compiled, pieces = _compiles(task.run.compile, member, len(sample.rows), runtime), task.run.accumulation
@@ -91,10 +97,13 @@ class Runner:
             checkpoint = self._checkpoint(task.store.folder(name, number) / _REFIT)
             with runtime.seeded(int(rng.integers(2**63))), checkpoint:
                 result = refit(network, job, method.refit, result, rng, refit_tick, checkpoint)
-        rows = np.r_[fold.held_out, task.test]
-        held_out, tested = np.split(job.predict(network, rows, member.views), [len(fold.held_out)])
+        rows = np.r_[task.folds[number].held_out, task.test]
+        probabilities = np.full((len(rows), len(labels.classes)), np.nan)
+        probabilities[present[rows]] = job.predict(network, rows[present[rows]], member.views)
+        held_out, tested = np.split(probabilities, [len(task.folds[number].held_out)])
         if self._world.is_main:
-            backbone = self._inputs.backbone(member)
+            backbone = self._inputs.backbone(member) if member.reads_images else None
+            fold = Fold(fold.train[present[fold.train]], fold.held_out)
             task.store.save(TrainedNetwork(name, number, fold, job, backbone, network, result, held_out, tested))
 
     def _checkpoint(self, file: Path) -> Checkpoint:
@@ -133,4 +142,4 @@ def _compiles(setting: str, member: MemberSettings, n_rows: int, runtime: Runtim
         return setting == "always"
     long_enough = member.epochs * n_rows >= _IMAGES_THAT_REPAY_COMPILING
     has_tools = bool(find_spec("triton") and shutil.which("cc"))
-    return runtime.device.type == "cuda" and not member.frozen and long_enough and has_tools
+    return runtime.device.type == "cuda" and member.reads_images and not member.frozen and long_enough and has_tools

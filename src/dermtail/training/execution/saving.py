@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
-from dermtail.data.images.inputs import IMAGE
+from dermtail.data.cases.schema import IMAGE
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone, save_weights
@@ -32,20 +32,22 @@ def save_backbone(folder: Path, backbone: Backbone, member: MemberSettings) -> N
 
 
 def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, folds: int) -> NetworkEntry:
+    name, detects = member.input or IMAGE, member.reads_images and trained.fold == 0
     with _as_os_error():
         save_weights(trained.network.head, folder / HEAD_FILE)
-        trained.network.encoder(IMAGE).save(folder)
-        if trained.fold == 0:
+        trained.network.encoder(name).save(folder)
+        if detects:
             save_weights(trained.ood_detector(), folder / OOD_FILE)
     write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.result.history))
     return NetworkEntry(
-        backbone=backbone_name(trained.backbone, member.frozen),
+        backbone=backbone_name(trained.backbone, member.frozen) if trained.backbone else None,
         frozen=member.frozen,
         hidden=member.hidden,
         views=member.views,
         folds=folds,
         output=trained.network.head.kind,
-        familiarity=trained.fold == 0,
+        familiarity=detects,
+        input=name,
     )
 
 

@@ -22,13 +22,16 @@ from dermtail.training.settings import MemberSettings, RunSettings
 
 @dataclass(frozen=True)
 class TrainedNetwork:
-    """One member on one fold, with its ``held_out`` and ``test`` probabilities. ``backbone`` is as it was before."""
+    """One member on one fold. ``backbone`` is as it was before, and ``rows`` are those that have the member's input.
+
+    The ``held_out`` and ``test`` probabilities are NaN for the other rows.
+    """
 
     member: str
     fold: int
     rows: Fold
     job: Job
-    backbone: Backbone
+    backbone: Backbone | None
     network: Network
     result: FitResult
     held_out: Floats

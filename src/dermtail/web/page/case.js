@@ -1,10 +1,10 @@
-// One image's card.
+// One case's card.
 
 import { amount, byId, element, percent } from "./dom.js";
 
 const SEEN = {
-  content: "The model was made with this image, so it says little about new ones.",
-  id: "The model was made with an image of this name.",
+  content: "The model was made with an image of this case, so it says little about new ones.",
+  id: "The model was made with an image or a lesion of this name.",
 };
 
 export const hasActions = (about) => JSON.stringify(about.choices) !== JSON.stringify(about.classes);
@@ -17,9 +17,12 @@ export class Case {
     this.part("unfamiliar").hidden = !answer.warning;
     this.part("seen").hidden = !answer.seen;
     this.part("seen").textContent = SEEN[answer.seen] ?? "";
-    this.part("picture").src = answer.picture;
-    this.part("heat").src = answer.heat_map;
-    this.part("evidence").textContent = `Evidence for ${answer.diagnosis}`;
+    this.part("lacks").hidden = !answer.lacks.length;
+    this.part("lacks").textContent = `Predicted without: ${answer.lacks.join(", ")}.`;
+    this.part("notes").hidden = !answer.notes.length;
+    this.part("notes").textContent = answer.notes.join(" ");
+    const images = answer.images.length ? answer.images : [answer];
+    this.part("pictures").append(...images.flatMap((image) => figures(image, answer.diagnosis, about)));
     this.part("called").hidden = !hasActions(about);
     this.part("diagnosis").textContent = answer.diagnosis;
     this.part("set").textContent = answer.set.join(", ") || "empty: no class is likely enough";
@@ -45,6 +48,12 @@ export class Case {
     });
     this.part("expected").tBodies[0].replaceChildren(...rows.sort((a, b) => a[1] - b[1]).map(([row]) => row));
   }
+}
+
+function figures(image, diagnosis, about) {
+  const figure = (src, alt, caption) => element("figure", Object.assign(element("img"), { src, alt }), element("figcaption", caption));
+  const caption = about.modalities.length ? `${image.modality}: ${image.name}` : (image.name ?? "The image");
+  return [figure(image.picture, "The image", caption), figure(image.heat_map, "Its heat map", `Evidence for ${diagnosis}`)];
 }
 
 function probabilityRow(name, share) {

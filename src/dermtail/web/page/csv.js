@@ -6,13 +6,24 @@ import { element } from "./dom.js";
 export function download(cases, about) {
   const actions = hasActions(about);
   const warning = about.classes.some((name) => name.toLowerCase() === "warning") ? "image_warning" : "warning";
-  const header = ["image", ...about.classes, "decision", ...(actions ? ["diagnosis"] : []), "set", "seen", warning];
+  const gaps = about.modalities.length > 1 || about.metadata.length > 0;
+  const header = [
+    about.per === "lesion" ? "lesion_id" : "image",
+    ...about.classes,
+    "decision",
+    ...(actions ? ["diagnosis"] : []),
+    "set",
+    ...(gaps ? ["lacks"] : []),
+    "seen",
+    warning,
+  ];
   const rows = cases.map(({ name, answer, decision }) => [
     name,
     ...about.classes.map((each) => answer.probabilities[each]),
     decision,
     ...(actions ? [answer.diagnosis] : []),
     answer.set.join("|"),
+    ...(gaps ? [answer.lacks.join("|")] : []),
     answer.seen,
     answer.warning,
   ]);

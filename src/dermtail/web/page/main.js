@@ -1,10 +1,11 @@
-// Signing in, taking files, and keeping the list of cases in order.
+// Signing in, taking cases, and keeping the list of cases in order.
 
 import { call } from "./api.js";
 import { Case } from "./case.js";
 import { Costs } from "./costs.js";
 import { download } from "./csv.js";
 import { byId, element, percent } from "./dom.js";
+import { filesOf, focusForm, nameOf, showForm, takesForms } from "./form.js";
 
 const AT_ONCE = 6;
 const ORDERS = {
@@ -35,8 +36,11 @@ async function start() {
     cases.forEach((each) => each.decide(costs));
     show();
   });
-  if (token) byId("files").focus();
+  if (takesForms(about)) showForm(about, (form) => take([form]));
+  if (token) focusInput();
 }
+
+const focusInput = () => (takesForms(about) ? focusForm() : byId("files").focus());
 
 function guide() {
   const mix = about.prevalence?.map((share, at) => `${about.classes[at]} ${percent(share)}`).join(", ");
@@ -46,29 +50,34 @@ function guide() {
     mix
       ? `The probabilities assume this class mix: ${mix}. The decision is often not the likeliest class.`
       : "This model's scores are not calibrated, so it decides by the largest and takes no costs.",
-    `For about ${Number((100 * about.coverage).toFixed(1))}% of each class's images, the prediction set holds that class.`,
+    `For about ${Number((100 * about.coverage).toFixed(1))}% of each class's ${about.per}s, the prediction set holds that class.`,
     ...about.notes,
   ];
 }
 
-function take(files) {
-  waiting.push(...[...files].map((file) => [file, ++added]));
+function alone(file) {
+  const form = new FormData();
+  form.append("image", file);
+  return form;
+}
+
+function take(forms) {
+  waiting.push(...forms.map((form) => [form, ++added]));
   while (waiting.length && sending < AT_ONCE) send();
   show();
 }
 
 async function send() {
-  const [file, number] = waiting.shift();
+  const [form, number] = waiting.shift();
   sending++;
   try {
-    if (file.size > about.most_bytes) throw new Error(`It is over the limit of ${about.most_bytes / 1e6} MB.`);
-    const form = new FormData();
-    form.append("image", file);
-    const made = new Case(file.name, number, await call("predict?explain=true", token, form), about);
+    const size = filesOf(form).reduce((sum, file) => sum + file.size, 0);
+    if (size > about.most_bytes) throw new Error(`It is over the limit of ${about.most_bytes / 1e6} MB.`);
+    const made = new Case(nameOf(form), number, await call("predict?explain=true", token, form), about);
     made.decide(costs);
     if (number > clearedAt) cases.push(made);
   } catch (error) {
-    if (number > clearedAt) byId("refusals").append(element("li", element("b", file.name), ` was refused. ${error.message}`));
+    if (number > clearedAt) byId("refusals").append(element("li", element("b", nameOf(form)), ` was refused. ${error.message}`));
   }
   sending--;
   setTimeout(take, 0, []);
@@ -95,7 +104,7 @@ byId("sign-in").onsubmit = (event) => {
   start();
 };
 byId("files").onchange = ({ target }) => {
-  take(target.files);
+  take([...target.files].map(alone));
   target.value = "";
 };
 byId("order").onchange = show;
@@ -104,7 +113,7 @@ byId("clear").onclick = () => {
   [cases, waiting, clearedAt] = [[], [], added];
   byId("refusals").replaceChildren();
   show();
-  byId("files").focus();
+  focusInput();
 };
 document.ondragover = (event) => {
   event.preventDefault();
@@ -112,8 +121,11 @@ document.ondragover = (event) => {
 };
 document.ondragleave = () => document.body.classList.remove("dragging");
 document.ondrop = (event) => {
-  event.preventDefault();
   document.body.classList.remove("dragging");
-  if (about) take(event.dataTransfer.files);
+  if (event.target.closest?.("#fields [type=file]")) return; // That field takes them itself.
+  event.preventDefault();
+  if (!about) return;
+  if (takesForms(about)) byId("form-problem").hidden = false;
+  else take([...event.dataTransfer.files].map(alone));
 };
 start();

@@ -1,0 +1,185 @@
+"""The cases that a user hands over for prediction."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dermtail.data.arrays import Floats
+from dermtail.data.cases.schema import IMAGE, CaseSchema
+from dermtail.data.cases.table import CaseTable, ImageRow, metadata_of
+from dermtail.data.images.files import find_images, name_images
+from dermtail.data.names import IMAGE_SUFFIXES, IdIndex
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath
+from dermtail.notes import Notes
+
+ImageInput = Path | bytes | Image.Image
+Images = StrPath | Image.Image | Sequence[StrPath | Image.Image]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One lesion to predict: ``Case("L1", {"dermoscopic": "a.jpg", "close-up": ["b.jpg", "c.jpg"]}, {"age": 60})``.
+
+    ``images`` has one or several files or PIL images under each modality; for a model without modalities, they need no
+    mapping. ``metadata`` goes by the names that the model was trained with. Any modality or value may be left out.
+    """
+
+    id: str
+    images: Mapping[str, Images | None] | Images
+    metadata: Mapping[str, object] = field(default_factory=dict)
+
+
+Inputs = StrPath | Image.Image | Case | Iterable[StrPath | Image.Image | Case]
+
+
+@dataclass(frozen=True)
+class CaseImage:
+    id: str
+    modality: str
+    content: ImageInput
+
+
+@dataclass(frozen=True)
+class GatheredCase:
+    """A case in the model's own terms: with its modalities, and the ``[field]`` codes of the metadata."""
+
+    id: str
+    images: Sequence[CaseImage]
+    metadata: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """``failures`` says why an image can't be used, or why a case has none."""
+
+    cases: list[GatheredCase]
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def as_list(inputs: Inputs) -> list[StrPath | Image.Image | Case]:
+    return [inputs] if isinstance(inputs, str | Path | Image.Image | Case) else list(inputs)
+
+
+def gather_images(inputs: Iterable[object], notes: Notes) -> Gathered:
+    """A case for each image, in the order given."""
+    return Gathered(
+        [GatheredCase(name, [CaseImage(name, IMAGE, each)]) for name, each in _found(inputs, notes).items()]
+    )
+
+
+def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema, notes: Notes) -> Gathered:
+    """The table's cases, in its order, with their images from among the inputs."""
+    found = _found(inputs, notes)
+    if not all(isinstance(each, Path) for each in found.values()):
+        raise DermtailError("A table can name only files. Give each image in memory inside a dermtail.Case.")
+    files = list(found.values())
+    index = IdIndex([Path(str(each)).absolute().as_posix() for each in files], "The inputs")
+    places = [index.matches(row.image) for row in table.rows]
+    if not any(places):
+        raise DermtailError(
+            f"The table of cases names none of these images: it has {listing((row.image for row in table.rows), 3)}, "
+            f"and the files are {listing(found, 3)}. Give the table that lists them."
+        )
+    claims = Counter(matches[0] for matches in places if len(matches) == 1)
+    rows: dict[str, list[ImageRow]] = defaultdict(list)
+    images: dict[str, list[CaseImage]] = defaultdict(list)
+    failures, names = {}, list(found)
+    for row, matches in zip(table.rows, places, strict=True):
+        rows[row.case].append(row)
+        modality = schema.modality(row.modality)
+        if row.fault:
+            failures[row.image] = row.fault
+        elif modality is None:
+            failures[row.image] = _unknown_modality(row.modality, schema)
+        elif len(matches) != 1:
+            failures[row.image] = "several files have this name" if matches else "no such file"
+        elif claims[matches[0]] > 1:
+            failures[row.image] = "another row names the same file"
+        else:
+            images[row.case].append(CaseImage(names[matches[0]], modality, files[matches[0]]))
+    listed = {at for matches in places for at in matches}
+    if spare := [name for at, name in enumerate(names) if at not in listed]:
+        notes.warn(f"{len(spare):,} images are in no row of the table of cases, and are not used: {listing(spare, 5)}.")
+    by_column = metadata_of(rows, table, notes)
+    fields = schema.metadata.fields
+    values = [{each.name: own.get(each.column) for each in fields} for own in by_column]
+    codes = schema.metadata.code_all(list(rows), values, notes)
+    cases = [GatheredCase(case, images[case], own) for case, own in zip(rows, codes, strict=True)]
+    return Gathered([*cases, *(GatheredCase(lesion, []) for lesion in table.imageless)], failures)
+
+
+def gather_cases(cases: Sequence[Case], schema: CaseSchema, notes: Notes) -> Gathered:
+    """An image is named by its file or, in memory, by its case and position."""
+    ids = [str(case.id) for case in cases]
+    if twice := [name for name, count in Counter(ids).items() if count > 1]:
+        raise DermtailError(f"Several cases have the id {listing(twice)}. Give each its own.")
+    given = [_by_modality(case, schema) for case in cases]
+    files = dict.fromkeys(each.absolute() for own in given for _, each in own if isinstance(each, Path))
+    names = dict(zip(files, name_images(list(files)), strict=True))
+    codes = schema.metadata.code_all(ids, [schema.metadata.named(case.metadata, notes) for case in cases], notes)
+    gathered, failures = [], {}
+    for case, own, metadata in zip(ids, given, codes, strict=True):
+        images = []
+        for number, (written, content) in enumerate(own, 1):
+            name = names[content.absolute()] if isinstance(content, Path) else f"{case} (image {number})"
+            if modality := schema.modality(written):
+                images.append(CaseImage(name, modality, content))
+            else:
+                failures[name] = _unknown_modality(written, schema)
+        gathered.append(GatheredCase(case, images, metadata))
+    return Gathered(gathered, failures)
+
+
+def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, Path | Image.Image]]:
+    if not isinstance(case.images, Mapping) and len(schema.modalities) > 1:
+        raise DermtailError(
+            f"The case '{case.id}' must say which of its images is which. Give them in a dictionary, under the "
+            f"modalities {listing(schema.modalities)}."
+        )
+    found = []
+    for modality, own in (
+        case.images if isinstance(case.images, Mapping) else {schema.modalities[0]: case.images}
+    ).items():
+        for each in own if isinstance(own, list | tuple) else [own]:
+            if isinstance(each, str | Path | Image.Image):
+                found.append((modality, each if isinstance(each, Image.Image) else Path(each)))
+            elif each is not None:
+                raise DermtailError(f"The case '{case.id}' has a {type(each).__name__}. Give paths or PIL images.")
+    if len(found) > 1 and schema.per == "image":
+        raise DermtailError(
+            f"The case '{case.id}' has {len(found)} images, and this model takes one. Give each its own case, or train "
+            "with --per lesion."
+        )
+    return found
+
+
+def _unknown_modality(written: str, schema: CaseSchema) -> str:
+    return f"its modality '{written}' is none of the model's: {listing(schema.modalities)}"
+
+
+def _found(inputs: Iterable[object], notes: Notes) -> dict[str, ImageInput]:
+    """Each image under its id. An image in memory is named by its position."""
+    images: list[ImageInput] = []
+    for each in inputs:
+        if isinstance(each, Image.Image):
+            images.append(each)
+        elif not isinstance(each, str | Path):
+            raise DermtailError(
+                f"Cannot predict on a {type(each).__name__} here. Give paths or PIL images, or only cases."
+            )
+        elif Path(each).is_file() or (Path(each).suffix.lower() in IMAGE_SUFFIXES and not Path(each).is_dir()):
+            images.append(Path(each))
+        else:
+            images += find_images(Path(each), notes)
+    if not images:
+        raise DermtailError("No images were given. Give a file or a folder.")
+    files = dict.fromkeys(image.absolute() for image in images if isinstance(image, Path))
+    names = dict(zip(files, name_images(list(files)), strict=True))
+    return {
+        names[each.absolute()] if isinstance(each, Path) else f"(image {at})": each for at, each in enumerate(images)
+    }

@@ -1,0 +1,147 @@
+"""One call of ``predict``: from its inputs to one table, with all that was passed over said."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+from dermtail.data.cases.inputs import Case, Gathered, gather_cases, gather_images, gather_table
+from dermtail.data.cases.table import read_case_table
+from dermtail.data.images.decoding import UnreadableError, unreadable
+from dermtail.data.images.fingerprints import Fingerprints
+from dermtail.data.labels.class_map import ClassMap
+from dermtail.errors import DermtailError, listing
+from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
+from dermtail.files import StrPath, as_paths
+from dermtail.model.heat_folder import HeatFolder
+from dermtail.model.predictor import Predictor
+from dermtail.predictions.members import TABLE_SUFFIXES, find_tables, read_members, tables_of
+from dermtail.predictions.table import SET_SEPARATOR, Predictions
+from dermtail.progress import Progress
+
+_NO_IMAGE = "no readable image"
+
+
+@dataclass(frozen=True)
+class Request:
+    """``inputs`` are images, folders, cases or members' tables. ``cases`` are the tables that describe the images."""
+
+    inputs: Sequence[object]
+    cases: Sequence[Path] = ()
+    explain: StrPath | None = None
+
+
+def predict_table(predictor: Predictor, request: Request, progress: Progress) -> Predictions:
+    folder, rule, notes = predictor.folder, predictor.rule, predictor.notes
+    if predictor.options.coverage is not None and any(SET_SEPARATOR in name for name in rule.costs.classes):
+        raise DermtailError(f"A class has '{SET_SEPARATOR}' in its name, which divides a set. Rename the class.")
+    if request.explain is not None:
+        folder.require_networks("draw heat maps")
+    if request.cases and folder.manifest.cases.is_plain:
+        raise DermtailError(
+            f"{folder.path} takes one image at a time and no metadata, so it can't use --cases. Leave that out, and "
+            "pool a lesion's rows with `evaluate --per lesion`; or train with --per lesion."
+        )
+    if folder.manifest.tables:
+        table = _from_tables(predictor, as_paths(cast(list[StrPath], request.inputs)))
+    else:
+        table = _from_cases(predictor, _gathered(predictor, request), request, progress)
+    _warn_of_marks(predictor, table)
+    if not predictor.options.isic:
+        if rule.mix is not None:
+            shares = (f"{name} {100 * share:.3g}%" for name, share in zip(table.classes, rule.mix, strict=True))
+            notes.remark(f"The probabilities assume this class mix: {listing(shares, 30)}.")
+        return table
+    if not is_milk10k(table.classes, table.per):
+        return replace(isic_submission(table, rule.mix, notes), failures=table.failures)
+    if rule.mix is None:
+        notes.warn("This model's rule has no calibration, so its decisions are not tuned for macro F1.")
+    return replace(milk10k_submission(table, notes), failures=table.failures)
+
+
+def _gathered(predictor: Predictor, request: Request) -> Gathered:
+    schema, notes, path = predictor.folder.manifest.cases, predictor.notes, predictor.folder.path
+    if any(isinstance(each, str | Path) and _is_table(Path(each)) for each in request.inputs):
+        remedy = "Give images or folders." if schema.is_plain else "Give a table of cases with --cases."
+        raise DermtailError(f"{path} predicts from images, and was given a table. {remedy}")
+    if request.inputs and all(isinstance(each, Case) for each in request.inputs):
+        if request.cases:
+            raise DermtailError("The cases are given twice, as objects and as a table. Keep one of them.")
+        return gather_cases(cast(list[Case], request.inputs), schema, notes)
+    if schema.is_plain:
+        return gather_images(request.inputs, notes)
+    if not request.cases:
+        raise DermtailError(
+            f"{path} needs to know each image's {schema.needs()}. Give a table of those with --cases, in the form of "
+            "the label table that it was trained on. In Python, give cases=TABLE, or dermtail.Case objects."
+        )
+    table = read_case_table(request.cases, schema.columns, predictor.options.encodings, notes, lenient=True)
+    return gather_table(request.inputs, table, schema, notes)
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
+
+
+def _from_tables(predictor: Predictor, paths: Sequence[Path]) -> Predictions:
+    manifest, options = predictor.folder.manifest, predictor.options
+    files = tables_of(manifest.tables, find_tables(paths))
+    ids, _, members = read_members(files, manifest.classes, options.encodings, ClassMap(manifest.class_map))
+    probabilities = options.class_map.summed(manifest.fusion.probabilities([members]), manifest.classes)
+    seen = predictor.folder.seen_index.marks(ids, Fingerprints.unknown(len(ids)))
+    return replace(predictor.rule.tabulate(ids, probabilities), seen=seen)
+
+
+def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, progress: Progress) -> Predictions:
+    cases, maps = [case for case in gathered.cases if case.images], None
+    if request.explain is not None:
+        images = [image for case in cases for image in case.images]
+        given = [*request.inputs, *(image.content for image in images)]
+        maps = HeatFolder(Path(request.explain), given, [image.id for image in images])
+    pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in gathered.failures.items()}
+    for answers in predictor.answers(cases, maps is not None, progress):
+        faults |= {image.id: fault for own in answers.failures.values() for image, fault in own}
+        if answers.table is not None:
+            pieces.append(answers.table)
+        if maps:
+            maps.write([image for own in answers.images for image in own])
+    if not pieces:
+        raise unreadable(list(faults.values()), "No other image was given.")
+    table, failures = Predictions.join(pieces), {image: fault.cause for image, fault in faults.items()}
+    if predictor.folder.manifest.cases.per == "image":
+        if faults:
+            predictor.notes.warn(
+                str(unreadable(list(faults.values()), "They have no row; the other images are predicted."))
+            )
+        return replace(table, failures=failures)
+    if faults:
+        text = f"{len(faults):,} images can't be used: {listing(faults.values(), 20)}."
+        predictor.notes.warn(f"{text} Their lesions are predicted from what else they have.")
+    predicted = set(table.ids)
+    if lost := [case.id for case in gathered.cases if case.id not in predicted]:
+        predictor.notes.warn(f"{len(lost):,} lesions have {_NO_IMAGE}, and so no row: {listing(lost, 20)}.")
+    return replace(table, failures=dict.fromkeys(lost, _NO_IMAGE) | failures)
+
+
+def _warn_of_marks(predictor: Predictor, table: Predictions) -> None:
+    def where(column: str) -> str:
+        return "A submission can't mark them." if predictor.options.isic else column
+
+    notes = predictor.notes
+    if known := [case for case, mark in zip(table.ids, table.seen or (), strict=True) if mark]:
+        notes.warn(
+            f"The model has seen {len(known):,} of these {table.per}s, by id or content: {listing(known, 3)}. "
+            + where("The column 'seen' marks them; `evaluate` leaves them out.")
+        )
+    if gaps := Counter(name for text in table.lacks or () if text for name in text.split(SET_SEPARATOR)):
+        counts = listing((f"{name} ({count:,})" for name, count in gaps.most_common()), 20)
+        notes.remark(
+            f"Some {table.per}s lack an input, and are predicted from the others: {counts}. "
+            + where("The column 'lacks' marks them.")
+        )
+    if strange := table.unfamiliar():
+        notes.warn(
+            f"Unlike the training images, and so not to be trusted: {listing(strange, 3)}. "
+            + where(f"A column of warnings marks each such {table.per}.")
+        )

@@ -1,0 +1,70 @@
+"""The encoder of a case's metadata."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor
+
+from dermtail.data.cases.coding import REACH, MetadataCoding
+from dermtail.networks.encoder import Encoder
+from dermtail.networks.runtime import Runtime
+
+METADATA_FILE = "metadata.json"
+
+_WITHHELD = 0.2
+"""The chance that training hides a field, so that the head learns what to make of any gap."""
+
+
+@dataclass(frozen=True)
+class MetadataSpec:
+    """``known`` has, for each field, the positions of the categories that this network trained on."""
+
+    coding: MetadataCoding
+    known: tuple[tuple[int, ...], ...]
+
+
+class MetadataEncoder(Encoder):
+    """Maps ``[case, field]`` codes to features: a number standardised or a category one-hot, and a gap's mark."""
+
+    def __init__(self, spec: MetadataSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        sizes = (
+            len(known) if field.categories else 1 for field, known in zip(spec.coding.fields, spec.known, strict=True)
+        )
+        self.width = sum(sizes) + len(spec.known)
+
+    @property
+    def prepare(self) -> MetadataCoding:
+        return self.spec.coding
+
+    def forward(self, codes: Tensor) -> Tensor:
+        if self.training:
+            codes = codes.masked_fill(torch.rand_like(codes) < _WITHHELD, torch.nan)
+        features = []
+        for at, (field, known) in enumerate(zip(self.spec.coding.fields, self.spec.known, strict=True)):
+            code = codes[:, at : at + 1]
+            if field.categories:
+                marks = (code == codes.new_tensor(known)).float()
+                features += [marks, 1 - marks.sum(dim=1, keepdim=True)]
+            else:
+                standard = ((code - field.centre) / field.scale).clamp(-REACH, REACH)
+                features += [standard.masked_fill(code.isnan(), 0), code.isnan().float()]
+        return torch.cat(features, dim=1)
+
+    def encode(self, prepared: Tensor, views: range, runtime: Runtime) -> Tensor:
+        return self(prepared)[:, None].expand(-1, len(views), -1)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.spec).encode()).hexdigest()
+
+    def save(self, folder: Path) -> None:
+        (folder / METADATA_FILE).write_bytes(TypeAdapter(MetadataSpec).dump_json(self.spec, indent=1))
+
+    @staticmethod
+    def load(folder: Path) -> "MetadataEncoder":
+        return MetadataEncoder(TypeAdapter(MetadataSpec).validate_json((folder / METADATA_FILE).read_bytes()))

@@ -1,0 +1,92 @@
+"""Withholding each input of a new model in turn: what it adds, and how calibration and coverage fare without it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.cases.schema import METADATA
+from dermtail.data.labels.labels import Labels
+from dermtail.evaluation.cases import make_cases
+from dermtail.evaluation.input_scores import COVERAGE, InputScores, gain_of, score_inputs
+from dermtail.fusion.conformal import CalibrationSet, set_thresholds
+from dermtail.fusion.costs import Costs
+from dermtail.fusion.pattern_fits import PatternFit
+from dermtail.fusion.patterns import choose_patterns, having
+from dermtail.notes import Notes
+from dermtail.predictions.stack import Stack
+from dermtail.predictions.table import Predictions
+
+_LEAST_CASES, _MOST_GAPS = 10, 8
+
+Predict = Callable[[PatternFit, Stack], tuple[Ints, Predictions]]
+"""The rows of a stack that have a pattern's inputs, and their predictions with sets."""
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """``lacks`` has, under each case's id, the modalities and fields that it came without."""
+
+    fits: Sequence[PatternFit]
+    held_out: Stack
+    costs: Costs
+    lacks: Mapping[str, tuple[str, ...]]
+
+    def of_held_out(self, without_field: Mapping[str, Stack]) -> list[InputScores]:
+        """``without_field`` has the same stack as the members give it with one field of the metadata hidden."""
+        return self._scores(self.held_out, without_field, self._crossed)
+
+    def of_test(self, test: Stack, without_field: Mapping[str, Stack]) -> list[InputScores]:
+        return self._scores(test, without_field, self._fitted)
+
+    def _scores(self, stack: Stack, without_field: Mapping[str, Stack], predict: Predict) -> list[InputScores]:
+        first, labels, present = self.fits[0], stack.labels, stack.present()
+        fits = [fit for fit in self.fits if having(fit.pattern.inputs, present).any()]
+        tables = {fit.pattern.inputs: predict(fit, stack) for fit in fits}
+        trials = [(tuple(name for name in present if name not in inputs), *each) for inputs, each in tables.items()]
+        full = tables.get(first.pattern.inputs)
+        if full and METADATA in first.pattern.inputs:
+            trials += [((field,), *predict(first, hidden)) for field, hidden in without_field.items()]
+        found = []
+        for lacks, rows, table in trials:
+            scores = score_inputs(make_cases(labels.take(rows), table, self.costs), lacks, withheld=True)
+            if lacks and full and len(first.pattern.inputs) == len(present):
+                shared = labels.take(full[0])
+                without = make_cases(shared, table.take(np.searchsorted(rows, full[0])), self.costs)
+                scores = replace(scores, gain=gain_of(make_cases(shared, full[1], self.costs), without))
+            found.append(scores)
+        chosen = choose_patterns([fit.pattern for fit in self.fits], present)
+        for lacks, own in self._gaps(labels).items():
+            rows, table = tables[self.fits[chosen[own[0]]].pattern.inputs]
+            cases = make_cases(labels.take(own), table.take(np.searchsorted(rows, own)), self.costs)
+            found.append(score_inputs(cases, lacks, withheld=False))
+        return found
+
+    def _gaps(self, labels: Labels) -> dict[tuple[str, ...], Ints]:
+        """The rows of the commonest ways in which cases came incomplete."""
+        rows: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for row, case in enumerate(labels.ids):
+            if self.lacks[case]:
+                rows[self.lacks[case]].append(row)
+        commonest = sorted(rows, key=lambda lacks: -len(rows[lacks]))[:_MOST_GAPS]
+        return {lacks: np.array(rows[lacks]) for lacks in commonest if len(rows[lacks]) >= _LEAST_CASES}
+
+    def _crossed(self, fit: PatternFit, stack: Stack) -> tuple[Ints, Predictions]:
+        """Each fold's sets get their thresholds from the other folds."""
+        table, known = fit.crossed(stack, self.costs), fit.crossed(self.held_out, self.costs).probabilities
+        sets = np.empty(table.probabilities.shape, dtype=bool)
+        for held, _ in fit.folds:
+            sets[held] = table.probabilities[held] >= self._thresholds(fit.rows[~held], known[~held])
+        return fit.rows, replace(table, sets=sets)
+
+    def _fitted(self, fit: PatternFit, stack: Stack) -> tuple[Ints, Predictions]:
+        rows = np.flatnonzero(having(fit.pattern.inputs, stack.present()))
+        thresholds = self._thresholds(fit.rows, fit.crossed(self.held_out, self.costs).probabilities)
+        rule, own = replace(fit.pattern.fusion.decision_rule(self.costs), thresholds=thresholds), stack.take(rows)
+        return rows, rule.tabulate(own.labels.ids, fit.pattern.probabilities(own.folds))
+
+    def _thresholds(self, rows: Ints, probabilities: Floats) -> Floats:
+        known = CalibrationSet(self.held_out.labels.take(rows), probabilities)
+        return set_thresholds(known, COVERAGE, Notes(quiet=True))

@@ -1,0 +1,109 @@
+"""Which input each member reads. A recipe's members are repeated for each modality, and the metadata get their own."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dermtail.data.arrays import Bools
+from dermtail.data.cases.schema import IMAGE, METADATA, CaseSchema
+from dermtail.data.dataset import Dataset
+from dermtail.data.split import Fold
+from dermtail.errors import DermtailError, listing
+from dermtail.notes import Notes
+from dermtail.training.recipe import Recipe
+from dermtail.training.settings import MemberSettings
+
+LEAST_HELD_OUT = 10
+"""The held-out lesions or patients that must have a modality, for its fusion to be fitted and scored."""
+
+_METADATA_STEPS, _METADATA_BATCH = 500, 128
+
+
+def for_inputs(recipe: Recipe, dataset: Dataset, folds: Sequence[Fold], notes: Notes) -> Recipe:
+    schema, members = dataset.inputs.schema, {}
+    for name, member in recipe.members.items():
+        if member.input:
+            members[name] = _with_own_input(member, schema)
+        elif schema.modalities == (IMAGE,):
+            members[name] = member
+        else:
+            for modality, prefix in zip(schema.modalities, _prefixes(schema.modalities), strict=True):
+                members[f"{prefix}-{name}"] = member.model_copy(update={"input": modality})
+    read = {member.input or IMAGE for member in members.values()}
+    if METADATA in schema.inputs and METADATA not in read:
+        members[METADATA] = _metadata_member(len(folds[0].train))
+    if unread := [name for name in schema.modalities if name not in read]:
+        raise DermtailError(f"No member of the recipe reads {listing(unread)}. Add one with that input, or with none.")
+    for name, present in dataset.inputs.present().items():
+        if _lacks_a_class(name, present, dataset, folds, notes):
+            own = [key for key, member in members.items() if member.input == name]
+            members |= {key: members[key].model_copy(update={"all_modalities": True}) for key in own}
+    return replace(recipe, members=members)
+
+
+def own_rows(member: MemberSettings, fold: Fold, present: Bools) -> Fold:
+    """The fold's rows that have the member's input. The metadata's member trains on all, as gaps are its business."""
+    on_all = member.all_modalities or not member.reads_images
+    return Fold(fold.train if on_all else fold.train[present[fold.train]], fold.held_out[present[fold.held_out]])
+
+
+def _with_own_input(member: MemberSettings, schema: CaseSchema) -> MemberSettings:
+    name = member.input if member.input in schema.inputs else schema.modality_column and schema.modality(member.input)
+    if not name:
+        raise DermtailError(f"A member reads '{member.input}', and the cases have {listing(schema.inputs)}. Change it.")
+    if name == METADATA:  # Whatever the recipe says of backbones is for the other members.
+        return member.model_copy(update={"backbone": "none", "weights": "random", "views": 1, "layer_decay": 1.0})
+    return member.model_copy(update={"input": name})
+
+
+def _metadata_member(n_rows: int) -> MemberSettings:
+    """A small network, which takes about the same number of steps on any data set."""
+    epochs = min(60, math.ceil(_METADATA_STEPS / max(1, n_rows // _METADATA_BATCH)))
+    return MemberSettings(
+        input=METADATA,
+        backbone="none",
+        weights="random",
+        hidden=32,
+        dropout=0.1,
+        method="logit-adjustment",
+        epochs=epochs,
+        batch_size=min(_METADATA_BATCH, max(2, n_rows // 8)),
+        learning_rate=1e-2,
+        weight_decay=0.1,
+        keep="last",
+        patience=0,
+        switch_patience=0,
+    )
+
+
+def _prefixes(modalities: Sequence[str]) -> list[str]:
+    """For the members' names, which are also their folders'."""
+    plain = [re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") for name in modalities]
+    if all(plain) and len(set(plain)) == len(plain):
+        return plain
+    return [f"modality{number}" for number in range(1, len(plain) + 1)]
+
+
+def _lacks_a_class(name: str, present: Bools, dataset: Dataset, folds: Sequence[Fold], notes: Notes) -> bool:
+    """Whether some fold has no training image of a class in this modality. An input that is too rare is refused."""
+    labels = dataset.labels
+    if present.all():
+        return False
+    held_out = [fold.held_out[present[fold.held_out]] for fold in folds]
+    groups = len(np.unique(labels.groups[np.concatenate(held_out)]))
+    trained = [labels.take(fold.train[present[fold.train]]).counts() for fold in folds]
+    if groups < LEAST_HELD_OUT or not all(map(len, held_out)) or min(map(sum, trained)) < 2:
+        raise DermtailError(
+            f"Only {groups} held-out {labels.unit}s have the input '{name}'. Calibrating on it takes {LEAST_HELD_OUT}, "
+            "and some in every fold. Hold out more with --set folds=5, or go without it."
+        )
+    absent = [labels.classes[at] for at in np.flatnonzero(np.min(trained, axis=0) == 0)]
+    if absent and name != METADATA:
+        notes.warn(
+            f"Some fold has no training image of {listing(absent)} that is '{name}', so the members for '{name}' train "
+            "on the images of every modality."
+        )
+    return bool(absent) and name != METADATA
