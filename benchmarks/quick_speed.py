@@ -1,6 +1,6 @@
 """Time `dermtail train --recipe quick` from an empty cache, beside the backbone's bare forward passes.
 
-    python benchmarks/quick_speed.py HAM10000_FOLDER OUT_FOLDER
+    python benchmarks/quick_speed.py HAM10000_FOLDER|MILK10K_FOLDER OUT_FOLDER
 
 A shared machine's speed drifts, so the run is paused every 40 seconds while the bare passes are timed, at their
 fastest batch size. The pauses don't count toward the run. Needs an otherwise idle Linux machine.
@@ -38,10 +38,24 @@ def bare_rate(network, batch, seconds):
     return done / (time.perf_counter() - start)
 
 
+def data_options(data):
+    """HAM10000 by image, with its split; or MILK10k by lesion, with its modalities and metadata."""
+    if (data / "HAM10000_metadata.csv").exists():
+        return ["--labels", data / "HAM10000_metadata.csv", "--split", data / "split.csv"]
+    options = [
+        "--labels",
+        data / "MILK10k_Training_GroundTruth.csv",
+        "--labels",
+        data / "MILK10k_Training_Metadata.csv",
+    ]
+    options += ["--per", "lesion", "--modality", "image_type"]
+    return [*options, "--metadata", "age", "--metadata", "sex", "--metadata", "site"]
+
+
 def timed_train(data, out, name, pause, *options):
     """The seconds that the command ran. ``pause`` is called whenever it is stopped."""
     command = [sys.executable, "-m", "dermtail", "train", data / "images", "--recipe", "quick", "--device", "cpu"]
-    command += ["--labels", data / "HAM10000_metadata.csv", "--split", data / "split.csv", "--out", out / name]
+    command += [*data_options(data), "--out", out / name]
     environment, seconds = os.environ | {"DERMTAIL_CACHE": str(out / "cache")}, 0
     with (out / f"{name}.json").open("w") as result:
         run = subprocess.Popen([*command, "--json", *options], env=environment, stdout=result)
@@ -64,6 +78,7 @@ def main(data, out):
     batch = max((2, 4, 8, 16, 32), key=lambda size: bare_rate(network, size, 4))
     rates = []
     first = timed_train(data, out, "first", lambda: rates.append(bare_rate(network, batch, 3)))
+    print(f"The first run took {first:.0f} s, at {statistics.mean(rates):.2f} bare images a second.", flush=True)
     second = timed_train(data, out, "second", lambda: None, "--cost", "accuracy", "--set", "seed=1")
     bare = len(list((data / "images").iterdir())) * MEMBER.views / statistics.mean(rates)
     figures = {
