@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 
 import dermtail
 from dermtail.explain.ood import fit_ood_detector
-from dermtail.predictions.table import read_predictions
+from dermtail.predictions.reading import read_predictions
 
 
 def test_the_distance_is_that_of_probabilistic_pca_and_few_new_rows_pass_its_limit():

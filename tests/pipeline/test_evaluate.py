@@ -7,7 +7,7 @@ import pytest
 import dermtail
 from dermtail import DermtailError, Predictions
 from dermtail.data.labels.class_map import ClassMap
-from dermtail.predictions.table import read_predictions
+from dermtail.predictions.reading import read_predictions
 
 TRUTH = "image,dx,lesion_id\na,mel,1\nb,nv,2\nc,nv,3\nd,nv,4\n"
 

@@ -6,7 +6,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import dermtail
-from dermtail.predictions.table import read_predictions
+from dermtail.predictions.reading import read_predictions
 
 ODD_CLASS, ODD_FILE = "=<b>red</b>", "=1+1 <img src=x>, é.jpg"
 _DROP = """bytes => {

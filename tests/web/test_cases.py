@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import dermtail
 from dermtail import Case
-from dermtail.predictions.table import read_predictions
+from dermtail.predictions.reading import read_predictions
 
 CLOSE, DEEP = "clinical: close-up", "dermoscopic"
 

@@ -13,7 +13,7 @@ from dermtail.fusion.conformal import CalibrationSet
 from dermtail.model.manifest import Layout, read_manifest
 from dermtail.model.seen import Seen, SeenIndex, read_seen
 from dermtail.predictions.members import aligned
-from dermtail.predictions.table import read_predictions
+from dermtail.predictions.reading import read_predictions
 
 if TYPE_CHECKING:
     from dermtail.model.inference import Inference

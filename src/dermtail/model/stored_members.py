@@ -21,8 +21,8 @@ from dermtail.model.manifest import Layout, Manifest, damaged, read_manifest
 from dermtail.model.seen import Seen, read_seen
 from dermtail.networks.spec import NetworkEntry
 from dermtail.predictions.members import aligned
+from dermtail.predictions.reading import read_predictions
 from dermtail.predictions.stack import Stack, by_fold
-from dermtail.predictions.table import read_predictions
 
 _UNITS = ("image", "group", "lesion", "patient")  # From the narrowest to the widest.
 _TRAIN, _VAL, _TEST = range(len(PARTS))

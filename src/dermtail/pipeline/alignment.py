@@ -23,7 +23,8 @@ from dermtail.notes import Notes
 from dermtail.pipeline.calls import with_decisions, without_truth
 from dermtail.pipeline.lesion_rows import keyed_by_lesion, pooled
 from dermtail.pipeline.matching import in_same_classes, listed_rows, matched_rows, model_of, new_rows
-from dermtail.predictions.table import Predictions, read_predictions
+from dermtail.predictions.reading import read_predictions
+from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.wording import floors_sentence
 

@@ -9,21 +9,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cases.inputs import CaseImage, GatheredCase
-from dermtail.data.cases.schema import METADATA
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
-from dermtail.model.ensemble import load_ensemble
 from dermtail.model.inference import heat_maps
 from dermtail.model.manifest import Layout, Manifest, write_manifest
 from dermtail.model.seen import Seen, write_seen
-from dermtail.networks.runtime import PLAIN_CPU
 from dermtail.networks.spec import NetworkEntry
 from dermtail.pipeline.ablation import Ablation
+from dermtail.pipeline.hidden_fields import without_each_field
 from dermtail.pipeline.model_report import describe
 from dermtail.pipeline.plan import Plan
 from dermtail.pipeline.scored_fusion import ScoredFusion, ScoringOptions, fuse_and_score
@@ -70,7 +66,7 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
     images, owners = dataset.by_image(plan.split), dataset.inputs.owners
     images.write(root / "split.csv")
     lesions = tuple(dataset.labels.ids[row] for row in owners) if dataset.labels.per == "lesion" else None
-    write_seen(root, Seen(images, _held_by(plan)[owners], dataset.fingerprints, lesions))
+    write_seen(root, Seen(images, plan.held_by()[owners], dataset.fingerprints, lesions))
     if dataset.skipped:
         write_table(root / "skipped.csv", ("image", "cause"), dataset.skipped.items())
     shown = _shown_images(plan, manifest)
@@ -104,7 +100,7 @@ def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
             if facts.diverged:
                 plan.notes.warn(divergence_warning(name))
     inputs = [entry.input for entry in entries.values()]
-    held_out = Stack(labels, names, [everything], inputs).take(np.flatnonzero(_held_by(plan)))
+    held_out = Stack(labels, names, [everything], inputs).take(np.flatnonzero(plan.held_by()))
     test = Stack(labels.take(test_rows), names, tested, inputs) if len(test_rows) else None
     for at, name in enumerate(names):
         held_out.table(at).write(layout.held_out(name))
@@ -117,43 +113,12 @@ def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
 def _with_ablation(
     outcome: ScoredFusion, plan: Plan, trained: _TrainedMembers, root: Path, lacks: Mapping[str, tuple[str, ...]]
 ) -> ScoredFusion:
-    fields, held_by = plan.dataset.inputs.schema.metadata.fields, _held_by(plan)
-    val_rows, test_rows = np.flatnonzero(held_by), plan.split.rows("test")
-    hidden_val, hidden_test = {}, {}
-    for number, field in enumerate(fields if len(fields) > 1 else ()):
-        by_member = _without_field(plan, trained, root, number)
-        val = {at: [folds[held_by[val_rows] - 1, val_rows]] for at, folds in by_member.items()}
-        hidden_val[field.name] = _with_members(trained.held_out, val)
-        if trained.test:
-            test = {at: list(folds[:, test_rows]) for at, folds in by_member.items()}
-            hidden_test[field.name] = _with_members(trained.test, test)
+    hidden_val, hidden_test = without_each_field(plan, root, trained.entries, trained.held_out, trained.test)
     ablation = Ablation(outcome.fits, trained.held_out, outcome.costs, lacks)
     inputs = {"val": ablation.of_held_out(hidden_val)}
     if trained.test:
         inputs["test"] = ablation.of_test(trained.test, hidden_test)
     return replace(outcome, inputs=inputs)
-
-
-@torch.no_grad()
-def _without_field(plan: Plan, trained: _TrainedMembers, root: Path, field: int) -> dict[int, Floats]:
-    """``[fold, case, class]`` from each member that reads the metadata, under its position, with one field hidden."""
-    codes = torch.from_numpy(plan.dataset.inputs.metadata.copy())
-    codes[:, field] = torch.nan
-    entries = {name: entry for name, entry in trained.entries.items() if entry.input == METADATA}
-    found = {}
-    for name, member in load_ensemble(root, entries, len(plan.dataset.labels.classes)).members.items():
-        folds = [each.probabilities(each.encode({METADATA: codes}, 1, PLAIN_CPU), 1) for each in member.networks]
-        found[list(trained.entries).index(name)] = torch.stack(folds).numpy().astype(float)
-    return found
-
-
-def _with_members(stack: Stack, members: Mapping[int, list[Floats]]) -> Stack:
-    """The stack with other probabilities for some members, on the rows that they predicted."""
-    folds = [fold.copy() for fold in stack.folds]
-    for at, own in members.items():
-        for fold, probabilities in zip(folds, own, strict=True):
-            fold[:, at] = np.where(np.isnan(fold[:, at]), np.nan, probabilities)
-    return replace(stack, folds=folds)
 
 
 def _shown_images(plan: Plan, manifest: Manifest) -> dict[str, int]:
@@ -172,13 +137,6 @@ def _alone(plan: Plan, shown: Mapping[str, int], case: str) -> GatheredCase:
     return GatheredCase(
         case, [CaseImage(case, modality, plan.dataset.paths[image])], inputs.metadata[inputs.owners[image]]
     )
-
-
-def _held_by(plan: Plan) -> Ints:
-    held_by = np.zeros(len(plan.dataset.labels), dtype=int)
-    for number, fold in enumerate(plan.folds, 1):
-        held_by[fold.held_out] = number
-    return held_by
 
 
 def _scoring_options(plan: Plan) -> ScoringOptions:

@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
+import numpy as np
+
+from dermtail.data.arrays import Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
@@ -39,6 +42,13 @@ class Plan:
     def malignant(self) -> tuple[str, ...]:
         """The classes that count as cancers."""
         return malignant_classes(self.dataset.labels.classes, next(iter(self.recipe.members.values())).malignant)
+
+    def held_by(self) -> Ints:
+        """For each case, the fold that holds it out, from 1, or 0 if none does."""
+        held_by = np.zeros(len(self.dataset.labels), dtype=int)
+        for number, fold in enumerate(self.folds, 1):
+            held_by[fold.held_out] = number
+        return held_by
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--dry-run --json`` prints: the resolved recipe, with each member's keys under ``members``."""

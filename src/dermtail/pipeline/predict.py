@@ -14,7 +14,8 @@ from dermtail.model.manifest import read_manifest
 from dermtail.model.model import load
 from dermtail.model.options import DecisionOptions
 from dermtail.model.prediction import Request, predict_table
-from dermtail.predictions.table import Predictions, is_prediction_file
+from dermtail.predictions.reading import is_prediction_file
+from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
 
 

@@ -12,7 +12,8 @@ from dermtail.data.names import IdIndex, among, name_key, positions
 from dermtail.data.tables.encodings import Encodings
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
-from dermtail.predictions.table import Predictions, read_predictions
+from dermtail.predictions.reading import read_predictions
+from dermtail.predictions.table import Predictions
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 

@@ -1,6 +1,5 @@
 """The predictions table: where training ends, and where fusion, scoring and reports begin."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -11,15 +10,13 @@ import pandas as pd
 
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.labels.class_map import ClassMap
-from dermtail.data.labels.joining import GROUP_COLUMNS
-from dermtail.data.names import among, check_class_count, column_key, name_key, positions
-from dermtail.data.tables.encodings import UTF8, Encodings
-from dermtail.data.tables.table import ID_COLUMNS, Table, read_table, write_table
-from dermtail.errors import DermtailError, listing
+from dermtail.data.names import among, column_key, name_key, positions
+from dermtail.data.tables.table import ID_COLUMNS, write_table
+from dermtail.errors import DermtailError
 from dermtail.files import StrPath
 
-_FLOORS = "min_sensitivity"
-_OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen", _FLOORS)
+FLOORS = "min_sensitivity"
+OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen", FLOORS)
 SET_SEPARATOR = "|"
 UNFAMILIAR = "unfamiliar image"
 
@@ -138,11 +135,11 @@ class Predictions:
             if column:
                 frame[name] = list(column)
         if self.floors:
-            frame[_FLOORS] = SET_SEPARATOR.join(f"{name}={level:g}" for name, level in self.floors.items())
+            frame[FLOORS] = SET_SEPARATOR.join(f"{name}={level:g}" for name, level in self.floors.items())
         if self.sets is not None:
             frame["set"] = [SET_SEPARATOR.join(compress(self.classes, row)) for row in self.sets]
         if self.lacks is not None:
-            frame[_lacks_column(self.classes)] = list(self.lacks)
+            frame[lacks_column(self.classes)] = list(self.lacks)
         if self.seen is not None:
             frame["seen"] = list(self.seen)
         if self.warnings is not None:
@@ -158,107 +155,11 @@ def warning_column(classes: Sequence[str]) -> str:
     return "image_warning" if "warning" in map(column_key, classes) else "warning"
 
 
-def _lacks_column(classes: Sequence[str]) -> str:
+def lacks_column(classes: Sequence[str]) -> str:
     return "lacks_inputs" if "lacks" in map(column_key, classes) else "lacks"
 
 
 def check_class_names(classes: tuple[str, ...]) -> None:
     """A class can't share its name with another column of the predictions table."""
-    if taken := [name for name in classes if column_key(name) in map(column_key, (*_OTHER_COLUMNS, *ID_COLUMNS))]:
+    if taken := [name for name in classes if column_key(name) in map(column_key, (*OTHER_COLUMNS, *ID_COLUMNS))]:
         raise DermtailError(f"A class is named '{taken[0]}', as a column of the predictions is. Rename it with --map.")
-
-
-def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
-    """Read any tool's table. Every named column of numbers but the image is a class."""
-    table = read_table(path, encodings)
-    ids = table.unique_ids()
-    others = {table.key_column(), *table.matching([*ID_COLUMNS, *_OTHER_COLUMNS])}
-    # A column without a name is a data frame's index.
-    classes = [name for name in table.number_columns() if name not in others and not name.startswith("(column ")]
-    if len(classes) < 2:
-        raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
-    check_class_count(len(classes), path)
-    probabilities = _probabilities(table, classes)
-    for column in table.matching(["diagnosis", "decision"])[:1]:
-        _check_calls(table, column, classes)
-    decisions, diagnoses = (
-        tuple(table.filled(found[0])) if (found := table.matching([name])) else None
-        for name in ("decision", "diagnosis")
-    )
-    sets = _sets(table, found[0], classes) if (found := table.matching(["set"])) else None
-    seen = _seen(table, found[0]) if (found := table.matching(["seen"])) else None
-    warnings = tuple(table.cells[found[0]]) if (found := table.matching([warning_column(classes)])) else None
-    floors = _floors(table, found[0]) if (found := table.matching([_FLOORS])) else {}
-    lacks = tuple(table.cells[found[0]]) if (found := table.matching([_lacks_column(classes)])) else None
-    per = "lesion" if table.key_column() in table.matching(GROUP_COLUMNS["lesion"]) else "image"
-    bare = Predictions(tuple(ids), tuple(classes), probabilities, decisions, diagnoses, sets, seen)
-    return replace(bare, warnings=warnings, floors=floors, per=per, lacks=lacks)
-
-
-def is_prediction_file(path: Path, isic: bool) -> bool:
-    """Whether a file has the shape that ``predict`` writes. A table of only 0 and 1 may be somebody's labels."""
-    table = read_predictions(path)
-    return bool(table.decisions) or (isic and not np.isin(table.probabilities, (0, 1)).all())
-
-
-def sum_tolerance(n_classes: int) -> float:
-    """How far from 1 a row may add up: what rounding to two decimals can do to it."""
-    return min(0.005 * n_classes + 1e-6, 0.5)
-
-
-def _probabilities(table: Table, classes: list[str]) -> Floats:
-    values = table.numbers(classes)
-    if len(outside := np.argwhere((values < 0) | (values > 1 + 1e-6))):
-        row, column = outside[0]
-        raise DermtailError(
-            f"{table.path}, row {table.cells.index[row]}, '{classes[column]}': {values[row, column]:g} is not between "
-            "0 and 1. Turn logits or percentages into probabilities, and remove columns that are not classes."
-        )
-    if len(uneven := np.flatnonzero(abs(values.sum(axis=1) - 1) > sum_tolerance(len(classes)))):
-        raise DermtailError(
-            f"{table.path}, row {table.cells.index[uneven[0]]}: the probabilities of {listing(classes)} add up to "
-            f"{values[uneven[0]].sum():.3g}, not 1. Add any missing class, or divide each row by its sum."
-        )
-    return values
-
-
-def _sets(table: Table, column: str, classes: list[str]) -> Bools:
-    sets = np.zeros((len(table.cells), len(classes)), dtype=bool)
-    for cell in table.cells[column].unique():
-        rows = (table.cells[column] == cell).to_numpy()
-        for at in positions(cell.split(SET_SEPARATOR) if cell else [], classes):
-            if at is None:
-                raise DermtailError(
-                    f"{table.path}, row {table.cells.index[rows.argmax()]}: the set '{cell}' is not a list of classes "
-                    f"joined by '{SET_SEPARATOR}'. Correct it, or remove the column."
-                )
-            sets[rows, at] = True
-    return sets
-
-
-def _floors(table: Table, column: str) -> dict[str, float]:
-    """From cells such as ``MEL=0.95|BCC=0.9``. Where rows differ, each class has its lowest level."""
-    floors: dict[str, float] = {}
-    for cell in filter(None, table.cells[column].unique()):
-        found = re.findall(rf"(.+?)=(\d*\.?\d+(?:e-\d+)?)(?:{re.escape(SET_SEPARATOR)}|$)", cell)
-        if not found:
-            raise DermtailError(
-                f"{table.path}, '{column}': '{cell}' is not a floor such as MEL=0.95. Correct it, or remove the column."
-            )
-        for name, level in found:
-            floors[name] = min(float(level), floors.get(name, 1.0))
-    return floors
-
-
-def _seen(table: Table, column: str) -> tuple[str, ...]:
-    return tuple("" if mark in ("no", "false", "0") else mark for mark in table.cells[column].str.lower())
-
-
-def _check_calls(table: Table, column: str, classes: list[str]) -> None:
-    names = table.filled(column)
-    if None in (found := positions(names, classes)):
-        at = found.index(None)
-        raise DermtailError(
-            f"{table.path}, row {table.cells.index[at]}: the {column} '{names[at]}' is none of the classes "
-            f"({listing(classes)}). Correct it or, if the decisions are actions, add a 'diagnosis' column."
-        )

@@ -1,0 +1,121 @@
+"""Reading any tool's table of predictions."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from dermtail.data.arrays import Bools, Floats
+from dermtail.data.labels.joining import GROUP_COLUMNS
+from dermtail.data.names import check_class_count, positions
+from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.table import ID_COLUMNS, Table, read_table
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath
+from dermtail.predictions.table import FLOORS, OTHER_COLUMNS, SET_SEPARATOR, Predictions, lacks_column, warning_column
+
+Value = TypeVar("Value")
+
+
+def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
+    """Read any tool's table. Every named column of numbers but the image is a class."""
+    table = read_table(path, encodings)
+    ids = table.unique_ids()
+    others = {table.key_column(), *table.matching([*ID_COLUMNS, *OTHER_COLUMNS])}
+    # A column without a name is a data frame's index.
+    classes = [name for name in table.number_columns() if name not in others and not name.startswith("(column ")]
+    if len(classes) < 2:
+        raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
+    check_class_count(len(classes), path)
+    probabilities = _probabilities(table, classes)
+    for column in table.matching(["diagnosis", "decision"])[:1]:
+        _check_calls(table, column, classes)
+
+    def optional(name: str, read: Callable[[str], Value]) -> Value | None:
+        found = table.matching([name])
+        return read(found[0]) if found else None
+
+    return Predictions(
+        ids=tuple(ids),
+        classes=tuple(classes),
+        probabilities=probabilities,
+        decisions=optional("decision", lambda column: tuple(table.filled(column))),
+        diagnoses=optional("diagnosis", lambda column: tuple(table.filled(column))),
+        sets=optional("set", lambda column: _sets(table, column, classes)),
+        seen=optional("seen", lambda column: _seen(table, column)),
+        warnings=optional(warning_column(classes), lambda column: tuple(table.cells[column])),
+        floors=optional(FLOORS, lambda column: _floors(table, column)) or {},
+        per="lesion" if table.key_column() in table.matching(GROUP_COLUMNS["lesion"]) else "image",
+        lacks=optional(lacks_column(classes), lambda column: tuple(table.cells[column])),
+    )
+
+
+def is_prediction_file(path: Path, isic: bool) -> bool:
+    """Whether a file has the shape that ``predict`` writes. A table of only 0 and 1 may be somebody's labels."""
+    table = read_predictions(path)
+    return bool(table.decisions) or (isic and not np.isin(table.probabilities, (0, 1)).all())
+
+
+def sum_tolerance(n_classes: int) -> float:
+    """How far from 1 a row may add up: what rounding to two decimals can do to it."""
+    return min(0.005 * n_classes + 1e-6, 0.5)
+
+
+def _probabilities(table: Table, classes: list[str]) -> Floats:
+    values = table.numbers(classes)
+    if len(outside := np.argwhere((values < 0) | (values > 1 + 1e-6))):
+        row, column = outside[0]
+        raise DermtailError(
+            f"{table.path}, row {table.cells.index[row]}, '{classes[column]}': {values[row, column]:g} is not between "
+            "0 and 1. Turn logits or percentages into probabilities, and remove columns that are not classes."
+        )
+    if len(uneven := np.flatnonzero(abs(values.sum(axis=1) - 1) > sum_tolerance(len(classes)))):
+        raise DermtailError(
+            f"{table.path}, row {table.cells.index[uneven[0]]}: the probabilities of {listing(classes)} add up to "
+            f"{values[uneven[0]].sum():.3g}, not 1. Add any missing class, or divide each row by its sum."
+        )
+    return values
+
+
+def _sets(table: Table, column: str, classes: list[str]) -> Bools:
+    sets = np.zeros((len(table.cells), len(classes)), dtype=bool)
+    for cell in table.cells[column].unique():
+        rows = (table.cells[column] == cell).to_numpy()
+        for at in positions(cell.split(SET_SEPARATOR) if cell else [], classes):
+            if at is None:
+                raise DermtailError(
+                    f"{table.path}, row {table.cells.index[rows.argmax()]}: the set '{cell}' is not a list of classes "
+                    f"joined by '{SET_SEPARATOR}'. Correct it, or remove the column."
+                )
+            sets[rows, at] = True
+    return sets
+
+
+def _floors(table: Table, column: str) -> dict[str, float]:
+    """From cells such as ``MEL=0.95|BCC=0.9``. Where rows differ, each class has its lowest level."""
+    floors: dict[str, float] = {}
+    for cell in filter(None, table.cells[column].unique()):
+        found = re.findall(rf"(.+?)=(\d*\.?\d+(?:e-\d+)?)(?:{re.escape(SET_SEPARATOR)}|$)", cell)
+        if not found:
+            raise DermtailError(
+                f"{table.path}, '{column}': '{cell}' is not a floor such as MEL=0.95. Correct it, or remove the column."
+            )
+        for name, level in found:
+            floors[name] = min(float(level), floors.get(name, 1.0))
+    return floors
+
+
+def _seen(table: Table, column: str) -> tuple[str, ...]:
+    return tuple("" if mark in ("no", "false", "0") else mark for mark in table.cells[column].str.lower())
+
+
+def _check_calls(table: Table, column: str, classes: list[str]) -> None:
+    names = table.filled(column)
+    if None in (found := positions(names, classes)):
+        at = found.index(None)
+        raise DermtailError(
+            f"{table.path}, row {table.cells.index[at]}: the {column} '{names[at]}' is none of the classes "
+            f"({listing(classes)}). Correct it or, if the decisions are actions, add a 'diagnosis' column."
+        )
