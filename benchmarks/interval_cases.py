@@ -22,6 +22,7 @@ class Scenario:
     An image's evidence for each class is normal noise, plus ``signal`` for its own class. The share ``deceptive`` of
     the patients show class 0's signal instead. If ``uneven``, a tenth of the patients have 20 images, whose noise is
     correlated by 0.8; if also ``mixed``, each image has its own class. Two models' noise is correlated by ``alike``.
+    With ``only_f1``, macro F1 alone is judged, which leaves time for more test sets.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Scenario:
     sharpness: float = 1.0
     subgroups: bool = False
     effort: float = 1.0
+    only_f1: bool = False
 
     @property
     def classes(self):
@@ -68,6 +70,9 @@ SCENARIOS = (
     Scenario("20 patients in all, uneven", 20, (0.5, 0.5), 1.2, uneven=True),
     Scenario("100 patients of mixed classes, uneven", 100, (0.85, 0.15), 1.5, uneven=True, mixed=True),
     Scenario("4 classes, action costs, uneven", 300, (0.6, 0.2, 0.13, 0.07), 2.0, True, costs="actions", effort=0.6),
+    Scenario("macro F1, 2 classes of 20, accuracy 0.94", 40, (1,) * 2, 2.2, alike=0.5, effort=4, only_f1=True),
+    Scenario("macro F1, 3 classes of 10, accuracy 0.93", 30, (1,) * 3, 2.48, alike=0.5, effort=4, only_f1=True),
+    Scenario("macro F1, 7 classes of 10, accuracy 0.97", 70, (1,) * 7, 3.55, alike=0.5, effort=4, only_f1=True),
 )
 
 

@@ -3,7 +3,8 @@
     python benchmarks/intervals.py [--repeats 400] [--only TEXT] [--seed 0]
 
 The truth is the figure on 100 times as many patients, and at least 40,000. The exit status is 1 if a
-figure is below its target by more than two Monte Carlo errors, or an interval is too wide or has no width.
+figure is further below its target than chance explains, or an interval is too wide or has no width. Chance is an exact
+binomial test at 5%, shared among the case's figures.
 """
 
 import argparse
@@ -14,19 +15,21 @@ from dataclasses import dataclass, fields, is_dataclass
 
 import numpy as np
 from interval_cases import SCENARIOS, draw
-from scipy.special import betaincinv
+from scipy.special import bdtr, betaincinv
 
 from dermtail.evaluation.calibration import reliability
 from dermtail.evaluation.differences import differences
 from dermtail.evaluation.intervals import Estimate
 from dermtail.evaluation.metrics import confidence_bins
 from dermtail.evaluation.repeats import paired_differences, unpaired_difference
+from dermtail.evaluation.sample import Contrast, Sample
 from dermtail.evaluation.scores import score, tier_of
 
 CANCERS = ("c1", "c3")
 LEAST_PRINTED = 100
 """A figure that had an interval in fewer test sets than this is not judged."""
 KINDS = ("one model", "equal models", "unequal models")
+SPELLINGS = {"auroc": "AUROC", "auc": "AUC", "brier": "Brier score", "f1": "F1"}
 
 
 @dataclass
@@ -127,6 +130,17 @@ def simulate(scenario, repeats, seed):
     return tallies, widest
 
 
+def simulate_macro_f1(scenario, repeats, seed):
+    rng, tallies, path = np.random.default_rng(seed), defaultdict(Tally), ("macro_f1",)
+    truth, _, better_truth = (Sample.of(cases).macro_f1().value for cases in draw(scenario, 200_000, rng))
+    for _ in range(round(repeats * scenario.effort)):
+        first, equal, better = map(Sample.of, draw(scenario, scenario.patients, rng))
+        tallies["one model", path].add(first.macro_f1().estimate(), truth)
+        tallies["equal models", path].add(Contrast(equal, first).estimate(Sample.macro_f1), 0.0)
+        tallies["unequal models", path].add(Contrast(better, first).estimate(Sample.macro_f1), better_truth - truth)
+    return tallies
+
+
 def exact_width(hits, trials):
     low = betaincinv(hits, trials - hits + 1, 0.025) if hits else 0
     high = betaincinv(hits + 1, trials - hits, 0.975) if hits < trials else 1
@@ -161,9 +175,10 @@ def family(path):
     if "specificity_at" in path:
         return "specificity at a sensitivity"
     name = {"share": "missed share", "observed": "reliability bars"}.get(path[-1], path[-1].replace("_", " "))
+    name = " ".join(SPELLINGS.get(word, word) for word in name.split())
     if path[0] in ("subgroups", "tiers", "seeds"):
         return f"{path[0]}: {name}"
-    return "auroc, headline" if path == ("auroc",) else name
+    return "AUROC, headline" if path == ("auroc",) else name
 
 
 def main():
@@ -178,16 +193,23 @@ def main():
     for at, scenario in enumerate(SCENARIOS):
         if options.only not in scenario.name:
             continue
-        tallies, widest = simulate(scenario, options.repeats, [options.seed, at])
-        tallies |= simulate_seeds(scenario, options.repeats, [options.seed, at])
+        run = (scenario, options.repeats, [options.seed, at])
+        if scenario.only_f1:
+            tallies, widest = simulate_macro_f1(*run), 0.0
+        else:
+            tallies, widest = simulate(*run)
+            tallies |= simulate_seeds(*run)
         judged = {key: tally for key, tally in tallies.items() if tally.printed >= LEAST_PRINTED}
+        if not judged:
+            print(f"  {scenario.name}: too few test sets to judge", file=sys.stderr)
+            continue
         target = 0.90 if scenario.uneven else 0.93
         for (kind, path), tally in judged.items():
             lowest[family(path)][kind, scenario.uneven].append(tally.share)
             if tally.share < target or tally.flat:
                 print(f"  below: {kind}, {'.'.join(path)}: {tally}, {tally.share:.1%}", file=sys.stderr)
-            error = math.sqrt(target * (1 - target) / tally.printed)
-            failed |= tally.share < target - 2 * error or tally.flat > 0 or widest > 1.15
+            too_low = bool(bdtr(tally.held, tally.printed, target) < 0.05 / len(judged))
+            failed |= too_low or tally.flat > 0 or widest > 1.15
         held = [tally.share for (kind, _), tally in judged.items() if kind != "equal models"]
         false = [1 - tally.share for (kind, _), tally in judged.items() if kind == "equal models"]
         cells = [f"{share:.1%}" for share in (min(held), np.median(held), max(false), np.median(false))]
@@ -197,7 +219,7 @@ def main():
     columns = [(kind, uneven) for kind in KINDS for uneven in (False, True)]
     print("\n| Lowest share held | " + " | ".join(f"{kind}, uneven" if u else kind for kind, u in columns) + " |")
     print("|---" * (len(columns) + 1) + "|")
-    for name, shares in sorted(lowest.items()):
+    for name, shares in sorted(lowest.items(), key=lambda row: row[0].casefold()):
         print(f"| {name} | " + " | ".join(f"{min(shares[c]):.1%}" if shares[c] else "" for c in columns) + " |")
     return int(failed)
 

@@ -8,12 +8,16 @@ nodular-melanoma-(nm)|superficial spreading melanoma ssm|Basal_Cell_Carcinoma|Ba
 Squamous cell carcinoma, Invasive|Bowen's disease|lentigo maligna|Merkel|kaposi sarcoma|mycosis-fungoides|metastasis
 non-Hodgkin lymphoma|dermatofibrosarcoma protuberans|leukemia cutis|Solar or actinic keratosis|actinic keratoses
 Keratoacanthoma|malignant|Cancer|non-melanoma skin cancer|NonMelanomaSkinCancer|non-pigmented BCC|Mélanome|melanoma, NOS
-melanoma, not otherwise specified|melanoma in a nevus|Collision - At least one malignant proliferation|nodular BCC"""
+melanoma, not otherwise specified|melanoma in a nevus|Collision - At least one malignant proliferation|nodular BCC
+Basal Cell Ca|squamous cell ca|basal cell epithelioma|MM in situ|invasive MM|AFX|EMPD|skin mets|pagetoid reticulosis
+non-benign|benign-looking melanoma|Squamous cell ca.|AK/SCC|nevus/melanoma|suspicious for melanoma"""
 OTHERS = """NV|BKL|DF|VASC|BEN_OTH|INF|SEK|NEV|UNK|benign|other|0|1|non-melanoma|nonmelanoma|NotMelanoma|non_mel|nonMEL
 not malignant|not malignant melanoma|no skin cancer|non-cancerous|not basal cell carcinoma|melanoma negative|cancer-free
 melanoma mimic|benign keratosis|seborrheic keratosis|melanocytic nevus|mel. nevus|melanosis|melasma|nevus over 6 mm|6 mm
 sarcoidosis|pseudolymphoma|lymphomatoid papulosis|bowenoid papulosis|solar lentigo|basal cell papilloma|back|normal
-disseminated actinic porokeratosis|benign juvenile melanoma|non-neoplastic|acanthosis nigricans|dermatofibroma"""
+disseminated actinic porokeratosis|benign juvenile melanoma|non-neoplastic|acanthosis nigricans|dermatofibroma
+no signs of malignancy|Not suspicious for melanoma|neither melanoma nor BCC|non-SCC/BCC|not melanoma or BCC|nodular 6 mm
+trichoepithelioma|pagetoid Spitz nevus|not basal cell ca|benign-looking nevus|cafe au lait"""
 
 
 def names(text):
@@ -35,6 +39,7 @@ def test_negations_and_look_alikes_are_not_cancers():
         (FORMER_DEFAULT, ["SCC", "SCC, invasive"]),
         ("odd", ["Odd"]),
         (["scc,invasive, odd"], ["SCC, invasive", "Odd"]),
+        ("SCC; SCC, invasive; Odd", ["SCC", "SCC, invasive", "Odd"]),
         (["SCC,Odd"], ["SCC", "Odd"]),
         (["Odd", "SCC, invasive"], ["SCC, invasive", "Odd"]),
         (["SCC", "invasive"], ["SCC, invasive"]),

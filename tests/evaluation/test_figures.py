@@ -45,7 +45,7 @@ def test_a_class_that_is_only_called_counts_in_macro_f1(cases_of):
 def test_calibration_matches_logistic_regression(overconfident):
     cases, scores = overconfident
     positive, risks = cases.labels.targets == 1, cases.predictions.probabilities[:, 1]
-    logits, own = logit(risks.clip(1e-6, 1 - 1e-6)), scores.per_class["mel"]
+    logits, own = logit(risks), scores.per_class["mel"]
     fitted = LogisticRegression(C=1e12, tol=1e-10).fit(logits[:, None], positive)
     assert own.calibration_slope.value == pytest.approx(fitted.coef_[0, 0], abs=1e-4)
     offset = optimize.brentq(lambda offset: (expit(offset + logits) - positive).sum(), -5, 5)
@@ -56,6 +56,24 @@ def test_calibration_matches_logistic_regression(overconfident):
 @pytest.mark.parametrize("risks", [[0.1, 0.2, 0.7, 0.9], [0.3] * 4, [0, 1, 0, 1]], ids=["apart", "constant", "hard"])
 def test_a_slope_that_no_fit_determines_is_undefined(cases_of, risks):
     assert math.isnan(score(cases_of([0, 0, 1, 1], risks), np.ones(2)).calibration_slope.value)
+
+
+@pytest.mark.parametrize("sharpness", [8, 100])
+def test_calibration_takes_extreme_probabilities_as_they_are(cases_of, sharpness):
+    rng, positive = np.random.default_rng(0), np.arange(600) < 200
+    logits = sharpness * (2 * positive - 1 + rng.normal(size=600))
+    own = score(cases_of(positive, np.stack([expit(-logits), expit(logits)], axis=1)), np.ones(2), ["mel"]).malignant
+    fitted = LogisticRegression(C=1e12, tol=1e-10).fit(logits[:, None] / sharpness, positive)
+    assert own.calibration_slope.value == pytest.approx(fitted.coef_[0, 0] / sharpness, rel=1e-3)
+    offset = optimize.brentq(lambda offset: (expit(offset + logits) - positive).sum(), -200, 200)
+    assert own.calibration_intercept.value == pytest.approx(offset, abs=1e-3)
+
+
+def test_a_rare_cancers_decision_curve_has_points_below_its_prevalence(cases_of):
+    positive = np.arange(2000) < 2
+    curve = score(cases_of(positive, np.where(positive, 0.002, 0.0004)), np.ones(2), ["mel"]).malignant.net_benefit
+    assert sum(threshold < 0.001 for threshold in curve.thresholds) >= 10
+    assert curve.model[curve.thresholds.index(0.0005)] == pytest.approx(0.001)
 
 
 def test_specificity_at_a_sensitivity_is_on_the_roc_curve(overconfident):

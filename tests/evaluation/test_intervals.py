@@ -116,6 +116,17 @@ def test_macro_f1_holds_over_many_small_classes(cases_of):
     assert np.mean(held) >= 0.9
 
 
+@pytest.mark.parametrize(("m", "each", "accuracy"), [(3, 10, 0.93), (2, 20, 0.94), (7, 10, 0.972)])
+def test_macro_f1_holds_for_a_nearly_perfect_model(cases_of, m, each, accuracy):
+    rng, classes, held = np.random.default_rng(0), tuple(f"c{at}" for at in range(m)), []
+    targets = np.arange(m).repeat(each)
+    for _ in range(300):
+        calls = np.where(rng.random(m * each) < accuracy, targets, (targets + rng.integers(1, m, m * each)) % m)
+        sample = Sample.of(cases_of(targets, np.eye(m)[calls], classes=classes))
+        held.append(holds(sample.macro_f1().estimate(), accuracy))
+    assert np.mean(held) >= 0.95
+
+
 def each_interval(result):
     if isinstance(result, dict):
         for name, pair in result.get("intervals", {}).items():

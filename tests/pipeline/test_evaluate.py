@@ -118,9 +118,50 @@ def test_the_truth_in_a_column_named_diagnosis_is_not_scored(write, caplog, deci
 def test_a_models_own_diagnoses_are_scored(write):
     called = write("image,mel,nv,diagnosis\na,.2,.8,mel\nb,.7,.3,mel\nc,0,1,nv\nd,0,1,nv\n", "p.csv")
     assert dermtail.evaluate(called, write(TRUTH)).accuracy.value == 0.75
-    rows = "a,.4,.6,cut,mel\nb,.1,.9,wait,nv\nc,0,1,wait,nv\nd,0,1,wait,nv\n"
-    beside_actions = write(f"image,mel,nv,decision,diagnosis\n{rows}", "p.csv")
-    assert dermtail.evaluate(beside_actions, write(TRUTH)).accuracy.value == 1
+
+
+@pytest.mark.parametrize(
+    ("wrong", "seen", "accuracy"), [(0, "", 0.5), (0, ",seen", 0.5), (1, "", 0.9), (1, ",seen", 0.9)]
+)
+def test_weights_excuse_only_a_diagnosis_that_errs(write, caplog, wrong, seen, accuracy):
+    truth = write("image,dx\n" + "".join(f"i{at},{'mel' if at < 5 else 'nv'}\n" for at in range(10)))
+    rows = ["i{},.4,.6,wait,mel"] * (5 + wrong) + ["i{},.1,.9,wait,nv"] * (5 - wrong)
+    text = "".join(row.format(at) + (",no\n" if seen else "\n") for at, row in enumerate(rows))
+    table = write(f"image,mel,nv,decision,diagnosis{seen}\n{text}", "p.csv")
+    costs = write("true,wait,cut\nmel,9,0\nnv,0,1\n", "costs.csv")
+    assert dermtail.evaluate(table, truth, cost=costs).accuracy.value == accuracy
+    assert ("'diagnosis'" in caplog.text) == (not wrong or not seen)
+
+
+@pytest.mark.parametrize("word", ["unknown", "1", ""])
+def test_a_diagnosis_of_other_words_is_passed_over(write, caplog, word):
+    rows = "".join(f"{image},.2,.8,{word}\n" for image in "abcd")
+    assert dermtail.evaluate(write(f"image,mel,nv,diagnosis\n{rows}", "p.csv"), write(TRUTH)).accuracy.value == 0.75
+    assert "is passed over" in caplog.text
+    with pytest.raises(DermtailError, match="must hold the model's own calls"):
+        read_predictions(write(f"image,mel,nv,decision,diagnosis\na,.2,.8,cut,{word}\n", "q.csv"))
+
+
+@pytest.mark.parametrize("classes", [("mel", "nv"), ("mel", "lacks")])
+@pytest.mark.parametrize("lacks", [("0", ""), ("0", "0"), ("1", "0"), ("0|1", "1"), None])
+def test_inputs_named_by_numbers_are_no_class(tmp_path, classes, lacks):
+    Predictions(("x", "y"), classes, np.eye(2), ("mel", "mel"), lacks=lacks).write(tmp_path / "p.csv")
+    read = read_predictions(tmp_path / "p.csv")
+    assert (read.classes, read.lacks) == (classes, lacks)
+
+
+def test_what_changes_a_figures_meaning_is_said(write, caplog):
+    caplog.set_level("INFO", "dermtail")
+    table = write("image,mel,nv,bcc\na,.6,.4,0\nb,.6,.4,0\nc,0,.3,.7\n", "p.csv")
+    truth = write("image,dx,lesion_id,camera\na,mel,1,x\nb,mel,1,y\nc,nv,2,x\n")
+    assert dermtail.evaluate(table, truth, per="lesion", by="camera").macro_f1.value == pytest.approx(1 / 3)
+    assert "Macro F1 counts it as 0" in caplog.text
+    assert "'camera' differs between the images of 1 of 2 lesions" in caplog.text
+    assert "hold a probability of exactly 0" in caplog.text
+    dermtail.evaluate(table, truth, class_map={"mel": "x"}, malignant="x")
+    assert "a cancer's name" not in caplog.text
+    dermtail.evaluate(table, truth, class_map={"mel": "x"})
+    assert "--map turns mel, a cancer's name, into x" in caplog.text
 
 
 def test_malignant_is_repeatable_and_its_names_may_hold_commas(run, write):

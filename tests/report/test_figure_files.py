@@ -22,7 +22,10 @@ def test_each_plot_and_table_is_written_twice_and_replaces_only_its_own(evaluate
     stems = {suffix: {file.stem for file in folder.glob(f"*.{suffix}")} for suffix in ("pdf", "svg", "csv", "tex")}
     assert stems["pdf"] == stems["svg"] >= {"roc-curves", "decision-curves", "malignant-curves", "precision-recall"}
     assert stems["csv"] == stems["tex"] - {"notes"} >= {"missed-cancers", "overall", "by-class", "subgroup-1-site"}
-    assert "Taken as malignant: mel. Not malignant: nv." in (folder / "notes.txt").read_text()
+    notes = (folder / "notes.txt").read_text(encoding="utf-8")
+    assert "Taken as malignant: mel. Not malignant: nv." in notes
+    assert notes.startswith("Scored images: ")
+    assert "The costs are “balanced”." in notes
     pdf = (folder / "roc-curves.pdf").read_bytes()
     assert b"/FontFile2" in pdf
     assert b"/Type3" not in pdf

@@ -49,7 +49,7 @@ def test_missed_cancers_open_the_report_and_its_gallery(write, tmp_path):
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert re.findall("<h2>([^:<]*)", page)[0] == "Missed cancers"
     assert "17 of 37 images of cancer were missed" in page
-    assert "Taken as malignant: MEL. Not malignant: NV, DF. Change this with --malignant." in page
+    assert 'MEL. Not malignant: NV, DF. Change this with <span class="option">--malignant</span>.' in page
     assert re.findall(r"<figcaption><b>(\w+)", page) == ["MEL"] * 17 + ["DF"] * 12
 
 
@@ -60,7 +60,7 @@ def test_a_report_describes_the_split_and_the_floor_and_vouches_for_no_training(
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "<th>nv</th><td>2</td><td>0</td><td>1</td>" in page
     assert "nothing here shows that the training kept to it" in page
-    assert "sensitivity floor (--min-sensitivity) of 95% for mel" in page
+    assert "--min-sensitivity</span>) of 95% for mel" in page
 
 
 @pytest.mark.parametrize(
@@ -75,3 +75,14 @@ def test_a_figure_without_limits_stands_alone():
     assert str(cell(Estimate(0.25, float("nan"), float("nan")))) == "0.250"
     assert str(cell(Estimate(0.25, -0.0001, 0.5), signed=True)) == "+0.250 (0.000 to +0.500)"
     assert [number(value) for value in (0.00001234, 99.99, 12345.6)] == ["0.0000123", "100", "12,346"]
+
+
+@pytest.mark.parametrize(("column", "melanomas"), [("lesion_id", 17), ("remark", 3)])
+def test_a_patients_cancers_do_not_hide_each_other(write, tmp_path, column, melanomas):
+    names = ["MEL"] * 17 + ["SCC"] * 3 + ["NV"] * 4
+    rows = "".join(f"i{at},{name},P{at % 3},L{at}\n" for at, name in enumerate(names))
+    table = write("image,MEL,NV,SCC\n" + "".join(f"i{at},.1,.8,.1\n" for at in range(24)), "p.csv")
+    dermtail.evaluate(table, write(f"image,dx,patient_id,{column}\n{rows}"), report=tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert re.findall(r"<figcaption><b>(\w+)", page) == ["SCC"] * 3 + ["MEL"] * melanomas
+    assert ("6 of the 20 missed images are shown" in page) == (melanomas == 3)

@@ -11,11 +11,12 @@ from dermtail.evaluation.statistic import NO_STATISTIC, Statistic
 from dermtail.evaluation.strata import Grouping
 
 FLOOR = 1e-6
-"""Smaller probabilities are raised to this before their logarithm is taken."""
+"""An exact 0 has no logarithm. It is raised to this, or to its class's least other probability if that is lower."""
 LEAST_GROUPS = 10
 """A slope has an interval only with this many effective groups inside and outside the largest class."""
 
 _MOST_STEPS = 40
+_NEARLY_SURE = 1 - 1e-4
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,22 @@ def reliability(stated: Floats, happened: Bools, groups: Ints) -> list[Bin]:
     return found
 
 
+def both_sides(table: Floats, columns: Bools) -> Floats:
+    """``[2, row]``: the probability outside and inside some ``columns`` of a ``[row, class]`` table."""
+    inside = table[:, columns].sum(axis=1)
+    outside = 1 - inside
+    # Next to 1 a number has lost the digits that the other columns still hold.
+    sure = np.flatnonzero(inside > _NEARLY_SURE)
+    others = table[sure][:, ~columns].sum(axis=1)
+    outside[sure] = np.where(others > 0, others, outside[sure])
+    return np.stack([outside, inside])
+
+
+def states_risks(probabilities: Floats) -> bool:
+    """A table of zeros and ones doesn't: a fit to it would measure the floor."""
+    return bool(((probabilities > 0) & (probabilities < 1)).any())
+
+
 def slope(probabilities: Floats, targets: Ints, grouping: Grouping) -> Statistic:
     """``b`` of the best fit ``softmax(a[class] + b · log p)``, over the classes that occur. ``p`` is ``[class, row]``.
 
@@ -46,19 +63,24 @@ def slope(probabilities: Floats, targets: Ints, grouping: Grouping) -> Statistic
     return _coefficient(probabilities, targets, grouping, free_slope=True)
 
 
-def intercept(probabilities: Floats, positive: Bools, grouping: Grouping) -> Statistic:
-    """``a`` of the best fit ``sigmoid(a + logit p)``: 0 if calibrated, above 0 if the ``[row]`` risks are too low."""
-    return _coefficient(np.stack([1 - probabilities, probabilities]), positive.astype(np.int64), grouping, False)
+def intercept(sides: Floats, positive: Bools, grouping: Grouping) -> Statistic:
+    """``a`` of the best fit ``sigmoid(a + logit p)``, from ``both_sides``. It is above 0 if the risks are too low."""
+    return _coefficient(sides, positive.astype(np.int64), grouping, free_slope=False)
+
+
+def _logarithms(probabilities: Floats) -> Floats:
+    """Of ``[class, row]`` probabilities. A rounded table's zeros get ``FLOOR``; an underflow's stay the lowest."""
+    floors = probabilities.min(axis=1, keepdims=True, where=probabilities > 0, initial=FLOOR)
+    return np.log(np.maximum(probabilities, floors))
 
 
 def _coefficient(probabilities: Floats, targets: Ints, grouping: Grouping, free_slope: bool) -> Statistic:
     """The last coefficient of the fit, with a sandwich variance over the groups."""
     counts = np.bincount(targets, minlength=len(probabilities))
     present = counts > 0
-    # A table of zeros and ones states no risks: a fit to it would measure the floor.
-    if present.sum() < 2 or (probabilities.max(axis=0) >= 1 - FLOOR).all():
+    if present.sum() < 2 or not states_risks(probabilities):
         return NO_STATISTIC
-    fit = _Fit(np.log(np.maximum(probabilities[present], FLOOR)), (present.cumsum() - 1)[targets], free_slope)
+    fit = _Fit(_logarithms(probabilities[present]), (present.cumsum() - 1)[targets], free_slope)
     if not fit.converge():
         return NO_STATISTIC
     influence = grouping.whole.influence(fit.row_influence() * len(targets))
@@ -89,7 +111,9 @@ class _Fit:
         self._logs, self._targets, self._free_slope = logs, targets, free_slope
         self._counts = np.bincount(targets)
         self._true_logs = logs[targets, np.arange(len(targets))]
-        self.coefficients = np.append(np.zeros(len(logs) - 1), [1.0] if free_slope else [])
+        # At a slope of 1, extreme probabilities leave no curvature to steer by.
+        start = 10 / max(-float(logs.mean()), 10)
+        self.coefficients = np.append(np.zeros(len(logs) - 1), [start] if free_slope else [])
         self.covariance = np.zeros((1, 1))
         self._fitted, self._loss = self._predict(self.coefficients)
 

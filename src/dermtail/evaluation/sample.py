@@ -42,12 +42,21 @@ class Contrast(Generic[Model]):
 
 @dataclass(frozen=True)
 class Detection:
-    """One class, or all the cancers, against the rest. The arrays are ``[row]``; ``risks`` are probabilities."""
+    """One class, or all the cancers, against the rest. The arrays are ``[row]``; ``risks`` are probabilities.
+
+    They come from the ``[class]`` mask ``columns`` of the ``[row, class]`` ``table``.
+    """
 
     grouping: Grouping
     positive: Bools
     called: Bools
     risks: Floats
+    table: Floats
+    columns: Bools
+
+    @cached_property
+    def sides(self) -> Floats:
+        return calibration.both_sides(self.table, self.columns)
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -89,10 +98,10 @@ class Detection:
         return self.ranking.auroc()
 
     def calibration_slope(self) -> Statistic:
-        return calibration.slope(np.stack([1 - self.risks, self.risks]), self.positive.astype(np.int64), self.grouping)
+        return calibration.slope(self.sides, self.positive.astype(np.int64), self.grouping)
 
     def calibration_intercept(self) -> Statistic:
-        return calibration.intercept(self.risks, self.positive, self.grouping)
+        return calibration.intercept(self.sides, self.positive, self.grouping)
 
 
 @dataclass(frozen=True)
@@ -140,7 +149,8 @@ class Sample:
         return np.flatnonzero(np.bincount(self.targets)).tolist()
 
     def of_class(self, at: int) -> Detection:
-        return Detection(self.grouping, self.targets == at, self.calls == at, self.probabilities[:, at])
+        table, columns = self.probabilities, np.arange(len(self.matrix)) == at
+        return Detection(self.grouping, self.targets == at, self.calls == at, table[:, at], table, columns)
 
     def has_both_kinds(self) -> bool:
         """Without a malignant and a benign class, no call could confuse the two."""
@@ -151,7 +161,8 @@ class Sample:
         risks = self.probabilities[:, self.cancer].sum(axis=1).round(14)
         if self.cancer.sum() == 1:
             risks = self.probabilities[:, self.cancer.argmax()]
-        return Detection(self.grouping, self.cancer[self.targets], self.cancer[self.calls], risks)
+        positive, called = self.cancer[self.targets], self.cancer[self.calls]
+        return Detection(self.grouping, positive, called, risks, self.probabilities, self.cancer)
 
     def accuracy(self) -> Statistic:
         return self.grouping.whole.share(self.calls == self.targets)
@@ -160,8 +171,8 @@ class Sample:
         return Total(self.of_class(at).sensitivity() for at in self.present()).mean()
 
     def macro_f1(self) -> Statistic:
-        """Over the classes that occur or are called."""
-        return Total(self.of_class(at).f1() for at in range(len(self.matrix))).mean()
+        """Over the classes that occur or are called. One mistake lowers two F1s: the true class's and the called one's."""
+        return Total((self.of_class(at).f1() for at in range(len(self.matrix))), moved=2).mean()
 
     def total_cost(self) -> Statistic:
         """For this many images of each class: each class's count times its mean cost."""

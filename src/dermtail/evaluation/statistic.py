@@ -120,10 +120,11 @@ class Total:
     """A running sum of statistics on the same groups. Undefined ones are left out.
 
     Influences are added group by group, which keeps the parts' correlation. The unseen group joins the part that it
-    moves the most.
+    moves the most or, where one row counts in several parts, that many: ``moved``.
     """
 
-    def __init__(self, parts: Iterable[Statistic] = ()) -> None:
+    def __init__(self, parts: Iterable[Statistic] = (), moved: int = 1) -> None:
+        self._moved = moved
         self._sum = NO_STATISTIC
         self._parts: list[Statistic] = []
         self._variances: list[float] = []
@@ -144,9 +145,6 @@ class Total:
             influence=self._sum.influence + part.influence,
             least=self._sum.least + part.least,
             most=self._sum.most + part.most,
-            fall=max(self._sum.fall, part.fall),
-            rise=max(self._sum.rise, part.rise),
-            jump=max(self._sum.jump, part.jump),
             blind=self._sum.blind + part.blind,
             shortfall=self._sum.shortfall + part.shortfall,
             summed=True,
@@ -157,9 +155,20 @@ class Total:
     def sum(self) -> Statistic:
         """Its size is Satterthwaite's, from the parts' sizes and variances."""
         variances, sizes = np.array(self._variances), np.array([part.size for part in self._parts])
-        if len(sizes) < 2 or not variances.any():
+        if len(sizes) < 2:
             return self._sum
-        return replace(self._sum, size=float(variances.sum() ** 2 / (variances**2 / sizes).sum()))
+        whole = replace(
+            self._sum,
+            fall=self._largest(part.fall for part in self._parts),
+            rise=self._largest(part.rise for part in self._parts),
+            jump=self._largest(part.jump for part in self._parts),
+        )
+        if not variances.any():
+            return whole
+        return replace(whole, size=float(variances.sum() ** 2 / (variances**2 / sizes).sum()))
+
+    def _largest(self, steps: Iterable[float]) -> float:
+        return sum(sorted(steps)[-self._moved :])
 
     def mean(self) -> Statistic:
         return self.sum().times(1 / max(len(self._parts), 1))

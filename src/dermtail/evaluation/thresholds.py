@@ -11,7 +11,8 @@ from dermtail.evaluation.intervals import TAIL, Estimate, without_interval
 from dermtail.evaluation.ranking import Ranking
 
 SENSITIVITIES = (80, 90, 95, 99)
-THRESHOLDS = (0.001, 0.002, 0.005, *(at / 100 for at in range(1, 10)), *(at / 20 for at in range(2, 20)))
+_LOW = tuple(step / 10**power for power in (6, 5, 4) for step in (10, 15, 20, 30, 50, 70))
+THRESHOLDS = (*_LOW, *(at / 100 for at in range(1, 10)), *(at / 20 for at in range(2, 20)))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from dermtail.files import StrPath
 from dermtail.fusion.costs import Costs, load_costs
 from dermtail.notes import Notes
 from dermtail.pipeline.calls import with_decisions, without_truth
+from dermtail.pipeline.cautions import note_absent_classes, note_hidden_cancers, note_mixed_traits, note_zeros
 from dermtail.pipeline.lesion_rows import keyed_by_lesion, pooled
 from dermtail.pipeline.matching import in_same_classes, listed_rows, matched_rows, model_of, new_rows
 from dermtail.predictions.reading import read_predictions
@@ -87,7 +88,7 @@ def align(
     """``sources`` has each table under the name that messages call it by. The first sets the order of the classes."""
     reading = options.reading
     tables = {
-        name: source if isinstance(source, Predictions) else read_predictions(source, reading.encodings)
+        name: source if isinstance(source, Predictions) else read_predictions(source, reading.encodings, notes)
         for name, source in sources.items()
     }
     if sum(map(len, tables.values())) < _MANY_ROWS:
@@ -100,6 +101,7 @@ def align(
     first = next(iter(tables))
     classes = tables[first].classes
     malignant = malignant_classes(classes, options.malignant)
+    note_hidden_cancers(reading.class_map, classes, malignant, notes)
     in_part = split.rows(options.part or "test") if split else np.arange(len(labels))
     chosen = labels.take(in_part).in_classes(classes, first)
     costs = load_costs(options.cost, classes, notes, options.rewards, reading.encodings)
@@ -108,14 +110,14 @@ def align(
     progress(Step("Joining the tables", 3, 4))
     rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"), notes)
     scored, per = chosen.take(rows), labels.per
-    if absent := [name for name, count in zip(classes, scored.counts(), strict=True) if not count]:
-        notes.warn(f"No scored {per} is {listing(absent)}: its sensitivity is undefined, and means leave it out.")
+    note_absent_classes(scored, notes)
     cases = []
     for name, whole in tables.items():
         table = without_truth(whole.take(rows), scored.targets, costs, name, notes)
         if strange := table.unfamiliar():
             model = model_of(name, tables)
             notes.warn(f"{model} found {len(strange):,} of the scored {per}s unfamiliar: {listing(strange, 3)}.")
+        note_zeros(table, name, notes)
         if table.floors:
             notes.remark(f"{name}: {floors_sentence(table.floors)}")
         table = with_decisions(table, costs, options.cost is not None or options.rewards is not None, name, notes)
@@ -150,6 +152,7 @@ def _read_truth(truth: Sequence[Path], tables: Mapping[str, Predictions], option
     if per == "image" or lesion_reading or (same_ids and labels.lesions is None):
         return _Truth(labels, split)
     grouped = by_lesion(labels, [path for path in truth if not path.is_dir()], options.reading, notes)
+    note_mixed_traits(labels, grouped.labels, grouped.owners, notes)
     return _Truth(grouped.labels, split and Split(grouped.labels, grouped.parts(split.parts)), labels, grouped.owners)
 
 

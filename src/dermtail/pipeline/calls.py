@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dermtail.data.arrays import Floats, Ints
+from dermtail.data.arrays import Ints
 from dermtail.data.names import positions
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
@@ -20,8 +20,10 @@ _ROUNDING = 1e-4
 def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, notes: Notes) -> Predictions:
     """The table less its ``diagnosis`` column, where that is not the model's: many tools keep the truth there."""
     names_classes = table.decisions is not None and None not in positions(table.decisions, table.classes)
-    if names_classes and _too_right(table.decisions or (), table, targets, unless_weighted=True):
-        notes.warn(f"The column 'decision' of {source} is far better than its probabilities. Is it the truth?")
+    if names_classes and _too_right(table.decisions or (), table, targets):
+        weighted = _has_own_marks(table) and _follow_from_weights(table.decisions or (), table)
+        if not weighted:
+            notes.warn(f"The column 'decision' of {source} is far better than its probabilities. Is it the truth?")
     if table.diagnoses is None:
         return table
     if names_classes and not costs.has_actions:
@@ -29,16 +31,23 @@ def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, 
             notes.warn(f"The column 'decision' of {source} is scored. Its 'diagnosis' differs, and is not used.")
         return replace(table, diagnoses=None)
     beside_actions = table.decisions is not None and not names_classes
-    if not _too_right(table.diagnoses, table, targets, unless_weighted=beside_actions):
+    if not _too_right(table.diagnoses, table, targets):
         if table.decisions is None:
             notes.warn(
                 f"The column 'diagnosis' of {source} is scored as the model's call. If it is the truth, remove it."
             )
         return table
     text = f"The column 'diagnosis' of {source} agrees with the truth far more often than its probabilities do"
+    # Where the classes are separable, weights reproduce the truth too. So they excuse no column that is never wrong.
+    if beside_actions and _errors(table.diagnoses, table, targets) and _follow_from_weights(table.diagnoses, table):
+        if not _has_own_marks(table):
+            notes.warn(f"{text}. A weighting of them gives it, so it is scored. If it is the truth, remove it.")
+        return table
     scored = "The column 'decision'" if names_classes else "The largest probability"
-    remedy = " If it is the model's call, rename it to 'decision'." if table.decisions is None else ""
-    notes.warn(f"{text}, so it is taken for the truth. {scored} is scored as the call.{remedy}")
+    remedy = "If it is the model's call, rename it to 'decision'"
+    if table.decisions is not None:
+        remedy = "If it is the model's call, score a copy in which it replaces 'decision', without the actions' costs"
+    notes.warn(f"{text}, so it is taken for the truth. {scored} is scored as the call. {remedy}.")
     table = replace(table, diagnoses=None)
     if beside_actions:
         return replace(table, diagnoses=tuple(table.classes[at] for at in table.probabilities.argmax(axis=1)))
@@ -60,22 +69,29 @@ def with_decisions(table: Predictions, costs: Costs, chosen: bool, source: str, 
     return table
 
 
-def _too_right(names: Sequence[str], table: Predictions, targets: Ints, unless_weighted: bool) -> bool:
+def _errors(names: Sequence[str], table: Predictions, targets: Ints) -> int:
+    return int(np.count_nonzero(np.array(positions(names, table.classes)) != targets))
+
+
+def _too_right(names: Sequence[str], table: Predictions, targets: Ints) -> bool:
     """Whether the named classes are right too often to have come from the table's probabilities."""
-    calls = np.array(positions(names, table.classes), dtype=np.int64)
-    errors = np.count_nonzero(table.probabilities.argmax(axis=1) != targets)
-    if not errors or _ERROR_RATIO * np.count_nonzero(calls != targets) > errors:
-        return False
-    return not (unless_weighted and _follow_from_weights(calls, table.probabilities))
+    errors = int(np.count_nonzero(table.probabilities.argmax(axis=1) != targets))
+    return errors > 0 and _ERROR_RATIO * _errors(names, table, targets) <= errors
 
 
-def _follow_from_weights(calls: Ints, probabilities: Floats) -> bool:
+def _has_own_marks(table: Predictions) -> bool:
+    """Whether the table has a column that dermtail writes and other tools don't."""
+    return bool(table.seen or table.warnings or table.floors or table.lacks) or table.sets is not None
+
+
+def _follow_from_weights(names: Sequence[str], table: Predictions) -> bool:
     """Whether some weights ``w`` make every call ``argmax_c w_c · p_c``, as dermtail's own diagnoses are.
 
     A call of ``d`` needs ``log w_c − log w_d ≤ log p_d − log p_c``. Such bounds can all hold unless some cycle of
     them adds up to less than zero, which Floyd and Warshall's shortest paths find.
     """
-    logs = np.log(np.maximum(probabilities, 1e-300))
+    calls = np.array(positions(names, table.classes), dtype=np.int64)
+    logs = np.log(np.maximum(table.probabilities, 1e-300))
     bounds = np.full((logs.shape[1], logs.shape[1]), np.inf)
     for called in np.unique(calls):
         own = logs[calls == called]

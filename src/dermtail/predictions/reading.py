@@ -14,24 +14,25 @@ from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.table import ID_COLUMNS, Table, read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
+from dermtail.notes import Notes
 from dermtail.predictions.table import FLOORS, OTHER_COLUMNS, SET_SEPARATOR, Predictions, lacks_column, warning_column
 
 Value = TypeVar("Value")
 
 
-def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
+def read_predictions(path: StrPath, encodings: Encodings = UTF8, notes: Notes | None = None) -> Predictions:
     """Read any tool's table. Every named column of numbers but the image is a class."""
     table = read_table(path, encodings)
     ids = table.unique_ids()
     others = {table.key_column(), *table.matching([*ID_COLUMNS, *OTHER_COLUMNS])}
     # A column without a name is a data frame's index.
     classes = [name for name in table.number_columns() if name not in others and not name.startswith("(column ")]
+    classes = _without_lacks(table, classes)
     if len(classes) < 2:
         raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
     check_class_count(len(classes), path)
     probabilities = _probabilities(table, classes)
-    for column in table.matching(["diagnosis", "decision"])[:1]:
-        _check_calls(table, column, classes)
+    diagnoses = _diagnoses(table, classes, notes or Notes())
 
     def optional(name: str, read: Callable[[str], Value]) -> Value | None:
         found = table.matching([name])
@@ -42,7 +43,7 @@ def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
         classes=tuple(classes),
         probabilities=probabilities,
         decisions=optional("decision", lambda column: tuple(table.filled(column))),
-        diagnoses=optional("diagnosis", lambda column: tuple(table.filled(column))),
+        diagnoses=diagnoses,
         sets=optional("set", lambda column: _sets(table, column, classes)),
         seen=optional("seen", lambda column: _seen(table, column)),
         warnings=optional(warning_column(classes), lambda column: tuple(table.cells[column])),
@@ -54,13 +55,33 @@ def read_predictions(path: StrPath, encodings: Encodings = UTF8) -> Predictions:
 
 def is_prediction_file(path: Path, isic: bool) -> bool:
     """Whether a file has the shape that ``predict`` writes. A table of only 0 and 1 may be somebody's labels."""
-    table = read_predictions(path)
+    table = read_predictions(path, notes=Notes(quiet=True))
     return bool(table.decisions) or (isic and not np.isin(table.probabilities, (0, 1)).all())
 
 
 def sum_tolerance(n_classes: int) -> float:
     """How far from 1 a row may add up: what rounding to two decimals can do to it."""
     return min(0.005 * n_classes + 1e-6, 0.5)
+
+
+def _without_lacks(table: Table, columns: list[str]) -> list[str]:
+    """The columns of numbers, less the one of missing inputs: those may have names such as ``0`` and ``1``."""
+    named = [column for column in table.matching(["lacks"]) if column in columns]
+    if not named:
+        return columns
+    if beside_class := table.matching([lacks_column(named)]):
+        return [column for column in columns if column not in beside_class]
+    others = [column for column in columns if column not in named]
+    try:
+        own = table.numbers(named).sum(axis=1)
+    except DermtailError:
+        return others
+    totals, tolerance = table.numbers(others).sum(axis=1), sum_tolerance(len(columns))
+    if (abs(totals - 1) > tolerance).any():
+        return columns
+    # A column of zeros fits both readings. dermtail writes the classes before the decision, and its notes after.
+    is_late = any(table.columns.index(each) < table.columns.index(named[0]) for each in table.matching(["decision"]))
+    return others if is_late or (abs(totals + own - 1) > tolerance).any() else columns
 
 
 def _probabilities(table: Table, classes: list[str]) -> Floats:
@@ -111,11 +132,30 @@ def _seen(table: Table, column: str) -> tuple[str, ...]:
     return tuple("" if mark in ("no", "false", "0") else mark for mark in table.cells[column].str.lower())
 
 
-def _check_calls(table: Table, column: str, classes: list[str]) -> None:
-    names = table.filled(column)
-    if None in (found := positions(names, classes)):
-        at = found.index(None)
-        raise DermtailError(
-            f"{table.path}, row {table.cells.index[at]}: the {column} '{names[at]}' is none of the classes "
-            f"({listing(classes)}). Correct it or, if the decisions are actions, add a 'diagnosis' column."
-        )
+def _diagnoses(table: Table, classes: list[str], notes: Notes) -> tuple[str, ...] | None:
+    """The column ``diagnosis``, if it names classes. Decisions that are not classes need one that does."""
+    decisions, diagnoses = table.matching(["decision"]), table.matching(["diagnosis"])
+    odd_diagnosis = _first_stranger(table, diagnoses[0], classes) if diagnoses else None
+    if diagnoses and not odd_diagnosis:
+        return tuple(table.cells[diagnoses[0]])
+    if decisions:
+        table.filled(decisions[0])
+        if odd_decision := _first_stranger(table, decisions[0], classes):
+            if odd_diagnosis:
+                raise DermtailError(f"{odd_diagnosis} Beside actions, that column must hold the model's own calls.")
+            raise DermtailError(
+                f"{odd_decision} Correct it or, if the decisions are actions, add a 'diagnosis' column."
+            )
+    if odd_diagnosis:
+        notes.warn(f"{odd_diagnosis} So that column is not the model's call, and is passed over.")
+    return None
+
+
+def _first_stranger(table: Table, column: str, classes: list[str]) -> str | None:
+    """A sentence on the first cell that names no class."""
+    names = table.cells[column].tolist()
+    if None not in (found := positions(names, classes)):
+        return None
+    at = found.index(None)
+    place = f"{table.path}, row {table.cells.index[at]}"
+    return f"{place}: the {column} '{names[at]}' is none of the classes ({listing(classes)})."

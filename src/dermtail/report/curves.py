@@ -107,5 +107,8 @@ def _decision(title: str, events: Sequence[_Event]) -> Panel:
                 lines.append(Line(thresholds, per * np.array(curve.treat_all), GREY, label="treat all"))
             lines.append(_curve(number, event, thresholds, per * benefits))
             useful = max(useful, 1.2 * thresholds[benefits > 0].max(initial=thresholds[0]))
-    across = Scale("threshold probability") if useful > 0.5 else Scale.over("threshold probability", [0, useful])
+    across = Scale("threshold probability")
+    if useful <= 0.5:
+        # Small numbers are long, so fewer of them fit.
+        across = Scale.over(across.label, [0, useful], steps=4 if useful > 0.1 else 2)
     return Panel(title, across, Scale.over(label, [-0.25 * per * prevalence, per * prevalence]), lines)

@@ -31,13 +31,13 @@ class Scale:
     ticks: Sequence[float] = (0, 0.5, 1)
 
     @staticmethod
-    def over(label: str, values: ArrayLike, integer: bool = False) -> "Scale":
-        """A scale that holds all the finite values."""
+    def over(label: str, values: ArrayLike, integer: bool = False, steps: int = 4) -> "Scale":
+        """A scale that holds all the finite values, with at most so many ``steps`` between ticks."""
         finite = np.asarray(values, dtype=float)[np.isfinite(values)]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
         if high - low < 1e-9:
             low, high = (low - 1, high + 1) if integer else (low - 0.01, high + 0.01)
-        ticks = MaxNLocator(4, integer=integer).tick_values(low, high)
+        ticks = MaxNLocator(steps, integer=integer).tick_values(low, high)
         return Scale(label, low, high, [tick for tick in ticks if low - 1e-12 <= tick <= high + 1e-12])
 
     def place(self, values: ArrayLike, start: float, length: float) -> np.ndarray:

@@ -31,10 +31,11 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Gallery:
-    """``missed_groups`` counts the lesions or patients with a missed cancer; ``cancers`` may show only some."""
+    """``missed`` counts the rows that are missed cancers; ``cancers`` may show only some, one for ``each``."""
 
     cancers: list[Mistake]
-    missed_groups: int
+    missed: int
+    each: str
     others: list[Mistake]
 
 
@@ -46,13 +47,17 @@ def gallery(
     probability = cases.predictions.probabilities[np.arange(len(labels)), labels.targets]
     order, missed = np.lexsort((probability, -excess)), missed_rows(cases, malignant)
 
-    def one_a_group(rows: Bools) -> Ints:
+    def one_of_each(keys: Ints, rows: Bools) -> Ints:
         ranked = order[rows[order]]
-        return ranked[np.sort(np.unique(labels.groups[ranked], return_index=True)[1])]
+        return ranked[np.sort(np.unique(keys[ranked], return_index=True)[1])]
 
-    every_cancer = one_a_group(missed)
+    # A patient can have several cancers, and none may hide another.
+    lesions, each = labels.lesions, "lesion"
+    if lesions is None:
+        lesions, each = labels.groups, "image" if labels.unit == "image" else f"{labels.unit} and class"
+    every_cancer = one_of_each(lesions * len(labels.classes) + labels.targets, missed)
     cancers = _in_turns(every_cancer, labels.targets, _CANCERS_SHOWN)
-    others = one_a_group((excess > 0) & ~missed)[: _OTHERS_SHOWN if with_others else 0]
+    others = one_of_each(labels.groups, (excess > 0) & ~missed)[: _OTHERS_SHOWN if with_others else 0]
     calls = {labels.ids[row]: int(cases.calls[row]) for row in [*cancers, *others]}
     maps = {image: address(heat.drawn()) for image, heat in explain(calls).items()} if explain and calls else {}
 
@@ -67,7 +72,7 @@ def gallery(
             heat_map=maps.get(labels.ids[row]),
         )
 
-    return Gallery(list(map(mistake, cancers)), len(every_cancer), list(map(mistake, others)))
+    return Gallery(list(map(mistake, cancers)), int(missed.sum()), each, list(map(mistake, others)))
 
 
 def _in_turns(rows: Ints, targets: Ints, most: int) -> Ints:

@@ -1,5 +1,6 @@
 """The page of one model's scores, and filling any template."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.data.labels.metadata import trait_heading
@@ -67,7 +69,9 @@ def make_page(template: str, drawn: Sequence[Plot], main: Part, notes: Notes, **
     tables: list[Table] = []
     scores = main.scores
     html = _filled(template, tables.append, content | {"main": main, "notes": notes, "per": scores.per})
-    said = [malignant_sentence(main.cases.labels.classes, scores.malignant.classes), scores.malignant.missed_means]
+    groups = "" if scores.unit == scores.per else f" of {scores.groups:,} {scores.unit}s"
+    said = [f"{main.title}: {scores.n:,} {scores.per}s{groups}.", f"The costs are “{main.cases.costs.name}”."]
+    said += [malignant_sentence(main.cases.labels.classes, scores.malignant.classes), scores.malignant.missed_means]
     said += [main.method, wording.intervals_sentence(scores.unit)]
     if scores.subgroups:
         said.append(wording.too_small_sentence(scores.unit))
@@ -76,6 +80,11 @@ def make_page(template: str, drawn: Sequence[Plot], main: Part, notes: Notes, **
 
 def render(template: str, **content: Any) -> str:
     return _filled(template, lambda table: None, content)
+
+
+def _unbroken(text: str) -> Markup:
+    """The text, escaped, in which no line breaks within an option such as ``--malignant``."""
+    return Markup(re.sub(r"(?<![\w-])--[a-z][a-z-]{1,20}", r'<span class="option">\g<0></span>', str(escape(text))))
 
 
 def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any]) -> str:
@@ -88,6 +97,7 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
     )
     environment.filters |= {"figure": wording.figure, "interval": wording.interval, "number": wording.number}
     environment.filters |= {"percent": wording.percent, "digits": wording.digits, "whole": "{:,}".format}
+    environment.filters["unbroken"] = _unbroken
     environment.globals |= {
         "keep": keep,
         "tables": score_tables,

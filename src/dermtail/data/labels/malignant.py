@@ -17,6 +17,7 @@ FORMER_DEFAULT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
 _SHORT_CODES = frozenset({"mm", "lm", "nm", "mis", "mal", "ka", "ks", "mf", "bd", "bow"})
 _CODES = (
     "mel|lmm|ssm|alm|[insm]?bcc|[ci]?scc|sccis|sccka|ak|ack|akiec|iec|nmsc|mcc|dfsp|ctcl|mal ?oth(?:er)?|malig|cbc|cec"
+    "|afx|empd|mets"
 )
 _STEMS = (
     "melanom|[ck]ar[cz]inom|sar[ck]om|l[yi](?:mph|nf)om|leu[ck]a?emi|malign|cancer|krebs|metasta|basaliom|spinaliom"
@@ -24,16 +25,25 @@ _STEMS = (
     "|(?:actinic|aktinische|solar) ?(?:keratos|cheilitis)|(?:k|qu|c)eratos[ie]s? ?actini|atypical ?fibroxanthom"
     "|plasmacytoid ?dendritic"
 )
-_CANCER = rf"(?:\b(?:{_CODES})s?\b|(?:{_STEMS})[a-z]*|^(?:basal|squamous) ?cell$)"
-_QUALIFIER = "a|for|evidence|of|skin|cutaneous|malignant|basal|squamous|merkel|kaposis?|cell|lentigo"
+_PHRASES = (
+    "(?:basal|squamous) ?cell ?(?:ca|epitheliomas?)|(?:basal|squamous) ca|epithelioma (?:baso|spino)[a-z]*"
+    "|(?:mm|ca) in ?situ|(?:invasive|in ?situ|nodular|acral|amelanotic|spreading|desmoplastic) mm|mm invasive"
+    "|(?:non|not) ?benign"
+)
+_CANCER = rf"(?:\b(?:{_CODES})s?\b|\b(?:{_PHRASES})\b|(?:{_STEMS})[a-z]*|^(?:basal|squamous) ?cell$)"
+_QUALIFIER = (
+    "a|any|for|evidence|signs?|features?|suspicious|suspicion|suggestive|of"
+    "|skin|cutaneous|malignant|basal|squamous|merkel|kaposis?|cell|lentigo"
+)
+_DENIED = rf"(?:(?:{_QUALIFIER}) ?)*(?:{_CANCER}|(?:{_CODES})\b)"
 _NOT_CANCER = re.compile(
     "|".join(
         [
-            rf"\b(?:non|not|no|nao|nicht|kein|without|except|other than|negative|pseudo) ?"
-            rf"(?:(?:{_QUALIFIER}) ?)*(?:{_CANCER}|(?:{_CODES})\b)",
+            rf"\b(?:non|not|no|neither|nao|nicht|kein|without|except|other than|negative|pseudo) ?"
+            rf"{_DENIED}(?: n?or {_DENIED})*",
             rf"(?:(?:{_QUALIFIER}) )*{_CANCER} (?:negative|neg|free|absent|like|mimic[a-z]*|simula[a-z]*)\b",
-            r"^benign (?!.*\bmalignant\b).*",
-            r"lymphomatoid|bowenoid papulosis|pagetoid|kaposiform|kaposis? varicelliform|\bmel (?:na?ev|nv\b)",
+            r"^benign (?!looking|appearing|.*\bmalignant\b).*",
+            r"lymphomatoid|bowenoid papulosis|pagetoid(?! reticulos)|kaposiform|kaposis? varicelliform|\bmel (?:na?ev|nv\b)",
             r"malignant atrophic papulosis|metastatic (?:crohn|calci)",
         ]
     )
@@ -50,14 +60,15 @@ def is_malignant_name(name: str) -> bool:
 def malignant_classes(classes: Sequence[str], named: str | Sequence[str] = ()) -> tuple[str, ...]:
     """The malignant ones of ``classes``, in their order: those ``named`` or, with none, those with a cancer's name.
 
-    Each text of ``named`` is one class, or several joined by commas. A class's own commas need no quoting.
+    Each text of ``named`` is one class, or several joined by commas or semicolons. A class's own need no quoting.
     """
     texts = [named] if isinstance(named, str) else list(named)
     texts = [text for text in texts if _pieces(text)]
     if not texts or tuple(texts) == FORMER_DEFAULT:
         return tuple(filter(is_malignant_name, classes))
     known = {_pieces(name): name for name in classes}
-    readings = [_as_classes(_pieces(text), known) for text in texts]
+    listed = [part for text in texts for part in ([text] if text in classes else text.split(";"))]
+    readings = [_as_classes(_pieces(text), known) for text in listed]
     if None in readings:
         # A list that was split at every comma may have cut a name in two.
         readings = [_as_classes(_pieces(",".join(texts)), known)]
@@ -78,14 +89,18 @@ def malignant_sentence(classes: Sequence[str], malignant: Sequence[str]) -> str:
 
 
 def _words(name: str) -> str:
-    """Lower-case words without accents, whether hyphens, underscores, digits or capitals parted them."""
+    """Lower-case words without accents, whether hyphens, underscores, digits or capitals parted them.
+
+    A length such as ``6 mm`` is left out, and a slash reads as ``or``.
+    """
     plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    plain = re.sub(r"\d ?mm\b", " ", plain).replace("/", " or ")
     parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", re.sub("['’]", "", plain))
     return " ".join(re.findall("[a-z]+", parted.casefold()))
 
 
 def _pieces(text: str) -> tuple[str, ...]:
-    return tuple(key for piece in text.split(",") if (key := name_key(piece)))
+    return tuple(key for piece in re.split("[,;]", text) if (key := name_key(piece)))
 
 
 def _as_classes(pieces: tuple[str, ...], known: dict[tuple[str, ...], str]) -> list[str] | None:
