@@ -174,6 +174,58 @@ def test_one_bad_case_never_costs_the_others_their_results(by_lesion, whole, cli
     pd.testing.assert_frame_equal(found.loc[others.index], others, atol=1e-4)
 
 
+def test_cases_as_a_data_frame_gives_them(by_lesion, clinic_cases, table, tmp_path):
+    file, model = clinic_cases / f"images/{table.image[0]}.jpg", dermtail.load(by_lesion.model)
+    cases = [Case("../up", {DEEP: file, CLOSE: np.nan}), Case("same", {DEEP: file}), Case("empty", {DEEP: pd.NA})]
+    found = model.predict(cases, explain=tmp_path / "maps")
+    assert (found.ids, found.failures) == (("../up", "same"), {"empty": "no readable image"})
+    assert len(list(tmp_path.rglob("*.png"))) == len(list(tmp_path.glob("maps/**/*.png"))) == 2
+    with pytest.raises(DermtailError, match="No case has an image: empty"):
+        model.predict(cases[2])
+
+
+HEADS = {"frozen": True, "folds": 2, "hidden": 16, "method": "logit-adjustment", "epochs": 2, "views": 1}
+
+
+def changed(clinic_cases, write, rows):
+    return clinic_cases / "truth.csv", write(rows.to_csv(index=False))
+
+
+@pytest.mark.slow
+def test_an_input_too_rare_to_fuse_is_said_to_go_unused(train_cases, clinic_cases, table, write, tmp_path, caplog):
+    rows = table.assign(age_approx=table.age_approx.where(table.lesion_id.str.endswith("1")))
+    labels = changed(clinic_cases, write, rows)
+    model = dermtail.load(train_cases(tmp_path / "m", HEADS, labels, modality=None, metadata="age").model)
+    file = clinic_cases / f"images/{table.image[0]}.jpg"
+    found = model.predict([Case("old", file, {"age": 70}), Case("young", file, {"age": 20})], coverage=0.8)
+    assert found.probabilities[0] == pytest.approx(found.probabilities[1])
+    assert "A case with image, metadata is predicted from image alone" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_floor_for_a_class_that_one_pattern_never_had(train_cases, clinic_cases, table, write, tmp_path, caplog):
+    rings = pd.read_csv(clinic_cases / "truth.csv").query("`synthetic-ring` == 1").lesion_id
+    labels = changed(clinic_cases, write, table[~table.lesion_id.isin(rings) | (table.image_type == DEEP)])
+    model = train_cases(tmp_path / "m", HEADS, labels, metadata=()).model
+    found = dermtail.predict(model, clinic_cases / "images", cases=labels[1], min_sensitivity={"synthetic-ring": 0.8})
+    assert (frame(found).decision[rings] == "synthetic-ring").mean() > 0.7
+    assert f"No held-out lesion of synthetic-ring has {CLOSE}" in caplog.text
+
+
+@pytest.mark.slow
+def test_modalities_of_single_images_are_scored_each_by_itself(train_cases, clinic_cases, table, tmp_path, caplog):
+    result = train_cases(tmp_path / "m", HEADS, per="image", metadata="age")
+    assert "together" not in caplog.text
+    gains = {each.modality: each.gain.n for each in result.inputs["val"] if each.gain}
+    val = pd.read_csv(result.model / "val.csv", keep_default_na=False).merge(table[["image", "image_type"]])
+    assert gains == val[val.lacks == ""].image_type.value_counts().to_dict()
+    assert (set(val.lacks), len(gains), len(result.weights)) == ({"", "age"}, 2, 3)
+    found = dermtail.predict(
+        result.model, [Case("a", {DEEP: clinic_cases / f"images/{val.image[0]}.jpg"}), Case("b", {})]
+    )
+    assert (found.ids, found.failures) == (("a",), {"b": "no image was given"})
+
+
 def test_missing_or_needless_cases_are_named(by_lesion, frozen, clinic_cases, write):
     images, cases = clinic_cases / "images", clinic_cases / "cases.csv"
     for model, inputs, tables, cause in [
@@ -196,9 +248,9 @@ def test_onnx_takes_a_case_of_any_pattern(by_lesion, clinic_cases, table, tmp_pa
     about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
     model, rows = dermtail.load(by_lesion.model), table.groupby("lesion_id").filter(lambda own: len(own) == 4)[:4]
     for kept in ([0, 1, 2, 3], [0], [1], [1, 2, 3]):
-        for age, sex in ((61, "male"), (np.nan, "female"), (np.nan, None)):
+        for age, sex in ((61, "male"), (np.nan, "female"), (np.nan, None), (-1, "other")):
             own = rows.iloc[kept]
-            code = about["metadata"][1]["categories"].index(sex) if sex else np.nan
+            code = about["metadata"][1]["categories"].index(sex) if sex in ("male", "female") else 2 if sex else np.nan
             feed = {
                 "pixels": np.stack([Image.open(clinic_cases / f"images/{image}.jpg") for image in own.image]),
                 "modality": np.array([about["modalities"].index(kind) for kind in own.image_type]),

@@ -1,6 +1,7 @@
 """Lesions, modalities and metadata, as tables give them."""
 
 import math
+import os
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from dermtail.data.cases.giveaways import warn_of_giveaway
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.cases.table import read_case_table
 from dermtail.data.labels.labels import make_labels
-from dermtail.data.tables.encodings import UTF8
+from dermtail.data.tables.table import read_table
 from dermtail.networks.metadata import MetadataEncoder, MetadataSpec
 from dermtail.training.case_images import CaseImages
 
@@ -114,15 +115,56 @@ def test_a_class_that_one_modality_never_shows_is_learned_from_the_other(plan):
 
 def test_lesion_numbers_that_recur_between_patients_are_told_apart(write, notes):
     table = write("image,patient_id,lesion_id\na,P,1\nb,Q,1\nc,p,1\nd,Q,L2\ne,,l2\nf,Q,\n")
-    rows = read_case_table([table], CaseColumns("lesion"), UTF8, notes).rows
-    assert [row.case for row in rows] == ["P/1", "Q/1", "P/1", "L2", "L2", "f"]
+    found = read_case_table([read_table(table)], CaseColumns("lesion"), notes)
+    assert [row.case for row in found.rows] == ["P/1", "Q/1", "P/1", "Q/L2", "Q/L2", "f"]
+    # New cases are named in that way too, though no id recurs among them.
+    new = read_table(write("image,patient_id,lesion_id\ng,R,1\n,S,1\n", "new.csv"))
+    found = read_case_table([new], CaseColumns("lesion", ids_by_patient=found.ids_by_patient), notes)
+    assert ([row.case for row in found.rows], found.imageless) == (["R/1"], ["S/1"])
+    assert "new.csv, row 3: no image is named" in notes.remarks[-1]
+
+
+def test_no_image_joins_a_lesion_or_lends_it_metadata_by_accident(write, notes):
+    table = read_table(write("image,lesion_id,age\n7,,30\n8,7,\n9,7,50\n9,5,50\n"))
+    rows = read_case_table([table], CaseColumns("lesion", metadata=["age"]), notes).rows
+    assert [(row.case, row.metadata["age"]) for row in rows] == [("7 (no lesion id)", ["30"]), ("7", [""]), ("7", [])]
+
+
+def test_a_field_never_takes_the_column_of_another(write, notes):
+    table, asked = read_table(write("image,region\na,north\n")), CaseColumns(metadata=["site", "region"])
+    assert read_case_table([table], asked, notes, lenient=True).columns == {"region": "region"}
+    assert notes.warnings == ["No table has the column 'site', so every case lacks it."]
+
+
+def test_a_row_without_its_modality_can_be_skipped(plan):
+    planned = plan(lambda table: table.assign(image_type=["", *table.image_type[1:]]), skip_bad=True)
+    assert list(planned.dataset.skipped.values()) == ["its 'image_type' is empty"]
+
+
+def test_one_missing_age_does_not_stop_a_small_set(plan):
+    def small(table):
+        table = table[table.lesion_id.isin(table.groupby("label").lesion_id.unique().str[:12].explode())]
+        return table[table.image_type == "dermoscopic"]
+
+    planned = plan(small, modality=None, settings={"split_shares": [0.6, 0.2, 0.2]})
+    assert len(planned.folds[0].held_out) < 13 and not planned.dataset.inputs.present()["metadata"].all()
+
+
+@pytest.mark.parametrize("per", ["image", "lesion"])
+def test_a_label_table_may_come_through_a_pipe(per, lesions):
+    reader, writer = os.pipe()
+    os.write(writer, (lesions / "labels.csv").read_bytes())
+    os.close(writer)
+    piped = dermtail.plan(lesions / "images", f"/dev/fd/{reader}", recipe=lesions / "tiny.toml", per=per)
+    os.close(reader)
+    assert len(piped.dataset.paths) == len(pd.read_csv(lesions / "labels.csv"))
 
 
 def test_skin_tone_scales_never_stand_for_each_other(write, notes):
     milk, fitzpatrick = write("image,skin_tone_class\na,0\n"), write("image,Fitzpatrick skin type\nb,1\n", "b.csv")
 
     def columns(tables, name, lenient=False):
-        return read_case_table(tables, CaseColumns(metadata=[name]), UTF8, notes, lenient).columns
+        return read_case_table(list(map(read_table, tables)), CaseColumns(metadata=[name]), notes, lenient).columns
 
     assert columns([milk], "skin-tone") == {"skin-tone": "skin_tone_class"}
     assert columns([fitzpatrick], "fitspatrick") == {"fitspatrick": "Fitzpatrick skin type"}

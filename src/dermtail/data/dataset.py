@@ -1,6 +1,6 @@
 """Labels joined to their image files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -45,20 +45,34 @@ class Dataset:
 
 
 def load_dataset(
-    folder: Path, tables: Sequence[Path], reading: Reading, by: str, skip_bad: bool, notes: Notes, progress: Progress
+    folder: Path,
+    tables: Sequence[Path],
+    reading: Reading,
+    by: str,
+    skip_bad: bool,
+    notes: Notes,
+    progress: Progress,
+    unplaced: Mapping[str, str] | None = None,
 ) -> Dataset:
-    """The labelled images of a folder. With no tables, each folder directly inside it is a class."""
+    """The labelled images of a folder. With no tables, each folder directly inside it is a class.
+
+    ``unplaced`` has images that are to be skipped for a fault of their rows, and the faults.
+    """
+    unplaced = unplaced or {}
     labels = mapped(labels_of(folder, tables, reading, by, notes), reading, notes)
     files = find_images(folder, notes)
     found = files_of(labels.ids, files, folder)
     if (spare := len(files) - len(found) - len(labels.left_out)) > 0:
         notes.remark(f"{spare:,} images in the folder have no label and are not used.")
+    found = {image: file for image, file in found.items() if image not in unplaced}
     fingerprints, failures = scan_images(list(found.values()), progress)
     faults = {image: failures[at] for at, image in enumerate(found) if at in failures}
     missing = [image for image in labels.ids if image not in found]
     if (faults or missing) and not (skip_bad and fingerprints.hashes):
         raise _bad_files(folder, missing, list(faults.values()), len(labels))
-    if skipped := dict.fromkeys(missing, "no such file") | {image: fault.cause for image, fault in faults.items()}:
+    skipped = {image: unplaced.get(image, "no such file") for image in missing}
+    skipped |= {image: fault.cause for image, fault in faults.items()}
+    if skipped:
         labels = _without(labels, skipped, notes)
     paths = tuple(found[image] for image in labels.ids)
     inputs = NamedInputs.one_image_each(labels.ids)

@@ -1,6 +1,6 @@
 """From a user's files to a reviewed split: load, tie the confirmed pairs, split, and warn of what would mislead."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,8 +64,9 @@ def load_and_split(data: DataOptions, options: SplitOptions, notes: Notes, progr
     tables = _tables(data)
     if not tables:
         raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
-    table = read_case_table(tables, data.cases, data.reading.encodings, notes)
-    dataset = load_data(data, options.by, notes, progress)
+    table = read_case_table(data.reading.tables(tables), data.cases, notes)
+    unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad}
+    dataset = load_data(data, options.by, notes, progress, unplaced)
     described = describe_images(dataset.labels, table, data.cases, list(dataset.skipped), notes)
     split = _reviewed_split(dataset.labels, data, options, notes, described.grouped)
     inputs = described.named_inputs(split.rows("train", "val") if options.folds > 1 else split.rows("train"), notes)
@@ -83,9 +84,11 @@ def split_only(data: DataOptions, options: SplitOptions, notes: Notes, progress:
     return _reviewed_split(_tied(labels, data, notes), data, options, notes)
 
 
-def load_data(data: DataOptions, by: str, notes: Notes, progress: Progress) -> Dataset:
+def load_data(
+    data: DataOptions, by: str, notes: Notes, progress: Progress, unplaced: Mapping[str, str] | None = None
+) -> Dataset:
     assert data.images is not None
-    dataset = load_dataset(Path(data.images), data.tables, data.reading, by, data.skip_bad, notes, progress)
+    dataset = load_dataset(Path(data.images), data.tables, data.reading, by, data.skip_bad, notes, progress, unplaced)
     return replace(dataset, labels=_tied(dataset.labels, data, notes))
 
 
@@ -95,7 +98,7 @@ def _tables(data: DataOptions) -> Sequence[Path]:
 
 def remark_on_unused_modalities(data: DataOptions, notes: Notes) -> None:
     if data.cases.modality is None:
-        remark_on_modalities(_tables(data), data.cases, data.reading.encodings, notes)
+        remark_on_modalities(data.reading.tables(_tables(data)), data.cases, notes)
 
 
 def _tied(labels: Labels, data: DataOptions, notes: Notes) -> Labels:

@@ -28,6 +28,7 @@ class InputScores:
     """``n`` cases that lack the named inputs: because they were ``withheld``, or because they came so.
 
     ``coverage`` is the share of them whose set holds their class. ``least_covered`` names the class with the lowest.
+    Where a case is one image, ``modality`` names the kind that these are.
     """
 
     lacks: tuple[str, ...]
@@ -42,6 +43,7 @@ class InputScores:
     least_coverage: Estimate
     set_size: Estimate | None
     gain: Gain | None = None
+    modality: str | None = None
 
 
 def score_inputs(cases: Cases, lacks: Sequence[str], withheld: bool) -> InputScores:

@@ -171,7 +171,7 @@ class Sample:
         return Total(self.of_class(at).sensitivity() for at in self.present()).mean()
 
     def macro_f1(self) -> Statistic:
-        """Over the classes that occur or are called. One mistake lowers two F1s: the true class's and the called one's."""
+        """Over the classes that occur or are called. One mistake lowers the true and the called class's F1."""
         return Total((self.of_class(at).f1() for at in range(len(self.matrix))), moved=2).mean()
 
     def total_cost(self) -> Statistic:

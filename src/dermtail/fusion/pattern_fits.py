@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.data.cases.schema import METADATA
 from dermtail.errors import listing
+from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.patterns import Pattern, choose_patterns, having, input_patterns
 from dermtail.fusion.rules import Fusion, Rule, fit_fusion, fold_fusions
@@ -16,7 +18,7 @@ from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
 
 _LEAST_GROUPS = 30
-"""Fewer lesions or patients can't weigh several inputs against each other."""
+"""Fewer lesions or patients can't weigh several inputs against each other, unless the inputs alone have few more."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def fit_patterns(held_out: Stack, costs: Costs, rule: Rule, notes: Notes, progre
     All the patterns get one class mix. So that an input is absent is never taken as a clue to the class.
     """
     labels, present = held_out.labels, held_out.present()
-    patterns, fits = input_patterns(list(present)), []
+    patterns, fits = input_patterns(list(present), labels.per), []
     counts = np.maximum(labels.counts(), 0.5)
     mix: Floats | None = counts / counts.sum() if len(patterns) > 1 else None
     for done, inputs in enumerate(patterns):
@@ -52,7 +54,7 @@ def fit_patterns(held_out: Stack, costs: Costs, rule: Rule, notes: Notes, progre
             progress(Step("Fusing each pattern of inputs", done, len(patterns)))
         rows = np.flatnonzero(having(inputs, present))
         groups = len(np.unique(labels.groups[rows]))
-        if len(inputs) > 1 and groups < min(_LEAST_GROUPS, len(np.unique(labels.groups))):
+        if len(inputs) > 1 and groups < min(_LEAST_GROUPS, _groups_at_most(inputs, held_out) / 2):
             notes.warn(
                 f"Only {groups} held-out {labels.unit}s have {listing(inputs)} together, too few to fuse these. A case "
                 "that has them all is predicted from some of them."
@@ -68,7 +70,35 @@ def fit_patterns(held_out: Stack, costs: Costs, rule: Rule, notes: Notes, progre
         fits.append(PatternFit(Pattern(inputs, members, fusion), rows, folds))
     if len(patterns) > 1:
         progress(Step("Fusing each pattern of inputs", len(patterns), len(patterns)))
-    return fits
+    return _best_first(fits, held_out, costs)
+
+
+def _groups_at_most(inputs: Sequence[str], held_out: Stack) -> int:
+    """The groups that have the commonest of these modalities."""
+    present = held_out.present()
+    return max(len(np.unique(held_out.labels.groups[present[name]])) for name in _modalities(inputs))
+
+
+def _modalities(inputs: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name in inputs if name != METADATA)
+
+
+def _best_first(fits: list[PatternFit], held_out: Stack, costs: Costs) -> list[PatternFit]:
+    """A case takes the first pattern that it fits. If none has all the modalities, the least loss goes first."""
+    if _modalities(fits[0].pattern.inputs) == _modalities(list(held_out.present())):
+        return fits
+    losses = {}
+    for fit in fits:
+        if METADATA not in fit.pattern.inputs:
+            targets, table = held_out.labels.targets[fit.rows], fit.crossed(held_out, costs)
+            by_row = -np.log(np.maximum(table.probabilities[np.arange(len(targets)), targets], FLOOR))
+            losses[fit.pattern.inputs] = np.average(by_row, weights=1 / np.bincount(targets)[targets])
+
+    def rank(fit: PatternFit) -> tuple[int, float]:
+        modalities = _modalities(fit.pattern.inputs)
+        return -len(modalities), float(losses[modalities])
+
+    return sorted(fits, key=rank)
 
 
 def cross_predict(fits: Sequence[PatternFit], held_out: Stack, costs: Costs) -> Predictions:

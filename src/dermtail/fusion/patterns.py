@@ -26,11 +26,11 @@ class Pattern:
         return self.fusion.probabilities(folds)
 
 
-def input_patterns(inputs: Sequence[str]) -> list[tuple[str, ...]]:
-    """Every choice of the inputs that has an image: those with more modalities first, and with the metadata first."""
+def input_patterns(inputs: Sequence[str], per: str) -> list[tuple[str, ...]]:
+    """Every choice of inputs that a case can have: those with more modalities first, and with the metadata first."""
     modalities = [name for name in inputs if name != METADATA]
     patterns: list[tuple[str, ...]] = []
-    for size in range(len(modalities), 0, -1):
+    for size in range(len(modalities) if per == "lesion" else 1, 0, -1):
         choices = list(combinations(modalities, size))
         if METADATA in inputs:
             patterns += [(*choice, METADATA) for choice in choices]

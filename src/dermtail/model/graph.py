@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dermtail.data.cases.coding import MetadataCoding
 from dermtail.data.cases.schema import METADATA
 from dermtail.data.images.preprocessing import POWERS, Colour, Preprocessing
+from dermtail.data.labels.metadata import kind_of
 from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
@@ -56,8 +58,8 @@ class Graph(nn.Module):
             membership = {name: (modalities == at)[None] for at, name in enumerate(self.schema.modalities)}
             present = {name: own.float().sum() for name, own in membership.items()}
         if METADATA in given:
-            prepared[self.schema.metadata] = given[METADATA][None]
-            present[METADATA] = (~given[METADATA].isnan()).float().sum()
+            codes = _possible(given[METADATA], self.schema.metadata)
+            prepared[self.schema.metadata], present[METADATA] = codes[None], (~codes.isnan()).float().sum()
         encoded = self.ensemble.encode(prepared, membership, PLAIN_CPU, {})
         probabilities, expected = self._decided(self.ensemble.probabilities(encoded, membership), present)
         outputs = [probabilities, expected, expected.argmin(dim=1)]
@@ -75,6 +77,17 @@ class Graph(nn.Module):
             own, own_costs = decided(members[:, :, list(pattern.members)], pattern.fusion, self.rule)
             probabilities, expected = torch.where(fits, own, probabilities), torch.where(fits, own_costs, expected)
         return probabilities, expected
+
+
+def _possible(codes: Tensor, coding: MetadataCoding) -> Tensor:
+    """The ``[field]`` codes, with NaN where the coding would have it: for a negative age, or no category's position."""
+    possible = []
+    for at, field in enumerate(coding.fields):
+        if field.categories:
+            possible.append((codes[at] == torch.arange(len(field.categories)).float()).float().sum() > 0)
+        else:
+            possible.append(codes[at] >= 0 if kind_of(field.column) == "age" else ~codes[at].isnan())
+    return torch.where(torch.stack(possible), codes, torch.nan)
 
 
 def corrected(pixels: Tensor, colour: Colour) -> Tensor:

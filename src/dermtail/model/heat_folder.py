@@ -27,6 +27,6 @@ class HeatFolder:
 
 
 def _name(image: str) -> str:
-    """An id that needs its whole path starts at the root, which is left out."""
+    """An id that needs its whole path starts at the root, which is left out. No id leads out of the folder."""
     path = Path(f"{image}.png")
-    return path.relative_to(path.anchor).as_posix()
+    return "/".join("%2E%2E" if part == ".." else part for part in path.relative_to(path.anchor).parts)

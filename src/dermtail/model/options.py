@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.names import among
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k
 from dermtail.files import StrPath
-from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import MACRO_F1, Costs, error_costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
@@ -77,17 +77,26 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
     patterns = range(len(manifest.all_patterns()))
     if not options.promised:
         return [rule for _ in patterns]
-    return [_with_promises(rule, folder.held_out(class_map, pattern), options, notes) for pattern in patterns]
+    return [_with_promises(rule, folder, pattern, options, notes) for pattern in patterns]
 
 
 def _with_promises(
-    rule: DecisionRule, held_out: CalibrationSet, options: DecisionOptions, notes: Notes
+    rule: DecisionRule, folder: ModelFolder, pattern: int, options: DecisionOptions, notes: Notes
 ) -> DecisionRule:
+    held_out = for_floors = folder.held_out(options.class_map, pattern)
+    labels = held_out.labels
     notes.remark(
-        f"Coverage and sensitivity are approximate: the held-out {held_out.labels.unit}s that set their thresholds "
-        f"also fitted the fusion. They hold on average, for new {held_out.labels.per}s like those."
+        f"Coverage and sensitivity are approximate: the held-out {labels.unit}s that set their thresholds "
+        f"also fitted the fusion. They hold on average, for new {labels.per}s like those."
     )
-    rule = rule.with_floors(held_out, options.min_sensitivity, notes)
+    absent = [name for name, count in zip(labels.classes, labels.counts(), strict=True) if not count]
+    if folder.manifest.patterns and any(among(absent, list(options.min_sensitivity))):
+        for_floors, inputs = folder.held_out(options.class_map), folder.manifest.patterns[pattern].inputs
+        notes.warn(
+            f"No held-out {labels.per} of {listing(absent)} has {listing(inputs)}. For cases with just those inputs, "
+            "the floors come from all the held-out cases, and may not hold."
+        )
+    rule = rule.with_floors(for_floors, options.min_sensitivity, notes)
     return rule if options.coverage is None else rule.with_sets(held_out, options.coverage, notes)
 
 

@@ -1,16 +1,17 @@
 """One call of ``predict``: from its inputs to one table, with all that was passed over said."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from dermtail.data.cases.inputs import Case, Gathered, gather_cases, gather_images, gather_table
+from dermtail.data.cases.inputs import Case, Gathered, GatheredCase, gather_cases, gather_images, gather_table
 from dermtail.data.cases.table import read_case_table
 from dermtail.data.images.decoding import UnreadableError, unreadable
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
 from dermtail.files import StrPath, as_paths
@@ -76,7 +77,8 @@ def _gathered(predictor: Predictor, request: Request) -> Gathered:
             f"{path} needs to know each image's {schema.needs()}. Give a table of those with --cases, in the form of "
             "the label table that it was trained on. In Python, give cases=TABLE, or dermtail.Case objects."
         )
-    table = read_case_table(request.cases, schema.columns, predictor.options.encodings, notes, lenient=True)
+    tables = [read_table(each, predictor.options.encodings, typed=True) for each in request.cases]
+    table = read_case_table(tables, schema.columns, notes, lenient=True)
     return gather_table(request.inputs, table, schema, notes)
 
 
@@ -106,22 +108,30 @@ def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, prog
             pieces.append(answers.table)
         if maps:
             maps.write([image for own in answers.images for image in own])
-    if not pieces:
+    per, notes = predictor.folder.manifest.cases.per, predictor.notes
+    predicted = {case for piece in pieces for case in piece.ids}
+    lost = [case for case in gathered.cases if case.id not in predicted]
+    if per == "image":
+        faults |= {case.id: UnreadableError(case.id, "no image was given") for case in lost if _is_empty(case, faults)}
+    if not pieces and faults:
         raise unreadable(list(faults.values()), "No other image was given.")
+    if not pieces:
+        raise DermtailError(f"No case has an image: {listing((case.id for case in lost), 20)}. Each needs one.")
     table, failures = Predictions.join(pieces), {image: fault.cause for image, fault in faults.items()}
-    if predictor.folder.manifest.cases.per == "image":
+    if per == "image":
         if faults:
-            predictor.notes.warn(
-                str(unreadable(list(faults.values()), "They have no row; the other images are predicted."))
-            )
+            notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))
         return replace(table, failures=failures)
     if faults:
         text = f"{len(faults):,} images can't be used: {listing(faults.values(), 20)}."
-        predictor.notes.warn(f"{text} Their lesions are predicted from what else they have.")
-    predicted = set(table.ids)
-    if lost := [case.id for case in gathered.cases if case.id not in predicted]:
-        predictor.notes.warn(f"{len(lost):,} lesions have {_NO_IMAGE}, and so no row: {listing(lost, 20)}.")
-    return replace(table, failures=dict.fromkeys(lost, _NO_IMAGE) | failures)
+        notes.warn(f"{text} Their lesions are predicted from what else they have.")
+    if lost:
+        notes.warn(f"{len(lost):,} lesions have {_NO_IMAGE}, and so no row: {listing((case.id for case in lost), 20)}.")
+    return replace(table, failures={case.id: _NO_IMAGE for case in lost} | failures)
+
+
+def _is_empty(case: GatheredCase, faults: Mapping[str, UnreadableError]) -> bool:
+    return not case.images and case.id not in faults
 
 
 def _warn_of_marks(predictor: Predictor, table: Predictions) -> None:

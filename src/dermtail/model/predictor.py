@@ -11,9 +11,10 @@ from dermtail.data.cases.inputs import CaseImage, GatheredCase
 from dermtail.data.cases.named_inputs import NamedInputs
 from dermtail.data.images.decoding import UnreadableError
 from dermtail.data.names import name_key
+from dermtail.errors import listing
 from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.calibration import FLOOR, normalised
-from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern
+from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern, input_patterns
 from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions, decision_rules
 from dermtail.notes import Notes
@@ -53,6 +54,7 @@ class Predictor:
         self.rule = self._rules[0]
         if not (folder.manifest.tables or folder.manifest.warns):
             self.notes.warn(f"{folder.path} has no check for unfamiliar images. Training it again adds one.")
+        self._warn_of_unfused_inputs()
 
     def answers(self, cases: Sequence[GatheredCase], explain: bool, progress: Progress) -> Iterator[Answers]:
         for outputs in self.folder.inference.batches(cases, progress, traced=explain):
@@ -85,6 +87,16 @@ class Predictor:
         for at, owner in enumerate(owners.tolist()):
             images[owner].append(ImageAnswer(outputs.images[at], UNFAMILIAR if strange[at] else "", maps[at]))
         return Answers(outputs.rows, table, images, outputs.failures)
+
+    def _warn_of_unfused_inputs(self) -> None:
+        schema, fitted = self.folder.manifest.cases, [each.inputs for each in self.folder.manifest.all_patterns()]
+        for inputs in input_patterns(schema.inputs, schema.per):
+            if inputs not in fitted:
+                used = next(each for each in fitted if set(each) < set(inputs))
+                self.notes.warn(
+                    f"A case with {listing(inputs)} is predicted from {listing(used)} alone: too few held-out cases "
+                    "had these inputs together."
+                )
 
     def _decided(self, ids: Sequence[str], chosen: Ints, probabilities: Floats) -> Predictions:
         """Each row by the rule of its pattern."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dermtail.data.arrays import Floats, Ints
+from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.cases.schema import METADATA
 from dermtail.data.labels.labels import Labels
 from dermtail.evaluation.cases import make_cases
@@ -42,7 +42,25 @@ class Ablation:
         return self._scores(test, without_field, self._fitted)
 
     def _scores(self, stack: Stack, without_field: Mapping[str, Stack], predict: Predict) -> list[InputScores]:
-        first, labels, present = self.fits[0], stack.labels, stack.present()
+        """Where a case is one image of several possible kinds, each modality is a study of its own."""
+        inputs = list(stack.present())
+        modalities = [name for name in inputs if name != METADATA]
+        if stack.labels.per == "lesion" or len(modalities) == 1:
+            return self._withholding(inputs, stack, without_field, predict)
+        found = []
+        for modality in modalities:
+            own = replace(self, fits=[fit for fit in self.fits if modality in fit.pattern.inputs])
+            scores = own._withholding(
+                [name for name in inputs if name in (modality, METADATA)], stack, without_field, predict
+            )
+            found += [replace(each, modality=modality) for each in scores]
+        return found
+
+    def _withholding(
+        self, names: Sequence[str], stack: Stack, without_field: Mapping[str, Stack], predict: Predict
+    ) -> list[InputScores]:
+        first, labels = self.fits[0], stack.labels
+        present = {name: has for name, has in stack.present().items() if name in names}
         fits = [fit for fit in self.fits if having(fit.pattern.inputs, present).any()]
         tables = {fit.pattern.inputs: predict(fit, stack) for fit in fits}
         trials = [(tuple(name for name in present if name not in inputs), *each) for inputs, each in tables.items()]
@@ -58,17 +76,18 @@ class Ablation:
                 scores = replace(scores, gain=gain_of(make_cases(shared, full[1], self.costs), without))
             found.append(scores)
         chosen = choose_patterns([fit.pattern for fit in self.fits], present)
-        for lacks, own in self._gaps(labels).items():
+        for lacks, own in self._gaps(labels, present).items():
             rows, table = tables[self.fits[chosen[own[0]]].pattern.inputs]
             cases = make_cases(labels.take(own), table.take(np.searchsorted(rows, own)), self.costs)
             found.append(score_inputs(cases, lacks, withheld=False))
         return found
 
-    def _gaps(self, labels: Labels) -> dict[tuple[str, ...], Ints]:
+    def _gaps(self, labels: Labels, present: Mapping[str, Bools]) -> dict[tuple[str, ...], Ints]:
         """The rows of the commonest ways in which cases came incomplete."""
         rows: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        pictured = np.any([has for name, has in present.items() if name != METADATA], axis=0)
         for row, case in enumerate(labels.ids):
-            if self.lacks[case]:
+            if self.lacks[case] and pictured[row]:
                 rows[self.lacks[case]].append(row)
         commonest = sorted(rows, key=lambda lacks: -len(rows[lacks]))[:_MOST_GAPS]
         return {lacks: np.array(rows[lacks]) for lacks in commonest if len(rows[lacks]) >= _LEAST_CASES}

@@ -11,7 +11,6 @@ from dermtail.data.arrays import Ints
 from dermtail.data.labels.joining import GROUP_COLUMNS
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import column_key
-from dermtail.data.tables.table import read_table
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.notes import Notes
@@ -24,7 +23,7 @@ def keyed_by_lesion(truth: Sequence[Path], reading: Reading) -> Reading | None:
     """How to read a truth whose rows are lesions; ``None`` for one that lists images."""
     if reading.id_column:
         return reading if column_key(reading.id_column) in map(column_key, GROUP_COLUMNS["lesion"]) else None
-    tables = [read_table(path, reading.encodings, typed=True) for path in truth if not path.is_dir()]
+    tables = reading.tables([path for path in truth if not path.is_dir()])
     columns = [column for table in tables for column in table.matching(GROUP_COLUMNS["lesion"])]
     if not columns or any(table.id_column() for table in tables):
         return None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dermtail.data.arrays import Ints
+from dermtail.errors import listing
 from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.evaluation.input_scores import InputScores
 from dermtail.evaluation.plain import plain
@@ -27,8 +28,9 @@ from dermtail.report.content import Fused, Part
 class Result:
     """``val`` scores the held-out rows, and ``test`` the test part if there is one.
 
-    ``pooling`` names the pooling that won, ``reason`` says why, and ``weights`` gives each member's share. For a
-    model of several inputs, ``inputs`` has the scores of ``val`` and ``test`` without each of them.
+    ``pooling`` names the pooling that won, ``reason`` says why, and ``weights`` gives each member's share, in the
+    fullest fusion that has it. For a model of several inputs, ``inputs`` has the scores of ``val`` and ``test``
+    without each of them.
     """
 
     model: Path
@@ -73,6 +75,7 @@ class ScoredFusion:
     """``costs`` are as they were asked for, or tuned. ``inputs`` has the scores without each input, by part."""
 
     fits: Sequence[PatternFit]
+    members: Sequence[str]
     costs: Costs
     fused: Fused
     val: Part
@@ -85,7 +88,10 @@ class ScoredFusion:
 
     def result(self, model: Path) -> Result:
         fusion, test = self.fused.fusion, self.test.scores if self.test else None
-        weights = dict(zip(self.fused.members, fusion.pooling.shares, strict=True))
+        weights = dict.fromkeys(self.members, 0.0)
+        for fit in reversed(self.fits):
+            for at, share in zip(fit.pattern.members, fit.pattern.fusion.pooling.shares, strict=True):
+                weights[self.members[at]] = share
         return Result(model, self.val.scores, test, fusion.rule, fusion.winner, fusion.reason(), weights, self.inputs)
 
 
@@ -110,16 +116,25 @@ def fuse_and_score(
         return Part(title, method, cases, score(cases, options.counts, options.malignant))
 
     val = scored(options.title, options.method, held_out, cross_predict(fits, held_out, costs), layout.val)
-    if len(fits) > 1:
+    if len(held_out.present()) > 1:
         for number, fit in enumerate(fits):
             replace(fit.crossed(held_out, costs), per=held_out.labels.per).write(layout.pattern(number))
+    if len(patterns[0].members) < len(held_out.members):
+        notes.remark(
+            f"No fusion has every input. The members and rules shown are those for {listing(patterns[0].inputs)}."
+        )
     fused = _beside_the_others(fits[0], held_out, costs)
     if test is None:
-        return ScoredFusion(fits, costs, fused, val, None)
+        return ScoredFusion(fits, held_out.members, costs, fused, val, None)
     probabilities = fuse_by_pattern(patterns, choose_patterns(patterns, test.present()), test.folds)
     table = patterns[0].fusion.decision_rule(costs).tabulate(test.labels.ids, probabilities)
     return ScoredFusion(
-        fits, costs, fused, val, scored("Test part", options.test_method, test, table, root / "test.csv")
+        fits,
+        held_out.members,
+        costs,
+        fused,
+        val,
+        scored("Test part", options.test_method, test, table, root / "test.csv"),
     )
 
 

@@ -12,7 +12,7 @@ def gains(scores: Sequence[InputScores], per: str, part: str) -> Table:
     for each in scores:
         if gain := each.gain:
             figures = (gain.balanced_accuracy, gain.macro_f1, gain.auroc, gain.brier)
-            rows.append([_names(each), gain.n, *(cell(figure, signed=True) for figure in figures)])
+            rows.append([_within(each, _names(each)), gain.n, *(cell(figure, signed=True) for figure in figures)])
     header = ["Adding", f"{per.capitalize()}s", "Balanced accuracy", "Macro F1", "AUROC", "Brier score"]
     return table(f"input-gains-{part}", "What each input adds", header, rows)
 
@@ -47,5 +47,9 @@ def _names(scores: InputScores) -> str:
 
 def _pattern(scores: InputScores) -> str:
     if not scores.lacks:
-        return "All"
-    return f"Without {_names(scores)}" if scores.withheld else f"Came without {_names(scores)}"
+        return _within(scores, "All")
+    return _within(scores, f"Without {_names(scores)}" if scores.withheld else f"Came without {_names(scores)}")
+
+
+def _within(scores: InputScores, text: str) -> str:
+    return f"{text} ({scores.modality})" if scores.modality else text

@@ -10,6 +10,7 @@ import numpy as np
 from dermtail.data.arrays import Bools
 from dermtail.data.cases.schema import IMAGE, METADATA, CaseSchema
 from dermtail.data.dataset import Dataset
+from dermtail.data.labels.labels import Labels
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
@@ -17,7 +18,7 @@ from dermtail.training.recipe import Recipe
 from dermtail.training.settings import MemberSettings
 
 LEAST_HELD_OUT = 10
-"""The held-out lesions or patients that must have a modality, for its fusion to be fitted and scored."""
+"""The held-out lesions or patients that must have a modality, for its fusion to be fitted; or half of them."""
 
 _METADATA_STEPS, _METADATA_BATCH = 500, 128
 
@@ -38,7 +39,10 @@ def for_inputs(recipe: Recipe, dataset: Dataset, folds: Sequence[Fold], notes: N
     if unread := [name for name in schema.modalities if name not in read]:
         raise DermtailError(f"No member of the recipe reads {listing(unread)}. Add one with that input, or with none.")
     for name, present in dataset.inputs.present().items():
-        if _lacks_a_class(name, present, dataset, folds, notes):
+        if present.all():
+            continue
+        _refuse_if_rare(name, present, dataset.labels, folds)
+        if name != METADATA and _lacks_a_class(name, present, dataset.labels, folds, notes):
             own = [key for key, member in members.items() if member.input == name]
             members |= {key: members[key].model_copy(update={"all_modalities": True}) for key in own}
     return replace(recipe, members=members)
@@ -87,23 +91,23 @@ def _prefixes(modalities: Sequence[str]) -> list[str]:
     return [f"modality{number}" for number in range(1, len(plain) + 1)]
 
 
-def _lacks_a_class(name: str, present: Bools, dataset: Dataset, folds: Sequence[Fold], notes: Notes) -> bool:
-    """Whether some fold has no training image of a class in this modality. An input that is too rare is refused."""
-    labels = dataset.labels
-    if present.all():
-        return False
-    held_out = [fold.held_out[present[fold.held_out]] for fold in folds]
-    groups = len(np.unique(labels.groups[np.concatenate(held_out)]))
-    trained = [labels.take(fold.train[present[fold.train]]).counts() for fold in folds]
-    if groups < LEAST_HELD_OUT or not all(map(len, held_out)) or min(map(sum, trained)) < 2:
+def _refuse_if_rare(name: str, present: Bools, labels: Labels, folds: Sequence[Fold]) -> None:
+    held_out = np.concatenate([fold.held_out for fold in folds])
+    groups = len(np.unique(labels.groups[held_out[present[held_out]]]))
+    needed = 1 if name == METADATA else min(LEAST_HELD_OUT, math.ceil(len(np.unique(labels.groups[held_out])) / 2))
+    if groups < needed or any(not present[fold.held_out].any() or present[fold.train].sum() < 2 for fold in folds):
         raise DermtailError(
-            f"Only {groups} held-out {labels.unit}s have the input '{name}'. Calibrating on it takes {LEAST_HELD_OUT}, "
+            f"Only {groups} held-out {labels.unit}s have the input '{name}'. Calibrating on it takes {needed}, "
             "and some in every fold. Hold out more with --set folds=5, or go without it."
         )
-    absent = [labels.classes[at] for at in np.flatnonzero(np.min(trained, axis=0) == 0)]
-    if absent and name != METADATA:
+
+
+def _lacks_a_class(modality: str, present: Bools, labels: Labels, folds: Sequence[Fold], notes: Notes) -> bool:
+    """Whether some fold has no training image of a class in this modality."""
+    trained = [labels.take(fold.train[present[fold.train]]).counts() for fold in folds]
+    if absent := [labels.classes[at] for at in np.flatnonzero(np.min(trained, axis=0) == 0)]:
         notes.warn(
-            f"Some fold has no training image of {listing(absent)} that is '{name}', so the members for '{name}' train "
-            "on the images of every modality."
+            f"Some fold has no training image of {listing(absent)} that is '{modality}', so the members for "
+            f"'{modality}' train on the images of every modality."
         )
-    return bool(absent) and name != METADATA
+    return bool(absent)

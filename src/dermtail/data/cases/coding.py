@@ -10,7 +10,7 @@ import numpy as np
 
 from dermtail.data.arrays import Floats
 from dermtail.data.labels.joining import NO_VALUE
-from dermtail.data.labels.metadata import SUBGROUP_COLUMNS
+from dermtail.data.labels.metadata import SEXES, kind_of
 from dermtail.data.names import column_key, name_key
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
@@ -22,7 +22,6 @@ REACH = 4.0
 _EMPTY = (NO_VALUE - {"none"}) | {"<na>", "nat", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_SEXES = {"f": "female", "m": "male"}
 
 
 @dataclass(frozen=True)
@@ -109,11 +108,6 @@ def fit_field(name: str, column: str, cells: Sequence[str], notes: Notes) -> Fie
     return Field(name, column, tuple(spellings[key] for key in sorted(spellings)))
 
 
-def kind_of(column: str) -> str:
-    """``age``, ``sex``, ``site`` or ``skin tone`` for a well-known column; otherwise nothing."""
-    return next((kind for kind, names in SUBGROUP_COLUMNS.items() if column_key(column) in map(column_key, names)), "")
-
-
 def level(value: object, kind: str) -> str:
     """What all the ways of writing one value share; empty for a missing one."""
     key = name_key(_text(value))
@@ -122,7 +116,7 @@ def level(value: object, kind: str) -> str:
     if _NUMBER.fullmatch(key) and not _MAYBE_THOUSANDS.fullmatch(key):
         number = float(key.replace(",", "."))
         return "" if kind == "age" and number < 0 else repr(number)
-    return _SEXES.get(key, key) if kind == "sex" else " ".join(key.replace("_", " ").split())
+    return SEXES.get(key, key) if kind == "sex" else " ".join(key.replace("_", " ").split())
 
 
 def _number(value: object, kind: str) -> float:

@@ -42,7 +42,13 @@ class DescribedImages:
         ]
         coding, modalities = MetadataCoding(tuple(fields)), self._modalities()
         schema = CaseSchema(
-            cast(Per, asked.per), modalities, coding, asked.modality, asked.id_column, asked.group_column
+            cast(Per, asked.per),
+            modalities,
+            coding,
+            asked.modality,
+            asked.id_column,
+            asked.group_column,
+            self.table.ids_by_patient,
         )
         coded = coding.code_all(labels.ids, values, notes)
         for at, field in enumerate(fields):

@@ -16,6 +16,8 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.notes import Notes
 
+_REMEDY = "Correct their rows; `train --skip-bad` goes on without them."
+
 
 @dataclass(frozen=True)
 class Grouped:
@@ -40,7 +42,7 @@ def by_lesion(images: Labels, tables: Sequence[StrPath], reading: Reading, notes
     if not tables:
         raise DermtailError("Folders by class have no lesions. For --per lesion, give a table with a lesion_id column.")
     asked = CaseColumns("lesion", id_column=reading.id_column, group_column=reading.group_column)
-    rows = rows_of(images, read_case_table(tables, asked, reading.encodings, notes))
+    rows = rows_of(images, read_case_table(reading.tables(tables), asked, notes))
     return group_images(images, [row.case for row in rows])
 
 
@@ -50,7 +52,7 @@ def rows_of(images: Labels, table: CaseTable) -> list[ImageRow]:
     found = index.locate(images.ids, "row", "Add them.")
     rows = [replace(table.rows[at], image=image) for at, image in zip(found, images.ids, strict=True)]
     if faults := [f"{row.image} ({row.fault})" for row in rows if row.fault]:
-        raise DermtailError(f"{len(faults):,} images can't be placed: {listing(faults, 5)}. Correct their rows.")
+        raise DermtailError(f"{len(faults):,} images can't be placed: {listing(faults, 5)}. {_REMEDY}")
     return rows
 
 

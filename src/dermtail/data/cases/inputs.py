@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from dermtail.data.arrays import Floats
@@ -114,19 +116,20 @@ def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema,
 
 
 def gather_cases(cases: Sequence[Case], schema: CaseSchema, notes: Notes) -> Gathered:
-    """An image is named by its file or, in memory, by its case and position."""
+    """An image is named by its file or, if it has none to itself, by its case and position."""
     ids = [str(case.id) for case in cases]
     if twice := [name for name, count in Counter(ids).items() if count > 1]:
         raise DermtailError(f"Several cases have the id {listing(twice)}. Give each its own.")
     given = [_by_modality(case, schema) for case in cases]
-    files = dict.fromkeys(each.absolute() for own in given for _, each in own if isinstance(each, Path))
+    files = Counter(each.absolute() for own in given for _, each in own if isinstance(each, Path))
     names = dict(zip(files, name_images(list(files)), strict=True))
     codes = schema.metadata.code_all(ids, [schema.metadata.named(case.metadata, notes) for case in cases], notes)
     gathered, failures = [], {}
     for case, own, metadata in zip(ids, given, codes, strict=True):
         images = []
         for number, (written, content) in enumerate(own, 1):
-            name = names[content.absolute()] if isinstance(content, Path) else f"{case} (image {number})"
+            is_own_file = isinstance(content, Path) and files[content.absolute()] == 1
+            name = names[cast(Path, content).absolute()] if is_own_file else f"{case} (image {number})"
             if modality := schema.modality(written):
                 images.append(CaseImage(name, modality, content))
             else:
@@ -148,7 +151,7 @@ def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, Path | Image
         for each in own if isinstance(own, list | tuple) else [own]:
             if isinstance(each, str | Path | Image.Image):
                 found.append((modality, each if isinstance(each, Image.Image) else Path(each)))
-            elif each is not None:
+            elif not (pd.api.types.is_scalar(each) and pd.isna(each)):
                 raise DermtailError(f"The case '{case.id}' has a {type(each).__name__}. Give paths or PIL images.")
     if len(found) > 1 and schema.per == "image":
         raise DermtailError(

@@ -1,6 +1,6 @@
 """Which images and metadata each case of a data set has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,9 +39,9 @@ class NamedInputs:
         return found
 
     def lacks(self) -> list[tuple[str, ...]]:
-        """For each case, the modalities and the fields that it lacks."""
-        absent: Mapping[str, Bools] = {
-            **{name: ~has for name, has in self.present().items() if name != METADATA},
-            **{field.name: np.isnan(self.metadata[:, at]) for at, field in enumerate(self.schema.metadata.fields)},
-        }
+        """For each case, the modalities and the fields that it lacks. A single image lacks no modality."""
+        absent: dict[str, Bools] = {}
+        if self.schema.per == "lesion":
+            absent = {name: ~has for name, has in self.present().items() if name != METADATA}
+        absent |= {field.name: np.isnan(self.metadata[:, at]) for at, field in enumerate(self.schema.metadata.fields)}
         return [tuple(name for name, rows in absent.items() if rows[row]) for row in range(len(self.metadata))]

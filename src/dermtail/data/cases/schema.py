@@ -25,6 +25,7 @@ class CaseColumns:
     metadata: Sequence[str] = ()
     id_column: str | None = None
     group_column: str | None = None
+    ids_by_patient: bool = False
 
     def __post_init__(self) -> None:
         if self.per not in ("image", "lesion"):
@@ -46,6 +47,7 @@ class CaseSchema:
     modality_column: str | None = None
     id_column: str | None = None
     group_column: str | None = None
+    ids_by_patient: bool = False
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -54,7 +56,9 @@ class CaseSchema:
     @property
     def columns(self) -> CaseColumns:
         metadata = [field.column for field in self.metadata.fields]
-        return CaseColumns(self.per, self.modality_column, metadata, self.id_column, self.group_column)
+        return CaseColumns(
+            self.per, self.modality_column, metadata, self.id_column, self.group_column, self.ids_by_patient
+        )
 
     @property
     def is_plain(self) -> bool:

@@ -3,23 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from dermtail.data.cases.coding import kind_of, level
+from dermtail.data.cases.coding import level
+from dermtail.data.cases.lesion_ids import LesionIds
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.labels.joining import GROUP_COLUMNS, NO_VALUE, Key, KeyedTable, all_columns, line_up
-from dermtail.data.labels.metadata import SUBGROUP_COLUMNS
+from dermtail.data.labels.metadata import SUBGROUP_COLUMNS, kind_of, same_scale
 from dermtail.data.names import column_key, name_key
-from dermtail.data.tables.encodings import Encodings
-from dermtail.data.tables.table import Table, read_table
+from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.notes import Notes
 
 _MODALITY_COLUMNS = ("image_type", "modality", "image_modality")
-# MILK10k's skin_tone_class runs from dark to light, and Fitzpatrick's types from light to dark. Only one scale's own
-# names stand for each other.
-_FITZPATRICK = ("fitzpatrick", "fitzpatrick_skin_type", "fitspatrick")
 
 
 @dataclass(frozen=True)
@@ -38,50 +33,52 @@ class ImageRow:
 
 @dataclass(frozen=True)
 class CaseTable:
-    """``columns`` has the column that was found for each name of metadata. ``imageless`` lesions list no image."""
+    """``columns`` has the column that was found for each name of metadata. ``imageless`` lesions list no image.
+
+    With ``ids_by_patient``, a lesion is named ``patient/lesion``.
+    """
 
     rows: list[ImageRow]
     columns: Mapping[str, str]
     imageless: list[str]
+    ids_by_patient: bool
 
 
-def read_case_table(
-    paths: Sequence[StrPath], asked: CaseColumns, encodings: Encodings, notes: Notes, lenient: bool = False
-) -> CaseTable:
+def read_case_table(tables: Sequence[Table], asked: CaseColumns, notes: Notes, lenient: bool = False) -> CaseTable:
     """Join the tables on their images. With ``lenient``, a column of metadata may be absent."""
-    tables = [read_table(path, encodings, typed=True) for path in paths]
     id_column = asked.id_column if any(table.id_column(asked.id_column) for table in tables) else None
-    joined = line_up([_with_images(table, id_column) for table in tables], id_column, asked.group_column, Notes(True))
+    of_images = [_with_images(table, id_column, notes) for table in tables]
+    joined = line_up(of_images, id_column, asked.group_column, Notes(quiet=True))
     images = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
     lesion_names = _lesion_columns(joined, asked, notes) if asked.per == "lesion" else ()
+    patient_names = list(GROUP_COLUMNS["patient"])
+    if asked.group_column and asked.group_column not in lesion_names:
+        patient_names.insert(0, asked.group_column)
     lesions = _cells(joined, lesion_names)
-    patient_names = [asked.group_column] if asked.group_column not in (None, *lesion_names) else []
-    patients = _cells(joined, [*filter(None, patient_names), *GROUP_COLUMNS["patient"]] if lesions else ())
+    patients = _cells(joined, patient_names) if lesions else {}
+    pairs = {key: (values[0], patients.get(key, [""])[0]) for key, values in lesions.items()}
+    ids = LesionIds(pairs.values(), asked.ids_by_patient)
     modalities = _cells(joined, [_modality_column(joined, asked.modality)] if asked.modality else ())
     columns = _metadata_columns(joined, asked.metadata, lenient, notes)
     metadata = {name: _cells(joined, [column], keep=True) for name, column in columns.items()}
-    cases, rows = _case_ids(lesions, patients), []
+    rows = []
     for key in dict.fromkeys(key for keyed in joined for key in keyed.keys):
-        fault = None
-        for what, values in (("lesions", lesions.get(key, [])), ("modalities", modalities.get(key, []))):
-            if len(values) > 1:
-                fault = f"it is listed under two {what}: {listing(values)}"
-        if asked.modality and key not in modalities:
+        fault, values = None, {name: cells.get(key, []) for name, cells in metadata.items()}
+        if len(lesions.get(key, [])) > 1:
+            fault, values = f"it is listed under two lesions: {listing(lesions[key])}", {name: [] for name in values}
+        elif len(modalities.get(key, [])) > 1:
+            fault = f"it is listed under two modalities: {listing(modalities[key])}"
+        elif asked.modality and key not in modalities:
             fault = f"its '{asked.modality}' is empty"
-        values_by_name = {name: cells.get(key, []) for name, cells in metadata.items()}
-        modality = modalities[key][0] if key in modalities else ""
-        rows.append(ImageRow(images[key], cases.get(key, images[key]), modality, values_by_name, fault))
-    listed = {name_key(values[0]) for values in lesions.values()}
-    named = (cell for table in tables for column in table.matching(lesion_names)[:1] for cell in table.cells[column])
-    imageless = [
-        cell for cell in dict.fromkeys(named) if name_key(cell) not in listed and name_key(cell) not in NO_VALUE
-    ]
-    return CaseTable(rows, columns, imageless)
+        case = ids.of_image(images[key], *pairs.get(key, ("", "")))
+        rows.append(ImageRow(images[key], case, modalities.get(key, [""])[0], values, fault))
+    named = (pair for table in tables for pair in _lesions_in(table, lesion_names, patient_names))
+    return CaseTable(rows, columns, ids.without_images(named), ids.by_patient)
 
 
-def remark_on_modalities(paths: Sequence[Path], asked: CaseColumns, encodings: Encodings, notes: Notes) -> None:
+def remark_on_modalities(tables: Sequence[Table], asked: CaseColumns, notes: Notes) -> None:
     """Say so if a table shows several kinds of image, which no option tells apart."""
-    for table in (read_table(path, encodings, typed=True) for path in paths):
+    for table in tables:
         for column in table.matching(_MODALITY_COLUMNS):
             kinds = {column_key(cell): cell for cell in table.cells[column].unique() if name_key(cell) not in NO_VALUE}
             if len(kinds) > 1:
@@ -109,10 +106,25 @@ def metadata_of(cases: Mapping[str, Sequence[ImageRow]], table: CaseTable, notes
     return found
 
 
-def _with_images(table: Table, id_column: str | None) -> Table:
+def _with_images(table: Table, id_column: str | None, notes: Notes) -> Table:
     """A lesion that lacks one kind of image may keep that row, with no id in it."""
     column = table.id_column(id_column) or table.id_column()
-    return table if column is None else replace(table, cells=table.cells[table.cells[column] != ""])
+    if column is None:
+        return table
+    if len(empty := table.cells.index[table.cells[column] == ""]):
+        notes.remark(f"{table.path}, row {listing(empty, 5)}: no image is named, so nothing in that row is used.")
+    return replace(table, cells=table.cells.drop(empty))
+
+
+def _lesions_in(table: Table, lesion_names: Sequence[str], patient_names: Sequence[str]) -> list[tuple[str, str]]:
+    """The lesion and the patient of each row that names a lesion."""
+    if not (lesion_columns := table.matching(lesion_names)):
+        return []
+    patients = [""] * len(table.cells)
+    if patient_columns := table.matching(patient_names):
+        patients = ["" if name_key(cell) in NO_VALUE else cell for cell in table.cells[patient_columns[0]]]
+    pairs = dict.fromkeys(zip(table.cells[lesion_columns[0]].tolist(), patients, strict=True))
+    return [(lesion, patient) for lesion, patient in pairs if name_key(lesion) not in NO_VALUE]
 
 
 def _cells(joined: Sequence[KeyedTable], names: Sequence[str], keep: bool = False) -> dict[Key, list[str]]:
@@ -124,22 +136,6 @@ def _cells(joined: Sequence[KeyedTable], names: Sequence[str], keep: bool = Fals
                 if keep or name_key(cell) not in NO_VALUE:
                     found[key].setdefault(name_key(cell), cell)
     return {key: list(values.values()) for key, values in found.items()}
-
-
-def _case_ids(lesions: Mapping[Key, list[str]], patients: Mapping[Key, list[str]]) -> dict[Key, str]:
-    """A lesion's id or, where several patients have a lesion of that id, ``patient/lesion``."""
-    owners: dict[str, set[str]] = defaultdict(set)
-    for key in lesions.keys() & patients.keys():
-        owners[name_key(lesions[key][0])].add(name_key(patients[key][0]))
-    spellings: dict[str, str] = {}
-    ids = {}
-    for key, (lesion, *_) in lesions.items():
-        if len(owners[name_key(lesion)]) < 2:
-            ids[key] = spellings.setdefault(name_key(lesion), lesion)
-        elif key in patients:
-            both = f"{patients[key][0]}/{lesion}"
-            ids[key] = spellings.setdefault(name_key(both), both)
-    return ids
 
 
 def _has(joined: Sequence[KeyedTable], names: Sequence[str]) -> list[str]:
@@ -169,19 +165,27 @@ def _metadata_columns(
 ) -> dict[str, str]:
     columns: dict[str, str] = {}
     for name in names:
-        kind = kind_of(name)
-        others = SUBGROUP_COLUMNS.get(kind, ())
-        if kind == "skin tone" and (lenient or column_key(name) != column_key(kind)):
-            others = _FITZPATRICK if column_key(name) in map(column_key, _FITZPATRICK) else ()
-        found = _has(joined, [name]) or _has(joined, others)
+        found = _has(joined, [name]) or _has(joined, _other_names(name, names, lenient))
         if len({column_key(column) for column in found}) > 1:
             raise DermtailError(f"The metadata '{name}' could be the columns {listing(found)}. Name or keep only one.")
         if found and found[0] not in columns.values():
             columns[name] = found[0]
-        elif not found and not lenient:
-            raise DermtailError(f"--metadata {name}: no table has such a column. Choose from: {all_columns(joined)}.")
-        elif not found:
-            other_scales = _has(joined, SUBGROUP_COLUMNS[kind]) if kind == "skin tone" else []
+            if lenient and column_key(found[0]) != column_key(name):
+                notes.remark(f"The column '{found[0]}' is taken for the model's '{name}'.")
+        elif lenient:
+            other_scales = _has(joined, SUBGROUP_COLUMNS["skin tone"]) if kind_of(name) == "skin tone" else []
             hint = f" '{other_scales[0]}' is another scale, and is not used." if other_scales else ""
             notes.warn(f"No table has the column '{name}', so every case lacks it.{hint}")
+        elif not found:
+            raise DermtailError(f"--metadata {name}: no table has such a column. Choose from: {all_columns(joined)}.")
     return columns
+
+
+def _other_names(name: str, asked: Sequence[str], trained: bool) -> Sequence[str]:
+    """The columns that may stand for a name. Once a model is ``trained``, none that is another field's own."""
+    kind = kind_of(name)
+    others: Sequence[str] = SUBGROUP_COLUMNS.get(kind, ())
+    # MILK10k's scale runs from dark to light, and Fitzpatrick's from light to dark.
+    if kind == "skin tone" and (trained or column_key(name) != column_key(kind)):
+        others = same_scale(name)
+    return [each for each in others if not trained or column_key(each) not in map(column_key, asked)]

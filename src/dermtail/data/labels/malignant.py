@@ -43,7 +43,8 @@ _NOT_CANCER = re.compile(
             rf"{_DENIED}(?: n?or {_DENIED})*",
             rf"(?:(?:{_QUALIFIER}) )*{_CANCER} (?:negative|neg|free|absent|like|mimic[a-z]*|simula[a-z]*)\b",
             r"^benign (?!looking|appearing|.*\bmalignant\b).*",
-            r"lymphomatoid|bowenoid papulosis|pagetoid(?! reticulos)|kaposiform|kaposis? varicelliform|\bmel (?:na?ev|nv\b)",
+            r"lymphomatoid|bowenoid papulosis|pagetoid(?! reticulos)|\bmel (?:na?ev|nv\b)",
+            r"kaposiform|kaposis? varicelliform",
             r"malignant atrophic papulosis|metastatic (?:crohn|calci)",
         ]
     )

@@ -25,7 +25,7 @@ MOST_LEVELS = 50
 
 _AGE_BANDS = {"0 to 29": 0, "30 to 44": 30, "45 to 59": 45, "60 to 74": 60, "75 and over": 75}
 _NO_LEVEL = NO_VALUE - {"none"}  # "None" is an answer, as to a question about immunosuppression.
-_SEXES = {"f": "female", "m": "male"}
+SEXES = {"f": "female", "m": "male"}
 
 
 class Trait(str):
@@ -38,11 +38,21 @@ def trait_heading(name: str) -> str:
     return name.heading if isinstance(name, Trait) else name
 
 
+def kind_of(column: str) -> str:
+    """``age``, ``sex``, ``site`` or ``skin tone`` for a well-known column; otherwise nothing."""
+    return next((kind for kind, names in SUBGROUP_COLUMNS.items() if column_key(column) in map(column_key, names)), "")
+
+
+def same_scale(column: str) -> Sequence[str]:
+    """The names of a column's scale of skin tone."""
+    return next(names for names in _SKIN_SCALES if column_key(column) in map(column_key, names))
+
+
 def find_traits(joined: Sequence[KeyedTable], keys: Sequence[Key], asked: Sequence[str]) -> dict[str, list[str]]:
     """Each image's level of the traits ``asked`` for or, with none, of the well-known ones that the tables have."""
     traits = {}
     for name in asked or SUBGROUP_COLUMNS:
-        kind = next((k for k, names in SUBGROUP_COLUMNS.items() if column_key(name) in map(column_key, names)), "")
+        kind = kind_of(name)
         own = _cells(joined, [name])
         if kind == "skin tone" and not (asked and own):
             found = _by_scale(joined, name)
@@ -95,7 +105,7 @@ def _levels(cells: list[str], kind: str) -> dict[str, str]:
         if (key := name_key(cell)) in _NO_LEVEL or (kind == "age" and number < 0):
             levels[cell] = "unknown"
         elif not np.isfinite(number):
-            levels[cell] = _SEXES.get(key, key) if kind == "sex" else key
+            levels[cell] = SEXES.get(key, key) if kind == "sex" else key
         elif kind == "age":
             levels[cell] = [band for band, start in _AGE_BANDS.items() if number >= start][-1]
         else:

@@ -1,10 +1,13 @@
 """The options that say how to read a user's tables, which several commands share."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TypedDict
 
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import parse_encodings
+from dermtail.data.tables.table import Table, read_table
+from dermtail.files import StrPath
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -32,3 +35,11 @@ class Reading:
         self.id_column, self.label_column, self.group_column = id_column, label_column, group_column
         self.encodings = parse_encodings(encoding)
         self.class_map = ClassMap(class_map or {}, [drop] if isinstance(drop, str) else drop)
+        self._tables: dict[Path, Table] = {}
+
+    def tables(self, paths: Sequence[StrPath]) -> list[Table]:
+        """Each label table is read once: it may come through a pipe."""
+        for path in map(Path, paths):
+            if path not in self._tables:
+                self._tables[path] = read_table(path, self.encodings, typed=True)
+        return [self._tables[Path(path)] for path in paths]

@@ -8,7 +8,6 @@ from dermtail.data.labels.joining import GROUP_COLUMNS, Key, KeyedTable, all_col
 from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.metadata import find_traits
 from dermtail.data.labels.options import Reading
-from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.notes import Notes
@@ -18,8 +17,7 @@ def read_labels(
     paths: Sequence[StrPath], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
 ) -> Labels:
     """Join the tables on their image ids. ``by`` is the unit to group by, or ``auto`` for the widest one known."""
-    tables = [read_table(path, reading.encodings, typed=True) for path in paths]
-    joined = line_up(tables, reading.id_column, reading.group_column, notes)
+    joined = line_up(reading.tables(paths), reading.id_column, reading.group_column, notes)
     ids = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
     names, order = find_classes(joined, reading.label_column, notes)
     if unlabelled := [ids[key] for key in ids if key not in names]:
