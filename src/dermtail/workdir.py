@@ -1,7 +1,7 @@
 """``OUT.unfinished``: the folder that holds a run's work until its result is whole, and its locks."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from dermtail.errors import DermtailError
 from dermtail.files import is_litter, remove_drafts, writing
 
+_ATTEMPTS = 5
 _NOTICE = "about.txt"
 _TEXT = (
     "This is the work of an unfinished run of dermtail. The same command goes on with it; deleting it starts anew.\n"
@@ -38,7 +39,8 @@ class WorkDir:
     @contextmanager
     def held(self, seconds: float = 0) -> Iterator[None]:
         """Hold the folder, waiting that long for it. It is removed afterwards if no work is left in it."""
-        self._make()
+        with writing(self.root):
+            _despite_clearing(self._make)
         spent = False
         try:
             with self.holding("run", seconds):
@@ -61,7 +63,7 @@ class WorkDir:
         with ExitStack() as stack:
             with writing(self.root):
                 try:
-                    stack.enter_context(FileLock(self.root / "locks" / name, timeout=seconds))
+                    _despite_clearing(lambda: stack.enter_context(FileLock(self.root / "locks" / name, seconds)))
                 except Timeout as error:
                     raise self.busy() from error
             yield
@@ -83,13 +85,21 @@ class WorkDir:
         present = {each.name for each in self.root.glob("*") if not is_litter(each.name)}
         if self.root.is_file() or (present and _NOTICE not in present and present != {"locks"}):
             raise DermtailError(f"{self.root} is in the way of this run's work. Move it, or give --out another name.")
-        with writing(self.root):
-            self.root.mkdir(parents=True, exist_ok=True)
-            if _NOTICE not in present:
-                (self.root / _NOTICE).write_text(_TEXT, encoding="utf-8")
+        self.root.mkdir(parents=True, exist_ok=True)
+        if _NOTICE not in present:
+            (self.root / _NOTICE).write_text(_TEXT, encoding="utf-8")
 
     def _remove(self) -> None:
         shutil.rmtree(self.root / "locks", ignore_errors=True)
         with suppress(OSError):
-            (self.root / _NOTICE).unlink()
+            (self.root / _NOTICE).unlink(missing_ok=True)
             self.root.rmdir()
+
+
+def _despite_clearing(step: Callable[[], object]) -> None:
+    """Each job of an array removes the spent folder as it leaves, perhaps while another is entering."""
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(FileNotFoundError, FileExistsError):
+            step()
+            return
+    step()

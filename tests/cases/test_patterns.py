@@ -18,7 +18,7 @@ def stack_of(n, has, seed=0):
     ratios = np.array([1.0, 1.5]) * (np.array([1.0, 1.5]) * (targets[:, None] - 0.5) + rng.normal(size=(n, 2)))
     ratios = np.where(has(targets, rng), ratios, np.nan)
     members = np.stack([1 / (1 + np.exp(ratios)), 1 / (1 + np.exp(-ratios))], axis=2)
-    labels = Labels(tuple(f"{at:05}" for at in range(n)), ("a", "b"), targets, np.arange(n), "lesion")
+    labels = Labels(tuple(f"{at:05}" for at in range(n)), ("a", "b"), targets, np.arange(n), "lesion", per="lesion")
     truth = 1 / (1 + MIX[0] / MIX[1] * np.exp(-np.nansum(ratios, axis=1)))
     return Stack(labels, ["near", "deep"], [members], ["near", "deep"]), truth
 

@@ -1,7 +1,11 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+
+from dermtail import workdir
 
 POOL = ["--set", "method=['lf', 'focal', 'ldam']"]
 
@@ -24,11 +28,30 @@ def test_the_jobs_of_an_array_share_a_cache_and_give_one_runs_model(few, victim,
     jobs = [
         victim(tmp_path, ["train", *few, *POOL, "--out", tmp_path / "array", "--member", k]) for k in (1, 2, "ldam")
     ]
-    assert [job.end()[0] for job in jobs] == [0, 0, 0]
+    statuses, said = zip(*(job.end() for job in jobs), strict=True)
+    assert statuses == (0, 0, 0), said
     assert sum(len(np.load(file)) for file in tmp_path.glob("cache/pixels-*/*.npy")) == len(list(few[0].iterdir()))
     assert not (tmp_path / "array.unfinished").exists()
     run("train", *few, *POOL, "--out", tmp_path / "whole")
     assert learned(tmp_path / "array") == learned(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("step", ["write_text", "lock"])
+def test_a_job_gets_its_turn_while_another_clears_the_folder_away(step, tmp_path, monkeypatch):
+    folder, failures = workdir.WorkDir(tmp_path / "model"), [FileNotFoundError()]
+    owner, name = (Path, step) if step == "write_text" else (workdir.FileLock, "acquire")
+    own = getattr(owner, name)
+
+    def cleared_first(*arguments, **options):
+        if failures:
+            shutil.rmtree(folder.root)
+            raise failures.pop()
+        return own(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, cleared_first)
+    with folder.held(1):
+        assert (folder.root / "locks").is_dir()
+    assert (failures, folder.root.exists()) == ([], False)
 
 
 def test_a_member_alone_leaves_the_model_to_the_last(few, run, tmp_path):
