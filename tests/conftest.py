@@ -71,10 +71,10 @@ def own_inference_batch():
 
 @pytest.fixture(scope="session", autouse=True)
 def rendering():
-    """``train`` and ``fuse`` write no report, except inside this context manager."""
-    write_report = model_report.write_report
-    with mock.patch.object(model_report, "write_report", lambda *_: None):
-        yield lambda: mock.patch.object(model_report, "write_report", write_report)
+    """``train``, ``fuse`` and ``adapt`` write no report, except inside this context manager."""
+    writers = {name: getattr(model_report, name) for name in ("write_report", "write_comparison")}
+    with mock.patch.multiple(model_report, **dict.fromkeys(writers, lambda *_: None)):
+        yield lambda: mock.patch.multiple(model_report, **writers)
 
 
 @pytest.fixture(autouse=True)
@@ -150,6 +150,24 @@ def lesions(tmp_path_factory):
     folder = tmp_path_factory.mktemp("synthetic")
     write_synthetic(folder, lesions=400, size=40)
     (folder / "tiny.toml").write_text(TINY)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def elsewhere(tmp_path_factory):
+    """Other synthetic lesions, under the same ids, from a camera with other tones and less detail.
+
+    own-names.csv calls the pale class ``light``. Half of the lesions are from the ward ``east``.
+    """
+    folder = tmp_path_factory.mktemp("elsewhere")
+    write_synthetic(folder, lesions=400, seed=1, size=40)
+    for file in folder.glob("images/*"):
+        pixels = gaussian_filter(np.asarray(Image.open(file)) / 255, (0.8, 0.8, 0)) ** (1.8, 1.3, 0.9)
+        Image.fromarray((255 * pixels).astype(np.uint8)).save(file, quality=92)
+    table = pd.read_csv(folder / "labels.csv")
+    table["ward"] = np.where(table.lesion_id.str[-1].astype(int) % 2, "east", "west")
+    table.to_csv(folder / "labels.csv", index=False)
+    table.replace("synthetic-pale", "light").to_csv(folder / "own-names.csv", index=False)
     return folder
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dermtail.data.cases.inputs import Case
     from dermtail.errors import DermtailError
     from dermtail.model.model import Model, load
+    from dermtail.pipeline.adapt import adapt
     from dermtail.pipeline.audit import audit
     from dermtail.pipeline.cache import cache
     from dermtail.pipeline.compare import compare
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from dermtail.predictions.table import Predictions
     from dermtail.studies.fusion import study_fusion
     from dermtail.studies.long_tail import study_ablation, study_leakage, study_long_tail
+    from dermtail.studies.sources import study_sources
     from dermtail.training.methods import add_method
     from dermtail.web.server import serve
 
@@ -35,6 +37,7 @@ __all__ = [
     "DermtailError",
     "Model",
     "Predictions",
+    "adapt",
     "add_method",
     "audit",
     "cache",
@@ -55,6 +58,7 @@ __all__ = [
     "study_fusion",
     "study_leakage",
     "study_long_tail",
+    "study_sources",
     "train",
 ]
 
@@ -71,6 +75,7 @@ _HOMES = {
     "study_fusion": "studies.fusion",
     "study_leakage": "studies.long_tail",
     "study_long_tail": "studies.long_tail",
+    "study_sources": "studies.sources",
 }
 
 

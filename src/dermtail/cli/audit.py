@@ -27,6 +27,7 @@ def audit(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Find missing and unreadable images, copies, near-duplicates, conflicting labels and leaks."""
@@ -44,7 +45,7 @@ def audit(
             overwrite=overwrite,
             device=device,
             progress=progress,
-            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         )
     if json:
         print_json(result.to_dict())

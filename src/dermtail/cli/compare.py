@@ -28,6 +28,7 @@ def compare(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Compare models on the same images, with paired differences and their intervals."""
@@ -52,7 +53,7 @@ def compare(
             images=images,
             figures=figures,
             progress=progress,
-            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         )
     if json:
         note_malignant(next(iter(result.models.values())))

@@ -28,6 +28,7 @@ def evaluate(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Score predictions against the truth, with intervals."""
@@ -52,7 +53,7 @@ def evaluate(
             images=images,
             figures=figures,
             progress=progress,
-            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         )
     if json:
         note_malignant(scores)

@@ -24,6 +24,7 @@ def fuse(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Fuse any tool's predictions, or dermtail's models, into one calibrated model."""
@@ -43,7 +44,7 @@ def fuse(
             rule=rule,
             overwrite=overwrite,
             progress=progress,
-            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         )
     if json:
         print_json(result.to_dict())

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from dermtail.cli.adapt import adapt
 from dermtail.cli.audit import audit
 from dermtail.cli.cache import cache
 from dermtail.cli.compare import compare
@@ -27,7 +28,22 @@ from dermtail.errors import DermtailError
 from dermtail.notes import log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, download, audit, split, train, fuse, predict, evaluate, compare, serve, export, costs, cache):
+for command in (
+    demo,
+    download,
+    audit,
+    split,
+    train,
+    fuse,
+    adapt,
+    predict,
+    evaluate,
+    compare,
+    serve,
+    export,
+    costs,
+    cache,
+):
     app.command()(command)
 app.add_typer(study, name="study")
 

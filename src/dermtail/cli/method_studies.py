@@ -18,7 +18,7 @@ HELP = {
 
 def method_study(
     context: Context,
-    images: Annotated[Path, Argument(help="The folder of images.")],
+    images: Annotated[Path, Argument(help="The folder of images, or a SOURCES.toml.")],
     out: Annotated[Path, Option(metavar="FOLDER", help="A new folder, or that of a study to go on with.")],
     labels: options.Labels = None,
     split: Annotated[
@@ -43,6 +43,7 @@ def method_study(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     kind = str(context.info_name)
@@ -72,7 +73,7 @@ def method_study(
             ray=ray,
             progress=progress,
             **{name: value for name, value in given.items() if value},
-            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         )
     if json:
         print_json(result.to_dict())

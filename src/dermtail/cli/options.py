@@ -38,6 +38,12 @@ ClassMap = Annotated[
 Drop = Annotated[
     list[str] | None, Option(metavar="CLASS", help="Leave out a class's images; repeatable.", rich_help_panel=_COLUMNS)
 ]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN=VALUE", help="Keep only the rows that match; != negates; repeatable.", rich_help_panel=_COLUMNS
+    ),
+]
 Duplicates = Annotated[
     Path | None, Option(metavar="FILE|FOLDER", help="An audit's pairs.csv: its confirmed pairs stay together.")
 ]
@@ -66,7 +72,10 @@ OtherCost = Annotated[
     str | None,
     Option(metavar="NAME|FILE", help="Decide by other costs: balanced, accuracy, macro-f1, csaf-a or a table."),
 ]
-Prevalence = Annotated[Path | None, Option(metavar="FILE", help="A table class,prevalence for the new images.")]
+Prevalence = Annotated[
+    Path | None,
+    Option(metavar="FILE|SOURCE", help="The new images' class mix: a table class,prevalence, or a source's name."),
+]
 Precision = Annotated[
     str | None, Option(metavar="NAME", help="auto (bfloat16 where it is fast) or float32. Default: as trained.")
 ]
@@ -98,7 +107,9 @@ def reading(
     encoding: list[str] | None,
     class_map: list[str] | None,
     drop: list[str] | None,
+    where: list[str] | None,
 ) -> dict[str, Any]:
     """The options for reading tables, as the library takes them."""
     columns = {"id_column": id_column, "label_column": label_column, "group_column": group_column}
-    return {**columns, "encoding": encoding or (), "class_map": renames(class_map), "drop": drop or ()}
+    rows = {"class_map": renames(class_map), "drop": drop or (), "where": where or ()}
+    return {**columns, "encoding": encoding or (), **rows}

@@ -28,6 +28,7 @@ def split(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Divide images into training, validation and test parts."""
@@ -35,7 +36,7 @@ def split(
     from dermtail.cli.summaries import print_table
     from dermtail.pipeline.split import split
 
-    reading = options.reading(id_column, label_column, group_column, encoding, class_map, drop)
+    reading = options.reading(id_column, label_column, group_column, encoding, class_map, drop, where)
     with progress_bars() as progress:
         made = split(
             images,

@@ -6,10 +6,12 @@ from typer import Option, Typer
 from dermtail.cli import options
 from dermtail.cli.console import say
 from dermtail.cli.method_studies import HELP, method_study
+from dermtail.cli.source_study import sources
 
-study = Typer(no_args_is_help=True, help="Run the papers' experiments.")
+study = Typer(no_args_is_help=True, help="Run the papers' experiments, or compare data sets.")
 for name, text in HELP.items():
     study.command(name, help=text)(method_study)
+study.command()(sources)
 
 
 @study.command()
@@ -36,6 +38,7 @@ def fusion(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
 ) -> None:
     """Compare the fusion rules on random subsets of a pool, as the CS-AF paper does."""
     from dermtail.cli.bars import progress_bars
@@ -57,7 +60,7 @@ def fusion(
             auto=auto,
             overwrite=overwrite,
             progress=progress,
-            **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+            **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         )
     rows = result.pool.to_dict("records")
     print_table(

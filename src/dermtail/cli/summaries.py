@@ -11,7 +11,7 @@ from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.errors import listing
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
-from dermtail.report import input_tables, score_tables, tables
+from dermtail.report import input_tables, score_tables, source_tables, tables
 from dermtail.report.comparison_tables import SideBySide
 from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent, plural, too_small_sentence
 
@@ -38,23 +38,23 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
     if cancers.classes:
         where = f" ({last.lower()})" if len(scored) > 1 else ""
         say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} {scores.per}s. {cancers.missed_means}")
-        _show(score_tables.missed_cancers(scores))
+        show(score_tables.missed_cancers(scores))
     say(malignant_sentence(list(scores.per_class), cancers.classes))
     headed = {f"{name}, {each.n:,} {each.per}s": each for name, each in scored.items()}
-    _show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
+    show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
     rows: tables.Rows = [
         [name, c.n, c.sensitivity, c.specificity, c.f1, c.auroc] for name, c in scores.per_class.items()
     ]
-    _show(tables.table("", "", [last, plural(scores.per), *score_tables.BY_CLASS], rows))
+    show(tables.table("", "", [last, plural(scores.per), *score_tables.BY_CLASS], rows))
     if 0 < cancers.n < scores.n:
-        _show(score_tables.malignant(cancers))
+        show(score_tables.malignant(cancers))
     if scores.binary:
-        _show(score_tables.binary(scores.binary))
+        show(score_tables.binary(scores.binary))
     if scores.set_size:
-        _show(score_tables.sets(scores))
+        show(score_tables.sets(scores))
     if scores.actions:
-        _show(score_tables.actions(list(scores.per_class), scores.actions))
-        _show(score_tables.policies(scores, scores.actions))
+        show(score_tables.actions(list(scores.per_class), scores.actions))
+        show(score_tables.policies(scores, scores.actions))
     _say_basis(scores)
 
 
@@ -65,9 +65,9 @@ def note_malignant(scores: Scores) -> None:
 
 def print_subgroups(scores: Scores) -> None:
     for trait in scores.subgroups:
-        _show(score_tables.subgroups(scores, trait))
+        show(score_tables.subgroups(scores, trait))
         if scores.malignant.n:
-            _show(score_tables.subgroup_cancers(scores, trait))
+            show(score_tables.subgroup_cancers(scores, trait))
     _say_too_small(scores)
 
 
@@ -77,23 +77,23 @@ def print_comparison(
     sides = SideBySide(models, differences, brief=True)
     scores, cancers = sides.first, sides.first.malignant
     if cancers.classes:
-        _show(sides.missed_cancers())
+        show(sides.missed_cancers())
         say(cancers.missed_means)
     say(malignant_sentence(list(scores.per_class), cancers.classes))
-    _show(sides.overall())
+    show(sides.overall())
     if 0 < cancers.n < scores.n:
-        _show(sides.malignant())
+        show(sides.malignant())
     if scores.binary:
-        _show(sides.binary(scores.binary.positive))
+        show(sides.binary(scores.binary.positive))
     for table in sides.by_class():
-        _show(table)
+        show(table)
     if with_subgroups:
         for trait in scores.subgroups:
             for table in sides.subgroups(trait):
-                _show(table)
+                show(table)
         _say_too_small(scores)
     say(f"Every model is scored on the same {scores.n:,} {scores.per}s, and the differences are paired. {NOT_ADJUSTED}")
-    say("Each model's own intervals are in --report, --figures and --json.")
+    say("Each model's own intervals are in the report, and in --json.")
     _say_basis(scores, "a model")
 
 
@@ -103,7 +103,10 @@ def print_result(result: "Result") -> None:
     say(result.reason)
     if result.inputs and (gains := input_tables.gains(result.inputs["val"], result.val.per, "val")).rows:
         say("What each input adds, on the held-out rows:")
-        _show(gains)
+        show(gains)
+    for part, sources in result.sources.items():
+        say(f"By source, on the {'held-out rows' if part == 'val' else 'test part'}:")
+        show(source_tables.overall(sources, part))
     say(f"Wrote the model {result.model}. Its report is {result.report}")
 
 
@@ -144,7 +147,7 @@ def print_members(recipe: Mapping[str, Any]) -> None:
         say(f"{number}. {name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs")
 
 
-def _show(table: tables.Table) -> None:
+def show(table: tables.Table) -> None:
     for block in table.typed(out.width):
         print_table(block.header, ([str(cell) for cell in row] for row in block.rows))
 

@@ -11,7 +11,7 @@ from dermtail.notes import log
 
 
 def train(
-    images: Annotated[Path, Argument(help="The folder of images.")],
+    images: Annotated[Path, Argument(help="The folder of images, or a SOURCES.toml.")],
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Where to write the model and its report.")] = None,
     labels: options.Labels = None,
     per: Annotated[
@@ -25,6 +25,9 @@ def train(
         Option(metavar="COLUMN", help="An input beside the images: age, sex, site or any; repeatable."),
     ] = None,
     split: Annotated[Path | None, Option(metavar="FILE", help="A table image,split. Default: a new split.")] = None,
+    hold_out: Annotated[
+        list[str] | None, Option(metavar="SOURCE", help="Test on this whole source, and train on the rest; repeatable.")
+    ] = None,
     recipe: options.Recipe = None,
     overrides: options.Overrides = None,
     cost: options.Cost = None,
@@ -49,6 +52,7 @@ def train(
     encoding: options.Encoding = None,
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Train networks, fuse and calibrate them, and write a model with its report."""
@@ -66,6 +70,7 @@ def train(
         "modality": modality,
         "metadata": metadata or (),
         "split": split,
+        "hold_out": hold_out or (),
         "recipe": recipe,
         "settings": dict(map(parse_override, overrides or ())),
         "cost": cost,
@@ -73,7 +78,7 @@ def train(
         "malignant": malignant or (),
         "duplicates": duplicates,
         "skip_bad": skip_bad,
-        **options.reading(id_column, label_column, group_column, encoding, class_map, drop),
+        **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         "allow_leak": allow_leak,
         "device": device,
     }

@@ -6,17 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail.data.arrays import Bools
 from dermtail.data.cases.named_inputs import NamedInputs
-from dermtail.data.download.published import downloaded_tables
 from dermtail.data.images.decoding import UnreadableError, unreadable
-from dermtail.data.images.files import find_images, name_images
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.images.scan import scan_images
-from dermtail.data.labels.labels import Labels, make_labels
+from dermtail.data.labelled_files import labelled_files
+from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
-from dermtail.data.labels.reading import read_labels
 from dermtail.data.linking import mixed_groups
-from dermtail.data.names import IdIndex
+from dermtail.data.sources.joining import remark_on_shared_pictures
 from dermtail.data.split import Split
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
@@ -36,6 +35,14 @@ class Dataset:
     fingerprints: Fingerprints
     skipped: dict[str, str] = field(default_factory=dict)
 
+    def without(self, rows: Bools) -> "Dataset":
+        """The other images, before they are grouped into cases."""
+        labels, kept = self.labels.without(rows), np.flatnonzero(~rows)
+        paths = tuple(self.paths[row] for row in kept)
+        return Dataset(
+            labels, NamedInputs.one_image_each(labels.ids), paths, self.fingerprints.take(kept), self.skipped
+        )
+
     def by_image(self, split: Split) -> Split:
         """A split of the cases, with a row for each image."""
         owners = self.inputs.owners
@@ -54,17 +61,15 @@ def load_dataset(
     progress: Progress,
     unplaced: Mapping[str, str] | None = None,
 ) -> Dataset:
-    """The labelled images of a folder. With no tables, each folder directly inside it is a class.
+    """The labelled images of a folder, or of a file of sources. With no tables, each inner folder is a class.
 
     ``unplaced`` has images that are to be skipped for a fault of their rows, and the faults.
     """
     unplaced = unplaced or {}
-    labels = mapped(labels_of(folder, tables, reading, by, notes), reading, notes)
-    files = find_images(folder, notes)
-    found = files_of(labels.ids, files, folder)
-    if (spare := len(files) - len(found) - len(labels.left_out)) > 0:
-        notes.remark(f"{spare:,} images in the folder have no label and are not used.")
-    found = {image: file for image, file in found.items() if image not in unplaced}
+    listed = labelled_files(folder, tables, reading, by, notes)
+    if listed.unlabelled:
+        notes.remark(f"{len(listed.unlabelled):,} images in the folder have no label and are not used.")
+    labels, found = listed.labels, {image: file for image, file in listed.files.items() if image not in unplaced}
     fingerprints, failures = scan_images(list(found.values()), progress)
     faults = {image: failures[at] for at, image in enumerate(found) if at in failures}
     missing = [image for image in labels.ids if image not in found]
@@ -77,58 +82,6 @@ def load_dataset(
     paths = tuple(found[image] for image in labels.ids)
     inputs = NamedInputs.one_image_each(labels.ids)
     return Dataset(_with_copies(labels, fingerprints, notes), inputs, paths, fingerprints, skipped)
-
-
-def labels_of(
-    folder: Path | None, tables: Sequence[Path], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
-) -> Labels:
-    """The labels in the tables; with none, those that came with a download, or the folders by class."""
-    if tables or folder is None or (tables := downloaded_tables(folder)):
-        return read_labels(tables, reading, by, notes, traits)
-    if reading.id_column or reading.label_column or reading.group_column or traits or by in ("patient", "lesion"):
-        raise DermtailError("Folders by class have no columns, patients or lesions. Give a label table.")
-    return from_class_folders(find_images(folder, Notes(quiet=True)), folder)
-
-
-def mapped(labels: Labels, reading: Reading, notes: Notes, predicted: Sequence[str] = ()) -> Labels:
-    """The labels after ``--map`` and ``--drop``, which may also name the ``predicted`` classes."""
-    reading.class_map.check([*labels.classes, *predicted])
-    return reading.class_map.in_labels(labels, notes)
-
-
-def read_truth(
-    sources: Sequence[Path], reading: Reading, notes: Notes, predicted: Sequence[str] = (), traits: Sequence[str] = ()
-) -> Labels:
-    """The labels in tables, or in a folder that ``train`` would take alone."""
-    if not sources:
-        raise DermtailError("The true classes are missing. Give a label table with --truth.")
-    folder = sources[0] if len(sources) == 1 and sources[0].is_dir() else None
-    labels = labels_of(folder, () if folder else sources, reading, "auto", notes, traits)
-    if labels.unit == "image":
-        notes.warn("No lesion or patient ids are known. If a lesion has several images, the intervals are too narrow.")
-    return mapped(labels, reading, notes, predicted)
-
-
-def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> dict[str, Path]:
-    """The file of each id that has one, among the files of a folder."""
-    index = IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
-    present = [image for image in ids if index.find(image) is not None]
-    return {image: files[at] for image, at in zip(present, index.locate(present, "file", ""), strict=True)}
-
-
-def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
-    if loose := [file.name for file in files if file.parent == folder]:
-        raise DermtailError(
-            f"{folder} holds images that are in no class folder: {listing(loose, 3)}. "
-            "Give their labels with --labels, or put each image in a folder named after its class."
-        )
-    labels = make_labels(name_images(files), [file.relative_to(folder).parts[0].strip() for file in files])
-    if {"train", "training"} & (names := {name.lower() for name in labels.classes}) and len(names) <= 3:
-        raise DermtailError(
-            f"The folders in {folder} ({listing(labels.classes)}) look like parts of a split, not classes. "
-            "Give the folder that holds one folder a class, or a table with --labels."
-        )
-    return labels
 
 
 def _without(labels: Labels, skipped: dict[str, str], notes: Notes) -> Labels:
@@ -147,6 +100,7 @@ def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> La
     examples = listing((" = ".join(labels.ids[row] for row in pair) for pair in pairs), 3)
     extra = len(labels) - len(np.unique(labels.pictures()))
     notes.remark(f"{extra:,} images are copies of others, and count as the same lesion: {examples}.")
+    remark_on_shared_pictures(labels, notes)
     if torn := mixed_groups(labels.pictures(), labels.targets):
         examples = listing((" = ".join(labels.ids[row] for row in rows[:3]) for rows in torn), 3)
         notes.warn(f"{len(torn):,} pictures have copies with different labels: {examples}. Correct the labels.")

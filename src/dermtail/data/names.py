@@ -27,6 +27,10 @@ def column_key(name: str) -> str:
     return "".join(filter(str.isalnum, name_key(name)))
 
 
+def as_names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
 def positions(wanted: Sequence[str], available: Sequence[str]) -> list[int | None]:
     """Where each wanted class stands among the available ones."""
     index = {name_key(name): at for at, name in enumerate(available)}

@@ -9,13 +9,19 @@ import numpy as np
 from dermtail.data.cases.fitting import describe_images
 from dermtail.data.cases.grouping import Grouped
 from dermtail.data.cases.schema import CaseColumns
-from dermtail.data.cases.table import read_case_table, remark_on_modalities
-from dermtail.data.dataset import Dataset, load_dataset, mapped
+from dermtail.data.cases.table import CaseTable, read_case_table, remark_on_modalities
+from dermtail.data.dataset import Dataset, load_dataset
 from dermtail.data.download.published import downloaded_tables
+from dermtail.data.labelled_files import mapped
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
+from dermtail.data.labels.where import matching_rows
+from dermtail.data.names import as_names
 from dermtail.data.pairs import tie_pairs
+from dermtail.data.sources.cases import join_case_tables, tables_of
+from dermtail.data.sources.file import Source, is_sources_file, read_sources
+from dermtail.data.sources.hold_out import check_hold_out, hold_out_split, unusable_rows
 from dermtail.data.split import DEFAULT_SHARES, MERGE_OR_DROP, Split, load_split, make_split, review
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
@@ -34,13 +40,20 @@ class DataOptions:
     skip_bad: bool = False
     cases: CaseColumns = CaseColumns()  # noqa: RUF009 (it is frozen)
 
+    def sources(self) -> list[Source]:
+        """None, unless ``images`` is a file of sources."""
+        if self.images is None or not is_sources_file(Path(self.images)):
+            return []
+        return read_sources(Path(self.images), self.tables, self.reading)
+
 
 @dataclass(frozen=True)
 class SplitOptions:
     """The user's ``file``, or else a new split that keeps each unit ``by`` on one side.
 
     With several ``folds`` the validation rows train too. With ``fallback_folds``,
-    a new split whose test part would say next to nothing becomes all training rows.
+    a new split whose test part would say next to nothing becomes all training rows. The sources in ``hold_out`` are the
+    whole test part.
     """
 
     by: str = "auto"
@@ -50,23 +63,25 @@ class SplitOptions:
     allow_leak: bool = False
     folds: int = 1
     fallback_folds: int = 0
+    hold_out: Sequence[str] = ()
 
 
 def case_columns(per: str, modality: str | None, metadata: str | Sequence[str], reading: Reading) -> CaseColumns:
-    names = [metadata] if isinstance(metadata, str) else list(metadata)
-    return CaseColumns(per, modality, names, reading.id_column, reading.group_column)
+    return CaseColumns(per, modality, as_names(metadata), reading.id_column, reading.group_column)
 
 
 def load_and_split(data: DataOptions, options: SplitOptions, notes: Notes, progress: Progress) -> tuple[Dataset, Split]:
-    if data.cases.is_plain:
-        dataset = load_data(data, options.by, notes, progress)
-        return dataset, _reviewed_split(dataset.labels, data, options, notes)
-    tables = _tables(data)
-    if not tables:
-        raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
-    table = read_case_table(data.reading.tables(tables), data.cases, notes)
-    unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad}
+    if options.hold_out:
+        check_hold_out(options.hold_out, [source.name for source in data.sources()])
+        if options.file is not None:
+            raise DermtailError("--hold-out makes the split. Leave out --split, or put that source in its test part.")
+    table = None if data.cases.is_plain else case_table(data, notes)
+    unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
     dataset = load_data(data, options.by, notes, progress, unplaced)
+    if options.hold_out:
+        dataset = dataset.without(unusable_rows(dataset.labels, options.hold_out, notes))
+    if table is None:
+        return dataset, _reviewed_split(dataset.labels, data, options, notes)
     described = describe_images(dataset.labels, table, data.cases, list(dataset.skipped), notes)
     split = _reviewed_split(dataset.labels, data, options, notes, described.grouped)
     inputs = described.named_inputs(split.rows("train", "val") if options.folds > 1 else split.rows("train"), notes)
@@ -92,13 +107,26 @@ def load_data(
     return replace(dataset, labels=_tied(dataset.labels, data, notes))
 
 
+def case_table(data: DataOptions, notes: Notes, lenient: bool = False) -> CaseTable:
+    """With ``lenient``, a column of metadata may be absent."""
+    if sources := data.sources():
+        return join_case_tables(sources, data.cases, notes, lenient)
+    if not (tables := _tables(data)):
+        raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
+    return read_case_table(data.reading.tables(tables), data.cases, notes, lenient)
+
+
 def _tables(data: DataOptions) -> Sequence[Path]:
     return data.tables or ([] if data.images is None else downloaded_tables(Path(data.images)))
 
 
 def remark_on_unused_modalities(data: DataOptions, notes: Notes) -> None:
-    if data.cases.modality is None:
-        remark_on_modalities(data.reading.tables(_tables(data)), data.cases, notes)
+    if data.cases.modality is not None:
+        return
+    readings = [(tables_of(source), source.reading) for source in data.sources()]
+    for tables, reading in readings or [(data.reading.tables(_tables(data)), data.reading)]:
+        kept = [replace(table, cells=table.cells[matching_rows(table, reading.where)]) for table in tables]
+        remark_on_modalities(kept, data.cases, notes)
 
 
 def _tied(labels: Labels, data: DataOptions, notes: Notes) -> Labels:
@@ -116,6 +144,8 @@ def _reviewed_split(
         split = load_split(options.file, images, options.allow_leak, notes, data.reading.encodings)
         if cases:
             split = Split(labels, cases.parts(split.parts))
+    elif options.hold_out:
+        split = hold_out_split(labels, options.hold_out, options.by == "image", options.seed, options.shares)
     else:
         split = make_split(labels, options.by == "image", options.seed, options.shares)
         if options.fallback_folds and split.barely_tested():

@@ -47,6 +47,9 @@ class Split:
     def counts(self, part: str) -> Ints:
         return np.bincount(self.labels.targets[self.rows(part)], minlength=len(self.labels.classes))
 
+    def take(self, rows: Ints) -> "Split":
+        return Split(self.labels.take(rows), self.parts[rows])
+
     def table(self) -> list[tuple[str, str]]:
         return [(image, PARTS[part]) for image, part in zip(self.labels.ids, self.parts, strict=True)]
 
@@ -108,7 +111,7 @@ class Split:
             groups = (self.labels.pictures() if by_image else self.labels.groups)[rows]
             if len(np.unique(groups)) < k:
                 raise DermtailError(f"There are too few training images for {k} folds. Lower them with --set folds=N.")
-            fold = apportion(self.labels.targets[rows], groups, [1] * k, seed)
+            fold = apportion(_strata(self.labels.take(rows), k), groups, [1] * k, seed)
             folds = [Fold(rows[fold != at], rows[fold == at]) for at in np.unique(fold)]
         for each in folds:
             if absent := np.flatnonzero(self.labels.take(each.train).counts() == 0).tolist():
@@ -133,7 +136,19 @@ def make_split(labels: Labels, by_image: bool, seed: int, shares: Sequence[float
             f"Too rare to split: {listing(rare)}. A class needs at least {len(used)} {unit}s, one for each part, and "
             f"copies count once. {MERGE_OR_DROP}"
         )
-    return Split(labels, used[apportion(labels.targets, groups, [share for share in shares if share], seed)])
+    return Split(
+        labels, used[apportion(_strata(labels, len(used)), groups, [share for share in shares if share], seed)]
+    )
+
+
+def _strata(labels: Labels, n_parts: int) -> Ints:
+    """Each class in each source. Where a source has too few groups of one to share out, the sources join them."""
+    sources = labels.source_numbers()
+    if sources is None:
+        return labels.targets
+    cells = (sources + 1) * len(labels.classes) + labels.targets
+    sizes = np.bincount(np.unique(np.c_[cells, labels.groups], axis=0)[:, 0])
+    return np.where(sizes[cells] >= n_parts, cells, labels.targets)
 
 
 def load_split(path: StrPath, labels: Labels, allow_leak: bool, notes: Notes, encodings: Encodings = UTF8) -> Split:

@@ -31,24 +31,42 @@ class OodDetector(nn.Module):
             self.register_buffer(name, state[name])
 
     def forward(self, features: Tensor) -> Tensor:
+        places, rest = self._parts(features)
+        return (places.square().sum(1) + rest).sqrt() / self.limit
+
+    def coordinates(self, features: Tensor) -> Tensor:
+        """``[image, axis]``: the place along each main axis, and the log of the distance from them all."""
+        places, rest = self._parts(features)
+        return torch.cat([places, (rest[:, None] + 1).log()], dim=1)
+
+    def changed(self, **state: Tensor) -> "OodDetector":
+        return OodDetector(self.state_dict() | state)
+
+    def _parts(self, features: Tensor) -> tuple[Tensor, Tensor]:
         standard = (features - self.centre) / self.scale
         places = standard @ self.axes
-        rest = standard - places @ self.axes.T
-        return ((places / self.along).square().sum(1) + (rest / self.across).square().sum(1)).sqrt() / self.limit
+        return places / self.along, ((standard - places @ self.axes.T) / self.across).square().sum(1)
 
 
-def fit_ood_detector(training: Tensor, held_out: Tensor) -> OodDetector:
-    """The training images' features give the Gaussian, and the held-out ones' the limit."""
+def fit_ood_detector(training: Tensor, held_out: Tensor, share: float = 0.5) -> OodDetector:
+    """The training images' features give the Gaussian, and the held-out ones' the limit.
+
+    At most this ``share`` of the width become main axes.
+    """
     n, width = training.shape
     centre, deviation = training.mean(0), training.std(0, correction=0)
     scale = deviation.clamp(min=deviation.mean() / 100 + 1e-12)
-    standard, k = (training - centre) / scale, max(1, min(_AXES, n // 4, width // 2))
+    standard, k = (training - centre) / scale, max(1, min(_AXES, n // 4, int(share * width)))
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         _, lengths, axes = torch.svd_lowrank(standard, k, niter=4)
     across = ((standard - standard @ axes @ axes.T).square().sum() / n / max(1, width - k)).sqrt().clamp(min=1e-3)
     along = (lengths / math.sqrt(n)).clamp(min=across)
     state = {"centre": centre, "scale": scale, "axes": axes, "along": along, "across": across, "limit": torch.ones(())}
-    distances = OodDetector(state)(held_out).sort().values
-    rank = min(math.ceil((len(distances) + 1) * (1 - FALSE_ALARMS)), len(distances))
-    return OodDetector(state | {"limit": distances[rank - 1].clamp(min=1e-6)})
+    return OodDetector(state | {"limit": limit_of(OodDetector(state)(held_out))})
+
+
+def limit_of(scores: Tensor) -> Tensor:
+    """The held-out score that at most ``FALSE_ALARMS`` of new ones exceed; of few scores, the largest."""
+    rank = min(math.ceil((len(scores) + 1) * (1 - FALSE_ALARMS)), len(scores))
+    return scores.sort().values[rank - 1].clamp(min=1e-6)

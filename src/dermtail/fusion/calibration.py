@@ -27,13 +27,16 @@ class Calibration:
         return softmax(self.slope * floored_log(pooled) + self.offsets)
 
 
-def fit_calibration(pooled: Floats, targets: Ints, near: Calibration | None = None) -> Calibration:
+def fit_calibration(
+    pooled: Floats, targets: Ints, near: Calibration | None = None, ratios: Floats | None = None
+) -> Calibration:
     """Maximum likelihood on held-out rows. The offsets are free, so the mean probability equals the class mix.
 
-    A calibration that is ``near`` the result only shortens the search.
+    A calibration that is ``near`` the result only shortens the search. With ``[row, class]`` ``ratios``, each row is
+    fitted under the class mix of its own source, and the result is for the mix of all the rows.
     """
     start = None if near is None else np.array([near.slope, *near.offsets])
-    weights, offsets, prevalence = fit_softmax(floored_log(pooled)[:, None], targets, start)
+    weights, offsets, prevalence = fit_softmax(floored_log(pooled)[:, None], targets, start, ratios)
     return Calibration(float(weights[0]), tuple(offsets.tolist()), tuple(prevalence.tolist()))
 
 
@@ -42,17 +45,25 @@ def change_prevalence(probabilities: Floats, old: Floats, new: Floats) -> Floats
     return normalised(probabilities * (new / old))
 
 
-def fit_softmax(logs: Floats, targets: Ints, start: Floats | None = None) -> tuple[Floats, Floats, Floats]:
+def fit_softmax(
+    logs: Floats, targets: Ints, start: Floats | None = None, ratios: Floats | None = None
+) -> tuple[Floats, Floats, Floats]:
     """Fit ``softmax(Σ_k w_k · logs[:, k] + b)`` by Newton's method; return ``w``, ``b`` and the rows' class mix.
 
     ``logs`` is ``[row, K, class]``. Gaussian priors keep ``w`` finite when the rows are separable: its sum is 1 ± 1,
     and each weight is within ± 1/(2K) of their mean. Single precision stays single if there are many classes.
+    The logs of any ``[row, class]`` ``ratios`` are added to the logits as they are.
     """
     n, k, m = logs.shape
     dtype = np.result_type(logs.dtype, np.float32 if m >= MANY_CLASSES else float)
     size = max(_BLOCK_VALUES // (k * m), _FEWEST_BLOCK_ROWS)
-    # Each block is [K, class, row], so that sums run along the rows.
-    blocks = [np.ascontiguousarray(logs[at : at + size].transpose(1, 2, 0), dtype) for at in range(0, n, size)]
+    blocks = [
+        _Block(
+            np.ascontiguousarray(logs[at : at + size].transpose(1, 2, 0), dtype),
+            None if ratios is None else np.ascontiguousarray(np.log(ratios[at : at + size].T), dtype),
+        )
+        for at in range(0, n, size)
+    ]
     observed, counts = _sufficient_statistics(logs, targets)
     statistics = np.concatenate([observed, counts])
     centre = np.concatenate([np.full(k, 1 / k), np.zeros(m)])  # All that is fitted is one vector: ``w``, then ``b``.
@@ -89,6 +100,14 @@ def fit_softmax(logs: Floats, targets: Ints, start: Floats | None = None) -> tup
 
 
 @dataclass(frozen=True)
+class _Block:
+    """Some rows' ``[K, class, row]`` logs and ``[class, row]`` shifts. Sums then run along the rows."""
+
+    logs: Floats
+    shifts: Floats | None
+
+
+@dataclass(frozen=True)
 class _Quadratic:
     """A function's value and first two derivatives at one point."""
 
@@ -97,19 +116,19 @@ class _Quadratic:
     hessian: Floats
 
 
-def _log_partition(blocks: list[Floats], theta: Floats) -> _Quadratic:
+def _log_partition(blocks: list[_Block], theta: Floats) -> _Quadratic:
     """``Σ_row log Σ_class exp(logit)``. Its derivatives are the model's mean and covariance of the statistics."""
-    k, m, _ = blocks[0].shape
+    k, m, _ = blocks[0].logs.shape
     value, gradient, hessian = 0.0, np.zeros(k + m), np.zeros((k + m, k + m))
     products = np.zeros((m, m))
     for block in blocks:
         p, log_totals = _softmax_of(block, theta)
-        weighted = block * p
+        weighted = block.logs * p
         expected = weighted.sum(axis=1)
         value += log_totals.sum(dtype=float)
         gradient[:k] += expected.sum(axis=1)
         gradient[k:] += p.sum(axis=1)
-        hessian[:k, :k] += weighted.reshape(k, -1) @ block.reshape(k, -1).T - expected @ expected.T
+        hessian[:k, :k] += weighted.reshape(k, -1) @ block.logs.reshape(k, -1).T - expected @ expected.T
         hessian[:k, k:] += weighted @ np.ones(p.shape[1], p.dtype) - expected @ p.T
         products += p @ p.T
     hessian[k:, :k] = hessian[:k, k:].T
@@ -118,12 +137,14 @@ def _log_partition(blocks: list[Floats], theta: Floats) -> _Quadratic:
     return _Quadratic(value, gradient, hessian)
 
 
-def _softmax_of(block: Floats, theta: Floats) -> tuple[Floats, Floats]:
-    """The probabilities ``[class, row]`` of a block ``[K, class, row]``, and the log of each row's normaliser."""
-    k, m, n = block.shape
-    theta = theta.astype(block.dtype, copy=False)
-    p = block[0] * theta[0] if k == 1 else (theta[:k] @ block.reshape(k, -1)).reshape(m, n)
+def _softmax_of(block: _Block, theta: Floats) -> tuple[Floats, Floats]:
+    """The probabilities ``[class, row]`` of a block, and the log of each row's normaliser."""
+    k, m, n = block.logs.shape
+    theta = theta.astype(block.logs.dtype, copy=False)
+    p = block.logs[0] * theta[0] if k == 1 else (theta[:k] @ block.logs.reshape(k, -1)).reshape(m, n)
     p += theta[k:, None]
+    if block.shifts is not None:
+        p += block.shifts
     top = p.max(axis=0)
     p -= top
     if p.dtype == np.float32:

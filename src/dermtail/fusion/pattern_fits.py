@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.data.arrays import Bools, Ints
 from dermtail.data.cases.schema import METADATA
 from dermtail.errors import listing
 from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.patterns import Pattern, choose_patterns, having, input_patterns
+from dermtail.fusion.prevalence import counted_mix
 from dermtail.fusion.rules import Fusion, Rule, fit_fusion, fold_fusions
 from dermtail.notes import Notes
 from dermtail.predictions.stack import Stack
@@ -40,15 +41,17 @@ class PatternFit:
         return Predictions.join(pieces).take(np.argsort(order))
 
 
-def fit_patterns(held_out: Stack, costs: Costs, rule: Rule, notes: Notes, progress: Progress) -> list[PatternFit]:
+def fit_patterns(
+    held_out: Stack, costs: Costs, rule: Rule, notes: Notes, progress: Progress, by_source: bool = True
+) -> list[PatternFit]:
     """The other inputs of a row are withheld, so a pattern is calibrated even if no training case came that way.
 
-    All the patterns get one class mix. So that an input is absent is never taken as a clue to the class.
+    All the patterns get one class mix. So that an input is absent is never taken as a clue to the class. Unless
+    ``by_source``, several sources count as one data set.
     """
     labels, present = held_out.labels, held_out.present()
     patterns, fits = input_patterns(list(present), labels.per), []
-    counts = np.maximum(labels.counts(), 0.5)
-    mix: Floats | None = counts / counts.sum() if len(patterns) > 1 else None
+    mix = counted_mix(labels.counts()) if len(patterns) > 1 else None
     for done, inputs in enumerate(patterns):
         if len(patterns) > 1:
             progress(Step("Fusing each pattern of inputs", done, len(patterns)))
@@ -64,7 +67,9 @@ def fit_patterns(held_out: Stack, costs: Costs, rule: Rule, notes: Notes, progre
         own = held_out.take(rows).of_members(members)
         arguments = (own.probabilities, own.labels.targets, own.labels.groups, costs, rule)
         shown = progress if len(patterns) == 1 and rule == "auto" else silent
-        folds, fusion = list(fold_fusions(*arguments, progress=shown)), fit_fusion(*arguments, shown)
+        sources = own.labels.source_numbers() if by_source else None
+        folds = list(fold_fusions(*arguments, progress=shown, sources=sources))
+        fusion = fit_fusion(*arguments, shown, sources)
         if mix is not None:
             folds, fusion = [(held, each.for_mix(mix)) for held, each in folds], fusion.for_mix(mix)
         fits.append(PatternFit(Pattern(inputs, members, fusion), rows, folds))

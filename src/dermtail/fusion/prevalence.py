@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dermtail.data.arrays import Floats
+from dermtail.data.arrays import Floats, Ints
 from dermtail.data.names import among, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.table import read_table
@@ -14,6 +14,27 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 
 Prevalence = StrPath | Mapping[str, float]
+
+_MOST_ROUNDS = 1000
+
+
+def counted_mix(counts: Ints) -> Floats:
+    """The classes' shares. One that never occurs counts as half a case, so that it can still be decided."""
+    floored = np.maximum(counts, 0.5)
+    return np.asarray(floored / floored.sum())
+
+
+def estimate_mix(probabilities: Floats, assumed: Floats) -> Floats:
+    """The likeliest class mix of unlabelled rows, from probabilities for the mix ``assumed``.
+
+    It is the expectation-maximisation of Saerens and others (2002).
+    """
+    likelihoods, mix = probabilities / assumed, assumed
+    for _ in range(_MOST_ROUNDS):
+        before, mix = mix, mix * ((1 / (likelihoods @ mix)) @ likelihoods) / len(likelihoods)
+        if abs(mix - before).max() < 1e-6:
+            break
+    return mix
 
 
 def load_prevalence(prevalence: Prevalence, classes: Sequence[str], encodings: Encodings = UTF8) -> Floats:

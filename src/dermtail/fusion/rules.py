@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from dermtail.data.arrays import Bools, Floats, Ints
+from dermtail.data.sources.mixes import mix_ratios
 from dermtail.errors import DermtailError, suggestion
 from dermtail.fusion import pooling
 from dermtail.fusion.calibration import MANY_CLASSES, Calibration, fit_calibration
@@ -84,10 +85,19 @@ def check_rule(rule: str, costs: Costs) -> None:
 
 
 def fit_fusion(
-    members: Floats, targets: Ints, groups: Ints, costs: Costs, rule: Rule, progress: Progress = silent
+    members: Floats,
+    targets: Ints,
+    groups: Ints,
+    costs: Costs,
+    rule: Rule,
+    progress: Progress = silent,
+    sources: Ints | None = None,
 ) -> Fusion:
-    """Fit on held-out ``[row, member, class]`` probabilities. Rows that share a group are never separated."""
-    return _fit(members, targets, groups, costs, rule, progress)
+    """Fit on held-out ``[row, member, class]`` probabilities. Rows that share a group are never separated.
+
+    Where the rows come from several ``sources``, the calibration allows for each one's class mix.
+    """
+    return _fit(members, targets, groups, costs, rule, progress, sources=sources)
 
 
 def _fit(
@@ -98,6 +108,7 @@ def _fit(
     rule: Rule,
     progress: Progress = silent,
     winner_only: bool = False,
+    sources: Ints | None = None,
 ) -> Fusion:
     check_rule(rule, costs)
     cs_af: PoolingFit = partial(pooling.active, cost=np.array(costs.values))
@@ -118,12 +129,13 @@ def _fit(
         "greedy subset": pooling.greedy_subset,
     }
     trials: tuple[Trial, ...] = ()
+    ratios = mix_ratios(sources, targets, members.shape[2])
     if members.shape[1] > 1 and len(np.unique(groups)) >= 2 * FOLDS:
-        trials = try_poolings(candidates, members, targets, groups, progress, winner_only)
+        trials = try_poolings(candidates, members, targets, groups, progress, winner_only, ratios)
     ahead = [trial for trial in trials if trial.gain > max(trial.standard_error, NEGLIGIBLE_GAIN)]
     winner = min(ahead, key=lambda trial: trial.loss).name if ahead else "average"
     fitted = candidates[winner](members, targets)
-    return Fusion(rule, winner, fitted, fit_calibration(fitted(members), targets), trials)
+    return Fusion(rule, winner, fitted, fit_calibration(fitted(members), targets, ratios=ratios), trials)
 
 
 def cross_fit(
@@ -146,8 +158,16 @@ def cross_fit(
 
 
 def fold_fusions(
-    members: Floats, targets: Ints, groups: Ints, costs: Costs, rule: Rule, seed: int = 0, progress: Progress = silent
+    members: Floats,
+    targets: Ints,
+    groups: Ints,
+    costs: Costs,
+    rule: Rule,
+    seed: int = 0,
+    progress: Progress = silent,
+    sources: Ints | None = None,
 ) -> Iterator[tuple[Bools, Fusion]]:
     """Each fold of the held-out rows, and the fusion that was fitted on the others."""
     for held in reported(make_folds(members, targets, groups, seed + 1), "Cross-fitting the fusion", progress):
-        yield held, _fit(members[~held], targets[~held], groups[~held], costs, rule, winner_only=True)
+        own = None if sources is None else sources[~held]
+        yield held, _fit(members[~held], targets[~held], groups[~held], costs, rule, winner_only=True, sources=own)

@@ -8,7 +8,7 @@ import numpy as np
 from dermtail.data.apportion import apportion
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.errors import DermtailError
-from dermtail.fusion.calibration import MANY_CLASSES, Calibration, fit_calibration, floored_log
+from dermtail.fusion.calibration import MANY_CLASSES, Calibration, fit_calibration, floored_log, normalised
 from dermtail.fusion.pooling import Pooling
 from dermtail.progress import Progress, Step
 
@@ -60,10 +60,12 @@ def try_poolings(
     groups: Ints,
     progress: Progress,
     winner_only: bool,
+    ratios: Floats | None = None,
 ) -> tuple[Trial, ...]:
     """Score each candidate, calibrated, on the rows that it was not fitted on. The first must be the average.
 
-    With ``winner_only`` and many classes, the trials end at the first fold after which one has a clear lead.
+    With ``winner_only`` and many classes, the trials end at the first fold after which one has a clear lead. With
+    ``ratios``, each row is fitted and scored under the class mix of its own source.
     """
     folds = make_folds(members, targets, groups, seed=0)
     many_classes = members.shape[2] >= MANY_CLASSES
@@ -76,12 +78,15 @@ def try_poolings(
     near: dict[int, Calibration] = {}  # Each candidate's fit in the last fold shortens its search in the next.
     for held in reported(folds, "Comparing poolings", progress):
         fitting, known, scoring = members[~held], targets[~held], members[held]
+        known_ratios = None if ratios is None else ratios[~held]
         scored: dict[Pooling, Floats] = {}  # A subset that takes every member is the average again.
         for at, fit in enumerate(candidates.values()):
             fitted = fit(fitting, known)
             if fitted not in scored:
-                near[at] = fit_calibration(fitted(fitting, precision), known, near.get(at))
+                near[at] = fit_calibration(fitted(fitting, precision), known, near.get(at), known_ratios)
                 calibrated = near[at](fitted(scoring, precision))
+                if ratios is not None:
+                    calibrated = normalised(calibrated * ratios[held])
                 scored[fitted] = -floored_log(calibrated[np.arange(len(scoring)), targets[held]])
             losses[at, held] = scored[fitted]
         seen |= held
@@ -90,7 +95,7 @@ def try_poolings(
     trials = []
     for name, loss in zip(candidates, losses[:, seen], strict=True):
         gains = losses[0, seen] - loss
-        trials.append(Trial(name, float(loss.mean()), float(gains.mean()), _standard_error(gains, groups[seen])))
+        trials.append(Trial(name, float(loss.mean()), float(gains.mean()), standard_error(gains, groups[seen])))
     return tuple(trials)
 
 
@@ -100,10 +105,10 @@ def _has_clear_leader(losses: Floats, groups: Ints) -> bool:
         return False
     leader = losses.mean(axis=1).argmin()
     leads = np.delete(losses, leader, axis=0) - losses[leader]
-    return all(lead.mean() > _CLEAR_LEAD * max(_standard_error(lead, groups), NEGLIGIBLE_GAIN) for lead in leads)
+    return all(lead.mean() > _CLEAR_LEAD * max(standard_error(lead, groups), NEGLIGIBLE_GAIN) for lead in leads)
 
 
-def _standard_error(values: Floats, groups: Ints) -> float:
+def standard_error(values: Floats, groups: Ints) -> float:
     """Of the rows' mean, where the groups are independent and their rows are not."""
     _, groups = np.unique(groups, return_inverse=True)
     return float(np.linalg.norm(np.bincount(groups, values - values.mean())) / len(values))

@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
-from dermtail.explain.ood import OodDetector
-from dermtail.model.manifest import Layout, damaged, read_spec
+from dermtail.explain.image_check import ImageCheck
+from dermtail.model.manifest import Layout, damaged, judges_of, read_spec
 from dermtail.networks.backbone import read_weights
 from dermtail.networks.encoder import Encoder, Prepare
 from dermtail.networks.factory import load_backbone
@@ -31,11 +31,11 @@ Membership = Mapping[str, Tensor]
 
 @dataclass(frozen=True)
 class Member:
-    """One network for each fold. ``ood_detector`` reads the features of the first."""
+    """One network for each fold. ``check`` reads the features of the first."""
 
     networks: Sequence[Network]
     views: int
-    ood_detector: OodDetector | None = None
+    check: ImageCheck | None = None
 
 
 class Ensemble(nn.Module):
@@ -48,8 +48,8 @@ class Ensemble(nn.Module):
         self.inputs: dict[Encoder, set[str]] = defaultdict(set)
         for member in members.values():
             self.parts.extend(member.networks)
-            if member.ood_detector:
-                self.parts.append(member.ood_detector)
+            if member.check:
+                self.parts.append(member.check)
             for network in member.networks:
                 for name in network.inputs:
                     encoder = network.encoder(name)
@@ -59,7 +59,16 @@ class Ensemble(nn.Module):
 
     @property
     def warns(self) -> bool:
-        return any(member.ood_detector for member in self.members.values())
+        return bool(self.checks())
+
+    def checks(self) -> dict[str, tuple[Encoder, ImageCheck]]:
+        """For each modality that has one: the encoder whose features are checked, and the check."""
+        found = {}
+        for member in self.members.values():
+            if member.check:
+                (name,) = member.networks[0].inputs
+                found[name] = member.networks[0].encoder(name), member.check
+        return found
 
     def encode(
         self, prepared: Mapping[Prepare, Tensor], membership: Membership, runtime: Runtime, first_views: Encoded
@@ -96,14 +105,12 @@ class Ensemble(nn.Module):
         folds = range(math.lcm(*map(len, members)))
         return torch.stack([torch.stack([own[fold % len(own)] for own in members], dim=1) for fold in folds])
 
-    def ood_scores(self, encoded: Encoded, membership: Membership) -> Tensor | None:
+    def ood_scores(self, prepared: Mapping[Prepare, Tensor], encoded: Encoded, membership: Membership) -> Tensor | None:
         """For each image, above 1 if it is unlike those of its modality; ``None`` if no member can tell."""
         scores = []
-        for member in self.members.values():
-            if member.ood_detector:
-                (name,) = member.networks[0].inputs
-                own = member.ood_detector(encoded[member.networks[0].encoder(name)][:, 0])
-                scores.append(own * membership[name].float().sum(dim=0) if name in membership else own)
+        for name, (encoder, check) in self.checks().items():
+            own = check(encoded[encoder][:, 0], prepared[encoder.prepare])
+            scores.append(own * membership[name].float().sum(dim=0) if name in membership else own)
         return torch.stack(scores).sum(dim=0) if scores else None
 
 
@@ -119,10 +126,9 @@ def _encoded(encoder: Encoder, prepared: Tensor, read: Sequence[Tensor], views: 
 
 
 def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: int) -> Ensemble:
-    """For each modality, the first member that can tell an unfamiliar image does so for the model."""
     layout, members = Layout(root), {}
     encoders: dict[Path, Encoder] = {}
-    judges = {entry.input: name for name, entry in reversed(list(entries.items())) if entry.familiarity}
+    judges = judges_of(entries)
 
     def load_network(name: str, entry: NetworkEntry, fold: int) -> Network:
         folder = layout.backbone(entry.backbone) if entry.frozen and entry.backbone else layout.fold(name, fold)
@@ -130,7 +136,9 @@ def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: in
             encoders[folder] = MetadataEncoder.load(folder)
         elif folder not in encoders:
             encoders[folder] = load_backbone(read_spec(root, entry.backbone), folder)
-        head = Head(encoders[folder].width, entry.hidden, n_classes, kind=entry.output)
+        head = Head(encoders[folder].width, entry.hidden, n_classes - entry.added, kind=entry.output)
+        if entry.corrected:
+            head.add_correction(n_classes)
         head.load_state_dict(read_weights(layout.head(name, fold)))
         return Network({entry.input: encoders[folder]}, head)
 
@@ -139,8 +147,8 @@ def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: in
         with torch.random.fork_rng([]):
             for name, entry in entries.items():
                 networks = [load_network(name, entry, fold) for fold in range(entry.folds)]
-                detector = OodDetector(read_weights(layout.ood_detector(name))) if name in judges.values() else None
-                members[name] = Member(networks, entry.views, detector)
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError, DermtailError) as error:
+                check = ImageCheck.load(layout.image_check(name)) if name in judges.values() else None
+                members[name] = Member(networks, entry.views, check)
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, DermtailError) as error:
         raise damaged(root, error) from error
     return Ensemble(members)

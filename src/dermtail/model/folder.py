@@ -23,7 +23,7 @@ class ModelFolder:
     def __init__(self, path: Path, device: str = "auto", precision: str | None = None) -> None:
         self.path, self.manifest = path, read_manifest(path)
         self.classes = self.manifest.classes
-        self._device, self._precision = device, precision or self.manifest.precision
+        self.device, self.precision = device, precision or self.manifest.precision
 
     def require_networks(self, purpose: str) -> None:
         if self.manifest.tables:
@@ -34,26 +34,28 @@ class ModelFolder:
 
     def held_out(self, class_map: ClassMap, pattern: int | None = None) -> CalibrationSet:
         """The rows that fitted the fusion, each as predicted by a fit without it; or those of one ``pattern``."""
-        layout, labels = Layout(self.path), self._seen.held_out()
+        layout, labels = Layout(self.path), self.seen.held_out()
         file = layout.pattern(pattern) if pattern is not None and self.manifest.patterns else layout.val
+        classes, places = class_map.merge(self.classes)
+        if self.manifest.adaptation and file != layout.val and not file.exists():  # No local case had those inputs.
+            return CalibrationSet(replace(labels.take(np.arange(0)), classes=classes), np.empty((0, len(classes))))
         table = read_predictions(file)
         if file != layout.val:
             labels = labels.take(np.flatnonzero(np.isin(labels.ids, table.ids)))
-        classes, places = class_map.merge(self.classes)
         probabilities = class_map.summed(aligned(table, labels.ids, self.classes, file), self.classes)
         return CalibrationSet(replace(labels, classes=classes, targets=places[labels.targets]), probabilities)
 
     @cached_property
     def seen_index(self) -> SeenIndex:
-        return SeenIndex(self._seen)
+        return SeenIndex(self.seen)
 
     @cached_property
     def inference(self) -> "Inference":
         from dermtail.model.inference import Inference
         from dermtail.networks.runtime import choose_runtime
 
-        return Inference(self.path, self.manifest, choose_runtime(self._device, self._precision))
+        return Inference(self.path, self.manifest, choose_runtime(self.device, self.precision))
 
     @cached_property
-    def _seen(self) -> Seen:
+    def seen(self) -> Seen:
         return read_seen(self.path, self.classes)

@@ -63,7 +63,7 @@ class Graph(nn.Module):
         encoded = self.ensemble.encode(prepared, membership, PLAIN_CPU, {})
         probabilities, expected = self._decided(self.ensemble.probabilities(encoded, membership), present)
         outputs = [probabilities, expected, expected.argmin(dim=1)]
-        if (ood_scores := self.ensemble.ood_scores(encoded, membership)) is not None:
+        if (ood_scores := self.ensemble.ood_scores(prepared, encoded, membership)) is not None:
             outputs.append(ood_scores > 1)
         return tuple(outputs)
 

@@ -20,6 +20,7 @@ from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
 from dermtail.explain.cam import Trace
 from dermtail.explain.overlay import HeatMap, lay_over, picture_of
+from dermtail.explain.shift import BatchReference
 from dermtail.model.ensemble import Membership, load_ensemble
 from dermtail.model.manifest import Manifest
 from dermtail.networks.backbone import Backbone
@@ -46,7 +47,8 @@ class MemberOutputs:
     """For a batch: the ``rows`` of the cases with a readable image, and their ``[case, member, class]`` by fold.
 
     The rest goes by readable image: ``owners`` has its case's position in ``rows``, and ``ood_scores`` is above 1 for
-    an unfamiliar one. In a traced batch, ``heat`` maps a ``[case, class]`` mix to the evidence for it in each image.
+    an unfamiliar one. ``coordinates`` has the ``[image, axis]`` places under each modality's check of batches.
+    In a traced batch, ``heat`` maps a ``[case, class]`` mix to the evidence for it in each image.
     ``failures`` has the unreadable images of any case, by its row.
     """
 
@@ -57,6 +59,7 @@ class MemberOutputs:
     owners: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     fingerprints: Fingerprints = field(default_factory=lambda: Fingerprints.unknown(0))
     ood_scores: Floats | None = None
+    coordinates: Mapping[str, Floats] = field(default_factory=dict)
     heat: Callable[[Floats], list[HeatMap]] = lambda _: []
 
 
@@ -77,6 +80,10 @@ class Inference:
                 network = self._ensemble.members[name].networks[0]
                 if isinstance(backbone := network.encoder(modality), Backbone):
                     self._explainers[backbone, modality].append((network.head, weight))
+
+    def batch_references(self) -> dict[str, BatchReference]:
+        """For each modality whose batches can be tested."""
+        return {name: check.reference for name, (_, check) in self._ensemble.checks().items() if check.reference}
 
     def batches(self, cases: Sequence[GatheredCase], progress: Progress, traced: bool) -> Iterator[MemberOutputs]:
         """Each batch of cases in turn. An image is decoded once, for all the members."""
@@ -129,7 +136,7 @@ class Inference:
         first_views: dict[Encoder, torch.Tensor] = {each: trace.features[:, None] for each, trace in traces.items()}
         membership = self._membership(good, owners)
         encoded = self._ensemble.encode(prepared, membership, self._runtime, first_views)
-        ood_scores = self._ensemble.ood_scores(encoded, membership)
+        ood_scores = self._ensemble.ood_scores(prepared, encoded, membership)
         return MemberOutputs(
             failures=failures,
             rows=rows.tolist(),
@@ -140,6 +147,10 @@ class Inference:
                 tuple(each.digest for each in good), np.stack([each.fingerprint for each in good])
             ),
             ood_scores=None if ood_scores is None else ood_scores.cpu().numpy(),
+            coordinates={
+                name: check.features.coordinates(encoded[encoder][:, 0]).cpu().numpy()
+                for name, (encoder, check) in self._ensemble.checks().items()
+            },
             heat=partial(self._heat, traces, good, owners),
         )
 

@@ -1,6 +1,7 @@
 """``model.json``, and where everything else in a model folder lies. docs/model-folder.md describes the format."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from dermtail.fusion.patterns import Pattern
 from dermtail.fusion.rules import Fusion
 from dermtail.networks.spec import (
     HEAD_FILE,
+    MEANS_FILE,
     OOD_FILE,
     ORIGIN_FILE,
     SPEC_FILE,
@@ -28,11 +30,21 @@ FORMAT = 2
 _EXPLAINERS = 6
 
 
+@dataclass(frozen=True)
+class AdaptationRecord:
+    """The ``way`` that was chosen, and the local cases of each class."""
+
+    way: str
+    reason: str
+    counts: dict[str, int]
+
+
 class Manifest(BaseModel):
     """A model has networks as its ``members``, or was fused from ``tables``; either way, in the fusion's order.
 
     ``class_map`` renames the classes of those tables. A model of several inputs has the fusion of each of their
-    ``patterns``, of which ``fusion`` is the first.
+    ``patterns``, of which ``fusion`` is the first. ``sources`` counts each source's training cases by class.
+    A model from ``adapt`` has its ``adaptation``.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -49,6 +61,8 @@ class Manifest(BaseModel):
     precision: Literal["auto", "float32"] = "auto"
     recipe: dict[str, Any] | None = None
     malignant: tuple[str, ...] | None = None
+    sources: dict[str, dict[str, int]] = {}
+    adaptation: AdaptationRecord | None = None
     libraries: dict[str, str]
 
     @property
@@ -132,8 +146,16 @@ class Layout:
     def head(self, member: str, number: int) -> Path:
         return self.fold(member, number) / HEAD_FILE
 
-    def ood_detector(self, member: str) -> Path:
+    def class_means(self, member: str) -> Path:
+        return self.fold(member, 0) / MEANS_FILE
+
+    def image_check(self, member: str) -> Path:
         return self.fold(member, 0) / OOD_FILE
+
+
+def judges_of(members: Mapping[str, NetworkEntry]) -> dict[str, str]:
+    """For each modality, the first member that can tell an unfamiliar image, which does so for the model."""
+    return {entry.input: name for name, entry in reversed(list(members.items())) if entry.familiarity}
 
 
 def read_manifest(root: Path) -> Manifest:

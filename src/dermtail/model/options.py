@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
+from dermtail.data.arrays import Floats
 from dermtail.data.labels.class_map import ClassMap
-from dermtail.data.names import among
+from dermtail.data.names import among, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k
@@ -14,7 +16,7 @@ from dermtail.files import StrPath
 from dermtail.fusion.costs import MACRO_F1, Costs, error_costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
-from dermtail.fusion.prevalence import Prevalence, load_prevalence
+from dermtail.fusion.prevalence import Prevalence, counted_mix, load_prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Manifest
 from dermtail.notes import Notes
@@ -70,7 +72,7 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
     mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), manifest.classes)
     rule = DecisionRule(costs, mix)
     if options.prevalence is not None:
-        rule = replace(rule, prevalence=load_prevalence(options.prevalence, classes, options.encodings))
+        rule = replace(rule, prevalence=_prevalence(manifest, options.prevalence, options))
     if costs.name == MACRO_F1 and mix is not None:
         tuned = macro_f1_costs(classes, folder.held_out(class_map).probabilities, mix, rule.prevalence)
         rule = replace(rule, costs=tuned)
@@ -78,6 +80,22 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
     if not options.promised:
         return [rule for _ in patterns]
     return [_with_promises(rule, folder, pattern, options, notes) for pattern in patterns]
+
+
+def source_named(manifest: Manifest, prevalence: Prevalence | None) -> str | None:
+    """The source whose class mix is asked for. A file of the same name comes first."""
+    if prevalence is None or isinstance(prevalence, Mapping) or Path(prevalence).is_file():
+        return None
+    return next((name for name in manifest.sources if name_key(name) == name_key(str(prevalence))), None)
+
+
+def _prevalence(manifest: Manifest, prevalence: Prevalence, options: DecisionOptions) -> Floats:
+    if source := source_named(manifest, prevalence):
+        counts = np.array([manifest.sources[source][name] for name in manifest.classes])
+        return options.class_map.summed(counted_mix(counts), manifest.classes)
+    if manifest.sources and not isinstance(prevalence, Mapping) and not Path(prevalence).exists():
+        raise DermtailError(f"--prevalence {prevalence} is neither a file nor a source: {listing(manifest.sources)}.")
+    return load_prevalence(prevalence, options.class_map.merge(manifest.classes)[0], options.encodings)
 
 
 def _with_promises(

@@ -15,7 +15,9 @@ from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
 from dermtail.files import StrPath, as_paths
+from dermtail.model.batch_check import BatchCheck, with_estimated_mix
 from dermtail.model.heat_folder import HeatFolder
+from dermtail.model.options import source_named
 from dermtail.model.predictor import Predictor
 from dermtail.predictions.members import TABLE_SUFFIXES, find_tables, read_members, tables_of
 from dermtail.predictions.table import SET_SEPARATOR, Predictions
@@ -52,13 +54,27 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
     if not predictor.options.isic:
         if rule.mix is not None:
             shares = (f"{name} {100 * share:.3g}%" for name, share in zip(table.classes, rule.mix, strict=True))
-            notes.remark(f"The probabilities assume this class mix: {listing(shares, 30)}.")
+            notes.remark(f"The probabilities assume this class mix: {listing(shares, 30)}.{_whose_mix(predictor)}")
+            table = with_estimated_mix(table, rule.mix, notes)
         return table
     if not is_milk10k(table.classes, table.per):
-        return replace(isic_submission(table, rule.mix, notes), failures=table.failures)
+        return replace(isic_submission(table, rule.mix, notes), failures=table.failures, shifted=table.shifted)
     if rule.mix is None:
         notes.warn("This model's rule has no calibration, so its decisions are not tuned for macro F1.")
-    return replace(milk10k_submission(table, notes), failures=table.failures)
+    return replace(milk10k_submission(table, notes), failures=table.failures, shifted=table.shifted)
+
+
+def _whose_mix(predictor: Predictor) -> str:
+    manifest, prevalence = predictor.folder.manifest, predictor.options.prevalence
+    if prevalence is not None:
+        source = source_named(manifest, prevalence)
+        return f" It is that of {source}." if source else ""
+    if manifest.adaptation:
+        n = sum(manifest.adaptation.counts.values())
+        return f" It is that of the {n:,} local {manifest.cases.per}s that the model was adapted on."
+    if len(manifest.sources) > 1:
+        return f" It is that of {' and '.join(manifest.sources)} together; --prevalence SOURCE takes one's own."
+    return "".join(f" It is that of {source}." for source in manifest.sources)
 
 
 def _gathered(predictor: Predictor, request: Request) -> Gathered:
@@ -102,7 +118,9 @@ def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, prog
         given = [*request.inputs, *(image.content for image in images)]
         maps = HeatFolder(Path(request.explain), given, [image.id for image in images])
     pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in gathered.failures.items()}
+    batch = BatchCheck()
     for answers in predictor.answers(cases, maps is not None, progress):
+        batch.add(answers)
         faults |= {image.id: fault for own in answers.failures.values() for image, fault in own}
         if answers.table is not None:
             pieces.append(answers.table)
@@ -118,6 +136,7 @@ def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, prog
     if not pieces:
         raise DermtailError(f"No case has an image: {listing((case.id for case in lost), 20)}. Each needs one.")
     table, failures = Predictions.join(pieces), {image: fault.cause for image, fault in faults.items()}
+    table = replace(table, shifted=batch.shifted(predictor.folder.inference.batch_references(), notes))
     if per == "image":
         if faults:
             notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))

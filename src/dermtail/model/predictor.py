@@ -27,9 +27,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ImageAnswer:
+    """``place`` is the image's in the test of a batch."""
+
     image: CaseImage
     warning: str
     heat_map: HeatMap | None
+    fingerprint: bytes
+    place: Floats | None
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,9 @@ class Predictor:
             maps = outputs.heat(normalised(parts * np.maximum(probabilities, FLOOR)))
         images: list[list[ImageAnswer]] = [[] for _ in cases]
         for at, owner in enumerate(owners.tolist()):
-            images[owner].append(ImageAnswer(outputs.images[at], UNFAMILIAR if strange[at] else "", maps[at]))
+            image, fingerprint = outputs.images[at], outputs.fingerprints.perceptual[at].tobytes()
+            place = outputs.coordinates[image.modality][at] if image.modality in outputs.coordinates else None
+            images[owner].append(ImageAnswer(image, UNFAMILIAR if strange[at] else "", maps[at], fingerprint, place))
         return Answers(outputs.rows, table, images, outputs.failures)
 
     def _warn_of_unfused_inputs(self) -> None:

@@ -61,11 +61,10 @@ def write_seen(root: Path, seen: Seen) -> None:
     perceptual = (b64encode(each.tobytes()).decode() if each.any() else "" for each in seen.fingerprints.perceptual)
     rows = zip(labels.ids, names, labels.groups, parts, seen.folds, seen.fingerprints.hashes, perceptual, strict=True)
     header = ("image", "label", f"{labels.unit}_number", "split", "fold", "sha256", "print")
-    if seen.lesions is None:
-        write_table(Layout(root).seen, header, rows)
-    else:
-        with_lesions = ((*row, lesion) for row, lesion in zip(rows, seen.lesions, strict=True))
-        write_table(Layout(root).seen, (*header, "lesion_id"), with_lesions)
+    optional = {"lesion_id": seen.lesions, "source": labels.sources}
+    more = {name: values for name, values in optional.items() if values is not None}
+    whole = ((*row, *(values[at] for values in more.values())) for at, row in enumerate(rows))
+    write_table(Layout(root).seen, (*header, *more), whole)
 
 
 def read_seen(root: Path, classes: tuple[str, ...]) -> Seen:
@@ -73,7 +72,8 @@ def read_seen(root: Path, classes: tuple[str, ...]) -> Seen:
         table = read_table(Layout(root).seen)
         ids, names, groups, parts, folds, hashes, coded = (table.cells[column].tolist() for column in table.columns[:7])
         targets, unit = np.array(positions(names, classes), dtype=int), table.columns[2].removesuffix("_number")
-        labels = Labels(tuple(ids), classes, targets, np.array(groups, dtype=int), unit)
+        sources = table.cells["source"].to_numpy(object) if "source" in table.columns else None
+        labels = Labels(tuple(ids), classes, targets, np.array(groups, dtype=int), unit, sources=sources)
         split = Split(labels, np.array([PARTS.index(part) for part in parts]))
         perceptual = Fingerprints.unknown(len(ids)).perceptual
         for row in np.flatnonzero(table.cells["print"] != ""):

@@ -24,6 +24,8 @@ from dermtail.predictions.members import aligned
 from dermtail.predictions.reading import read_predictions
 from dermtail.predictions.stack import Stack, by_fold
 
+TO_ADAPT = "To fit a model to new labelled images, use `dermtail adapt MODEL IMAGES --labels TABLE --out NEW`."
+
 _UNITS = ("image", "group", "lesion", "patient")  # From the narrowest to the widest.
 _TRAIN, _VAL, _TEST = range(len(PARTS))
 
@@ -48,11 +50,15 @@ def open_models(roots: Sequence[Path]) -> dict[str, StoredMember]:
     stored: dict[str, StoredMember] = {}
     for number, (root, manifest) in enumerate(manifests.items(), 1):
         if manifest.tables:
-            raise DermtailError(f"{root} was fused from tables and has no networks. Give those tables instead.")
+            raise DermtailError(
+                f"{root} was fused from tables and has no networks. Give those tables instead. {TO_ADAPT}"
+            )
+        if manifest.adaptation:
+            raise DermtailError(f"{root} was adapted to a clinic. Fuse the models as they were, and adapt the result.")
         if not manifest.cases.is_plain:
             raise DermtailError(
                 f"{root} takes lesions, modalities or metadata, and such model folders can't be fused. Put all the "
-                "members in one recipe, and train that."
+                f"members in one recipe, and train that. {TO_ADAPT}"
             )
         if set(map(name_key, manifest.classes)) != set(map(name_key, classes)):
             raise DermtailError(
@@ -78,8 +84,11 @@ def merge_seen(stored: dict[str, StoredMember], truth: Labels | None) -> Seen:
     ]
     ids, hashes, targets = np.empty(len(rows), object), np.full(len(rows), "", object), np.full(len(rows), -1)
     perceptual = np.zeros((len(rows), FINGERPRINT_BYTES), np.uint8)
+    sources = np.full(len(rows), "", object)
     for (root, seen), at in zip(seens.items(), places, strict=True):
         own = seen.split.labels
+        if own.sources is not None:
+            sources[at] = own.sources
         if len(clash := np.flatnonzero((targets[at] >= 0) & (targets[at] != own.targets))):
             raise DermtailError(
                 f"{root} labels '{own.ids[clash[0]]}' otherwise than another model. Train on one table."
@@ -97,6 +106,11 @@ def merge_seen(stored: dict[str, StoredMember], truth: Labels | None) -> Seen:
     if truth is not None:
         found = np.array([-1 if at is None else at for at in map(IdIndex(truth.ids, "The truth").find, ids)])
         known = np.flatnonzero(found >= 0)
+        if len(twice := pairs_within(found[known])):
+            raise DermtailError(
+                f"One row of the truth could mean both {listing(ids[known[twice[0]]])}. Write its ids as the models "
+                "do, or give their SOURCES.toml."
+            )
         targets[known] = truth.take(found[known]).in_classes(classes, "The model").targets
         links.append((known, truth.groups[found[known]]))
         units.append(truth.unit)
@@ -105,7 +119,9 @@ def merge_seen(stored: dict[str, StoredMember], truth: Labels | None) -> Seen:
     held_out, tested = (uses > 0).all(axis=0), (uses < 0).all(axis=0)
     folds = np.zeros(len(rows), dtype=int)
     folds[held_out] = np.unique(uses[:, held_out], axis=1, return_inverse=True)[1].ravel() + 1
-    labels = Labels(tuple(ids), classes, targets, groups, max(units, key=_UNITS.index))
+    labels = Labels(
+        tuple(ids), classes, targets, groups, max(units, key=_UNITS.index), sources=sources if all(sources) else None
+    )
     return Seen(Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN)), folds, fingerprints)
 
 
@@ -138,6 +154,8 @@ def copy_networks(stored: dict[str, StoredMember], classes: tuple[str, ...], roo
                 head = load_file(member.layout.head(member.name, fold))
                 head |= {key: head[key][order] for key in head if key.startswith("output.") and key != "output.origin"}
                 save_file(head, layout.head(name, fold))
+            if (means := layout.class_means(name)).exists():
+                save_file({"means": load_file(means)["means"][order]}, means)
         except (FileNotFoundError, SafetensorError) as error:
             raise damaged(member.layout.root, error) from error
 

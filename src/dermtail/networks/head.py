@@ -1,7 +1,10 @@
 """The classifier on top of the encoders' features."""
 
+import math
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dermtail.networks.outputs import OUTPUTS
 from dermtail.networks.spec import Output
@@ -21,11 +24,25 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self._shape = (hidden or width, n_classes)
         self.renew(kind)
+        self.correction: nn.Linear | None = None
 
     def renew(self, kind: Output) -> nn.Module:
         """Put in a new last layer, and return it."""
         self.kind, self.output = kind, OUTPUTS[kind](*self._shape).to(self.centre.device)
         return self.output
+
+    def add_correction(self, n_classes: int) -> nn.Linear:
+        """A linear term from the standardised features to the logits, which keeps what an earlier one held.
+
+        It may have more classes than the last layer. Each of those starts as likely as the average other class.
+        """
+        earlier, self.correction = self.correction, nn.utils.skip_init(nn.Linear, len(self.centre), n_classes)
+        with torch.no_grad():
+            for name, values in self.correction.named_parameters():
+                values.zero_()
+                if earlier is not None:
+                    values[: earlier.out_features] = earlier.get_parameter(name)
+        return self.correction
 
     def represent(self, features: Tensor) -> Tensor:
         """What enters the last layer."""
@@ -33,4 +50,11 @@ class Head(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         logits: Tensor = self.output(self.represent(features))
-        return logits
+        if self.correction is None:
+            return logits
+        known = self._shape[1]
+        padded = functional.pad(
+            logits.log_softmax(dim=-1), (0, self.correction.out_features - known), value=-math.log(known)
+        )
+        corrected: Tensor = padded + self.correction((features - self.centre) / self.scale)
+        return corrected

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.images.preprocessing import Colour, Framing, Preprocessing
 
 SPEC_FILE, ORIGIN_FILE = "backbone.json", "origin.json"
-HEAD_FILE, OOD_FILE = "head.safetensors", "familiarity.safetensors"
+HEAD_FILE, MEANS_FILE, OOD_FILE = "head.safetensors", "class_means.safetensors", "familiarity.safetensors"
+OOD_STATISTICS, OOD_REFERENCE = "statistics", "reference"
+"""The optional parts of that file, which begin their tensors' names."""
 
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
 Summary = Literal["mean", "centre", "spread"]
@@ -61,7 +63,7 @@ class NetworkEntry(BaseModel):
     """How to build a member's networks, of which there is one for each fold.
 
     ``familiarity`` says that the first of them can tell an unfamiliar image. One whose ``input`` is the metadata
-    has no ``backbone``.
+    has no ``backbone``. A ``corrected`` head has a term from ``adapt``, which alone knows the last ``added`` classes.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -74,3 +76,5 @@ class NetworkEntry(BaseModel):
     output: Output = "linear"
     familiarity: bool = False
     input: str = IMAGE
+    corrected: bool = False
+    added: NonNegativeInt = 0

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Ints
-from dermtail.data.cases.grouping import by_lesion
 from dermtail.data.cases.schema import CaseColumns
-from dermtail.data.dataset import read_truth
+from dermtail.data.labelled_files import read_truth
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading
@@ -22,7 +21,7 @@ from dermtail.fusion.costs import Costs, load_costs
 from dermtail.notes import Notes
 from dermtail.pipeline.calls import with_decisions, without_truth
 from dermtail.pipeline.cautions import note_absent_classes, note_hidden_cancers, note_mixed_traits, note_zeros
-from dermtail.pipeline.lesion_rows import keyed_by_lesion, pooled
+from dermtail.pipeline.lesion_rows import grouped_truth, keyed_by_lesion, pooled
 from dermtail.pipeline.matching import in_same_classes, listed_rows, matched_rows, model_of, new_rows
 from dermtail.predictions.reading import read_predictions
 from dermtail.predictions.table import Predictions
@@ -151,7 +150,7 @@ def _read_truth(truth: Sequence[Path], tables: Mapping[str, Predictions], option
     same_ids = len(of_lesions) == len(tables) and not set(labels.ids).isdisjoint(tables[of_lesions[0]].ids)
     if per == "image" or lesion_reading or (same_ids and labels.lesions is None):
         return _Truth(labels, split)
-    grouped = by_lesion(labels, [path for path in truth if not path.is_dir()], options.reading, notes)
+    grouped = grouped_truth(labels, truth, options.reading, notes)
     note_mixed_traits(labels, grouped.labels, grouped.owners, notes)
     return _Truth(grouped.labels, split and Split(grouped.labels, grouped.parts(split.parts)), labels, grouped.owners)
 

@@ -50,6 +50,7 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
     outcome = fuse_and_score(root, trained.held_out, trained.test, options, plan.notes, progress)
     if options.lacks is not None:
         outcome = _with_ablation(outcome, plan, trained, root, options.lacks)
+    outcome = outcome.with_sources(plan.source_counts(), plan.malignant)
     manifest = Manifest(
         classes=dataset.labels.classes,
         cases=dataset.inputs.schema,
@@ -60,6 +61,7 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
         precision="auto" if any("bfloat16" in how for how in trained.hows) else "float32",
         recipe=plan.to_dict(),
         malignant=plan.malignant,
+        sources=plan.source_counts(),
         libraries={name: version(name) for name in _LIBRARIES},
     )
     write_manifest(root, manifest)
@@ -74,7 +76,8 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
     training = Training(plan.split, plan.to_dict(), trained.histories, trained.preprocessings)
     explain = partial(heat_maps, root, manifest, partial(_alone, plan, shown))
     report = Report(title, outcome.parts, plan.notes, files, outcome.fused, training, explain)
-    describe(root, manifest, replace(report, schema=manifest.cases, inputs=outcome.inputs), plan.split)
+    report = replace(report, schema=manifest.cases, inputs=outcome.inputs, sources=outcome.sources)
+    describe(root, manifest, report, plan.split)
     return outcome
 
 
@@ -145,6 +148,7 @@ def _scoring_options(plan: Plan) -> ScoringOptions:
     method = f"Each {rows} was predicted by networks that did not train on it, and by a fusion fitted without it."
     if any(map(watches_held_out, plan.recipe.members.values())):
         method += f" These {labels.per}s did choose epochs or settings, so their figures are somewhat hopeful."
+    tested = f"{labels.per} of {' or '.join(plan.hold_out)}" if plan.hold_out else f"test {labels.per}"
     return ScoringOptions(
         costs=plan.costs,
         rule=plan.recipe.run.rule,
@@ -152,7 +156,9 @@ def _scoring_options(plan: Plan) -> ScoringOptions:
         malignant=plan.malignant,
         title="Cross-validation" if k > 1 else "Validation",
         method=method,
-        test_method=f"No test {labels.per} had a part in the training, nor in choosing the epochs, the fusion or the "
+        test_method=f"No {tested} had a part in the training, nor in choosing the epochs, the fusion or the "
         "calibration.",
+        test_title="Held-out source" if plan.hold_out else "Test part",
+        by_source=plan.recipe.run.source_mix == "own",
         lacks=dict(zip(labels.ids, inputs.lacks(), strict=True)) if len(inputs.schema.inputs) > 1 else None,
     )

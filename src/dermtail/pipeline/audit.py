@@ -13,16 +13,23 @@ from dermtail.auditing.keypoints import cached_keypoints
 from dermtail.auditing.near_duplicates import CONFIRMING_MATCHES, match_images
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows
-from dermtail.data.dataset import files_of, from_class_folders, mapped
 from dermtail.data.download.published import downloaded_tables
-from dermtail.data.images.files import find_images, name_images
+from dermtail.data.images.files import find_images
 from dermtail.data.images.scan import scan_images
+from dermtail.data.labelled_files import (
+    LabelledFiles,
+    from_class_folders,
+    labelled_files,
+    mapped,
+    with_files,
+)
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.labels.reading import read_labels
 from dermtail.data.linking import linked, mixed_groups
 from dermtail.data.names import IdIndex
 from dermtail.data.pairs import PAIRS_FILE
+from dermtail.data.sources.file import is_sources_file
 from dermtail.data.split import PARTS, read_parts
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
@@ -99,25 +106,18 @@ def _gather(folder: Path | None, tables: list[Path], reading: Reading, notes: No
     """The labels, which may be none, and each image's file under its id."""
     if folder is None and not tables:
         raise DermtailError("There is nothing to audit. Give a folder of images, or a table with --labels.")
-    files = find_images(folder, notes) if folder else []
-    if folder is None or (tables := tables or downloaded_tables(folder)):
-        labels = read_labels(tables, reading, "auto", notes)
-    else:
-        labels = from_class_folders([file for file in files if file.parent != folder], folder)
-    owned = files_of(labels.ids, files, folder) if folder else {}
     if folder is None:
         notes.remark("Without the folder of images, only the tables are checked.")
-    if labels.unit == "image":
+        found = LabelledFiles(mapped(read_labels(tables, reading, "auto", notes), reading, notes), {}, {})
+    elif tables or reading.where or is_sources_file(folder) or downloaded_tables(folder):
+        found = labelled_files(folder, tables, reading, "auto", notes)
+    else:  # Here, an image may lie in no class folder.
+        files = find_images(folder, notes)
+        labels = from_class_folders([file for file in files if file.parent != folder], folder)
+        found = with_files(mapped(labels, reading, notes) if len(labels) else labels, files, folder)
+    if found.labels.unit == "image":
         notes.warn("No lesion or patient ids are known. Only the pairs found here can keep a lesion on one side.")
-    spare = sorted(set(files) - set(owned.values()))
-    taken = set(labels.ids)
-    for name, file in zip(name_images(spare), spare, strict=True):
-        owned[file.relative_to(folder or "").as_posix() if name in taken else name] = file
-    if not len(labels):
-        return labels, owned
-    labels = mapped(labels, reading, notes)
-    dropped = set(labels.left_out)
-    return labels, {image: file for image, file in owned.items() if image not in dropped}
+    return found.labels, found.files | found.unlabelled
 
 
 def _parts(split: Path, ids: Sequence[str], reading: Reading, notes: Notes) -> dict[str, str]:

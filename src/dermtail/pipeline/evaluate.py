@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from dermtail.data.dataset import files_of
 from dermtail.data.images.files import find_images
+from dermtail.data.labelled_files import files_of, labelled_files
 from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.sources.file import is_sources_file
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath, as_paths
 from dermtail.notes import Notes
@@ -75,7 +76,11 @@ def picture_files(aligned: Aligned, images: StrPath | None, notes: Notes) -> dic
         return {}
     labels = aligned.cases[0].labels
     shown = {aligned.pictures.get(row, row): row for row in labels.ids}
-    files = files_of(list(shown), find_images(Path(images), notes), Path(images))
+    if is_sources_file(Path(images)):
+        every = labelled_files(Path(images), (), Reading(), "auto", Notes(quiet=True)).files
+        files = {image: every[image] for image in shown if image in every}
+    else:
+        files = files_of(list(shown), find_images(Path(images), notes), Path(images))
     if len(files) < len(labels):
         notes.remark(f"{len(labels) - len(files):,} scored {labels.per}s have no file to show.")
     return {shown[image]: file for image, file in files.items()}

@@ -9,6 +9,7 @@ from typing import Unpack, cast
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import among
+from dermtail.data.sources.mixes import source_counts
 from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
 from dermtail.fusion.costs import load_objective
 from dermtail.fusion.rules import Rule, check_rule
@@ -68,6 +69,8 @@ def fuse(
     with new_folder(out, overwrite) as draft:
         progress(Step("Fusing and reporting", 0, 1))
         outcome = fuse_and_score(draft, pool.held_out, pool.test, scoring, notes, progress)
+        sources = source_counts(pool.held_out.labels)
+        outcome = outcome.with_sources(sources, cancers)
         copy_networks(stored, classes, draft)
         manifest = Manifest(
             classes=classes,
@@ -78,12 +81,14 @@ def fuse(
             costs=outcome.costs,
             precision="auto" if all(member.manifest.precision == "auto" for member in stored.values()) else "float32",
             malignant=cancers,
+            sources=sources,
             libraries={name: version(name) for name in ("dermtail", "numpy")},
         )
         write_manifest(draft, manifest)
         write_seen(draft, pool.seen)
         pool.seen.split.write(draft / "split.csv")
         title = f"Fusion report: {out.resolve().name}"
-        describe(draft, manifest, Report(title, outcome.parts, notes, {}, outcome.fused), pool.seen.split)
+        report = Report(title, outcome.parts, notes, {}, outcome.fused, sources=outcome.sources)
+        describe(draft, manifest, report, pool.seen.split)
         progress(Step("Fusing and reporting", 1, 1))
     return outcome.result(out)

@@ -8,9 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from dermtail.data.arrays import Ints
+from dermtail.data.cases.grouping import Grouped, by_lesion, group_images, rows_of
+from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.labels.joining import GROUP_COLUMNS
+from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import column_key
+from dermtail.data.sources.cases import join_case_tables
+from dermtail.data.sources.file import is_sources_file, read_sources
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.notes import Notes
@@ -21,15 +26,25 @@ _LEAST_SHARE = 1e-9
 
 def keyed_by_lesion(truth: Sequence[Path], reading: Reading) -> Reading | None:
     """How to read a truth whose rows are lesions; ``None`` for one that lists images."""
+    if any(map(is_sources_file, truth)):
+        return None
     if reading.id_column:
         return reading if column_key(reading.id_column) in map(column_key, GROUP_COLUMNS["lesion"]) else None
     tables = reading.tables([path for path in truth if not path.is_dir()])
     columns = [column for table in tables for column in table.matching(GROUP_COLUMNS["lesion"])]
     if not columns or any(table.id_column() for table in tables):
         return None
-    by_lesion = copy(reading)
-    by_lesion.id_column = columns[0]
-    return by_lesion
+    keyed = copy(reading)
+    keyed.id_column = columns[0]
+    return keyed
+
+
+def grouped_truth(images: Labels, truth: Sequence[Path], reading: Reading, notes: Notes) -> Grouped:
+    """The lesions of the labels that were read from ``truth``."""
+    if not is_sources_file(truth[0]):
+        return by_lesion(images, [path for path in truth if not path.is_dir()], reading, notes)
+    table = join_case_tables(read_sources(truth[0], (), reading), CaseColumns("lesion"), notes)
+    return group_images(images, [row.case for row in rows_of(images, table)])
 
 
 def pooled(

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dermtail.data.dataset import read_truth
 from dermtail.data.images.fingerprints import Fingerprints
+from dermtail.data.labelled_files import read_truth
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
@@ -17,7 +17,7 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, as_paths
 from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen
-from dermtail.model.stored_members import StoredMember, merge_seen, open_models, read_stack
+from dermtail.model.stored_members import TO_ADAPT, StoredMember, merge_seen, open_models, read_stack
 from dermtail.notes import Notes
 from dermtail.predictions.members import find_tables, read_members
 from dermtail.predictions.stack import Stack
@@ -49,10 +49,16 @@ def load_members(
     if not models:
         files = find_tables(paths, but=[*truth, *as_paths(split or ())])
         members = _from_tables(files, read_truth_for(files, truth, reading, notes), split, reading, notes)
-    elif reading.class_map.dropped or (reading.class_map.renames and not truth):
-        raise DermtailError("Model folders keep their classes. Give --map or --drop to `train`, or --map to `predict`.")
+    elif reading.where or reading.class_map.dropped or (reading.class_map.renames and not truth):
+        raise DermtailError(
+            "Model folders keep their classes and their rows. Give --map, --drop or --where to `train`, or --map to "
+            f"`predict`. {TO_ADAPT}"
+        )
     else:
-        members = _from_models(open_models(models), read_truth(truth, reading, notes) if truth else None, notes)
+        labels = read_truth(truth, reading, notes) if truth else None
+        members = _from_models(open_models(models), labels, notes)
+        if labels is not None:
+            _check_used(labels, members.seen, notes)
     counts, classes = members.held_out.labels.counts(), members.held_out.labels.classes
     if np.count_nonzero(counts) < 2:
         raise DermtailError(
@@ -63,6 +69,17 @@ def load_members(
     if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
         notes.warn(f"No held-out image is {listing(absent)}, so the fusion can only guess how common it is.")
     return members
+
+
+def _check_used(truth: Labels, seen: Seen, notes: Notes) -> None:
+    """Model folders are fused on their own held-out predictions, so labels of other images can't count."""
+    index = IdIndex(seen.split.labels.ids, "The models")
+    if unused := sum(not index.matches(image) for image in truth.ids):
+        count = "None" if unused == len(truth) else f"Only {len(truth) - unused:,}"
+        notes.warn(
+            f"{count} of the {len(truth):,} labels in --truth are used: models are fused on the images that they held "
+            f"out in training, and the others are new to them. {TO_ADAPT}"
+        )
 
 
 def read_truth_for(files: dict[str, Path], truth: Sequence[Path], reading: Reading, notes: Notes) -> Labels:

@@ -10,7 +10,9 @@ from dermtail.data.arrays import Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.names import as_names
 from dermtail.data.preparation import DataOptions, case_columns, load_and_split, remark_on_unused_modalities
+from dermtail.data.sources.mixes import check_comparable, source_counts
 from dermtail.data.split import Fold, Split
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, as_paths
@@ -37,6 +39,7 @@ class Plan:
     folds: list[Fold]
     costs: Costs
     notes: Notes
+    hold_out: Sequence[str] = ()
 
     @property
     def malignant(self) -> tuple[str, ...]:
@@ -49,6 +52,10 @@ class Plan:
         for number, fold in enumerate(self.folds, 1):
             held_by[fold.held_out] = number
         return held_by
+
+    def source_counts(self) -> dict[str, dict[str, int]]:
+        """The cases of each class that each source gives to the training and the calibration."""
+        return source_counts(self.dataset.labels.take(self.split.rows("train", "val")))
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--dry-run --json`` prints: the resolved recipe, with each member's keys under ``members``."""
@@ -66,6 +73,7 @@ class PlanOptions:
     allow_leak: bool
     cost: StrPath | None
     rewards: StrPath | None
+    hold_out: Sequence[str] = ()
 
 
 def plan(
@@ -76,6 +84,7 @@ def plan(
     modality: str | None = None,
     metadata: str | Sequence[str] = (),
     split: StrPath | None = None,
+    hold_out: str | Sequence[str] = (),
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     cost: StrPath | None = None,
@@ -93,7 +102,9 @@ def plan(
     data = DataOptions(
         images, as_paths(labels), reading, duplicates, skip_bad, case_columns(per, modality, metadata, reading)
     )
-    asked = PlanOptions(data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards)
+    asked = PlanOptions(
+        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
+    )
     return make_plan(asked, Launcher(device), progress)
 
 
@@ -102,8 +113,8 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     recipe = load_recipe(default_recipe(launcher, notes) if asked.recipe is None else asked.recipe, asked.settings)
     run = recipe.run
     place = launcher.describe(run.precision)
-    splitting = run.split_options(asked.split, asked.allow_leak)
-    if asked.split is None and not _insists_on_test(run):
+    splitting = replace(run.split_options(asked.split, asked.allow_leak), hold_out=asked.hold_out)
+    if asked.split is None and not asked.hold_out and not _insists_on_test(run):
         splitting = replace(splitting, fallback_folds=run.folds if run.folds > 1 else _SMALL_DATA_FOLDS)
     dataset, split = load_and_split(asked.data, splitting, notes, progress)
     remark_on_unused_modalities(asked.data, notes)
@@ -112,6 +123,8 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     if splitting.fallback_folds and not len(split.rows("test")):
         recipe = _cross_validated(recipe, splitting.fallback_folds, set(asked.settings))
     folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
+    if run.source_mix == "own":
+        check_comparable(dataset.labels.take(split.rows("train", "val")), notes)
     cost = run.cost if asked.cost is None and asked.rewards is None else asked.cost
     costs = load_objective(cost, classes, notes, asked.rewards, asked.data.reading.encodings)
     check_rule(run.rule, costs)
@@ -123,7 +136,7 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     notes.remark(
         f"{size}, {len(classes)} classes. Members: {len(recipe.members)}; folds: {len(folds)}; device: {place}."
     )
-    return Plan(recipe, dataset, split, folds, costs, notes)
+    return Plan(recipe, dataset, split, folds, costs, notes, asked.hold_out)
 
 
 def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.evaluation.input_scores import InputScores
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, compare, score
+from dermtail.evaluation.source_scores import SourceScores, score_sources
 from dermtail.fusion.costs import MACRO_F1, Costs, error_costs
 from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.pattern_fits import PatternFit, cross_predict, fit_patterns
@@ -30,7 +31,7 @@ class Result:
 
     ``pooling`` names the pooling that won, ``reason`` says why, and ``weights`` gives each member's share, in the
     fullest fusion that has it. For a model of several inputs, ``inputs`` has the scores of ``val`` and ``test``
-    without each of them.
+    without each of them. For a model of several sources, ``sources`` has those of each source.
     """
 
     model: Path
@@ -41,6 +42,7 @@ class Result:
     reason: str
     weights: Mapping[str, float]
     inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
+    sources: Mapping[str, Mapping[str, SourceScores]] = field(default_factory=dict)
 
     @property
     def report(self) -> Path:
@@ -50,14 +52,17 @@ class Result:
         """What ``--json`` prints."""
         test = self.test.to_dict() if self.test else None
         inputs = {part: list(map(plain, each)) for part, each in self.inputs.items()}
-        return vars(self) | {"model": str(self.model), "val": self.val.to_dict(), "test": test, "inputs": inputs}
+        sources = {part: {name: own.to_dict() for name, own in each.items()} for part, each in self.sources.items()}
+        scores = {"val": self.val.to_dict(), "test": test, "inputs": inputs, "sources": sources}
+        return vars(self) | {"model": str(self.model)} | scores
 
 
 @dataclass(frozen=True)
 class ScoringOptions:
     """``counts`` sets the tiers. The title and the methods tell the report's reader what the scored rows are.
 
-    ``lacks`` has what each case came without, for a model of several inputs.
+    ``lacks`` has what each case came without, for a model of several inputs. Unless ``by_source``, the calibration
+    takes several sources as one data set.
     """
 
     costs: Costs
@@ -68,11 +73,13 @@ class ScoringOptions:
     method: str
     test_method: str
     lacks: Mapping[str, tuple[str, ...]] | None = None
+    test_title: str = "Test part"
+    by_source: bool = True
 
 
 @dataclass(frozen=True)
 class ScoredFusion:
-    """``costs`` are as they were asked for, or tuned. ``inputs`` has the scores without each input, by part."""
+    """``costs`` are as they were asked for, or tuned. ``inputs`` and ``sources`` are as in ``Result``."""
 
     fits: Sequence[PatternFit]
     members: Sequence[str]
@@ -81,10 +88,19 @@ class ScoredFusion:
     val: Part
     test: Part | None
     inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
+    sources: Mapping[str, Mapping[str, SourceScores]] = field(default_factory=dict)
 
     @property
     def parts(self) -> list[Part]:
         return [self.test, self.val] if self.test else [self.val]
+
+    def with_sources(self, counts: Mapping[str, Mapping[str, int]], malignant: Sequence[str]) -> "ScoredFusion":
+        """``counts`` has the classes of each source that made the model, if it has sources."""
+        if not counts:
+            return self
+        mix, parts = self.fused.fusion.decision_rule(self.costs).mix, {"val": self.val, "test": self.test}
+        sources = {name: score_sources(part.cases, mix, counts, malignant) for name, part in parts.items() if part}
+        return replace(self, sources=sources)
 
     def result(self, model: Path) -> Result:
         fusion, test = self.fused.fusion, self.test.scores if self.test else None
@@ -92,7 +108,17 @@ class ScoredFusion:
         for fit in reversed(self.fits):
             for at, share in zip(fit.pattern.members, fit.pattern.fusion.pooling.shares, strict=True):
                 weights[self.members[at]] = share
-        return Result(model, self.val.scores, test, fusion.rule, fusion.winner, fusion.reason(), weights, self.inputs)
+        return Result(
+            model,
+            self.val.scores,
+            test,
+            fusion.rule,
+            fusion.winner,
+            fusion.reason(),
+            weights,
+            self.inputs,
+            self.sources,
+        )
 
 
 def fuse_and_score(
@@ -100,7 +126,7 @@ def fuse_and_score(
 ) -> ScoredFusion:
     """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
     layout, costs = Layout(root), options.costs
-    fits = fit_patterns(held_out, costs, options.rule, notes, progress)
+    fits = fit_patterns(held_out, costs, options.rule, notes, progress, options.by_source)
     patterns = [fit.pattern for fit in fits]
     if costs.name == MACRO_F1:
         mix = patterns[0].fusion.decision_rule(costs).mix
@@ -134,7 +160,7 @@ def fuse_and_score(
         costs,
         fused,
         val,
-        scored("Test part", options.test_method, test, table, root / "test.csv"),
+        scored(options.test_title, options.test_method, test, table, root / "test.csv"),
     )
 
 

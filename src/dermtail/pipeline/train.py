@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from dermtail.data.images.files import content_hash
 from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.names import as_names
 from dermtail.data.preparation import DataOptions, case_columns
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, as_paths, check_out_folder, discard, new_file, new_folder
@@ -36,6 +37,7 @@ def train(
     modality: str | None = None,
     metadata: str | Sequence[str] = (),
     split: StrPath | None = None,
+    hold_out: str | Sequence[str] = (),
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     cost: StrPath | None = None,
@@ -55,6 +57,7 @@ def train(
     """Train a recipe's members, fuse them, and write the model folder ``out`` with its report.
 
     Without ``labels``, ``images`` holds one folder a class. ``settings`` overrides recipe keys, like ``--set``.
+    ``images`` may also be a ``SOURCES.toml``, and ``hold_out`` then names the sources that are the whole test part.
     With ``per="lesion"`` a row is a lesion with all its images. ``modality`` names the column that tells their kinds
     apart, and ``metadata`` the columns that are inputs too.
     ``duplicates`` is an audit's folder or its ``pairs.csv``, whose confirmed pairs stay together. A stopped run goes on
@@ -67,7 +70,9 @@ def train(
     data = DataOptions(
         images, as_paths(labels), reading, duplicates, skip_bad, case_columns(per, modality, metadata, reading)
     )
-    asked = PlanOptions(data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards)
+    asked = PlanOptions(
+        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
+    )
     with launch(device, ray) as launcher:
         planned = make_plan(asked, launcher, progress)
         run = _Run(planned, output, launcher, progress)

@@ -34,6 +34,9 @@ class Predictions:
 
     ``per`` says what a row is: an ``image`` or a ``lesion``. ``lacks`` names the model's inputs that each row did not
     have, such as ``close-up|age``.
+
+    ``shifted`` says that the rows as a batch are unlike the model's held-out images, and is ``None`` if that was not
+    tested. ``estimated_mix`` is the batch's likeliest class mix. Neither is written to a file.
     """
 
     ids: tuple[str, ...]
@@ -48,6 +51,8 @@ class Predictions:
     floors: Mapping[str, float] = field(default_factory=dict)
     per: str = "image"
     lacks: tuple[str, ...] | None = None
+    shifted: bool | None = None
+    estimated_mix: Mapping[str, float] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

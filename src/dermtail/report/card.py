@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dermtail.data.split import Split
+from dermtail.fusion.rules import Fusion
 from dermtail.report.content import Report
 from dermtail.report.page import render
 
@@ -19,11 +20,32 @@ class Weights:
     licence: str | None
 
 
-def write_card(path: Path, report: Report, split: Split, weights: Sequence[Weights], warns: bool) -> None:
+@dataclass(frozen=True)
+class Check:
+    """A check for unfamiliar images: its backbone, and whether it reads image statistics and tests batches."""
+
+    backbone: str
+    statistics: bool
+    batches: bool
+
+
+@dataclass(frozen=True)
+class Makeup:
+    """What the card says of the model itself. ``adapted`` says how it was fitted to a clinic."""
+
+    members: int
+    fusion: Fusion
+    weights: Sequence[Weights]
+    checks: Sequence[Check]
+    sources: Sequence[str]
+    adapted: str | None
+
+
+def write_card(path: Path, report: Report, split: Split, makeup: Makeup) -> None:
     labels, main = split.labels, report.parts[0]
     rows = zip(labels.classes, labels.counts(), labels.group_counts(), strict=True)
-    content = {"report": report, "main": main, "labels": labels, "rows": list(rows), "weights": weights}
-    path.write_text(render("card.md", plain=_plain, warns=warns, **content) + "\n", encoding="utf-8")
+    content = {"report": report, "main": main, "labels": labels, "rows": list(rows), "model": makeup}
+    path.write_text(render("card.md", plain=_plain, **content) + "\n", encoding="utf-8")
 
 
 def _plain(text: str) -> str:

@@ -1,9 +1,11 @@
 """The page of ``dermtail compare``."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import Estimate
+from dermtail.report import adaptation
 from dermtail.report.canvas import Plot, numbered, styled
 from dermtail.report.comparison_tables import SideBySide
 from dermtail.report.content import ComparisonReport
@@ -15,10 +17,12 @@ from dermtail.report.score_tables import OVERALL, level_name
 from dermtail.report.wording import NOT_ADJUSTED
 
 
-def comparison_page(report: ComparisonReport) -> Page:
+def comparison_page(report: ComparisonReport, title: str | None = None) -> Page:
     first = next(iter(report.parts.values()))
     with styled():
         plots = curves(report.parts) | _forests(report)
+        if report.adaptation:
+            plots["learning"] = adaptation.learning_curve(report.adaptation.curve, first.scores.unit)
     galleries = {
         name: gallery(part.cases, first.scores.malignant.classes, report.files, None, with_others=False)
         for name, part in report.parts.items()
@@ -27,7 +31,7 @@ def comparison_page(report: ComparisonReport) -> Page:
     page = make_page(
         "comparison.html",
         [plot for kind in plots.values() for plot in kind],
-        title=f"Comparison of {', '.join(report.parts)}",
+        title=title or f"Comparison of {', '.join(report.parts)}",
         report=report,
         main=first,
         split=report.split,
@@ -35,8 +39,13 @@ def comparison_page(report: ComparisonReport) -> Page:
         sides=SideBySide({name: part.scores for name, part in report.parts.items()}, report.differences),
         plots=plots,
         galleries=galleries,
+        adaptation=adaptation,
     )
     return replace(page, notes=[NOT_ADJUSTED, *page.notes])
+
+
+def write_comparison(path: Path, report: ComparisonReport, title: str) -> None:
+    path.write_text(comparison_page(report, title).html, encoding="utf-8")
 
 
 def _forests(report: ComparisonReport) -> dict[str, list[Plot]]:

@@ -8,11 +8,13 @@ from typing import Any
 from dermtail.data.cases.schema import CaseSchema
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.split import Split
+from dermtail.evaluation.adaptation import Choice
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.input_scores import InputScores
 from dermtail.evaluation.scores import Headline, Scores
+from dermtail.evaluation.source_scores import SourceScores
 from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.rules import Fusion
 from dermtail.notes import Notes
@@ -54,7 +56,8 @@ class Report:
     """The first part is shown in full. ``files`` maps its image ids to their files, where those are at hand.
 
     ``explain`` draws the evidence for a class in each of some of those images. ``split`` is the one that the parts
-    were taken from. ``inputs`` has the scores of ``val`` and ``test`` without each input of the ``schema``.
+    were taken from. ``inputs`` has the scores of ``val`` and ``test`` without each input of the ``schema``, and
+    ``sources`` those of each source.
     """
 
     title: str
@@ -67,14 +70,19 @@ class Report:
     split: Split | None = None
     schema: CaseSchema = field(default_factory=CaseSchema)
     inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
+    sources: Mapping[str, Mapping[str, SourceScores]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ComparisonReport:
-    """Each model's part has the same rows. ``differences`` has every model but the first, less the first."""
+    """Each model's part has the same rows. ``differences`` has every model but the first, less the first.
+
+    With an ``adaptation``, the parts are one model before and after it.
+    """
 
     parts: Mapping[str, Part]
     differences: Mapping[str, Differences]
     notes: Notes
     files: Mapping[str, Path]
     split: Split | None
+    adaptation: Choice | None = None

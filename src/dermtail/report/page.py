@@ -15,7 +15,7 @@ from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import FEW
 from dermtail.files import new_file
 from dermtail.notes import Notes
-from dermtail.report import figures, input_tables, score_tables, wording
+from dermtail.report import figures, input_tables, score_tables, source_tables, wording
 from dermtail.report.canvas import Plot, numbered, styled
 from dermtail.report.content import Part, Report
 from dermtail.report.curves import curves
@@ -102,6 +102,7 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
         "keep": keep,
         "tables": score_tables,
         "input_tables": input_tables,
+        "source_tables": source_tables,
         "wording": wording,
         "few": FEW,
     }

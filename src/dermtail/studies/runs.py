@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from dermtail.studies.design import Design, RunSpec
 from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
 from dermtail.training.execution.runner import report_failures
-from dermtail.training.execution.study_store import RunResult, StudyStore, result_file
+from dermtail.training.execution.study_store import RunResult, StudyStore
 from dermtail.training.execution.tasks import TrainingTask, tasks_for
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import BUILT_IN
@@ -39,22 +40,13 @@ class StudyFolder:
         """Train the runs that have no result yet, saving each as it ends. The caller holds ``workdir``."""
         settings = member_record(design.member, dataset.labels.classes)
         own = {key: value for key, value in settings.items() if key not in ("method", "seed")}
-        record = {"format": FORMAT, "kind": kind, **data_record(dataset, specs[0].split, design.recipe.run), **own}
-        checkpoints = self.workdir.work / "studies" / digest(record)[:16]
-        store = StudyStore(self.out, checkpoints, {spec.key for spec in specs if spec.seed == 0})
-        fresh = self._fresh()
-        if not fresh:
-            self._check_same(record)
+        record = {"kind": kind, **data_record(dataset, specs[0].split, design.recipe.run), **own}
+        store = replace(self.store(record), with_features={spec.key for spec in specs if spec.seed == 0})
+        if not self._fresh():
             self._remark_on_earlier(specs, store, design.notes)
         tasks = _tasks(specs, design, dataset, store)
         inputs = InputCache(dataset, design.launcher.runtime(design.recipe.run.precision))
-        inputs.announce_space(tasks, self.workdir.root, keeps_weights=False, notes=Notes())
-        if fresh:
-            discard(checkpoints.parent)
-            with new_folder(self.out, self._overwrite) as draft:
-                (draft / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
-        remove_drafts(self.out)
-        reserve(self.out, [*FILES, *(result_file(spec.key) for spec in specs)])
+        self.open(record, tasks, inputs, [*FILES, *(store.file(spec.key) for spec in specs)])
         report_failures(
             design.launcher.train(tasks, inputs, progress),
             "Other settings start a new study; to keep the finished runs, leave the method out with --methods.",
@@ -63,6 +55,26 @@ class StudyFolder:
         if diverged := [key for key, run in runs.items() if run.diverged]:
             design.notes.warn(divergence_warning(listing(diverged)))
         return list(runs.values())
+
+    def store(self, record: Record, folds: int = 1) -> StudyStore:
+        """For the study that ``record`` describes. Another one in the folder is refused."""
+        record = {"format": FORMAT, **record}
+        if not self._fresh():
+            self._check_same(record)
+        return StudyStore(self.out, self.workdir.work / "studies" / digest(record)[:16], folds=folds)
+
+    def open(self, record: Record, tasks: Sequence[TrainingTask], inputs: InputCache, files: Sequence[str]) -> None:
+        """Ready the folder for the tasks, and for the ``files`` that the study will write."""
+        inputs.announce_space(tasks, self.workdir.root, keeps_weights=False, notes=Notes())
+        if self._fresh():
+            self.clear_checkpoints()
+            with new_folder(self.out, self._overwrite) as draft:
+                (draft / _RECORD).write_text(json.dumps({"format": FORMAT, **record}, indent=1), encoding="utf-8")
+        remove_drafts(self.out)
+        reserve(self.out, files)
+
+    def clear_checkpoints(self) -> None:
+        discard(self.workdir.work / "studies")
 
     def _fresh(self) -> bool:
         return self._overwrite or not (self.out / _RECORD).is_file()

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.explain.cam import class_maps
-from dermtail.explain.ood import OodDetector, fit_ood_detector
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.head import Head
 from dermtail.networks.network import Batch, Network, mean_by_case
@@ -19,8 +18,6 @@ from dermtail.training.case_images import CaseImages
 from dermtail.training.device_rows import in_pieces
 from dermtail.training.input_feeds import Edit, InputFeed
 from dermtail.training.settings import MemberSettings
-
-_OOD_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -74,15 +71,11 @@ class Feed:
         return torch.cat(list(map(network.head.represent, pieces)))
 
     @torch.no_grad()
-    def ood_detector(self, network: Network, training: Ints, held_out: Ints) -> OodDetector:
-        """Fitted on what enters the head, in the first view of one image from a sample of each."""
-
-        def sampled(rows: Ints) -> Tensor:
-            chosen = np.sort(np.random.default_rng(0).permutation(rows)[:_OOD_ROWS])
-            pieces = self._encoded(network, chosen, 1, one_image=True)
-            return torch.cat([network.features(encoded, 1)[:, 0].cpu() for encoded in pieces])
-
-        return fit_ood_detector(sampled(training), sampled(held_out))
+    def first_images(self, network: Network, rows: Ints) -> tuple[Ints, Tensor]:
+        """For a member of one input: one image of each row, and what enters the head for it in the first view."""
+        (only,) = self._inputs.values()
+        pieces = self._encoded(network, rows, 1, one_image=True)
+        return only.images.first(rows), torch.cat([network.features(encoded, 1)[:, 0].cpu() for encoded in pieces])
 
     def training_images(self, rows: Ints) -> tuple[Ints, Ints]:
         """For a member of one input: the rows' images in rising order, and each one's row."""

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
+from dermtail.data.sources.mixes import mix_ratios
 from dermtail.networks.network import Batch, Network
 from dermtail.networks.runtime import Runtime
 from dermtail.training.distributed import SINGLE_PROCESS, World
@@ -18,7 +19,7 @@ from dermtail.training.settings import MemberSettings
 
 @dataclass(frozen=True)
 class Job:
-    """``sample`` and ``held_out`` are rows of ``feed`` and of ``targets``."""
+    """``sample`` and ``held_out`` are rows of ``feed``, of ``targets`` and of any ``sources``."""
 
     member: MemberSettings
     feed: Feed
@@ -29,11 +30,17 @@ class Job:
     compiled: bool = False
     accumulation: int = 1
     world: World = SINGLE_PROCESS
+    sources: Ints | None = None
 
     @property
     def counts(self) -> Ints:
         """The images of each class that the network trains on."""
         return np.bincount(self.targets[self.sample.rows])
+
+    def mix_ratios(self) -> Floats | None:
+        """``[position in the sample, class]``: the class mix of the row's source, over that of the whole sample."""
+        rows = self.sample.rows
+        return mix_ratios(None if self.sources is None else self.sources[rows], self.targets[rows], len(self.counts))
 
     def predict(self, network: Network, rows: Ints, views: int) -> Floats:
         """``[row, class]`` probabilities, the same in every process."""

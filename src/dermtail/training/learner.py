@@ -16,6 +16,9 @@ from dermtail.training.input_feeds import Edit
 from dermtail.training.job import Job, LossContext, Stage
 from dermtail.training.optimisation import make_optimizer
 
+_MIX_RATIOS = ""
+"""The ratios travel in a batch under a name that no input has, so that they are blended and cut with its rows."""
+
 
 class Learner:
     def __init__(self, network: Network, job: Job, rng: np.random.Generator) -> None:
@@ -34,6 +37,7 @@ class Learner:
         self._forward = job.world.parallel(network)
         prior = torch.from_numpy(job.counts / job.counts.sum()).float().to(job.runtime.device)
         self._adjustment = torch.xlogy(job.member.adjustment, prior)
+        self._mix_ratios = job.mix_ratios()
         if job.compiled:
             torch.compiler.reset()  # torch stops compiling one piece of code after eight networks.
             self._forward.compile()
@@ -58,12 +62,15 @@ class Learner:
         job.world.seed_each_rank(self._rng)
         rows = job.sample.rows[order]
         targets = job.runtime.send(torch.from_numpy(job.targets[rows]))
+        ratios = (
+            None if self._mix_ratios is None else job.runtime.send(torch.from_numpy(self._mix_ratios[order]).float())
+        )
         total = torch.zeros((), device=job.runtime.device)
         self._swap()
         self._network.train()
         self._network.encoders.train(not self._stage.holds_statistics)
-        for step, inputs in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
-            target = targets[step]
+        for step, batch in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
+            inputs, target = batch if ratios is None else {**batch, _MIX_RATIOS: ratios[step]}, targets[step]
             if self._stage.mix:
                 inputs, target = self._stage.mix(inputs, target, n_classes)
             for number, (piece, piece_target) in enumerate(_cut(inputs, target, job.accumulation), 1):
@@ -112,6 +119,8 @@ class Learner:
         with self._job.runtime.autocast():
             logits, features = self._forward(inputs)
         logits = logits.float() + self._adjustment
+        if _MIX_RATIOS in inputs:  # The source's mix is given, so the network gains nothing by telling the source.
+            logits = logits + inputs[_MIX_RATIOS].log()
         if self._stage.reads_features:
             loss = self._criterion(logits, target, features.float())
         else:

@@ -40,6 +40,7 @@ class RunSettings(_Settings):
     folds: PositiveInt = 1
     cost: str = "balanced"
     rule: Rule = "auto"
+    source_mix: Literal["own", "pooled"] = "own"
     precision: Literal["auto", "float32"] = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
     accumulation: PositiveInt = 1

@@ -85,7 +85,8 @@ def remark_on_modalities(tables: Sequence[Table], asked: CaseColumns, notes: Not
                 options = f"--modality {column}" if asked.per == "lesion" else f"--per lesion --modality {column}"
                 notes.remark(
                     f"The column '{column}' shows {len(kinds)} modalities ({listing(sorted(kinds.values()), 4)}), and "
-                    f"their images are treated alike. {options} gives each its own members, and fuses them."
+                    f"their images are treated alike. Training with {options} gives each its own members, and fuses "
+                    f"them; --where {column}=VALUE keeps one."
                 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from dermtail.data.arrays import Ints
 from dermtail.data.names import IdIndex, id_keys, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
@@ -27,6 +28,10 @@ class KeyedTable:
     table: Table
     ids: list[str]
     keys: list[Key]
+
+    def take(self, rows: Ints) -> "KeyedTable":
+        table = replace(self.table, cells=self.table.cells.iloc[rows])
+        return KeyedTable(table, [self.ids[row] for row in rows], [self.keys[row] for row in rows])
 
     def values(self, cells: "pd.Series[str]", what: str) -> dict[Key, str]:
         """One value an image; rows that repeat an image must agree."""

@@ -21,7 +21,8 @@ class Labels:
     ``lesions`` numbers the lesions, where a table names them.
     Images that share a number in ``copies`` are one picture or a confirmed pair, and stay together even in a split by
     image. ``traits`` gives each image's sex, age band and the like. ``left_out`` holds the ids dropped on request.
-    ``per`` says what a row is: an ``image``, or a ``lesion`` with all its images.
+    ``per`` says what a row is: an ``image``, or a ``lesion`` with all its images. ``group_names`` has each row's
+    group as its table writes it, and ``sources`` the name of its data set, where several were joined.
     """
 
     ids: tuple[str, ...]
@@ -34,6 +35,8 @@ class Labels:
     traits: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()
     per: str = "image"
+    group_names: NDArray[np.object_] | None = None
+    sources: NDArray[np.object_] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -47,7 +50,18 @@ class Labels:
             lesions=None if self.lesions is None else self.lesions[rows],
             copies=None if self.copies is None else self.copies[rows],
             traits={name: levels[rows] for name, levels in self.traits.items()},
+            group_names=None if self.group_names is None else self.group_names[rows],
+            sources=None if self.sources is None else self.sources[rows],
         )
+
+    def by_source(self) -> dict[str, Ints]:
+        """The rows of each source; nothing for one plain data set."""
+        if self.sources is None:
+            return {}
+        return {name: np.flatnonzero(self.sources == name) for name in sorted(set(self.sources))}
+
+    def source_numbers(self) -> Ints | None:
+        return None if self.sources is None else np.unique(self.sources, return_inverse=True)[1]
 
     def without(self, rows: Bools) -> "Labels":
         """The other rows, and only the classes that they have."""
@@ -126,4 +140,5 @@ def make_labels(
         unit=unit,
         lesions=numbered(lesions) if lesions else None,
         traits={name: np.array(levels, dtype=object)[rows] for name, levels in (traits or {}).items()},
+        group_names=np.array(groups, dtype=object)[rows] if groups else None,
     )

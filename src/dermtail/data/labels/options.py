@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.labels.where import Where, parse_where
 from dermtail.data.tables.encodings import parse_encodings
 from dermtail.data.tables.table import Table, read_table
 from dermtail.files import StrPath
@@ -17,6 +18,7 @@ class ReadingOptions(TypedDict, total=False):
     encoding: str | Sequence[str]
     class_map: Mapping[str, str] | None
     drop: str | Sequence[str]
+    where: Where
 
 
 class Reading:
@@ -31,10 +33,12 @@ class Reading:
         encoding: str | Sequence[str] = (),
         class_map: Mapping[str, str] | None = None,
         drop: str | Sequence[str] = (),
+        where: Where = (),
     ) -> None:
         self.id_column, self.label_column, self.group_column = id_column, label_column, group_column
         self.encodings = parse_encodings(encoding)
         self.class_map = ClassMap(class_map or {}, [drop] if isinstance(drop, str) else drop)
+        self.where = parse_where(where)
         self._tables: dict[Path, Table] = {}
 
     def tables(self, paths: Sequence[StrPath]) -> list[Table]:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dermtail.data.labels.columns import find_classes
 from dermtail.data.labels.joining import GROUP_COLUMNS, Key, KeyedTable, all_columns, group_names, line_up
 from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.metadata import find_traits
 from dermtail.data.labels.options import Reading
+from dermtail.data.labels.where import keep_matching
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.notes import Notes
@@ -18,6 +20,7 @@ def read_labels(
 ) -> Labels:
     """Join the tables on their image ids. ``by`` is the unit to group by, or ``auto`` for the widest one known."""
     joined = line_up(reading.tables(paths), reading.id_column, reading.group_column, notes)
+    joined, filtered = keep_matching(joined, reading.where, notes)
     ids = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
     names, order = find_classes(joined, reading.label_column, notes)
     if unlabelled := [ids[key] for key in ids if key not in names]:
@@ -27,7 +30,8 @@ def read_labels(
     if groups and (alone := groups.count("")):
         notes.warn(f"{alone:,} images have no {unit} id. Each counts as a {unit} of its own.")
     found = find_traits(joined, keys, traits)
-    return make_labels([ids[key] for key in keys], list(names.values()), groups, unit, order, found, lesions)
+    labels = make_labels([ids[key] for key in keys], list(names.values()), groups, unit, order, found, lesions)
+    return replace(labels, left_out=tuple(filtered))
 
 
 def _groups(

@@ -15,7 +15,7 @@ from dermtail.training.settings import MemberSettings, RunSettings
 
 Record = dict[str, Any]
 
-_DIGESTS = ("images", "inputs", "labels", "split", "folds")
+_DIGESTS = ("images", "inputs", "labels", "split", "folds", "sources", "members")
 # Recorded only when they are in use, so that a run begun under a release without them keeps its digest and goes on.
 _OPTIONAL = ("top_blocks", "drop_path", "shift", "cast", "adjustment", "layer_decay", "ema_decay")
 _OPTIONAL_FOR_CASES = ("input", "all_modalities")
@@ -34,6 +34,8 @@ def data_record(dataset: Dataset, split: Split, run: RunSettings) -> Record:
         "split": digest(split.parts.tolist()),
         "precision": run.precision,
     }
+    if labels.sources is not None:
+        record |= {"sources": digest(labels.sources.tolist()), "source_mix": run.source_mix}
     if not inputs.schema.is_plain:
         arrays = (inputs.owners, inputs.modalities, inputs.metadata)
         record["inputs"] = digest(repr(inputs.schema), *(each.tolist() for each in arrays))

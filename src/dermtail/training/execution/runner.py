@@ -85,7 +85,8 @@ class Runner:
         rng = np.random.default_rng([member.seed, number])
         sample = draw_sample(member, labels, fold.train, rng)
         compiled, pieces = _compiles(task.run.compile, member, len(sample.rows), runtime), task.run.accumulation
-        job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, pieces, self._world)
+        sources = labels.source_numbers() if task.run.source_mix == "own" else None
+        job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, pieces, self._world, sources)
         # The members after the first find their shared training finished, in its last checkpoint.
         shared = [task.store.folder(each, number) / _FIT for each in task.members]
         checkpoint = self._checkpoint(next(filter(Path.exists, shared), shared[0]))
@@ -104,7 +105,9 @@ class Runner:
         if self._world.is_main:
             backbone = self._inputs.backbone(member) if member.reads_images else None
             fold = Fold(fold.train[present[fold.train]], fold.held_out)
-            task.store.save(TrainedNetwork(name, number, fold, job, backbone, network, result, held_out, tested))
+            task.store.save(
+                TrainedNetwork(name, number, task.dataset, fold, job, backbone, network, result, held_out, tested)
+            )
 
     def _checkpoint(self, file: Path) -> Checkpoint:
         return Checkpoint(file, self._world, overlap=self._runtime.accelerated)

@@ -7,13 +7,24 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
+from safetensors.torch import save_file
 
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone, save_weights
 from dermtail.networks.factory import origin_of
-from dermtail.networks.spec import HEAD_FILE, OOD_FILE, ORIGIN_FILE, SPEC_FILE, BackboneSpec, NetworkEntry, Origin
+from dermtail.networks.spec import (
+    HEAD_FILE,
+    MEANS_FILE,
+    OOD_FILE,
+    ORIGIN_FILE,
+    SPEC_FILE,
+    BackboneSpec,
+    NetworkEntry,
+    Origin,
+)
+from dermtail.training.execution.feature_summary import summarise_features
 from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.settings import MemberSettings
 
@@ -37,7 +48,9 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         save_weights(trained.network.head, folder / HEAD_FILE)
         trained.network.encoder(name).save(folder)
         if detects:
-            save_weights(trained.ood_detector(), folder / OOD_FILE)
+            summary = summarise_features(trained)
+            summary.check.save(folder / OOD_FILE)
+            save_file({"means": summary.class_means}, folder / MEANS_FILE)
     write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.result.history))
     return NetworkEntry(
         backbone=backbone_name(trained.backbone, member.frozen) if trained.backbone else None,

@@ -32,23 +32,31 @@ class RunResult:
 
 @dataclass(frozen=True)
 class StudyStore:
-    """Results go to ``out``. The runs in ``with_features`` also keep their validation rows' features."""
+    """Results go to ``out``. The runs in ``with_features`` also keep their validation rows' features.
+
+    A run is one network: a member on one of its ``folds``.
+    """
 
     out: Path
     checkpoints: Path
-    with_features: Collection[str]
+    with_features: Collection[str] = ()
+    folds: int = 1
 
     def folder(self, member: str, fold: int) -> Path:
-        return self.checkpoints / member
+        return self.checkpoints / self._run(member, fold)
+
+    def file(self, member: str, fold: int = 0) -> str:
+        """Within ``out``."""
+        return f"runs/{self._run(member, fold)}.npz"
 
     def has(self, member: str, fold: int) -> bool:
-        return self.read(member) is not None
+        return self.read(member, fold) is not None
 
     def save(self, trained: TrainedNetwork) -> None:
         features = np.empty((0, 0))
         if trained.member in self.with_features:
             features = trained.held_out_features().cpu().numpy()
-        with new_file(self.out / result_file(trained.member)) as draft, draft.open("wb") as stream:
+        with new_file(self.out / self.file(trained.member, trained.fold)) as draft, draft.open("wb") as stream:
             np.savez_compressed(
                 stream,
                 val=trained.held_out.astype(np.float32),
@@ -59,16 +67,15 @@ class StudyStore:
                 diverged=trained.result.diverged,
             )
 
-    def read(self, member: str) -> RunResult | None:
+    def read(self, member: str, fold: int = 0) -> RunResult | None:
         """``None`` for a result that is missing or damaged, which is then trained again."""
         try:
-            with (self.out / result_file(member)).open("rb") as stream, np.load(stream) as stored:
+            with (self.out / self.file(member, fold)).open("rb") as stream, np.load(stream) as stored:
                 val, test, confidence = (stored[name].astype(float) for name in ("val", "test", "confidence"))
                 history = [Epoch(**epoch) for epoch in json.loads(stored["history"].item())]
                 return RunResult(val, test, confidence, stored["features"], history, bool(stored.get("diverged")))
         except (OSError, ValueError, KeyError, EOFError, BadZipFile):
             return None
 
-
-def result_file(member: str) -> str:
-    return f"runs/{member}.npz"
+    def _run(self, member: str, fold: int) -> str:
+        return f"{member}-fold{fold + 1}" if self.folds > 1 else member

@@ -11,7 +11,6 @@ from torch import Tensor
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.split import Fold
-from dermtail.explain.ood import OodDetector
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.network import Network
 from dermtail.training.job import Job
@@ -29,6 +28,7 @@ class TrainedNetwork:
 
     member: str
     fold: int
+    dataset: Dataset
     rows: Fold
     job: Job
     backbone: Backbone | None
@@ -49,9 +49,6 @@ class TrainedNetwork:
 
     def held_out_features(self) -> Tensor:
         return self.job.feed.represent(self.network, self.rows.held_out)
-
-    def ood_detector(self) -> OodDetector:
-        return self.job.feed.ood_detector(self.network, self.rows.train, self.rows.held_out)
 
 
 class ResultStore(Protocol):

@@ -1,0 +1,1 @@
+"""Fitting a finished model to one clinic, from a few hundred of its labelled cases."""

@@ -1,0 +1,133 @@
+"""The labels of a folder or of a ``SOURCES.toml``, and the file of each labelled image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dermtail.data.download.published import downloaded_tables
+from dermtail.data.images.files import find_images, name_images
+from dermtail.data.labels.labels import Labels, make_labels
+from dermtail.data.labels.options import Reading
+from dermtail.data.labels.reading import read_labels
+from dermtail.data.names import IdIndex, column_key
+from dermtail.data.sources.cases import has_field
+from dermtail.data.sources.file import SOURCE, is_sources_file, read_sources
+from dermtail.data.sources.joining import join_labels
+from dermtail.data.sources.mixes import remark_on_classes
+from dermtail.errors import DermtailError, listing
+from dermtail.notes import Notes
+
+
+@dataclass(frozen=True)
+class LabelledFiles:
+    """``files`` has each labelled image that has one. ``unlabelled`` has the other files, under ids of their own."""
+
+    labels: Labels
+    files: dict[str, Path]
+    unlabelled: dict[str, Path]
+
+
+def labelled_files(place: Path, tables: Sequence[Path], reading: Reading, by: str, notes: Notes) -> LabelledFiles:
+    """``place`` is a folder of images, or a file of sources. Images that are left out on request are in neither."""
+    if not is_sources_file(place):
+        labels = mapped(labels_of(place, tables, reading, by, notes), reading, notes)
+        return with_files(labels, find_images(place, notes), place)
+    sources, parts = read_sources(place, tables, reading), []
+    files, unlabelled = dict[str, Path](), dict[str, Path]()
+    for source in sources:
+        with source.named_in(notes) as own_notes:
+            own = labelled_files(source.images, source.tables, source.reading, by, own_notes)
+        parts.append(own.labels)
+        files |= {source.qualified(image): file for image, file in own.files.items()}
+        unlabelled |= {source.qualified(image): file for image, file in own.unlabelled.items()}
+    labels = mapped(join_labels(sources, parts, notes), reading, notes)
+    remark_on_classes(labels, notes)
+    return LabelledFiles(labels, {image: files[image] for image in labels.ids if image in files}, unlabelled)
+
+
+def with_files(labels: Labels, files: Sequence[Path], folder: Path) -> LabelledFiles:
+    """Match the labels to the files of a folder."""
+    owned = files_of(labels.ids, files, folder)
+    index = IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
+    filtered = {files[at] for image in labels.left_out for at in index.matches(image)}
+    spare, taken = sorted(set(files) - set(owned.values()) - filtered), set(labels.ids)
+    unlabelled = {}
+    for name, file in zip(name_images(spare), spare, strict=True):
+        unlabelled[file.relative_to(folder).as_posix() if name in taken else name] = file
+    return LabelledFiles(labels, owned, unlabelled)
+
+
+def labels_of(
+    folder: Path | None, tables: Sequence[Path], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
+) -> Labels:
+    """The labels in the tables; with none, those that came with a download, or the folders by class."""
+    if tables or folder is None or (tables := downloaded_tables(folder)):
+        return read_labels(tables, reading, by, notes, traits)
+    named = reading.id_column or reading.label_column or reading.group_column or reading.where or traits
+    if named or by in ("patient", "lesion"):
+        raise DermtailError("Folders by class have no columns, patients or lesions. Give a label table.")
+    return from_class_folders(find_images(folder, Notes(quiet=True)), folder)
+
+
+def mapped(labels: Labels, reading: Reading, notes: Notes, predicted: Sequence[str] = ()) -> Labels:
+    """The labels after ``--map`` and ``--drop``, which may also name the ``predicted`` classes."""
+    reading.class_map.check([*labels.classes, *predicted])
+    return reading.class_map.in_labels(labels, notes)
+
+
+def read_truth(
+    paths: Sequence[Path], reading: Reading, notes: Notes, predicted: Sequence[str] = (), traits: Sequence[str] = ()
+) -> Labels:
+    """The labels in tables, or in a folder or a file of sources that ``train`` would take alone."""
+    if not paths:
+        raise DermtailError("The true classes are missing. Give a label table with --truth.")
+    if file := next(filter(is_sources_file, paths), None):
+        labels = _truth_of_sources(file, [path for path in paths if path != file], reading, notes, traits)
+    else:
+        folder = paths[0] if len(paths) == 1 and paths[0].is_dir() else None
+        labels = labels_of(folder, () if folder else paths, reading, "auto", notes, traits)
+    if labels.unit == "image":
+        notes.warn("No lesion or patient ids are known. If a lesion has several images, the intervals are too narrow.")
+    return mapped(labels, reading, notes, predicted)
+
+
+def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> dict[str, Path]:
+    """The file of each id that has one, among the files of a folder."""
+    index = IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
+    present = [image for image in ids if index.find(image) is not None]
+    return {image: files[at] for image, at in zip(present, index.locate(present, "file", ""), strict=True)}
+
+
+def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
+    if loose := [file.name for file in files if file.parent == folder]:
+        raise DermtailError(
+            f"{folder} holds images that are in no class folder: {listing(loose, 3)}. "
+            "Give their labels with --labels, or put each image in a folder named after its class."
+        )
+    labels = make_labels(name_images(files), [file.relative_to(folder).parts[0].strip() for file in files])
+    if {"train", "training"} & (names := {name.lower() for name in labels.classes}) and len(names) <= 3:
+        raise DermtailError(
+            f"The folders in {folder} ({listing(labels.classes)}) look like parts of a split, not classes. "
+            "Give the folder that holds one folder a class, or a table with --labels."
+        )
+    return labels
+
+
+def _truth_of_sources(
+    file: Path, others: Sequence[Path], reading: Reading, notes: Notes, traits: Sequence[str]
+) -> Labels:
+    """The source is a trait too, so that the scores are broken down by it."""
+    sources, parts = read_sources(file, others, reading), []
+    columns = [name for name in traits if column_key(name) != SOURCE]
+    if absent := [name for name in columns if not any(has_field(source, name) for source in sources)]:
+        raise DermtailError(f"--by {absent[0]}: no source has such a column. Check its name.")
+    for source in sources:
+        with source.named_in(notes) as own_notes:
+            own_columns = [name for name in columns if has_field(source, name)]
+            own = labels_of(source.images, source.tables, source.reading, "auto", own_notes, own_columns)
+            if traits and not own_columns:
+                own = replace(own, traits={})
+            parts.append(mapped(own, source.reading, own_notes))
+    labels = join_labels(sources, parts, notes)
+    assert labels.sources is not None
+    return replace(labels, traits={SOURCE: labels.sources, **labels.traits})

@@ -1,0 +1,243 @@
+"""``dermtail adapt``."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from dermtail.adaptation.limits import note_limits
+from dermtail.adaptation.local_cases import local_images, local_tables
+from dermtail.adaptation.selection import Crossed, choose_way
+from dermtail.adaptation.ways import Clinic
+from dermtail.adaptation.writing import local_split, seen_with, write_networks
+from dermtail.data.labels.malignant import is_malignant_name, malignant_classes
+from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.preparation import DataOptions
+from dermtail.data.tables.table import write_table
+from dermtail.errors import DermtailError, listing
+from dermtail.evaluation.adaptation import Choice, CurvePoint, WayTrial
+from dermtail.evaluation.cases import make_cases
+from dermtail.evaluation.differences import Differences, differences
+from dermtail.evaluation.plain import plain
+from dermtail.evaluation.scores import Scores, score
+from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.fusion.costs import MACRO_F1, Costs, load_objective
+from dermtail.fusion.decision import DecisionRule
+from dermtail.fusion.macro_f1 import macro_f1_costs
+from dermtail.model.folder import ModelFolder
+from dermtail.model.manifest import FORMAT, AdaptationRecord, Layout, write_manifest
+from dermtail.model.seen import write_seen
+from dermtail.notes import Notes
+from dermtail.pipeline.model_report import describe_adapted
+from dermtail.predictions.table import Predictions
+from dermtail.progress import Progress, Step, silent
+from dermtail.report.content import ComparisonReport, Part
+
+_BEFORE = "The original model had seen none of these {per}s."
+_AFTER = (
+    "Each local {per} was predicted by an adaptation that was fitted without its {unit}, on four fifths of them. The "
+    "same folds chose the way of adapting, so the figures after it are slightly hopeful."
+)
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """``before`` and ``after`` score the same held-out local cases, and ``differences`` pairs them.
+
+    ``way`` is ``unchanged``, ``recalibrated`` or ``tuned``, and ``reason`` says why; ``trials`` has each way's figures.
+    ``outlook`` says whether the ``learning_curve`` promises a gain from more labels. ``added`` names the new classes.
+    """
+
+    model: Path
+    way: str
+    reason: str
+    before: Scores
+    after: Scores
+    differences: Differences
+    trials: Sequence[WayTrial]
+    learning_curve: Sequence[CurvePoint]
+    outlook: str
+    added: Sequence[str]
+
+    @property
+    def report(self) -> Path:
+        return Layout(self.model).report
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        scores = {
+            "before": self.before.to_dict(),
+            "after": self.after.to_dict(),
+            "differences": plain(self.differences),
+        }
+        tables = {"trials": list(map(plain, self.trials)), "learning_curve": list(map(plain, self.learning_curve))}
+        return vars(self) | {"model": str(self.model), "added": list(self.added)} | scores | tables
+
+
+def adapt(
+    model: StrPath,
+    images: StrPath | Sequence[StrPath],
+    labels: StrPath | Sequence[StrPath] = (),
+    *,
+    out: StrPath,
+    cost: StrPath | None = None,
+    rewards: StrPath | None = None,
+    malignant: Sequence[str] = (),
+    duplicates: StrPath | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    precision: str | None = None,
+    progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
+) -> Adaptation:
+    """Fit a model to a clinic's labelled images, and write the new model ``out`` with its report.
+
+    ``images`` and ``labels`` are as in ``train``; for a model fused from tables, ``images`` are its members' tables for
+    the local cases. ``cost``, ``rewards`` and ``malignant`` replace the model's own. The original is never changed.
+    """
+    original, inputs, notes = ModelFolder(Path(model), device, precision), as_paths(images), Notes()
+    _check(original, inputs, Path(out), overwrite)
+    data = DataOptions(inputs[0], as_paths(labels), Reading(**options), duplicates, skip_bad)
+    if original.manifest.tables:
+        dataset, members = local_tables(original, inputs, data, notes)
+    else:
+        dataset = local_images(original, data, notes, progress)
+    classes = dataset.labels.classes
+    costs, cancers = _costs(original, classes, cost, rewards, data, notes), _cancers(original, classes, malignant)
+    note_limits(dataset, original.manifest, costs, notes)
+    if original.manifest.tables:
+        clinic = Clinic(dataset, original.manifest.all_patterns(), [members], None)
+    else:
+        from dermtail.adaptation.heads import LocalHeads  # A model fused from tables needs no torch.
+
+        heads = LocalHeads(original, dataset, progress)
+        if not heads.class_means:
+            notes.remark(
+                "This model keeps no class means, so tuning can't recentre its features, and gains a little less."
+            )
+        clinic = Clinic(dataset, original.manifest.all_patterns(), heads.unchanged, heads)
+    choice, crossed = choose_way(clinic, progress)
+    progress(Step("Writing the model", 0, 1))
+    with new_folder(Path(out), overwrite) as draft:
+        report = _write(draft, original, choice, crossed, costs, cancers, notes, Path(out).resolve().name)
+    progress(Step("Writing the model", 1, 1))
+    before, after = (part.scores for part in report.parts.values())
+    return Adaptation(
+        Path(out),
+        choice.way,
+        choice.reason,
+        before,
+        after,
+        report.differences["After"],
+        choice.trials,
+        choice.curve,
+        choice.outlook,
+        classes[len(original.classes) :],
+    )
+
+
+def _check(original: ModelFolder, inputs: Sequence[Path], out: Path, overwrite: bool) -> None:
+    places = original.path.resolve(), out.resolve()
+    if places[0].is_relative_to(places[1]) or places[1].is_relative_to(places[0]):
+        raise DermtailError(f"{original.path} is never changed. Give --out a folder apart from it.")
+    check_out_folder(out, overwrite)
+    if original.manifest.fusion.calibration is None:
+        raise DermtailError(
+            f"Adapting needs calibrated probabilities, and the rule of {original.path} is "
+            f"'{original.manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
+        )
+    if not inputs or (len(inputs) > 1 and not original.manifest.tables):
+        raise DermtailError("Give one folder of local images, or a SOURCES.toml that lists several.")
+
+
+def _costs(
+    original: ModelFolder,
+    classes: tuple[str, ...],
+    cost: StrPath | None,
+    rewards: StrPath | None,
+    data: DataOptions,
+    notes: Notes,
+) -> Costs:
+    own, added = original.manifest.costs, classes[len(original.classes) :]
+    if cost is None and rewards is None:
+        if not added:
+            return own
+        if own.name not in ("balanced", "accuracy", MACRO_F1):
+            raise DermtailError(
+                f"The model's costs '{own.name}' don't price {listing(added)}. Give new ones with --cost."
+            )
+        cost = own.name
+    return load_objective(cost, classes, notes, rewards, data.reading.encodings)
+
+
+def _cancers(original: ModelFolder, classes: tuple[str, ...], named: Sequence[str]) -> tuple[str, ...]:
+    if named:
+        return malignant_classes(classes, named)
+    return (*original.manifest.cancers(), *filter(is_malignant_name, classes[len(original.classes) :]))
+
+
+def _write(
+    root: Path,
+    original: ModelFolder,
+    choice: Choice,
+    crossed: Crossed,
+    costs: Costs,
+    cancers: tuple[str, ...],
+    notes: Notes,
+    name: str,
+) -> ComparisonReport:
+    clinic, layout = crossed.clinic, Layout(root)
+    dataset, labels, folds = clinic.dataset, clinic.labels, np.zeros(len(clinic.labels), int)
+    adapted = clinic.adapt(choice.way, np.arange(len(labels)))
+    probabilities, mix = clinic.before()
+    earlier = costs
+    if costs.name == MACRO_F1:  # Each model has the table that is tuned for its own probabilities.
+        if costs != original.manifest.costs:
+            earlier = macro_f1_costs(labels.classes, probabilities, mix)
+        costs = macro_f1_costs(labels.classes, crossed.balanced().probabilities, adapted.mix)
+    changes = {
+        "format": FORMAT,
+        "classes": labels.classes,
+        "members": write_networks(original, clinic, adapted, root, notes),
+        "fusion": adapted.patterns[0].fusion,
+        "patterns": tuple(adapted.patterns) if original.manifest.patterns else (),
+        "costs": costs,
+        "malignant": cancers,
+        "sources": {},
+        "adaptation": AdaptationRecord(
+            choice.way, choice.reason, dict(zip(labels.classes, labels.counts().tolist(), strict=True))
+        ),
+        "libraries": original.manifest.libraries | {"dermtail": version("dermtail")},
+    }
+    write_manifest(root, manifest := original.manifest.model_copy(update=changes))
+    for number, (held, _) in enumerate(crossed.folds, 1):
+        folds[held] = number
+    write_seen(root, seen_with(original.seen, dataset, folds))
+    dataset.by_image(local_split(dataset)).write(root / "split.csv")
+    if dataset.skipped:
+        write_table(root / "skipped.csv", ("image", "cause"), dataset.skipped.items())
+    for number in range(len(manifest.patterns)):
+        if table := crossed.predictions(costs, number):
+            replace(table, per=labels.per).write(layout.pattern(number))
+    after = crossed.predictions(costs)
+    assert after is not None
+
+    def scored(table: Predictions, method: str, file: Path) -> Part:
+        replace(table, per=labels.per).write(file)
+        cases = make_cases(labels, table, costs)
+        method = method.format(per=labels.per, unit=labels.unit)
+        return Part(f"Local {labels.per}s", method, cases, score(cases, labels.counts(), cancers))
+
+    parts = {
+        "Before": scored(DecisionRule(earlier, mix).tabulate(labels.ids, probabilities), _BEFORE, root / "before.csv"),
+        "After": scored(after, _AFTER, layout.val),
+    }
+    gains = {"After": differences(parts["Before"].cases, parts["After"].cases, labels.counts(), cancers)}
+    files = {labels.ids[row]: path for row, path in zip(dataset.inputs.owners, dataset.paths, strict=False)}
+    report = ComparisonReport(parts, gains, notes, files, None, choice)
+    describe_adapted(root, manifest, f"Adaptation report: {name}", report, local_split(dataset))
+    return report
