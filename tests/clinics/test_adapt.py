@@ -143,7 +143,7 @@ def test_a_new_class_is_added_and_an_adapted_model_adapts_again(train_tiny, quic
     data = (elsewhere / "images", elsewhere / "labels.csv")
     first = dermtail.adapt(original, *data, where="ward=east", out=tmp_path / "first")
     assert (first.added, first.before.per_class["synthetic-ragged"].sensitivity.value) == (("synthetic-ragged",), 0)
-    assert "It is added" in caplog.text
+    assert "Such a class is added" in caplog.text
     calls = np.array(dermtail.predict(first.model, west[0]).decisions)
     assert np.mean(calls[west[1] == "synthetic-ragged"] == "synthetic-ragged") > 0.5
     assert np.mean(calls[west[1] != "synthetic-ragged"] == "synthetic-ragged") < 0.25

@@ -141,7 +141,9 @@ def _in_model_classes(labels: Labels, folder: ModelFolder, notes: Notes) -> Labe
             f"{LEAST_GROUPS}, of two or more classes, and works best with a few hundred."
         )
     if added:
-        remedy = f"If it is one of the model's classes, add --map {added[0]}=CLASS; to leave it out, --drop {added[0]}."
+        remedy = (
+            f"If it is another name for one of those, add --map {added[0]}=CLASS; to leave it out, --drop {added[0]}."
+        )
         text = f"The model has no class {listing(added)}; its classes are {listing(folder.classes, 30)}."
         if folder.manifest.tables:
             raise DermtailError(f"{text} A model fused from tables can't learn one. {remedy}")
@@ -153,5 +155,5 @@ def _in_model_classes(labels: Labels, folder: ModelFolder, notes: Notes) -> Labe
                 f"{listing(rare)}. Merge each with --map {rare[0]}=CLASS, or leave it out with --drop {rare[0]}."
             )
         check_class_names(tuple(added))
-        notes.warn(f"{text} It is added, and known only from these {labels.per}s. {remedy}")
+        notes.warn(f"{text} Such a class is added, and known only from these {labels.per}s. {remedy}")
     return labels.in_classes([*folder.classes, *added], "The model")

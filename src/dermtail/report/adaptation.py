@@ -14,7 +14,8 @@ def ways(trials: Sequence[WayTrial], chosen: str) -> Table:
         for each in trials
     ]
     header = ["Way", "Balanced accuracy", "Log loss", "Against", "Gain in log loss", "Standard error"]
-    return table("ways", "The ways of adapting", header, rows, chosen)
+    shown = len(header) if len(trials) > 1 else 3
+    return table("ways", "The ways of adapting", header[:shown], [row[:shown] for row in rows], chosen)
 
 
 def curve_table(curve: Sequence[CurvePoint], unit: str) -> Table:
