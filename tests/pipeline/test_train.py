@@ -26,7 +26,8 @@ def test_folds_predict_every_training_and_validation_image_and_share_one_backbon
     held_out = pd.read_csv(frozen.model / "members/cross-entropy-dist3/held_out.csv")
     assert held_out.image.tolist() == split.image[split.split != "test"].tolist()
     assert frozen.val.auroc.value > 0.75
-    assert Counter(file.stem for file in weights(frozen.model)) == {"head": 12, "familiarity": 4, "model": 1}
+    stored = Counter(file.stem for file in weights(frozen.model))
+    assert stored == {"head": 12, "familiarity": 4, "class_means": 4, "model": 1}
 
 
 def test_the_same_seed_gives_the_same_weights_whether_streamed_or_not(train_tiny, tmp_path, monkeypatch):
