@@ -45,6 +45,17 @@ def test_the_models_fuse_again_and_draw_heat_maps():
     assert {file.stem for file in Path("maps").glob("*.png")} == set(then.image)
 
 
+@pytest.mark.parametrize("model", ["frozen", "fine-tuned", "top-blocks"])
+def test_a_model_adapts_and_then_tests_batches(model, elsewhere):
+    files = sorted(elsewhere.glob("images/*"))[:120]
+    pd.read_csv(elsewhere / "labels.csv").head(80).to_csv("local.csv", index=False)
+    result, before = dermtail.adapt(model, elsewhere / "images", "local.csv", out="m"), dermtail.predict(model, files)
+    stored = pd.read_csv("m/before.csv")[list(before.classes)].to_numpy()
+    assert stored == pytest.approx(before.probabilities[:80], abs=1e-3)
+    assert (before.shifted, dermtail.predict(result.model, files).shifted) == (None, False)
+    assert "rests on colour and texture" not in Path("m/README.md").read_text()
+
+
 def test_a_recipe_trains_the_same_members_and_json_keeps_its_keys():
     now, then = train("frozen", out="now"), json.loads(Path("results.json").read_text())["frozen"]
     assert keys_of(then) <= keys_of(now.to_dict())
