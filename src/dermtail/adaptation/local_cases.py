@@ -36,8 +36,7 @@ def local_images(folder: ModelFolder, data: DataOptions, notes: Notes, progress:
     schema, reading = folder.manifest.cases, data.reading
     data = replace(data, cases=replace(schema.columns, id_column=reading.id_column, group_column=reading.group_column))
     table = None if schema.is_plain else _with_known_modalities(case_table(data, notes, lenient=True), schema)
-    unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
-    dataset = load_data(data, "auto", notes, progress, unplaced)
+    dataset = load_data(data, "auto", notes, progress, table)
     remark_on_unused_modalities(data, notes)
     lesions = [row.case for row in rows_of(dataset.labels, table)] if table and schema.per == "lesion" else None
     dataset = dataset.without(_seen_rows(folder, dataset.labels, dataset.fingerprints, notes, lesions))

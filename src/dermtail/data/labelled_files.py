@@ -47,8 +47,8 @@ def labelled_files(place: Path, tables: Sequence[Path], reading: Reading, by: st
 
 def with_files(labels: Labels, files: Sequence[Path], folder: Path) -> LabelledFiles:
     """Match the labels to the files of a folder."""
-    owned = files_of(labels.ids, files, folder)
-    index = IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
+    index = _index_of(files, folder)
+    owned = _owned(labels.ids, files, index)
     filtered = {files[at] for image in labels.left_out for at in index.matches(image)}
     spare, taken = sorted(set(files) - set(owned.values()) - filtered), set(labels.ids)
     unlabelled = {}
@@ -93,9 +93,7 @@ def read_truth(
 
 def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> dict[str, Path]:
     """The file of each id that has one, among the files of a folder."""
-    index = IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
-    present = [image for image in ids if index.find(image) is not None]
-    return {image: files[at] for image, at in zip(present, index.locate(present, "file", ""), strict=True)}
+    return _owned(ids, files, _index_of(files, folder))
 
 
 def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
@@ -111,6 +109,15 @@ def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
             "Give the folder that holds one folder a class, or a table with --labels."
         )
     return labels
+
+
+def _index_of(files: Sequence[Path], folder: Path) -> IdIndex:
+    return IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
+
+
+def _owned(ids: Sequence[str], files: Sequence[Path], index: IdIndex) -> dict[str, Path]:
+    present = [image for image in ids if index.find(image) is not None]
+    return {image: files[at] for image, at in zip(present, index.locate(present, "file", ""), strict=True)}
 
 
 def _truth_of_sources(

@@ -1,6 +1,6 @@
 """From a user's files to a reviewed split: load, tie the confirmed pairs, split, and warn of what would mislead."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -76,8 +76,7 @@ def load_and_split(data: DataOptions, options: SplitOptions, notes: Notes, progr
         if options.file is not None:
             raise DermtailError("--hold-out makes the split. Leave out --split, or put that source in its test part.")
     table = None if data.cases.is_plain else case_table(data, notes)
-    unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
-    dataset = load_data(data, options.by, notes, progress, unplaced)
+    dataset = load_data(data, options.by, notes, progress, table)
     if options.hold_out:
         dataset = dataset.without(unusable_rows(dataset.labels, options.hold_out, notes))
     if table is None:
@@ -99,10 +98,9 @@ def split_only(data: DataOptions, options: SplitOptions, notes: Notes, progress:
     return _reviewed_split(_tied(labels, data, notes), data, options, notes)
 
 
-def load_data(
-    data: DataOptions, by: str, notes: Notes, progress: Progress, unplaced: Mapping[str, str] | None = None
-) -> Dataset:
+def load_data(data: DataOptions, by: str, notes: Notes, progress: Progress, table: CaseTable | None = None) -> Dataset:
     assert data.images is not None
+    unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
     dataset = load_dataset(Path(data.images), data.tables, data.reading, by, data.skip_bad, notes, progress, unplaced)
     return replace(dataset, labels=_tied(dataset.labels, data, notes))
 

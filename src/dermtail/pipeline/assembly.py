@@ -50,7 +50,8 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
     outcome = fuse_and_score(root, trained.held_out, trained.test, options, plan.notes, progress)
     if options.lacks is not None:
         outcome = _with_ablation(outcome, plan, trained, root, options.lacks)
-    outcome = outcome.with_sources(plan.source_counts(), plan.malignant)
+    sources = plan.source_counts()
+    outcome = outcome.with_sources(sources, plan.malignant)
     manifest = Manifest(
         classes=dataset.labels.classes,
         cases=dataset.inputs.schema,
@@ -61,7 +62,7 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
         precision="auto" if any("bfloat16" in how for how in trained.hows) else "float32",
         recipe=plan.to_dict(),
         malignant=plan.malignant,
-        sources=plan.source_counts(),
+        sources=sources,
         libraries={name: version(name) for name in _LIBRARIES},
     )
     write_manifest(root, manifest)

@@ -145,7 +145,7 @@ def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> d
         return dict(settings or {})
     if "malignant" in (settings or {}):
         raise DermtailError("The cancers are given twice. Keep --malignant, and leave out --set malignant.")
-    return {**(settings or {}), "malignant": [malignant] if isinstance(malignant, str) else list(malignant)}
+    return {**(settings or {}), "malignant": as_names(malignant)}
 
 
 def default_recipe(launcher: Launcher, notes: Notes) -> str:

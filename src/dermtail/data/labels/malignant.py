@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from dermtail.data.names import name_key
+from dermtail.data.names import as_names, name_key
 from dermtail.errors import DermtailError, listing
 
 # Models made before the list was stored hold this in place of "nothing was named".
@@ -63,7 +63,7 @@ def malignant_classes(classes: Sequence[str], named: str | Sequence[str] = ()) -
 
     Each text of ``named`` is one class, or several joined by commas or semicolons. A class's own need no quoting.
     """
-    texts = [named] if isinstance(named, str) else list(named)
+    texts = as_names(named)
     texts = [text for text in texts if _pieces(text)]
     if not texts or tuple(texts) == FORMER_DEFAULT:
         return tuple(filter(is_malignant_name, classes))

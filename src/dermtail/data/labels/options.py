@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.where import Where, parse_where
+from dermtail.data.names import as_names
 from dermtail.data.tables.encodings import parse_encodings
 from dermtail.data.tables.table import Table, read_table
 from dermtail.files import StrPath
@@ -37,7 +38,7 @@ class Reading:
     ) -> None:
         self.id_column, self.label_column, self.group_column = id_column, label_column, group_column
         self.encodings = parse_encodings(encoding)
-        self.class_map = ClassMap(class_map or {}, [drop] if isinstance(drop, str) else drop)
+        self.class_map = ClassMap(class_map or {}, as_names(drop))
         self.where = parse_where(where)
         self._tables: dict[Path, Table] = {}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dermtail.data.arrays import Bools
 from dermtail.data.labels.joining import Key, KeyedTable, all_columns
-from dermtail.data.names import column_key, name_key
+from dermtail.data.names import as_names, column_key, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
@@ -99,7 +99,7 @@ def _terms(where: Where) -> list[tuple[str, bool, str]]:
                 raise DermtailError(f"--where gives the column '{column}' no value. Give at least one.")
             terms += [(column.strip(), False, str(value).strip()) for value in values]
         return terms
-    for text in [where] if isinstance(where, str) else where:
+    for text in as_names(where):
         found = _WRITTEN.fullmatch(text)
         if not found or not column_key(found["column"]) or found["column"].endswith(("<", ">")):
             raise DermtailError(f"--where {text}: write it as COLUMN=VALUE or COLUMN!=VALUE, such as sex=female.")
