@@ -28,7 +28,9 @@ RECIPES = ("draft", "quick", "best")
 def timed_training(data, out, recipe, cache, name):
     os.environ["DERMTAIL_CACHE"] = str(out / f"cache-{cache}")
     settings, start = {"split_shares": [1, 0, 0]}, time.process_time()
-    dermtail.train(data / "images", out / "labels.csv", recipe=recipe, settings=settings, out=out / name, overwrite=True)
+    dermtail.train(
+        data / "images", out / "labels.csv", recipe=recipe, settings=settings, out=out / name, overwrite=True
+    )
     return time.process_time() - start
 
 

@@ -22,7 +22,7 @@ from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.differences import headline_differences
 from dermtail.evaluation.metrics import balanced_accuracy
 from dermtail.fusion.costs import error_costs
-from dermtail.networks.factory import create_backbone
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import choose_runtime
 from dermtail.networks.spec import BackboneRequest
 from dermtail.predictions.table import Predictions

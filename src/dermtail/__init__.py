@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dermtail.cli.bars import progress_bars
     from dermtail.data.cases.inputs import Case
+    from dermtail.data.embeddings import Embeddings
     from dermtail.errors import DermtailError
     from dermtail.model.model import Model, load
+    from dermtail.networks.loading.registered import add_backbone
     from dermtail.pipeline.adapt import adapt
     from dermtail.pipeline.audit import audit
     from dermtail.pipeline.cache import cache
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from dermtail.pipeline.costs import costs
     from dermtail.pipeline.demo import demo
     from dermtail.pipeline.download import download
+    from dermtail.pipeline.embed import embed
     from dermtail.pipeline.evaluate import evaluate
     from dermtail.pipeline.export import export
     from dermtail.pipeline.fuse import fuse
@@ -35,9 +38,11 @@ if TYPE_CHECKING:
 __all__ = [
     "Case",
     "DermtailError",
+    "Embeddings",
     "Model",
     "Predictions",
     "adapt",
+    "add_backbone",
     "add_method",
     "audit",
     "cache",
@@ -45,6 +50,7 @@ __all__ = [
     "costs",
     "demo",
     "download",
+    "embed",
     "evaluate",
     "export",
     "fuse",
@@ -65,8 +71,10 @@ __all__ = [
 _HOMES = {
     "Case": "data.cases.inputs",
     "DermtailError": "errors",
+    "Embeddings": "data.embeddings",
     "Model": "model.model",
     "Predictions": "predictions.table",
+    "add_backbone": "networks.loading.registered",
     "add_method": "training.methods",
     "load": "model.model",
     "progress_bars": "cli.bars",

@@ -13,6 +13,10 @@ class DiskError(DermtailError):
     """Something could not be written. Any further work would fail in the same way."""
 
 
+class UnavailableError(DermtailError):
+    """A model folder is whole, and this process lacks something that it needs."""
+
+
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         raise DermtailError(f'This needs {listing(missing)}. In dermtail\'s folder, run: pip install ".[{extra}]"')
@@ -30,3 +34,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     nearest = get_close_matches(word.lower(), known, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listing(known, 40)}."
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".:") + "."

@@ -36,7 +36,7 @@ def plan(clinic_cases, lesions, write):
 
 def test_without_the_options_nothing_changes_but_two_modalities_get_a_note(plan):
     planned = plan(per="image", modality=None, metadata=())
-    assert (len(planned.dataset.labels), list(planned.recipe.members)) == (len(planned.dataset.paths), ["lf-lc"])
+    assert (len(planned.dataset.labels), list(planned.recipe.members)) == (len(planned.dataset.images), ["lf-lc"])
     assert any("--per lesion --modality image_type" in text for text in planned.notes.remarks)
     assert not any("--modality" in text for text in plan().notes.remarks)
 
@@ -157,7 +157,7 @@ def test_a_label_table_may_come_through_a_pipe(per, lesions):
     os.close(writer)
     piped = dermtail.plan(lesions / "images", f"/dev/fd/{reader}", recipe=lesions / "tiny.toml", per=per)
     os.close(reader)
-    assert len(piped.dataset.paths) == len(pd.read_csv(lesions / "labels.csv"))
+    assert len(piped.dataset.images) == len(pd.read_csv(lesions / "labels.csv"))
 
 
 def test_skin_tone_scales_never_stand_for_each_other(write, notes):

@@ -102,7 +102,7 @@ def test_the_stored_heads_give_what_was_fitted(adapted, frozen, elsewhere, tmp_p
     heads, rows = LocalHeads(folder, dataset, silent), np.arange(len(dataset.labels))
     clinic = Clinic(dataset, folder.manifest.all_patterns(), heads.unchanged, heads)
     fitted = clinic.probabilities(clinic.adapt("tuned", rows), rows)
-    assert dermtail.predict(adapted.model, dataset.paths).probabilities == pytest.approx(fitted, abs=1e-3)
+    assert dermtail.predict(adapted.model, dataset.images).probabilities == pytest.approx(fitted, abs=1e-3)
 
 
 @pytest.mark.slow

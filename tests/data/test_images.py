@@ -62,7 +62,7 @@ def test_folders_by_class_skip_litter_and_tell_namesakes_apart(tmp_path, notes):
     dataset = load_dataset(tmp_path, (), Reading(), "auto", False, notes, silent)
     assert dataset.labels.ids == ("2", "mel/1", "nv/1")
     assert (dataset.labels.classes, dataset.labels.targets.tolist()) == (("mel", "nv"), [1, 0, 1])
-    assert [path.name for path in dataset.paths] == ["2.jpeg", "1.JPG", "1.png"]
+    assert [path.name for path in dataset.images] == ["2.jpeg", "1.JPG", "1.png"]
     assert "3 hidden or non-image" in notes.remarks[0]
 
 
@@ -71,7 +71,7 @@ def test_ids_find_their_files(tmp_path, write, notes):
         save(tmp_path / "images" / name)
     table = write("image,label\n007,a\nimages\\part2\\7.png,b\nv1.2,b\n")
     dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, notes, silent)
-    assert [path.name for path in dataset.paths] == ["007.JPG", "7.png", "v1.2.jpg"]
+    assert [path.name for path in dataset.images] == ["007.JPG", "7.png", "v1.2.jpg"]
 
 
 def test_an_id_with_two_files_is_refused(tmp_path, write, notes):
@@ -155,4 +155,4 @@ def test_ids_match_in_any_case_and_with_a_doubled_extension(tmp_path, write, not
         save(tmp_path / "images" / name)
     table = write("image,label\nimg_1,x\nb,y\nB,y\n")
     dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, notes, silent)
-    assert [path.name for path in dataset.paths] == ["B.jpg", "b.png", "IMG_1.jpg.JPG"]
+    assert [path.name for path in dataset.images] == ["B.jpg", "b.png", "IMG_1.jpg.JPG"]

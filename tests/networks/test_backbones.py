@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 from dermtail import DermtailError
-from dermtail.networks.factory import create_backbone, load_backbone
+from dermtail.networks.loading.factory import create_backbone, load_backbone
 from dermtail.networks.runtime import choose_runtime
 from dermtail.networks.spec import BackboneRequest
 
@@ -57,7 +57,7 @@ def test_partial_weights_are_never_a_silent_random_start(hub_folder, tmp_path):
         ("resnet_18", "random", (), "Did you mean 'resnet18'"),
         ("resnet18.nonsense", "random", (), "nonsense"),
         ("test_resnet", "absent.pth", (), "no weights file"),
-        ("test_resnet", __file__, (), "Cannot build"),
+        ("test_resnet", __file__, (), "not a file of plain weights"),
         ("test_resnet", "random", (12,), "has 5 blocks"),
     ],
 )

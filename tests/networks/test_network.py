@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from dermtail.model.ensemble import Ensemble, Member
-from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import PLAIN_CPU
 from dermtail.networks.spec import BackboneRequest

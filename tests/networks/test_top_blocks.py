@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from dermtail import DermtailError
-from dermtail.networks.factory import create_backbone
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix, TopBlocks, reading_blocks
 

@@ -1,10 +1,13 @@
+from unittest import mock
+
 import pandas as pd
 import pytest
+import timm
 from markdown_it import MarkdownIt
 
 import dermtail
-from dermtail.networks.factory import origin_of
-from dermtail.networks.spec import Origin
+from dermtail.networks.loading.factory import create_backbone
+from dermtail.networks.spec import BackboneRequest, Origin
 
 
 def test_the_card_gives_the_data_the_figures_the_limits_and_the_weights(tuned, lesions):
@@ -28,9 +31,13 @@ def test_a_fusion_of_tables_has_a_card_in_which_names_stay_text(pool, tmp_path):
 
 @pytest.mark.parametrize("hub_folder", ["vit"], indirect=True)
 def test_the_licence_is_the_one_that_the_publisher_states(hub_folder):
-    assert origin_of("resnet18.a1_in1k", "pretrained") == Origin("pretrained", "apache-2.0")
-    assert origin_of("resnext101_32x16d.fb_wsl_ig1b_ft_in1k", "pretrained").licence == "cc-by-nc-4.0"
-    assert origin_of("resnet18.a1_in1k", "own.safetensors") == Origin("file")
-    assert origin_of(str(hub_folder), "pretrained") == Origin("pretrained")
+    def origin(name, weights="pretrained"):
+        return create_backbone(BackboneRequest(str(name), str(weights), 32)).origin
+
+    assert origin(hub_folder) == Origin("pretrained")
     (hub_folder / "README.md").write_text("---\nlicense: mit\n---\n")
-    assert origin_of(str(hub_folder), "pretrained").licence == "mit"
+    assert origin(hub_folder) == Origin("pretrained", "mit")
+    assert origin(hub_folder, hub_folder / "model.safetensors") == Origin("file")
+    with mock.patch("timm.create_model", return_value=timm.create_model("test_resnet")):
+        assert origin("resnet18.a1_in1k").licence == "apache-2.0"
+        assert origin("resnext101_32x16d.fb_wsl_ig1b_ft_in1k").licence == "cc-by-nc-4.0"

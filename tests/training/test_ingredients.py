@@ -6,8 +6,8 @@ from safetensors.torch import load_file
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import choose_runtime
 from dermtail.networks.spec import BackboneRequest

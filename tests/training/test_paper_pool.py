@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from dermtail.data.labels.labels import make_labels
-from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.network import Network
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.optimisation import learning_rate, make_optimizer

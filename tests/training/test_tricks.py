@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from dermtail.explain.cam import class_maps
-from dermtail.networks.factory import create_backbone
 from dermtail.networks.head import Head
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import choose_runtime
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.feeds import Feed

@@ -16,6 +16,7 @@ from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.cache import cached_pixels
 from dermtail.data.cases.schema import METADATA
 from dermtail.data.dataset import Dataset
+from dermtail.data.images.decoding import ImageInput
 from dermtail.explain.image_check import Described, ImageCheck, statistics_of
 from dermtail.fusion.calibration import softmax
 from dermtail.model.ensemble import load_ensemble
@@ -180,16 +181,18 @@ class LocalHeads:
         inputs, views = self._dataset.inputs, self._ensemble.views[encoder]
         if name == METADATA:
             return encoder.encode(torch.from_numpy(inputs.metadata), range(views), PLAIN_CPU)
-        assert isinstance(encoder, Backbone)
         images = np.flatnonzero(inputs.images_of(name))
-        cached = cached_features(encoder, *self._files(images), views, self._runtime, progress)
-        features = torch.from_numpy(np.stack([view.take(np.arange(len(images))) for view in cached], axis=1))
+        if isinstance(encoder, Backbone):
+            cached = cached_features(encoder, *self._files(images), views, self._runtime, progress)
+            features = torch.from_numpy(np.stack([view.take(np.arange(len(images))) for view in cached], axis=1))
+        else:
+            features = encoder.encode(torch.from_numpy(np.array(self._files(images)[0])), range(views), PLAIN_CPU)
         self._of_images[encoder, name], owners = features, torch.from_numpy(inputs.owners[images])
         sums = torch.zeros(len(self._dataset.labels), *features.shape[1:]).index_add_(0, owners, features)
         return sums / owners.bincount(minlength=len(sums)).clamp(min=1)[:, None, None]
 
-    def _files(self, images: Ints) -> tuple[list[Path], tuple[str, ...]]:
-        return [self._dataset.paths[at] for at in images], self._dataset.fingerprints.take(images).hashes
+    def _files(self, images: Ints) -> tuple[list[ImageInput], tuple[str, ...]]:
+        return [self._dataset.images[at] for at in images], self._dataset.fingerprints.take(images).hashes
 
     def _read_class_means(self, folder: ModelFolder) -> dict[str, Tensor]:
         """Of each member's first network. A model from the first release has none."""

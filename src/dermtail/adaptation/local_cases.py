@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, among, name_key
 from dermtail.data.preparation import DataOptions, case_table, load_data, remark_on_unused_modalities
+from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, listing
 from dermtail.model.folder import ModelFolder
 from dermtail.notes import Notes
@@ -37,6 +37,7 @@ def local_images(folder: ModelFolder, data: DataOptions, notes: Notes, progress:
     data = replace(data, cases=replace(schema.columns, id_column=reading.id_column, group_column=reading.group_column))
     table = None if schema.is_plain else _with_known_modalities(case_table(data, notes, lenient=True), schema)
     dataset = load_data(data, "auto", notes, progress, table)
+    folder.check_inputs(dataset.embedding_width)
     remark_on_unused_modalities(data, notes)
     lesions = [row.case for row in rows_of(dataset.labels, table)] if table and schema.per == "lesion" else None
     dataset = dataset.without(_seen_rows(folder, dataset.labels, dataset.fingerprints, notes, lesions))
@@ -45,7 +46,9 @@ def local_images(folder: ModelFolder, data: DataOptions, notes: Notes, progress:
     return replace(dataset, labels=_in_model_classes(dataset.labels, folder, notes))
 
 
-def local_tables(folder: ModelFolder, paths: Sequence[Path], data: DataOptions, notes: Notes) -> tuple[Dataset, Floats]:
+def local_tables(
+    folder: ModelFolder, paths: Sequence[TablePlace], data: DataOptions, notes: Notes
+) -> tuple[Dataset, Floats]:
     """For a model fused from tables: the cases, which have no files, and their ``[case, member, class]``."""
     manifest = folder.manifest
     if not data.tables:

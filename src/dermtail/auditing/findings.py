@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dermtail.data.arrays import Ints
 from dermtail.data.linking import linked, mixed_groups, pairs_within
+from dermtail.data.tables.frames import frame_html
 from dermtail.data.tables.table import write_table
 
 LISTED_PAIRS = 200
@@ -45,6 +47,7 @@ class Audit:
     pairs: list[Pair]
     crossing: list[dict[str, str]] | None
     conflicts: list[dict[str, str]]
+    has_images: bool = True
 
     @property
     def duplicates(self) -> list[tuple[str, str]]:
@@ -72,6 +75,9 @@ class Audit:
             ),
         ]
         return {finding: count for finding, count, checked in checks if checked}
+
+    def _repr_html_(self) -> str:
+        return frame_html(pd.DataFrame(self.summary(self.has_images).items(), columns=["Finding", "Count"]))
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image
 
 from dermtail.data.arrays import Floats, Pixels
 from dermtail.data.cache import CachedRows, Store, cached
+from dermtail.data.images.decoding import ImageInput
 from dermtail.progress import Progress
 
 _SIDE, _POINTS = 160, 400
@@ -41,7 +41,7 @@ class Keypoints:
         return Keypoints(self.places.conj(), self.frames.conj(), cells.reshape(-1, 128))
 
 
-def cached_keypoints(paths: Sequence[Path], hashes: Sequence[str], progress: Progress) -> CachedRows:
+def cached_keypoints(paths: Sequence[ImageInput], hashes: Sequence[str], progress: Progress) -> CachedRows:
     """Each image's keypoints, packed for ``Keypoints.unpack``."""
     settings = {"side": _SIDE, "points": _POINTS, "contrast": _CONTRAST, "blur": _BLUR}
     return cached(Store("keypoints", settings), paths, hashes, find_keypoints, "Finding keypoints", progress)

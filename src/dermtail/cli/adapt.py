@@ -11,7 +11,7 @@ from dermtail.cli.scoring_options import Malignant
 def adapt(
     model: options.Model,
     images: Annotated[
-        list[Path], Argument(help="The folder of local images; for a model fused from tables, its members' tables.")
+        list[Path], Argument(help="The folder of local images; or the tables that the model predicts from.")
     ],
     out: Annotated[Path, Option(metavar="FOLDER", help="Where to write the new model and its report.")],
     labels: options.Labels = None,

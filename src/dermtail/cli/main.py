@@ -16,6 +16,7 @@ from dermtail.cli.console import NoteHandler, complain, say
 from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
 from dermtail.cli.download import download
+from dermtail.cli.embed import embed
 from dermtail.cli.evaluate import evaluate
 from dermtail.cli.export import export
 from dermtail.cli.fuse import fuse
@@ -37,6 +38,7 @@ for command in (
     fuse,
     adapt,
     predict,
+    embed,
     evaluate,
     compare,
     serve,

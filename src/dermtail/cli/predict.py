@@ -7,12 +7,14 @@ from dermtail.cli import options
 from dermtail.cli.console import say
 from dermtail.errors import DermtailError
 
-_SOME_FAILED = 3
+SOME_FAILED = 3
 
 
 def predict(
     model: options.Model,
-    inputs: Annotated[list[Path], Argument(help="Images or folders; for a model fused from tables, tables.")],
+    inputs: Annotated[
+        list[Path], Argument(help="Images or folders; or tables, of embeddings or of members' predictions.")
+    ],
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the table of predictions.")],
     cases: Annotated[
         list[Path] | None,
@@ -64,7 +66,7 @@ def predict(
         text += f" Heat maps: {explain}."
     say(text)
     if predictions.failures:
-        raise Exit(_SOME_FAILED)
+        raise Exit(SOME_FAILED)
 
 
 def _floor(text: str) -> tuple[str, float]:

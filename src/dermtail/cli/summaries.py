@@ -140,6 +140,9 @@ def print_members(recipe: Mapping[str, Any]) -> None:
         if member["input"] == "metadata":
             say(f"{number}. {name}: a small network on the metadata, up to {member['epochs']} epochs")
             continue
+        if member["backbone"] == "embeddings":
+            say(f"{number}. {name}: a head on the embeddings, up to {member['epochs']} epochs")
+            continue
         size = f"{member['size']} pixels" if member["size"] else "its own size"
         kind = "frozen" if member["frozen"] else "fine-tuned"
         if member["top_blocks"]:

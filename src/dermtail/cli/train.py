@@ -11,7 +11,7 @@ from dermtail.notes import log
 
 
 def train(
-    images: Annotated[Path, Argument(help="The folder of images, or a SOURCES.toml.")],
+    images: Annotated[Path, Argument(help="The folder of images, a SOURCES.toml, or a table of embeddings.")],
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Where to write the model and its report.")] = None,
     labels: options.Labels = None,
     per: Annotated[

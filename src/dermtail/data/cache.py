@@ -18,7 +18,7 @@ from PIL import Image
 from platformdirs import user_cache_path
 
 from dermtail.data.arrays import Ints, Pixels
-from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image, unreadable
+from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image, unreadable
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.files import new_file, writing
@@ -127,7 +127,7 @@ class Store:
 
 
 def cached_pixels(
-    paths: Sequence[Path], hashes: Sequence[str], preprocessing: Preprocessing, progress: Progress
+    paths: Sequence[ImageInput], hashes: Sequence[str], preprocessing: Preprocessing, progress: Progress
 ) -> CachedRows:
     """``[image, size, size, 3]``."""
     return cached(pixel_store(preprocessing), paths, hashes, preprocessing, "Preparing images", progress)
@@ -139,7 +139,7 @@ def pixel_store(preprocessing: Preprocessing) -> Store:
 
 def cached(
     store: Store,
-    paths: Sequence[Path],
+    paths: Sequence[ImageInput],
     hashes: Sequence[str],
     make: Callable[[Image.Image], Pixels],
     task: str,

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from dermtail.data.arrays import Bools
 from dermtail.data.cases.named_inputs import NamedInputs
-from dermtail.data.images.decoding import UnreadableError, unreadable
+from dermtail.data.collection import Collection, embedding_width
+from dermtail.data.images.decoding import ImageInput, UnreadableError, unreadable
+from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.images.scan import scan_images
 from dermtail.data.labelled_files import labelled_files
@@ -17,6 +20,7 @@ from dermtail.data.labels.options import Reading
 from dermtail.data.linking import mixed_groups
 from dermtail.data.sources.joining import remark_on_shared_pictures
 from dermtail.data.split import Split
+from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
 from dermtail.progress import Progress
@@ -24,23 +28,28 @@ from dermtail.progress import Progress
 
 @dataclass(frozen=True)
 class Dataset:
-    """``labels`` has a row for each case. ``paths`` and ``fingerprints`` go by image, as ``inputs`` lists them.
+    """``labels`` has a row for each case. ``images`` and ``fingerprints`` go by image, as ``inputs`` lists them.
 
     Every file is readable, and copies share a group. ``skipped`` says why each bad image was left out.
     """
 
     labels: Labels
     inputs: NamedInputs
-    paths: tuple[Path, ...]
+    images: tuple[ImageInput, ...]
     fingerprints: Fingerprints
     skipped: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def embedding_width(self) -> int:
+        """0, unless the images are known only by their embeddings."""
+        return embedding_width(self.images)
 
     def without(self, rows: Bools) -> "Dataset":
         """The other images, before they are grouped into cases."""
         labels, kept = self.labels.without(rows), np.flatnonzero(~rows)
-        paths = tuple(self.paths[row] for row in kept)
+        images = tuple(self.images[row] for row in kept)
         return Dataset(
-            labels, NamedInputs.one_image_each(labels.ids), paths, self.fingerprints.take(kept), self.skipped
+            labels, NamedInputs.one_image_each(labels.ids), images, self.fingerprints.take(kept), self.skipped
         )
 
     def by_image(self, split: Split) -> Split:
@@ -52,8 +61,8 @@ class Dataset:
 
 
 def load_dataset(
-    folder: Path,
-    tables: Sequence[Path],
+    folder: Path | Collection,
+    tables: Sequence[TablePlace],
     reading: Reading,
     by: str,
     skip_bad: bool,
@@ -68,10 +77,17 @@ def load_dataset(
     unplaced = unplaced or {}
     listed = labelled_files(folder, tables, reading, by, notes)
     if listed.unlabelled:
-        notes.remark(f"{len(listed.unlabelled):,} images in the folder have no label and are not used.")
+        place = "" if isinstance(folder, Collection) else " in the folder"
+        notes.remark(f"{len(listed.unlabelled):,} images{place} have no label and are not used.")
     labels, found = listed.labels, {image: file for image, file in listed.files.items() if image not in unplaced}
-    fingerprints, failures = scan_images(list(found.values()), progress)
+    failures: dict[int, UnreadableError] = {}
+    if embedding_width(contents := list(found.values())):
+        fingerprints = replace(Fingerprints.unknown(len(found)), hashes=tuple(map(content_hash, contents)))
+    else:
+        fingerprints, failures = scan_images(contents, progress)
     faults = {image: failures[at] for at, image in enumerate(found) if at in failures}
+    if isinstance(folder, Collection):
+        faults = {image: UnreadableError(image, fault.cause) for image, fault in faults.items()}
     missing = [image for image in labels.ids if image not in found]
     if (faults or missing) and not (skip_bad and fingerprints.hashes):
         raise _bad_files(folder, missing, list(faults.values()), len(labels))
@@ -79,9 +95,9 @@ def load_dataset(
     skipped |= {image: fault.cause for image, fault in faults.items()}
     if skipped:
         labels = _without(labels, skipped, notes)
-    paths = tuple(found[image] for image in labels.ids)
+    images = tuple(found[image] for image in labels.ids)
     inputs = NamedInputs.one_image_each(labels.ids)
-    return Dataset(_with_copies(labels, fingerprints, notes), inputs, paths, fingerprints, skipped)
+    return Dataset(_with_copies(labels, fingerprints, notes), inputs, images, fingerprints, skipped)
 
 
 def _without(labels: Labels, skipped: dict[str, str], notes: Notes) -> Labels:
@@ -107,11 +123,14 @@ def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> La
     return labels
 
 
-def _bad_files(folder: Path, missing: Sequence[str], faults: Sequence[UnreadableError], n: int) -> DermtailError:
+def _bad_files(
+    folder: Path | Collection, missing: Sequence[str], faults: Sequence[UnreadableError], n: int
+) -> DermtailError:
     remedy = "Add or replace them."
     if len(missing) + len(faults) < n:
         remedy = "Add or replace them, or go on without them with --skip-bad."
     text = str(unreadable(faults, remedy)) if faults else remedy
     if missing:
-        text = f"{folder} has no file for {len(missing):,} of {n:,} images: {listing(missing, 20)}. {text}"
+        lacking = "entry" if isinstance(folder, Collection) else "file"
+        text = f"{folder} has no {lacking} for {len(missing):,} of {n:,} images: {listing(missing, 20)}. {text}"
     return DermtailError(text)

@@ -1,10 +1,14 @@
 """The labels of a folder or of a ``SOURCES.toml``, and the file of each labelled image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
+from dermtail.data.collection import Collection, of_embeddings
 from dermtail.data.download.published import downloaded_tables
+from dermtail.data.embeddings import is_embeddings_file
+from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images, name_images
 from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.options import Reading
@@ -14,8 +18,11 @@ from dermtail.data.sources.cases import has_field
 from dermtail.data.sources.file import SOURCE, is_sources_file, read_sources
 from dermtail.data.sources.joining import join_labels
 from dermtail.data.sources.mixes import remark_on_classes
+from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -23,17 +30,23 @@ class LabelledFiles:
     """``files`` has each labelled image that has one. ``unlabelled`` has the other files, under ids of their own."""
 
     labels: Labels
-    files: dict[str, Path]
-    unlabelled: dict[str, Path]
+    files: Mapping[str, ImageInput]
+    unlabelled: Mapping[str, ImageInput]
 
 
-def labelled_files(place: Path, tables: Sequence[Path], reading: Reading, by: str, notes: Notes) -> LabelledFiles:
-    """``place`` is a folder of images, or a file of sources. Images that are left out on request are in neither."""
+def labelled_files(
+    place: Path | Collection, tables: Sequence[TablePlace], reading: Reading, by: str, notes: Notes
+) -> LabelledFiles:
+    """``place`` holds the images, or is a file of sources. Images that are left out on request are in neither."""
+    if isinstance(place, Path) and is_embeddings_file(place):
+        place = of_embeddings(place, notes, reading.encodings)
+    if isinstance(place, Collection):
+        return _in_collection(place, tables, reading, by, notes)
     if not is_sources_file(place):
         labels = mapped(labels_of(place, tables, reading, by, notes), reading, notes)
         return with_files(labels, find_images(place, notes), place)
     sources, parts = read_sources(place, tables, reading), []
-    files, unlabelled = dict[str, Path](), dict[str, Path]()
+    files, unlabelled = dict[str, ImageInput](), dict[str, ImageInput]()
     for source in sources:
         with source.named_in(notes) as own_notes:
             own = labelled_files(source.images, source.tables, source.reading, by, own_notes)
@@ -43,6 +56,20 @@ def labelled_files(place: Path, tables: Sequence[Path], reading: Reading, by: st
     labels = mapped(join_labels(sources, parts, notes), reading, notes)
     remark_on_classes(labels, notes)
     return LabelledFiles(labels, {image: files[image] for image in labels.ids if image in files}, unlabelled)
+
+
+def _in_collection(
+    collection: Collection, tables: Sequence[TablePlace], reading: Reading, by: str, notes: Notes
+) -> LabelledFiles:
+    if not (tables := tables or collection.tables):
+        raise DermtailError(f"{collection} has no labels. Give their table with --labels.")
+    labels = mapped(read_labels(tables, reading, by, notes), reading, notes)
+    names = list(collection.items)
+    index = IdIndex(names, collection)
+    owned = _owned(labels.ids, names, index)
+    used = {*owned.values(), *(names[at] for image in labels.left_out for at in index.matches(image))}
+    unlabelled = {name: each for name, each in collection.items.items() if name not in used}
+    return LabelledFiles(labels, {image: collection.items[name] for image, name in owned.items()}, unlabelled)
 
 
 def with_files(labels: Labels, files: Sequence[Path], folder: Path) -> LabelledFiles:
@@ -58,7 +85,12 @@ def with_files(labels: Labels, files: Sequence[Path], folder: Path) -> LabelledF
 
 
 def labels_of(
-    folder: Path | None, tables: Sequence[Path], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
+    folder: Path | None,
+    tables: Sequence[TablePlace],
+    reading: Reading,
+    by: str,
+    notes: Notes,
+    traits: Sequence[str] = (),
 ) -> Labels:
     """The labels in the tables; with none, those that came with a download, or the folders by class."""
     if tables or folder is None or (tables := downloaded_tables(folder)):
@@ -76,15 +108,20 @@ def mapped(labels: Labels, reading: Reading, notes: Notes, predicted: Sequence[s
 
 
 def read_truth(
-    paths: Sequence[Path], reading: Reading, notes: Notes, predicted: Sequence[str] = (), traits: Sequence[str] = ()
+    paths: Sequence[TablePlace],
+    reading: Reading,
+    notes: Notes,
+    predicted: Sequence[str] = (),
+    traits: Sequence[str] = (),
 ) -> Labels:
     """The labels in tables, or in a folder or a file of sources that ``train`` would take alone."""
     if not paths:
         raise DermtailError("The true classes are missing. Give a label table with --truth.")
-    if file := next(filter(is_sources_file, paths), None):
+    on_disk = [path for path in paths if isinstance(path, Path)]
+    if file := next(filter(is_sources_file, on_disk), None):
         labels = _truth_of_sources(file, [path for path in paths if path != file], reading, notes, traits)
     else:
-        folder = paths[0] if len(paths) == 1 and paths[0].is_dir() else None
+        folder = on_disk[0] if len(paths) == len(on_disk) == 1 and on_disk[0].is_dir() else None
         labels = labels_of(folder, () if folder else paths, reading, "auto", notes, traits)
     if labels.unit == "image":
         notes.warn("No lesion or patient ids are known. If a lesion has several images, the intervals are too narrow.")
@@ -115,13 +152,13 @@ def _index_of(files: Sequence[Path], folder: Path) -> IdIndex:
     return IdIndex([file.relative_to(folder).as_posix() for file in files], folder)
 
 
-def _owned(ids: Sequence[str], files: Sequence[Path], index: IdIndex) -> dict[str, Path]:
+def _owned(ids: Sequence[str], files: Sequence[Item], index: IdIndex) -> dict[str, Item]:
     present = [image for image in ids if index.find(image) is not None]
     return {image: files[at] for image, at in zip(present, index.locate(present, "file", ""), strict=True)}
 
 
 def _truth_of_sources(
-    file: Path, others: Sequence[Path], reading: Reading, notes: Notes, traits: Sequence[str]
+    file: Path, others: Sequence[TablePlace], reading: Reading, notes: Notes, traits: Sequence[str]
 ) -> Labels:
     """The source is a trait too, so that the scores are broken down by it."""
     sources, parts = read_sources(file, others, reading), []

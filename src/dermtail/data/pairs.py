@@ -8,6 +8,7 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.linking import linked, pairs_within
 from dermtail.data.names import IdIndex, name_key
 from dermtail.data.tables.encodings import Encodings
+from dermtail.data.tables.frames import TableInput, as_table
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError
 from dermtail.notes import Notes
@@ -17,9 +18,12 @@ PAIRS_FILE = "pairs.csv"
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0", ""), False)
 
 
-def tie_pairs(labels: Labels, path: Path, encodings: Encodings, notes: Notes) -> Labels:
-    """``path`` is the table or the audit's folder. Without a column ``confirmed``, every row counts."""
-    table = read_table(path / PAIRS_FILE if path.is_dir() else path, encodings, may_be_empty=True)
+def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings, notes: Notes) -> Labels:
+    """``given`` is the table or the audit's folder. Without a column ``confirmed``, every row counts."""
+    path = as_table(given, "duplicates")
+    table = read_table(
+        path / PAIRS_FILE if isinstance(path, Path) and path.is_dir() else path, encodings, may_be_empty=True
+    )
     pairs = list(zip(*(table.filled(table.column(name)) for name in ("image_a", "image_b")), strict=True))
     for column in table.matching(["confirmed"]):
         for row, answer in table.cells[column].items():

@@ -10,8 +10,10 @@ from dermtail.data.cases.fitting import describe_images
 from dermtail.data.cases.grouping import Grouped
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.cases.table import CaseTable, read_case_table, remark_on_modalities
+from dermtail.data.collection import Collection
 from dermtail.data.dataset import Dataset, load_dataset
 from dermtail.data.download.published import downloaded_tables
+from dermtail.data.embeddings import is_embeddings_file
 from dermtail.data.labelled_files import mapped
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
@@ -23,8 +25,8 @@ from dermtail.data.sources.cases import join_case_tables, tables_of
 from dermtail.data.sources.file import Source, is_sources_file, read_sources
 from dermtail.data.sources.hold_out import check_hold_out, hold_out_split, unusable_rows
 from dermtail.data.split import DEFAULT_SHARES, MERGE_OR_DROP, Split, load_split, make_split, review
+from dermtail.data.tables.frames import TableInput, TablePlace
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.notes import Notes
 from dermtail.progress import Progress
 
@@ -33,18 +35,24 @@ from dermtail.progress import Progress
 class DataOptions:
     """With no ``tables``, ``images`` holds one folder a class. ``duplicates`` is an audit's folder or pairs."""
 
-    images: StrPath | None
-    tables: Sequence[Path]
+    images: Path | Collection | None
+    tables: Sequence[TablePlace]
     reading: Reading
-    duplicates: StrPath | None = None
+    duplicates: TableInput | None = None
     skip_bad: bool = False
     cases: CaseColumns = CaseColumns()  # noqa: RUF009 (it is frozen)
 
     def sources(self) -> list[Source]:
         """None, unless ``images`` is a file of sources."""
-        if self.images is None or not is_sources_file(Path(self.images)):
+        if not isinstance(self.images, Path) or not is_sources_file(self.images):
             return []
-        return read_sources(Path(self.images), self.tables, self.reading)
+        return read_sources(self.images, self.tables, self.reading)
+
+    @property
+    def has_embeddings(self) -> bool:
+        if isinstance(self.images, Collection):
+            return self.images.embedding_width > 0
+        return any(is_embeddings_file(source.images) for source in self.sources())
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class SplitOptions:
     by: str = "auto"
     seed: int = 0
     shares: Sequence[float] = DEFAULT_SHARES
-    file: StrPath | None = None
+    file: TableInput | None = None
     allow_leak: bool = False
     folds: int = 1
     fallback_folds: int = 0
@@ -101,7 +109,7 @@ def split_only(data: DataOptions, options: SplitOptions, notes: Notes, progress:
 def load_data(data: DataOptions, by: str, notes: Notes, progress: Progress, table: CaseTable | None = None) -> Dataset:
     assert data.images is not None
     unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
-    dataset = load_dataset(Path(data.images), data.tables, data.reading, by, data.skip_bad, notes, progress, unplaced)
+    dataset = load_dataset(data.images, data.tables, data.reading, by, data.skip_bad, notes, progress, unplaced)
     return replace(dataset, labels=_tied(dataset.labels, data, notes))
 
 
@@ -114,8 +122,8 @@ def case_table(data: DataOptions, notes: Notes, lenient: bool = False) -> CaseTa
     return read_case_table(data.reading.tables(tables), data.cases, notes, lenient)
 
 
-def _tables(data: DataOptions) -> Sequence[Path]:
-    return data.tables or ([] if data.images is None else downloaded_tables(Path(data.images)))
+def _tables(data: DataOptions) -> Sequence[TablePlace]:
+    return data.tables or (downloaded_tables(data.images) if isinstance(data.images, Path) else [])
 
 
 def remark_on_unused_modalities(data: DataOptions, notes: Notes) -> None:
@@ -130,7 +138,7 @@ def remark_on_unused_modalities(data: DataOptions, notes: Notes) -> None:
 def _tied(labels: Labels, data: DataOptions, notes: Notes) -> Labels:
     if data.duplicates is None:
         return labels
-    return tie_pairs(labels, Path(data.duplicates), data.reading.encodings, notes)
+    return tie_pairs(labels, data.duplicates, data.reading.encodings, notes)
 
 
 def _reviewed_split(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dermtail.data.apportion import apportion
 from dermtail.data.arrays import Ints
@@ -13,6 +14,7 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.linking import mixed_groups
 from dermtail.data.names import IdIndex, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.frames import TableInput, as_table, frame_html
 from dermtail.data.tables.table import read_table, write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
@@ -52,6 +54,14 @@ class Split:
 
     def table(self) -> list[tuple[str, str]]:
         return [(image, PARTS[part]) for image, part in zip(self.labels.ids, self.parts, strict=True)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """``image`` and ``split``, as any ``split`` argument takes them."""
+        return pd.DataFrame(self.table(), columns=["image", "split"])
+
+    def _repr_html_(self) -> str:
+        counts = pd.DataFrame({"class": self.labels.classes, **{part: self.counts(part) for part in PARTS}})
+        return frame_html(counts, self.leak() or f"No {self.labels.unit} is in two parts.")
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -151,17 +161,19 @@ def _strata(labels: Labels, n_parts: int) -> Ints:
     return np.where(sizes[cells] >= n_parts, cells, labels.targets)
 
 
-def load_split(path: StrPath, labels: Labels, allow_leak: bool, notes: Notes, encodings: Encodings = UTF8) -> Split:
+def load_split(given: TableInput, labels: Labels, allow_leak: bool, notes: Notes, encodings: Encodings = UTF8) -> Split:
     """The user's own split, which must place every labelled image."""
     _check_classes(labels)
+    path = as_table(given, "the split")
     split = Split(labels, parts_of(path, labels, notes, encodings))
     if not allow_leak and (leak := split.leak()):
         raise DermtailError(f"{path}: {leak} Make another with `dermtail split`, or add --allow-leak.")
     return split
 
 
-def parts_of(path: StrPath, labels: Labels, notes: Notes, encodings: Encodings) -> Ints:
+def parts_of(given: TableInput, labels: Labels, notes: Notes, encodings: Encodings) -> Ints:
     """The part that a split file gives each labelled image."""
+    path = as_table(given, "the split")
     ids, parts = read_parts(path, encodings)
     index = IdIndex(ids, path)
     rows = index.locate(
@@ -171,14 +183,15 @@ def parts_of(path: StrPath, labels: Labels, notes: Notes, encodings: Encodings) 
     )
     if spare := len(ids) - len({*rows, *map(index.find, labels.left_out)} - {None}):
         notes.warn(
-            f"{spare:,} images in {Path(path).name} have no label. They are left out, and whether their lesions cross "
+            f"{spare:,} images in {path.name} have no label. They are left out, and whether their lesions cross "
             "the split can't be checked."
         )
     return parts[rows]
 
 
-def read_parts(path: StrPath, encodings: Encodings = UTF8) -> tuple[list[str], Ints]:
+def read_parts(given: TableInput, encodings: Encodings = UTF8) -> tuple[list[str], Ints]:
     """The ids in a split file, and the position in ``PARTS`` of each."""
+    path = as_table(given, "the split")
     table = read_table(path, encodings)
     ids = table.unique_ids()
     column = next(iter(table.matching(["split", "part", "set", "subset"])), None) or table.column("split")

@@ -73,6 +73,11 @@ class Scores:
     per: str
     seen: int = 0
 
+    def _repr_html_(self) -> str:
+        from dermtail.report import notebook
+
+        return notebook.html(*notebook.of_scores({"Scored": self}))
+
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
         return plain(self)

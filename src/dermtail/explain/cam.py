@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone, Readout
 from dermtail.networks.runtime import Runtime
 
@@ -18,6 +19,10 @@ def class_maps(backbone: Backbone, head: nn.Module, pixels: Tensor, classes: Ten
     Each channel is weighed by the gradient of the class's logit, summed over the places. For a linear head on a mean
     that is the class's own weight, as in plain CAM. Both modules must be in evaluation mode.
     """
+    if not backbone.has_grid:
+        raise DermtailError(
+            f"{backbone.spec.name} gives one vector an image, so it has no maps. Choose another method."
+        )
     with torch.no_grad(), runtime.autocast():
         found, readout = backbone.states(backbone.normalised(pixels))
     total = _maps(found, lambda states: head(readout(states)).gather(1, classes[:, None]), _activation)

@@ -1,6 +1,5 @@
 """All that a model keeps to tell an unfamiliar image, and a batch from another clinic."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +13,9 @@ from dermtail.data.labels.labels import Labels
 from dermtail.explain.image_statistics import image_statistics
 from dermtail.explain.ood import OodDetector, fit_ood_detector, limit_of
 from dermtail.explain.shift import BatchReference, fit_batch_reference
-from dermtail.networks.backbone import Backbone, read_weights
+from dermtail.networks.backbone import Backbone
 from dermtail.networks.spec import OOD_REFERENCE, OOD_STATISTICS
+from dermtail.networks.weights import read_weights, under
 
 _STATISTICS, _REFERENCE = f"{OOD_STATISTICS}.", f"{OOD_REFERENCE}."
 _PIECE = 64
@@ -75,7 +75,7 @@ class ImageCheck(nn.Module):
     @staticmethod
     def load(file: Path) -> "ImageCheck":
         state = read_weights(file)
-        statistics, reference = _under(_STATISTICS, state), _under(_REFERENCE, state)
+        statistics, reference = under(_STATISTICS, state), under(_REFERENCE, state)
         return ImageCheck(
             OodDetector(state),
             OodDetector(statistics) if statistics else None,
@@ -100,7 +100,3 @@ def needs_statistics(backbone: Backbone) -> bool:
 def statistics_of(pixels: CachedRows) -> Tensor:
     pieces = np.array_split(np.arange(len(pixels)), -(-len(pixels) // _PIECE))
     return torch.cat([image_statistics(torch.from_numpy(pixels.take(rows))) for rows in pieces])
-
-
-def _under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}

@@ -9,9 +9,9 @@ import numpy as np
 from dermtail.data.arrays import Floats
 from dermtail.data.names import name_key, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.frames import TableInput, TablePlace, as_table
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.fusion.severity import papers_order, severity_costs
 from dermtail.notes import Notes
 
@@ -65,7 +65,7 @@ def error_costs(classes: Sequence[str], balanced: bool) -> Costs:
 
 
 def load_objective(
-    cost: StrPath | None, classes: Sequence[str], notes: Notes, rewards: StrPath | None, encodings: Encodings
+    cost: TableInput | None, classes: Sequence[str], notes: Notes, rewards: TableInput | None, encodings: Encodings
 ) -> Costs:
     """As ``load_costs``, for a caller that has held-out rows. ``macro-f1`` is a stand-in until it is tuned on them."""
     if rewards is None and str(cost).lower() == MACRO_F1:
@@ -74,18 +74,18 @@ def load_objective(
 
 
 def load_costs(
-    cost: StrPath | None,
+    cost: TableInput | None,
     classes: Sequence[str],
     notes: Notes,
-    rewards: StrPath | None = None,
+    rewards: TableInput | None = None,
     encodings: Encodings = UTF8,
 ) -> Costs:
     """The costs that go by a name, or those in a table, in the order of ``classes``; by default, ``balanced``."""
     if rewards is not None:
         if cost is not None:
             raise DermtailError("Both costs and rewards were given. Give --cost or --rewards, not both.")
-        side, top, values = _read(rewards, classes, encodings)
-        return replace(align_costs(Path(rewards).name, side, top, 0 - values, classes, notes), rewards=True)
+        side, top, values = _read(place := as_table(rewards, "rewards"), classes, encodings)
+        return replace(align_costs(place.name, side, top, 0 - values, classes, notes), rewards=True)
     name = "balanced" if cost is None else str(cost).lower()
     if name in ("balanced", "accuracy"):
         return error_costs(classes, balanced=name == "balanced")
@@ -97,14 +97,15 @@ def load_costs(
     if name in NAMED_COSTS:
         order = papers_order(classes)
         return align_costs(name, order, order, severity_costs(len(order), name[-1]), classes, notes)
-    if cost is None or not Path(cost).exists():
+    assert cost is not None
+    if isinstance(place := as_table(cost, "costs"), Path) and not place.exists():
         raise DermtailError(
             f"The cost '{cost}' is neither a file nor one of: {listing([*NAMED_COSTS, MACRO_F1])}. Correct it."
         )
-    return align_costs(Path(cost).name, *_read(cost, classes, encodings), classes, notes)
+    return align_costs(place.name, *_read(place, classes, encodings), classes, notes)
 
 
-def _read(path: StrPath, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], list[str], Floats]:
+def _read(path: TablePlace, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], list[str], Floats]:
     table = read_table(path, encodings, typed=True)
     side, top = table.by_class(classes)
     return side, top, table.numbers(top)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,11 @@ import pandas as pd
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.names import among, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.frames import TableInput, TablePlace, as_table
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 
-Prevalence = StrPath | Mapping[str, float]
+Prevalence: TypeAlias = TableInput | Mapping[str, float]
 
 _MOST_ROUNDS = 1000
 
@@ -42,7 +43,8 @@ def load_prevalence(prevalence: Prevalence, classes: Sequence[str], encodings: E
     if isinstance(prevalence, Mapping):
         source, names, values = "The prevalence", list(map(str, prevalence)), np.array(list(prevalence.values()), float)
     else:
-        source, (names, values) = str(prevalence), _read(prevalence, classes, encodings)
+        place = as_table(prevalence, "prevalence")
+        source, (names, values) = str(place), _read(place, classes, encodings)
     found = positions(classes, names)
     if None in found or len(names) != len(classes):
         raise DermtailError(f"{source} lists {listing(names)}. It must list each of {listing(classes)} once.")
@@ -55,7 +57,7 @@ def load_prevalence(prevalence: Prevalence, classes: Sequence[str], encodings: E
     return values[np.array(found)] / values.sum()
 
 
-def _read(path: StrPath, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], Floats]:
+def _read(path: TablePlace, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], Floats]:
     """A row for each class; or a column for each, with one row."""
     table = read_table(path, encodings, typed=True)
     table = replace(table, cells=table.cells.apply(_without_percent_signs))

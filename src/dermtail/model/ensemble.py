@@ -10,17 +10,17 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from dermtail.errors import DermtailError
+from dermtail.errors import DermtailError, UnavailableError
 from dermtail.explain.image_check import ImageCheck
 from dermtail.model.manifest import Layout, damaged, judges_of, read_spec
-from dermtail.networks.backbone import read_weights
-from dermtail.networks.encoder import Encoder, Prepare
-from dermtail.networks.factory import load_backbone
+from dermtail.networks.encoder import Encoder, GivenEmbeddings, Prepare
 from dermtail.networks.head import Head
+from dermtail.networks.loading.factory import load_backbone
 from dermtail.networks.metadata import MetadataEncoder
 from dermtail.networks.network import Network, mean_by_case
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import NetworkEntry
+from dermtail.networks.weights import read_weights
 
 Encoded = Mapping[Encoder, Tensor]
 """Each encoder's ``[row, view, width]`` features."""
@@ -132,7 +132,10 @@ def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: in
 
     def load_network(name: str, entry: NetworkEntry, fold: int) -> Network:
         folder = layout.backbone(entry.backbone) if entry.frozen and entry.backbone else layout.fold(name, fold)
-        if entry.backbone is None:
+        if entry.embedding_width:
+            folder = root
+            encoders.setdefault(folder, GivenEmbeddings(entry.embedding_width))
+        elif entry.backbone is None:
             encoders[folder] = MetadataEncoder.load(folder)
         elif folder not in encoders:
             encoders[folder] = load_backbone(read_spec(root, entry.backbone), folder)
@@ -149,6 +152,8 @@ def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: in
                 networks = [load_network(name, entry, fold) for fold in range(entry.folds)]
                 check = ImageCheck.load(layout.image_check(name)) if name in judges.values() else None
                 members[name] = Member(networks, entry.views, check)
+    except UnavailableError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, DermtailError) as error:
         raise damaged(root, error) from error
     return Ensemble(members)

@@ -16,6 +16,7 @@ from dermtail.predictions.members import aligned
 from dermtail.predictions.reading import read_predictions
 
 if TYPE_CHECKING:
+    from dermtail.model.embedding import Embedder
     from dermtail.model.inference import Inference
 
 
@@ -31,6 +32,22 @@ class ModelFolder:
                 f"{self.path} was fused from tables and has no networks, so it can't {purpose}. "
                 "Give a model from `dermtail train`, or a fusion of such models."
             )
+
+    def require_images(self, purpose: str) -> None:
+        self.require_networks(purpose)
+        if self.manifest.embedding_width:
+            raise DermtailError(
+                f"{self.path} was trained on embeddings and takes no images, so it can't {purpose}. "
+                "Give a model that was trained on images."
+            )
+
+    def check_inputs(self, embedding_width: int) -> None:
+        """Refuse inputs of another kind than the model's. Images have a width of 0."""
+        own = self.manifest.embedding_width
+        if embedding_width != own:
+            kinds = [f"embeddings of {width:,} numbers" if width else "images" for width in (own, embedding_width)]
+            remedy = "Give a table of embeddings from the same backbone and settings." if own else "Give the images."
+            raise DermtailError(f"{self.path} was trained on {kinds[0]}, and was given {kinds[1]}. {remedy}")
 
     def held_out(self, class_map: ClassMap, pattern: int | None = None) -> CalibrationSet:
         """The rows that fitted the fusion, each as predicted by a fit without it; or those of one ``pattern``."""
@@ -55,6 +72,12 @@ class ModelFolder:
         from dermtail.networks.runtime import choose_runtime
 
         return Inference(self.path, self.manifest, choose_runtime(self.device, self.precision))
+
+    @cached_property
+    def embedder(self) -> "Embedder":
+        from dermtail.model.embedding import Embedder
+
+        return Embedder.of_model(self)
 
     @cached_property
     def seen(self) -> Seen:

@@ -15,6 +15,7 @@ from PIL import Image
 
 from dermtail.data.arrays import Floats, Ints, Pixels
 from dermtail.data.cases.inputs import CaseImage, GatheredCase
+from dermtail.data.collection import embedding_width
 from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
@@ -26,6 +27,7 @@ from dermtail.model.manifest import Manifest
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.encoder import Encoder, Prepare
 from dermtail.networks.head import Head
+from dermtail.networks.metadata import MetadataEncoder
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.spec import NetworkEntry
 from dermtail.progress import Progress, Step, silent
@@ -73,13 +75,17 @@ class Inference:
         self._ensemble = load_ensemble(root, members or manifest.members, len(manifest.classes))
         with memory_advice("--device cpu"):
             runtime.place(self._ensemble)
-        self._ways = {encoder.prepare for encoder in self._ensemble.views if isinstance(encoder, Backbone)}
+        self._ways = {encoder.prepare for encoder in self._ensemble.views if not isinstance(encoder, MetadataEncoder)}
         self._explainers: dict[tuple[Backbone, str], list[tuple[Head, float]]] = defaultdict(list)
         for modality in self._schema.modalities:
             for name, weight in manifest.explainers(modality).items():
                 network = self._ensemble.members[name].networks[0]
-                if isinstance(backbone := network.encoder(modality), Backbone):
+                if isinstance(backbone := network.encoder(modality), Backbone) and backbone.has_grid:
                     self._explainers[backbone, modality].append((network.head, weight))
+
+    @property
+    def draws_heat_maps(self) -> bool:
+        return {modality for _, modality in self._explainers} == set(self._schema.modalities)
 
     def batch_references(self) -> dict[str, BatchReference]:
         """For each modality whose batches can be tested."""
@@ -104,11 +110,16 @@ class Inference:
         progress(Step("Predicting", len(cases), len(cases)))
 
     def _prepare(self, given: CaseImage, traced: bool) -> _PreparedImage | UnreadableError:
+        if embedding_width([given.content]):
+            arrays = {way: way(given.content) for way in self._ways}
+            return _PreparedImage(
+                given, arrays, content_hash(given.content), Fingerprints.unknown(1).perceptual[0], None
+            )
         try:
             image = load_image(given.content)
             digest = "" if isinstance(given.content, Image.Image) else content_hash(given.content)
         except UnreadableError as error:
-            return error.with_traceback(None)
+            return UnreadableError(given.content if isinstance(given.content, Path) else given.id, error.cause)
         picture = picture_of(image) if traced else None
         return _PreparedImage(given, {way: way(image) for way in self._ways}, digest, fingerprint_of(image), picture)
 
@@ -199,6 +210,8 @@ def heat_maps(
     first = {name: manifest.members[name].model_copy(update={"folds": 1, "views": 1}) for name in names}
     inference = Inference(root, manifest, choose_runtime("cpu", manifest.precision), first)
     found: dict[str, HeatMap] = {}
+    if not inference.draws_heat_maps:
+        return found
     cases = list(map(case_of, calls))
     for batch in inference.batches(cases, silent, traced=True):
         ids = [cases[row].id for row in batch.rows]

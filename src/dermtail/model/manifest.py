@@ -70,6 +70,11 @@ class Manifest(BaseModel):
         """Whether the model can tell an unfamiliar image."""
         return any(entry.familiarity for entry in self.members.values())
 
+    @property
+    def embedding_width(self) -> int:
+        """0, unless the model takes embeddings in place of images."""
+        return max((entry.embedding_width for entry in self.members.values()), default=0)
+
     def cancers(self) -> tuple[str, ...]:
         """The malignant classes. A model that stores no list has its recipe's, or else those with a cancer's name."""
         if self.malignant is not None:
@@ -121,6 +126,10 @@ class Layout:
     @property
     def val(self) -> Path:
         return self.root / "val.csv"
+
+    @property
+    def suspects(self) -> Path:
+        return self.root / "suspects.csv"
 
     def pattern(self, number: int) -> Path:
         return self.root / "patterns" / f"{number + 1}.csv"

@@ -3,10 +3,15 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
 from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import parse_encodings
-from dermtail.files import StrPath, as_paths
+from dermtail.data.tables.frames import TableInput, TableInputs, as_tables, frame_html
+from dermtail.files import StrPath
 from dermtail.fusion.prevalence import Prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions
@@ -48,9 +53,9 @@ class Model:
         self,
         inputs: Inputs,
         *,
-        cases: StrPath | Sequence[StrPath] = (),
-        cost: StrPath | None = None,
-        rewards: StrPath | None = None,
+        cases: TableInputs = (),
+        cost: TableInput | None = None,
+        rewards: TableInput | None = None,
         prevalence: Prevalence | None = None,
         coverage: float | None = None,
         min_sensitivity: Mapping[str, float] | None = None,
@@ -60,8 +65,9 @@ class Model:
         explain: StrPath | None = None,
         progress: Progress = silent,
     ) -> Predictions:
-        """Probabilities and decisions for files, folders or PIL images; for a model fused from tables, for tables.
+        """Probabilities and decisions for files, folders, PIL images or arrays, or for a dictionary of those by id.
 
+        A model fused from tables takes its members' tables, and one trained on embeddings takes embeddings.
         A model of lesions, modalities or metadata takes ``Case`` objects, or images with the tables ``cases``.
         ``cost`` or ``rewards`` replace the model's own costs, and ``prevalence`` its class mix. ``coverage`` adds
         prediction sets. ``isic`` gives the challenge's submission instead: probabilities under an even mix, alone.
@@ -70,7 +76,24 @@ class Model:
         """
         mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
         options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
-        return predict_table(self.predictor(options), Request(as_list(inputs), as_paths(cases), explain), progress)
+        return predict_table(
+            self.predictor(options), Request(as_list(inputs), as_tables(cases, "cases"), explain), progress
+        )
+
+    def embed(self, images: Inputs, *, progress: Progress = silent) -> NDArray[np.float32]:
+        """``[image, width]``: the features that the heads read, averaged over the views, for each backbone in turn.
+
+        The rows follow the inputs, and a folder's images are sorted by path. An unreadable image is an error, so that
+        no row shifts. ``dermtail.embed`` also gives the ids.
+        """
+        return self._folder.embedder.embed(as_list(images), progress, skip_bad=False).values
+
+    def _repr_html_(self) -> str:
+        mix = {"assumed share": list(self.prevalence.values())} if self.prevalence else {}
+        cancers = [name in self._manifest.cancers() for name in self.classes]
+        members = len(self._manifest.members or self._manifest.tables)
+        about = f"{self.path}: {members} members, deciding by the costs '{self._manifest.costs.name}'."
+        return frame_html(pd.DataFrame({"class": self.classes, "malignant": cancers, **mix}), about)
 
     def predictor(self, options: DecisionOptions) -> Predictor:
         """The model under one set of options, for the package's own commands."""

@@ -14,10 +14,9 @@ import onnxruntime
 import torch
 
 from dermtail.data.cases.schema import METADATA
-from dermtail.errors import DermtailError
+from dermtail.errors import DermtailError, first_line
 from dermtail.files import in_units, new_file
 from dermtail.model.graph import MODALITY, Graph
-from dermtail.networks.factory import first_line
 
 _OPSET = 20
 _MOST_BYTES = 2.1e9  # Protocol buffers end at 2 GiB.

@@ -10,9 +10,9 @@ from dermtail.data.arrays import Floats
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.names import among, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k
-from dermtail.files import StrPath
 from dermtail.fusion.costs import MACRO_F1, Costs, error_costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
@@ -26,8 +26,8 @@ from dermtail.notes import Notes
 class DecisionOptions:
     """What one use changes of the model's own costs, class mix and classes, and the promises that it asks for."""
 
-    cost: StrPath | None = None
-    rewards: StrPath | None = None
+    cost: TableInput | None = None
+    rewards: TableInput | None = None
     prevalence: Prevalence | None = None
     coverage: float | None = None
     min_sensitivity: Mapping[str, float] = field(default_factory=dict)
@@ -84,7 +84,7 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
 
 def source_named(manifest: Manifest, prevalence: Prevalence | None) -> str | None:
     """The source whose class mix is asked for. A file of the same name comes first."""
-    if prevalence is None or isinstance(prevalence, Mapping) or Path(prevalence).is_file():
+    if not isinstance(prevalence, str | Path) or Path(prevalence).is_file():
         return None
     return next((name for name in manifest.sources if name_key(name) == name_key(str(prevalence))), None)
 
@@ -93,7 +93,7 @@ def _prevalence(manifest: Manifest, prevalence: Prevalence, options: DecisionOpt
     if source := source_named(manifest, prevalence):
         counts = np.array([manifest.sources[source][name] for name in manifest.classes])
         return options.class_map.summed(counted_mix(counts), manifest.classes)
-    if manifest.sources and not isinstance(prevalence, Mapping) and not Path(prevalence).exists():
+    if manifest.sources and isinstance(prevalence, str | Path) and not Path(prevalence).exists():
         raise DermtailError(f"--prevalence {prevalence} is neither a file nor a source: {listing(manifest.sources)}.")
     return load_prevalence(prevalence, options.class_map.merge(manifest.classes)[0], options.encodings)
 

@@ -6,20 +6,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from dermtail.data.cases.inputs import Case, Gathered, GatheredCase, gather_cases, gather_images, gather_table
+from dermtail.data.cases.inputs import (
+    Case,
+    Gathered,
+    GatheredCase,
+    gather_cases,
+    gather_images,
+    gather_table,
+    is_table,
+    opened_embeddings,
+)
 from dermtail.data.cases.table import read_case_table
+from dermtail.data.collection import Collection, embedding_width
 from dermtail.data.images.decoding import UnreadableError, unreadable
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.tables.frames import TablePlace
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
-from dermtail.files import StrPath, as_paths
+from dermtail.files import StrPath
 from dermtail.model.batch_check import BatchCheck, with_estimated_mix
 from dermtail.model.heat_folder import HeatFolder
 from dermtail.model.options import source_named
 from dermtail.model.predictor import Predictor
-from dermtail.predictions.members import TABLE_SUFFIXES, find_tables, read_members, tables_of
+from dermtail.predictions.members import MemberInputs, as_members, find_tables, read_members, tables_of
 from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress
 
@@ -31,7 +42,7 @@ class Request:
     """``inputs`` are images, folders, cases or members' tables. ``cases`` are the tables that describe the images."""
 
     inputs: Sequence[object]
-    cases: Sequence[Path] = ()
+    cases: Sequence[TablePlace] = ()
     explain: StrPath | None = None
 
 
@@ -40,16 +51,24 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
     if predictor.options.coverage is not None and any(SET_SEPARATOR in name for name in rule.costs.classes):
         raise DermtailError(f"A class has '{SET_SEPARATOR}' in its name, which divides a set. Rename the class.")
     if request.explain is not None:
-        folder.require_networks("draw heat maps")
+        folder.require_images("draw heat maps")
+        if not folder.inference.draws_heat_maps:
+            raise DermtailError(f"The backbone of {folder.path} gives one vector an image, so it can't draw heat maps.")
     if request.cases and folder.manifest.cases.is_plain:
         raise DermtailError(
             f"{folder.path} takes one image at a time and no metadata, so it can't use --cases. Leave that out, and "
             "pool a lesion's rows with `evaluate --per lesion`; or train with --per lesion."
         )
     if folder.manifest.tables:
-        table = _from_tables(predictor, as_paths(cast(list[StrPath], request.inputs)))
+        is_named = len(request.inputs) == 1 and isinstance(request.inputs[0], Mapping)
+        table = _from_tables(
+            predictor, as_members(cast(MemberInputs, request.inputs[0] if is_named else request.inputs))
+        )
     else:
-        table = _from_cases(predictor, _gathered(predictor, request), request, progress)
+        gathered = _gathered(predictor, request)
+        if contents := [image.content for case in gathered.cases for image in case.images]:
+            folder.check_inputs(embedding_width(contents))
+        table = _from_cases(predictor, gathered, request, progress)
     _warn_of_marks(predictor, table)
     if not predictor.options.isic:
         if rule.mix is not None:
@@ -79,7 +98,11 @@ def _whose_mix(predictor: Predictor) -> str:
 
 def _gathered(predictor: Predictor, request: Request) -> Gathered:
     schema, notes, path = predictor.folder.manifest.cases, predictor.notes, predictor.folder.path
-    if any(isinstance(each, str | Path) and _is_table(Path(each)) for each in request.inputs):
+    if predictor.folder.manifest.embedding_width:
+        request = replace(request, inputs=opened_embeddings(request.inputs, notes, predictor.options.encodings))
+        own = [table for each in request.inputs if isinstance(each, Collection) for table in each.tables]
+        request = replace(request, cases=request.cases or ([] if schema.is_plain else own))
+    elif any(map(is_table, request.inputs)):
         remedy = "Give images or folders." if schema.is_plain else "Give a table of cases with --cases."
         raise DermtailError(f"{path} predicts from images, and was given a table. {remedy}")
     if request.inputs and all(isinstance(each, Case) for each in request.inputs):
@@ -98,11 +121,7 @@ def _gathered(predictor: Predictor, request: Request) -> Gathered:
     return gather_table(request.inputs, table, schema, notes)
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
-
-
-def _from_tables(predictor: Predictor, paths: Sequence[Path]) -> Predictions:
+def _from_tables(predictor: Predictor, paths: Sequence[TablePlace]) -> Predictions:
     manifest, options = predictor.folder.manifest, predictor.options
     files = tables_of(manifest.tables, find_tables(paths))
     ids, _, members = read_members(files, manifest.classes, options.encodings, ClassMap(manifest.class_map))

@@ -61,6 +61,7 @@ class Predictor:
         self._warn_of_unfused_inputs()
 
     def answers(self, cases: Sequence[GatheredCase], explain: bool, progress: Progress) -> Iterator[Answers]:
+        explain = explain and self.folder.inference.draws_heat_maps
         for outputs in self.folder.inference.batches(cases, progress, traced=explain):
             if outputs.rows:
                 yield self._answered([cases[row] for row in outputs.rows], outputs, explain)

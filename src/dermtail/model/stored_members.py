@@ -55,6 +55,8 @@ def open_models(roots: Sequence[Path]) -> dict[str, StoredMember]:
             )
         if manifest.adaptation:
             raise DermtailError(f"{root} was adapted to a clinic. Fuse the models as they were, and adapt the result.")
+        if manifest.embedding_width:
+            raise DermtailError(f"{root} was trained on embeddings. Give its table, {Layout(root).val}, as a member.")
         if not manifest.cases.is_plain:
             raise DermtailError(
                 f"{root} takes lesions, modalities or metadata, and such model folders can't be fused. Put all the "

@@ -1,31 +1,36 @@
 """An encoder from pixels to features, whichever library built it."""
 
+import copy
 import hashlib
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from dermtail.data.images.preprocessing import Preprocessing
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError
 from dermtail.networks.encoder import ImageEncoder
-from dermtail.networks.spec import BackboneSpec
-
-WEIGHTS_FILE = "model.safetensors"
+from dermtail.networks.spec import BackboneSpec, Origin
 
 Readout = Callable[[list[Tensor]], Tensor]
 
 
 class Backbone(ImageEncoder):
-    """Maps ``[batch, 3, size, size]`` pixels, from 0 to 255, to ``[batch, width]`` features."""
+    """Maps ``[batch, 3, size, size]`` pixels, from 0 to 255, to ``[batch, width]`` features.
+
+    Without ``has_grid``, the features have no places in the image, and so no heat maps. ``origin`` is unknown in a
+    backbone that was loaded from a model folder.
+    """
 
     mean: Tensor
     std: Tensor
+    has_grid = True
+    origin: Origin | None = None
 
     def __init__(self, spec: BackboneSpec, network: Any) -> None:
         super().__init__()
@@ -33,9 +38,22 @@ class Backbone(ImageEncoder):
         self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(spec.std).view(-1, 1, 1), persistent=False)
         self.eval()
-        size = spec.preprocessing.size
-        with torch.no_grad():
-            self.width = int(self(torch.zeros(1, 3, size, size)).shape[1])
+        self.width = int(self.probe().shape[1])
+
+    @torch.no_grad()
+    def probe(self) -> Tensor:
+        """``[1, width]``: the features of one fixed pattern, while the backbone is on the CPU."""
+        size = self.spec.preprocessing.size
+        features: Tensor = self(127.5 + 127.5 * torch.arange(3.0 * size * size).mul(0.7).sin().view(1, 3, size, size))
+        return features
+
+    def reading(self, layers: tuple[int, ...]) -> "Backbone":
+        """The same network, read at other blocks."""
+        other = copy.copy(self)
+        vars(other).pop("digest", None)
+        other.spec = replace(self.spec, layers=layers)
+        other.width = int(other.probe().shape[1])
+        return other
 
     @property
     def prepare(self) -> Preprocessing:
@@ -69,38 +87,28 @@ class Backbone(ImageEncoder):
         parts = [summaries[name]() for name in self.spec.summaries]
         return torch.cat(parts if class_token is None else [class_token, *parts], dim=1)
 
+    def summarise_block(self, state: Tensor) -> Tensor:
+        """From such a grid, or from ``[batch, token, channel]``, in which any class or register tokens come first."""
+        if state.ndim == 4:
+            return self.summarise(state)
+        side = math.isqrt(state.shape[1])
+        grid = state[:, -(side**2) :].unflatten(1, (side, side))
+        return self.summarise(grid, state[:, 0] if state.shape[1] > side**2 else None)
+
+    def construction(self) -> str:
+        """Whatever decides the features, beside the spec and the weights."""
+        return ""
+
     @abstractmethod
     def states(self, images: Tensor) -> tuple[list[Tensor], Readout]:
         """The outputs of the blocks that are read, with their channels last, and the way from them to the features."""
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256(repr(self.spec).encode())
+        digest = hashlib.sha256((repr(self.spec) + self.construction()).encode())
         for _, tensor in sorted(self.network.state_dict().items()):
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
-
-
-def save_weights(module: nn.Module, file: Path) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    save_file({name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}, file)
-
-
-def read_weights(file: Path) -> dict[str, Tensor]:
-    """A safetensors file, or a PyTorch checkpoint that holds only tensors."""
-    if not file.is_file():
-        raise DermtailError(f"There is no weights file {file}. Give its path, or 'pretrained' or 'random'.")
-    state: Any = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-    state = state.get("state_dict", state.get("model", state))
-    return {name.removeprefix("module."): tensor for name, tensor in state.items()}
-
-
-def refuse_missing(missing: Collection[str], source: object, name: str) -> None:
-    if missing:
-        raise DermtailError(
-            f"{source} lacks {len(missing)} of the weights of {name} ({listing(sorted(missing), 3)}), "
-            "which would start at random. Give weights that were saved from this architecture."
-        )
 
 
 def no_drop_path(name: str) -> DermtailError:

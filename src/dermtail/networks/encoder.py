@@ -79,3 +79,24 @@ class CachedFeatures(Encoder):
 
     def save(self, folder: Path) -> None:
         """The frozen encoder is saved once, for all the networks on it."""
+
+
+class GivenEmbeddings(Encoder):
+    """Stands in for a backbone that ran elsewhere. Its inputs are its features."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return embeddings
+
+    def encode(self, prepared: Tensor, views: range, runtime: Runtime) -> Tensor:
+        return prepared[:, None].expand(-1, len(views), -1)
+
+    @property
+    def digest(self) -> str:
+        return f"{self.width} embeddings"
+
+    def save(self, folder: Path) -> None:
+        """Its width is in the manifest."""

@@ -1,6 +1,7 @@
 """What a backbone and a network are, apart from their weights. Nothing here imports torch."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
@@ -22,7 +23,7 @@ Output = Literal["linear", "cosine", "scaled", "nearest-mean"]
 class BackboneSpec:
     """``mean`` and ``std`` are for pixels in [0, 1]. ``layers`` counts blocks from 1; none means the final output."""
 
-    library: Literal["timm", "transformers"]
+    library: Literal["timm", "transformers", "registered"]
     name: str
     preprocessing: Preprocessing
     mean: tuple[float, ...]
@@ -33,9 +34,10 @@ class BackboneSpec:
 
 @dataclass(frozen=True)
 class BackboneRequest:
-    """``name`` is timm's, a Hub model's or a folder's; ``weights`` is ``pretrained``, ``random`` or a file.
+    """``name`` is timm's, a Hub model's, a folder's or a registered module's.
 
-    With no ``size``, the backbone's own is taken.
+    ``weights`` is ``pretrained``, ``random`` or a file, whose keys may begin with ``weights_prefix``. With no ``size``,
+    the backbone's own is taken.
     """
 
     name: str
@@ -46,6 +48,7 @@ class BackboneRequest:
     summaries: tuple[Summary, ...] = ("mean",)
     framing: Framing = "crop"
     drop_path: float = 0.0
+    weights_prefix: str = ""
 
     def preprocessing(self, own_size: int) -> Preprocessing:
         return Preprocessing(self.size or own_size, self.colour, self.framing)
@@ -53,17 +56,24 @@ class BackboneRequest:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a backbone's first weights came from, and the licence that their publisher states, if it is known."""
+    """Where a backbone's first weights came from, with their publisher's licence and Hub commit if they are known."""
 
-    weights: Literal["pretrained", "random", "file"]
+    weights: Literal["pretrained", "random", "file", "module"]
     licence: str | None = None
+    revision: str | None = None
+
+
+def unpinned(name: str) -> str:
+    """A backbone's name without any ``@revision``. A folder's name may hold an @ of its own."""
+    return name if Path(name).exists() else name.partition("@")[0]
 
 
 class NetworkEntry(BaseModel):
     """How to build a member's networks, of which there is one for each fold.
 
-    ``familiarity`` says that the first of them can tell an unfamiliar image. One whose ``input`` is the metadata
-    has no ``backbone``. A ``corrected`` head has a term from ``adapt``, which alone knows the last ``added`` classes.
+    ``familiarity`` says that the first of them can tell an unfamiliar image. One that reads the metadata, or
+    embeddings of an ``embedding_width``, has no ``backbone``. A ``corrected`` head has a term from ``adapt``, which
+    alone knows the last ``added`` classes.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -78,3 +88,4 @@ class NetworkEntry(BaseModel):
     input: str = IMAGE
     corrected: bool = False
     added: NonNegativeInt = 0
+    embedding_width: NonNegativeInt = 0

@@ -1,9 +1,7 @@
 """A backbone cut in two: a frozen prefix whose output is cached, and the top blocks, which train on that output."""
 
 import copy
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -21,7 +19,7 @@ _ROWS_AT_ONCE = 16
 def reading_blocks(backbone: Backbone) -> Backbone:
     """The backbone with its layers in order, and with its last block in place of the final output."""
     layers = tuple(sorted(set(backbone.spec.layers))) or (len(backbone.blocks()),)
-    return type(backbone)(replace(backbone.spec, layers=layers), backbone.network)
+    return backbone.reading(layers)
 
 
 class Prefix(ImageEncoder):
@@ -101,7 +99,7 @@ class TopBlocks(Encoder):
         for number, block in enumerate(self.top, self._cut + 1):
             state = block(state)
             if number in backbone.spec.layers:
-                summaries.append(_summary(backbone, state))
+                summaries.append(backbone.summarise_block(state.movedim(1, 3) if state.ndim == 4 else state))
         lower = backbone.width - sum(summary.shape[1] for summary in summaries)
         return torch.cat([rows[:, :lower], *summaries], dim=1)
 
@@ -111,11 +109,3 @@ class TopBlocks(Encoder):
         for block, trained in zip(backbone.blocks()[self._cut :], self.top, strict=False):
             block.load_state_dict(trained.state_dict())
         return backbone
-
-
-def _summary(backbone: Backbone, state: Tensor) -> Tensor:
-    if state.ndim == 4:
-        return backbone.summarise(state.movedim(1, 3))
-    side = math.isqrt(state.shape[1])  # Any class or register tokens come first.
-    grid = state[:, -(side**2) :].unflatten(1, (side, side))
-    return backbone.summarise(grid, state[:, 0] if state.shape[1] > side**2 else None)

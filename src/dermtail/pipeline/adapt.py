@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -13,9 +13,12 @@ from dermtail.adaptation.local_cases import local_images, local_tables
 from dermtail.adaptation.selection import Crossed, choose_way
 from dermtail.adaptation.ways import Clinic
 from dermtail.adaptation.writing import local_split, seen_with, write_networks
+from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.labels.malignant import is_malignant_name, malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.names import IMAGE_SUFFIXES
 from dermtail.data.preparation import DataOptions
+from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.data.tables.table import write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.adaptation import Choice, CurvePoint, WayTrial
@@ -23,7 +26,7 @@ from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.differences import Differences, differences
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, score
-from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.fusion.costs import MACRO_F1, Costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
@@ -32,8 +35,10 @@ from dermtail.model.manifest import FORMAT, AdaptationRecord, Layout, write_mani
 from dermtail.model.seen import write_seen
 from dermtail.notes import Notes
 from dermtail.pipeline.model_report import describe_adapted
+from dermtail.predictions.members import MemberInputs, as_members
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
+from dermtail.report import notebook
 from dermtail.report.content import ComparisonReport, Part
 
 _BEFORE = "The original model had seen none of these {per}s."
@@ -66,6 +71,10 @@ class Adaptation:
     def report(self) -> Path:
         return Layout(self.model).report
 
+    def _repr_html_(self) -> str:
+        tables = notebook.of_comparison({"Before": self.before, "After": self.after}, {"After": self.differences})
+        return notebook.html(*tables, self.reason, self.outlook, f"The report is {self.report}")
+
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
         scores = {
@@ -79,14 +88,14 @@ class Adaptation:
 
 def adapt(
     model: StrPath,
-    images: StrPath | Sequence[StrPath],
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet | MemberInputs,
+    labels: LabelInputs = (),
     *,
     out: StrPath,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
-    duplicates: StrPath | None = None,
+    duplicates: TableInput | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     device: str = "auto",
@@ -99,12 +108,14 @@ def adapt(
     ``images`` and ``labels`` are as in ``train``; for a model fused from tables, ``images`` are its members' tables for
     the local cases. ``cost``, ``rewards`` and ``malignant`` replace the model's own. The original is never changed.
     """
-    original, inputs, notes = ModelFolder(Path(model), device, precision), as_paths(images), Notes()
-    _check(original, inputs, Path(out), overwrite)
-    data = DataOptions(inputs[0], as_paths(labels), Reading(**options), duplicates, skip_bad)
+    original, reading, notes = ModelFolder(Path(model), device, precision), Reading(**options), Notes()
+    _check(original, Path(out), overwrite)
     if original.manifest.tables:
-        dataset, members = local_tables(original, inputs, data, notes)
+        data = DataOptions(None, as_tables(cast(TableInputs, labels), "labels"), reading, duplicates, skip_bad)
+        dataset, members = local_tables(original, as_members(cast(MemberInputs, images)), data, notes)
     else:
+        opened = open_images(_one_set(cast(ImageSet, images)), labels, reading, notes, unnamed="local row")
+        data = DataOptions(*opened, reading, duplicates, skip_bad)
         dataset = local_images(original, data, notes, progress)
     classes = dataset.labels.classes
     costs, cancers = _costs(original, classes, cost, rewards, data, notes), _cancers(original, classes, malignant)
@@ -140,7 +151,7 @@ def adapt(
     )
 
 
-def _check(original: ModelFolder, inputs: Sequence[Path], out: Path, overwrite: bool) -> None:
+def _check(original: ModelFolder, out: Path, overwrite: bool) -> None:
     places = original.path.resolve(), out.resolve()
     if places[0].is_relative_to(places[1]) or places[1].is_relative_to(places[0]):
         raise DermtailError(f"{original.path} is never changed. Give --out a folder apart from it.")
@@ -150,15 +161,24 @@ def _check(original: ModelFolder, inputs: Sequence[Path], out: Path, overwrite: 
             f"Adapting needs calibrated probabilities, and the rule of {original.path} is "
             f"'{original.manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
         )
-    if not inputs or (len(inputs) > 1 and not original.manifest.tables):
+
+
+def _one_set(images: ImageSet) -> ImageSet:
+    """The command line gives a list, since a model fused from tables takes several."""
+    if not isinstance(images, list | tuple) or not all(isinstance(each, str | Path) for each in images):
+        return images
+    if len(images) == 1:
+        return str(images[0])
+    if not images or not all(str(each).lower().endswith(IMAGE_SUFFIXES) for each in images):
         raise DermtailError("Give one folder of local images, or a SOURCES.toml that lists several.")
+    return images
 
 
 def _costs(
     original: ModelFolder,
     classes: tuple[str, ...],
-    cost: StrPath | None,
-    rewards: StrPath | None,
+    cost: TableInput | None,
+    rewards: TableInput | None,
     data: DataOptions,
     notes: Notes,
 ) -> Costs:
@@ -237,7 +257,8 @@ def _write(
         "After": scored(after, _AFTER, layout.val),
     }
     gains = {"After": differences(parts["Before"].cases, parts["After"].cases, labels.counts(), cancers)}
-    files = {labels.ids[row]: path for row, path in zip(dataset.inputs.owners, dataset.paths, strict=False)}
+    pictures = () if dataset.embedding_width else dataset.images
+    files = {labels.ids[row]: image for row, image in zip(dataset.inputs.owners, pictures, strict=False)}
     report = ComparisonReport(parts, gains, notes, files, None, choice)
     describe_adapted(root, manifest, f"Adaptation report: {name}", report, local_split(dataset))
     return report

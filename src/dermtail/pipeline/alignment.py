@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
 from dermtail.data.split import PARTS, Split, parts_of, read_parts
+from dermtail.data.tables.frames import TableInput, TablePlace
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import Cases, make_cases
-from dermtail.files import StrPath
 from dermtail.fusion.costs import Costs, load_costs
 from dermtail.notes import Notes
 from dermtail.pipeline.calls import with_decisions, without_truth
@@ -36,10 +35,10 @@ class CaseOptions:
     """Which rows are scored, and by which costs. The fields are ``evaluate``'s parameters."""
 
     reading: Reading
-    split: StrPath | None = None
+    split: TableInput | None = None
     part: str | None = None
-    cost: StrPath | None = None
-    rewards: StrPath | None = None
+    cost: TableInput | None = None
+    rewards: TableInput | None = None
     malignant: str | Sequence[str] = ()
     by: str | Sequence[str] = ()
     keep_seen: bool = False
@@ -78,8 +77,8 @@ class _Truth:
 
 
 def align(
-    sources: Mapping[str, StrPath | Predictions],
-    truth: Sequence[Path],
+    sources: Mapping[str, TableInput | Predictions],
+    truth: Sequence[TablePlace],
     options: CaseOptions,
     notes: Notes,
     progress: Progress = silent,
@@ -133,7 +132,9 @@ def align(
     return Aligned(cases, malignant, training.counts_of(classes), split, len(chosen) - len(rows), title, pictures)
 
 
-def _read_truth(truth: Sequence[Path], tables: Mapping[str, Predictions], options: CaseOptions, notes: Notes) -> _Truth:
+def _read_truth(
+    truth: Sequence[TablePlace], tables: Mapping[str, Predictions], options: CaseOptions, notes: Notes
+) -> _Truth:
     per, of_lesions = CaseColumns(options.per).per, [name for name, table in tables.items() if table.per == "lesion"]
     if of_lesions and per != "lesion":
         notes.remark(f"The rows of {listing(of_lesions)} are lesions, so each lesion is scored once (--per lesion).")

@@ -72,12 +72,14 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
     write_seen(root, Seen(images, plan.held_by()[owners], dataset.fingerprints, lesions))
     if dataset.skipped:
         write_table(root / "skipped.csv", ("image", "cause"), dataset.skipped.items())
-    shown = _shown_images(plan, manifest)
-    files = {case: dataset.paths[image] for case, image in shown.items()}
+    shown = {} if dataset.embedding_width else _shown_images(plan, manifest)
+    files = {case: dataset.images[image] for case, image in shown.items()}
     training = Training(plan.split, plan.to_dict(), trained.histories, trained.preprocessings)
-    explain = partial(heat_maps, root, manifest, partial(_alone, plan, shown))
+    explain = partial(heat_maps, root, manifest, partial(_alone, plan, shown)) if shown else None
     report = Report(title, outcome.parts, plan.notes, files, outcome.fused, training, explain)
-    report = replace(report, schema=manifest.cases, inputs=outcome.inputs, sources=outcome.sources)
+    report = replace(
+        report, schema=manifest.cases, inputs=outcome.inputs, sources=outcome.sources, suspects=outcome.suspects
+    )
     describe(root, manifest, report, plan.split)
     return outcome
 
@@ -139,7 +141,7 @@ def _alone(plan: Plan, shown: Mapping[str, int], case: str) -> GatheredCase:
     inputs, image = plan.dataset.inputs, shown[case]
     modality = inputs.schema.modalities[inputs.modalities[image]]
     return GatheredCase(
-        case, [CaseImage(case, modality, plan.dataset.paths[image])], inputs.metadata[inputs.owners[image]]
+        case, [CaseImage(case, modality, plan.dataset.images[image])], inputs.metadata[inputs.owners[image]]
     )
 
 

@@ -13,16 +13,12 @@ from dermtail.auditing.keypoints import cached_keypoints
 from dermtail.auditing.near_duplicates import CONFIRMING_MATCHES, match_images
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows
+from dermtail.data.collection import Collection, ImageSet, embedding_width, open_images
 from dermtail.data.download.published import downloaded_tables
+from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images
 from dermtail.data.images.scan import scan_images
-from dermtail.data.labelled_files import (
-    LabelledFiles,
-    from_class_folders,
-    labelled_files,
-    mapped,
-    with_files,
-)
+from dermtail.data.labelled_files import LabelledFiles, from_class_folders, labelled_files, mapped, with_files
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.labels.reading import read_labels
@@ -31,8 +27,9 @@ from dermtail.data.names import IdIndex
 from dermtail.data.pairs import PAIRS_FILE
 from dermtail.data.sources.file import is_sources_file
 from dermtail.data.split import PARTS, read_parts
+from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_table, as_tables
 from dermtail.errors import DermtailError
-from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
 from dermtail.report.audit import write_audit
@@ -51,10 +48,10 @@ class _Likenesses:
 
 
 def audit(
-    images: StrPath | None = None,
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet | None = None,
+    labels: TableInputs = (),
     *,
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     out: StrPath | None = None,
     backbone: str = BACKBONE,
     overwrite: bool = False,
@@ -70,10 +67,15 @@ def audit(
     if out is not None:
         check_out_folder(Path(out), overwrite)
     notes, reading = Notes(), Reading(**options)
-    known, files = _gather(None if images is None else Path(images), as_paths(labels), reading, notes)
+    place, tables = (
+        (None, as_tables(labels, "labels")) if images is None else open_images(images, labels, reading, notes)
+    )
+    known, files = _gather(place, tables, reading, notes)
+    if embedding_width(list(files.values())):
+        raise DermtailError("The audit compares pictures, which embeddings lack. Give the images, or only --labels.")
     # The labelled images come first. Each of the others is a lesion of its own.
     ids = list(dict.fromkeys([*known.ids, *files]))
-    parts = None if split is None else _parts(Path(split), ids, reading, notes)
+    parts = None if split is None else _parts(as_table(split, "the split"), ids, reading, notes)
     alone = len(known.left_out) + np.arange(len(known), len(ids))
     groups = np.r_[known.groups, alone]
     lesions = np.arange(len(ids)) if known.lesions is None else np.r_[known.lesions, alone]
@@ -93,6 +95,7 @@ def audit(
         pairs=found.pairs,
         crossing=None if parts is None else torn_groups(ids, groups, found.ties, parts),
         conflicts=torn_groups(ids, lesions, found.ties, names),
+        has_images=images is not None,
     )
     if out is not None:
         with new_folder(Path(out), overwrite) as draft:
@@ -102,14 +105,22 @@ def audit(
     return result
 
 
-def _gather(folder: Path | None, tables: list[Path], reading: Reading, notes: Notes) -> tuple[Labels, dict[str, Path]]:
+def _gather(
+    folder: Path | Collection | None, tables: list[TablePlace], reading: Reading, notes: Notes
+) -> tuple[Labels, Mapping[str, ImageInput]]:
     """The labels, which may be none, and each image's file under its id."""
     if folder is None and not tables:
         raise DermtailError("There is nothing to audit. Give a folder of images, or a table with --labels.")
     if folder is None:
         notes.remark("Without the folder of images, only the tables are checked.")
         found = LabelledFiles(mapped(read_labels(tables, reading, "auto", notes), reading, notes), {}, {})
-    elif tables or reading.where or is_sources_file(folder) or downloaded_tables(folder):
+    elif (
+        isinstance(folder, Collection)
+        or tables
+        or reading.where
+        or is_sources_file(folder)
+        or downloaded_tables(folder)
+    ):
         found = labelled_files(folder, tables, reading, "auto", notes)
     else:  # Here, an image may lie in no class folder.
         files = find_images(folder, notes)
@@ -117,10 +128,10 @@ def _gather(folder: Path | None, tables: list[Path], reading: Reading, notes: No
         found = with_files(mapped(labels, reading, notes) if len(labels) else labels, files, folder)
     if found.labels.unit == "image":
         notes.warn("No lesion or patient ids are known. Only the pairs found here can keep a lesion on one side.")
-    return found.labels, found.files | found.unlabelled
+    return found.labels, {**found.files, **found.unlabelled}
 
 
-def _parts(split: Path, ids: Sequence[str], reading: Reading, notes: Notes) -> dict[str, str]:
+def _parts(split: TablePlace, ids: Sequence[str], reading: Reading, notes: Notes) -> dict[str, str]:
     listed, parts = read_parts(split, reading.encodings)
     index = IdIndex(listed, split)
     placed = {image: PARTS[parts[at]] for image in ids if (at := index.find(image)) is not None}
@@ -132,7 +143,7 @@ def _parts(split: Path, ids: Sequence[str], reading: Reading, notes: Notes) -> d
 
 
 def _likenesses(
-    ids: Sequence[str], files: Mapping[str, Path], lesions: Ints, backbone: str, device: str, progress: Progress
+    ids: Sequence[str], files: Mapping[str, ImageInput], lesions: Ints, backbone: str, device: str, progress: Progress
 ) -> _Likenesses:
     rows = np.flatnonzero([image in files for image in ids])
     fingerprints, failures = scan_images([files[ids[row]] for row in rows.tolist()], progress)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
+
+import pandas as pd
 
 from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.differences import Differences, differences
 from dermtail.evaluation.scores import Scores, score
-from dermtail.files import StrPath, as_paths
+from dermtail.files import StrPath
 from dermtail.notes import Notes
 from dermtail.pipeline.alignment import CaseOptions, align
 from dermtail.pipeline.evaluate import UNKNOWN_TRAINING, picture_files
@@ -18,7 +21,7 @@ from dermtail.progress import Progress, silent
 from dermtail.report.content import ComparisonReport, Part
 from dermtail.report.outputs import Outputs
 
-Source = StrPath | Predictions
+Source: TypeAlias = TableInput | Predictions
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class Comparison:
 
     models: dict[str, Scores]
     differences: dict[str, Differences]
+
+    def _repr_html_(self) -> str:
+        from dermtail.report import notebook  # Plotting takes a second to import.
+
+        return notebook.html(*notebook.of_comparison(self.models, self.differences))
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -38,12 +46,12 @@ class Comparison:
 
 def compare(
     predictions: Sequence[Source] | Mapping[str, Source],
-    truth: StrPath | Sequence[StrPath],
+    truth: TableInputs,
     *,
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     part: str | None = None,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     malignant: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
     per: str = "image",
@@ -62,11 +70,11 @@ def compare(
     adjusted for multiple comparisons.
     """
     notes, outputs = Notes(), Outputs.checked(report, figures)
-    if isinstance(predictions, str | Path | Predictions) or len(predictions) < 2:
+    if isinstance(predictions, str | Path | Predictions | pd.DataFrame) or len(predictions) < 2:
         raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
     sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
     choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
-    aligned = align(sources, as_paths(truth), choice, notes, progress)
+    aligned = align(sources, as_tables(truth, "labels"), choice, notes, progress)
     cases = dict(zip(sources, aligned.cases, strict=True))
     bare = [name for name, each in cases.items() if not (each.predictions.decisions or each.predictions.diagnoses)]
     if 0 < len(bare) < len(cases):
@@ -96,7 +104,7 @@ def _of(model: str, progress: Progress) -> Progress:
 def _named(sources: Sequence[Source]) -> dict[str, Source]:
     """Each table under its file's name, with as many folders as it takes to tell the files apart."""
     paths = [
-        (f"model {number}",) if isinstance(source, Predictions) else _parts(Path(source))
+        _parts(Path(source)) if isinstance(source, str | Path) else (f"model {number}",)
         for number, source in enumerate(sources, 1)
     ]
     named: dict[str, Source] = {}

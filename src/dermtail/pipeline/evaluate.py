@@ -1,16 +1,18 @@
 """``dermtail evaluate``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images
 from dermtail.data.labelled_files import files_of, labelled_files
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.sources.file import is_sources_file
+from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.evaluation.scores import Scores, score
-from dermtail.files import StrPath, as_paths
+from dermtail.files import StrPath
 from dermtail.notes import Notes
 from dermtail.pipeline.alignment import Aligned, CaseOptions, align
 from dermtail.predictions.table import Predictions
@@ -25,13 +27,13 @@ UNKNOWN_TRAINING = (
 
 
 def evaluate(
-    predictions: StrPath | Predictions,
-    truth: StrPath | Sequence[StrPath],
+    predictions: TableInput | Predictions,
+    truth: TableInputs,
     *,
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     part: str | None = None,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     malignant: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
     per: str = "image",
@@ -56,8 +58,8 @@ def evaluate(
     """
     notes, outputs = Notes(), Outputs.checked(report, figures)
     choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
-    source = "The table of predictions" if isinstance(predictions, Predictions) else str(predictions)
-    aligned = align({source: predictions}, as_paths(truth), choice, notes, progress)
+    source = str(predictions) if isinstance(predictions, str | Path) else "The table of predictions"
+    aligned = align({source: predictions}, as_tables(truth, "labels"), choice, notes, progress)
     (cases,) = aligned.cases
     scores = replace(score(cases, aligned.training_counts, aligned.malignant, progress), seen=aligned.seen)
     if outputs.wanted:
@@ -70,12 +72,13 @@ def evaluate(
     return scores
 
 
-def picture_files(aligned: Aligned, images: StrPath | None, notes: Notes) -> dict[str, Path]:
+def picture_files(aligned: Aligned, images: StrPath | None, notes: Notes) -> Mapping[str, ImageInput]:
     """A file for each scored row that has one."""
     if not images:
         return {}
     labels = aligned.cases[0].labels
     shown = {aligned.pictures.get(row, row): row for row in labels.ids}
+    files: Mapping[str, ImageInput]
     if is_sources_file(Path(images)):
         every = labelled_files(Path(images), (), Reading(), "auto", Notes(quiet=True)).files
         files = {image: every[image] for image in shown if image in every}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dermtail.data.tables.encodings import parse_encodings
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import require_extra
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
@@ -16,8 +17,8 @@ def export(
     model: StrPath,
     *,
     out: StrPath,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     prevalence: Prevalence | None = None,
     encoding: str | Sequence[str] = (),
     progress: Progress = silent,
@@ -28,7 +29,7 @@ def export(
     """
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     predictor = load(model).predictor(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)))
-    predictor.folder.require_networks("be exported")
+    predictor.folder.require_images("be exported")
 
     from dermtail.model.ensemble import load_ensemble
     from dermtail.model.graph import Graph

@@ -10,7 +10,8 @@ from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import among
 from dermtail.data.sources.mixes import source_counts
-from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
+from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.fusion.costs import load_objective
 from dermtail.fusion.rules import Rule, check_rule
 from dermtail.model.manifest import Manifest, write_manifest
@@ -20,6 +21,7 @@ from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members
 from dermtail.pipeline.model_report import describe
 from dermtail.pipeline.scored_fusion import Result, ScoringOptions, fuse_and_score
+from dermtail.predictions.members import MemberInputs, as_members
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.content import Report
 
@@ -35,13 +37,13 @@ _TEST_OF_TABLES = (
 
 
 def fuse(
-    members: StrPath | Sequence[StrPath],
-    truth: StrPath | Sequence[StrPath] = (),
+    members: MemberInputs,
+    truth: TableInputs = (),
     *,
     out: StrPath,
-    split: StrPath | None = None,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    split: TableInput | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
     rule: str = "auto",
     overwrite: bool = False,
@@ -54,7 +56,7 @@ def fuse(
     """
     check_out_folder(out := Path(out), overwrite)
     notes, reading = Notes(), Reading(**options)
-    pool = load_members(as_paths(members), as_paths(truth), split, reading, notes)
+    pool = load_members(as_members(members), as_tables(truth, "labels"), split, reading, notes)
     classes, stored = pool.held_out.labels.classes, pool.stored
     costs = load_objective(cost, classes, notes, rewards, reading.encodings)
     check_rule(rule, costs)
@@ -88,7 +90,9 @@ def fuse(
         write_seen(draft, pool.seen)
         pool.seen.split.write(draft / "split.csv")
         title = f"Fusion report: {out.resolve().name}"
-        report = Report(title, outcome.parts, notes, {}, outcome.fused, sources=outcome.sources)
+        report = Report(
+            title, outcome.parts, notes, {}, outcome.fused, sources=outcome.sources, suspects=outcome.suspects
+        )
         describe(draft, manifest, report, pool.seen.split)
         progress(Step("Fusing and reporting", 1, 1))
     return outcome.result(out)

@@ -16,6 +16,7 @@ from dermtail.data.labels.options import Reading
 from dermtail.data.names import column_key
 from dermtail.data.sources.cases import join_case_tables
 from dermtail.data.sources.file import is_sources_file, read_sources
+from dermtail.data.tables.frames import TablePlace
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.notes import Notes
@@ -24,13 +25,13 @@ from dermtail.predictions.table import UNFAMILIAR, Predictions
 _LEAST_SHARE = 1e-9
 
 
-def keyed_by_lesion(truth: Sequence[Path], reading: Reading) -> Reading | None:
+def keyed_by_lesion(truth: Sequence[TablePlace], reading: Reading) -> Reading | None:
     """How to read a truth whose rows are lesions; ``None`` for one that lists images."""
-    if any(map(is_sources_file, truth)):
+    if any(isinstance(path, Path) and is_sources_file(path) for path in truth):
         return None
     if reading.id_column:
         return reading if column_key(reading.id_column) in map(column_key, GROUP_COLUMNS["lesion"]) else None
-    tables = reading.tables([path for path in truth if not path.is_dir()])
+    tables = reading.tables([path for path in truth if not _is_folder(path)])
     columns = [column for table in tables for column in table.matching(GROUP_COLUMNS["lesion"])]
     if not columns or any(table.id_column() for table in tables):
         return None
@@ -39,12 +40,16 @@ def keyed_by_lesion(truth: Sequence[Path], reading: Reading) -> Reading | None:
     return keyed
 
 
-def grouped_truth(images: Labels, truth: Sequence[Path], reading: Reading, notes: Notes) -> Grouped:
+def grouped_truth(images: Labels, truth: Sequence[TablePlace], reading: Reading, notes: Notes) -> Grouped:
     """The lesions of the labels that were read from ``truth``."""
-    if not is_sources_file(truth[0]):
-        return by_lesion(images, [path for path in truth if not path.is_dir()], reading, notes)
+    if not (isinstance(truth[0], Path) and is_sources_file(truth[0])):
+        return by_lesion(images, [path for path in truth if not _is_folder(path)], reading, notes)
     table = join_case_tables(read_sources(truth[0], (), reading), CaseColumns("lesion"), notes)
     return group_images(images, [row.case for row in rows_of(images, table)])
+
+
+def _is_folder(place: TablePlace) -> bool:
+    return isinstance(place, Path) and place.is_dir()
 
 
 def pooled(

@@ -12,9 +12,9 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
 from dermtail.data.split import PARTS, Split, parts_of
+from dermtail.data.tables.frames import TableInput, TablePlace
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath, as_paths
 from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen
 from dermtail.model.stored_members import TO_ADAPT, StoredMember, merge_seen, open_models, read_stack
@@ -26,7 +26,7 @@ from dermtail.predictions.table import check_class_names
 
 @dataclass(frozen=True)
 class Members:
-    """``held_out`` may fit a fusion and ``test`` may score it. ``donors`` is empty for tables."""
+    """``held_out`` may fit a fusion and ``test`` may score it. ``stored`` is empty for tables."""
 
     seen: Seen
     held_out: Stack
@@ -35,10 +35,10 @@ class Members:
 
 
 def load_members(
-    paths: Sequence[Path], truth: Sequence[Path], split: StrPath | None, reading: Reading, notes: Notes
+    paths: Sequence[TablePlace], truth: Sequence[TablePlace], split: TableInput | None, reading: Reading, notes: Notes
 ) -> Members:
     """No held-out row belongs to a lesion that a member is known to have trained on."""
-    models = [path for path in paths if Layout(path).manifest.is_file()]
+    models = [path for path in paths if isinstance(path, Path) and Layout(path).manifest.is_file()]
     if models and len(models) < len(paths):
         raise DermtailError(
             f"{models[0]} is a model folder and the other members are not, so the result could predict from neither "
@@ -47,7 +47,7 @@ def load_members(
     if models and split is not None:
         raise DermtailError("Model folders know their own splits. Leave out --split.")
     if not models:
-        files = find_tables(paths, but=[*truth, *as_paths(split or ())])
+        files = find_tables(paths, but=[*truth, split])
         members = _from_tables(files, read_truth_for(files, truth, reading, notes), split, reading, notes)
     elif reading.where or reading.class_map.dropped or (reading.class_map.renames and not truth):
         raise DermtailError(
@@ -82,13 +82,13 @@ def _check_used(truth: Labels, seen: Seen, notes: Notes) -> None:
         )
 
 
-def read_truth_for(files: dict[str, Path], truth: Sequence[Path], reading: Reading, notes: Notes) -> Labels:
+def read_truth_for(files: dict[str, TablePlace], truth: Sequence[TablePlace], reading: Reading, notes: Notes) -> Labels:
     """The truth, where ``--map`` may also name a class that only the tables have."""
     tables = [read_table(file, reading.encodings).columns for file in files.values() if reading.class_map.renames]
     return read_truth(truth, reading, notes, [name for columns in tables for name in columns])
 
 
-def read_table_stack(files: dict[str, Path], labels: Labels, reading: Reading, notes: Notes) -> Stack:
+def read_table_stack(files: dict[str, TablePlace], labels: Labels, reading: Reading, notes: Notes) -> Stack:
     """The labelled rows of the tables, in the truth's order of classes."""
     ids, classes, probabilities = read_members(
         list(files.values()), labels.classes, reading.encodings, reading.class_map, open_ended=True
@@ -109,7 +109,7 @@ def read_table_stack(files: dict[str, Path], labels: Labels, reading: Reading, n
 
 
 def _from_tables(
-    files: dict[str, Path], truth: Labels, split: StrPath | None, reading: Reading, notes: Notes
+    files: dict[str, TablePlace], truth: Labels, split: TableInput | None, reading: Reading, notes: Notes
 ) -> Members:
     stack = read_table_stack(files, truth, reading, notes)
     labels = stack.labels

@@ -34,7 +34,8 @@ def _makeup(root: Path, manifest: Manifest) -> Makeup:
     for name in judges_of(manifest.members).values():
         with safe_open(Layout(root).image_check(name), "numpy") as stored:
             parts = {key.partition(".")[0] for key in stored.keys()}  # noqa: SIM118 (it is no dictionary)
-        backbone = weights[manifest.members[name].backbone or ""].backbone
+        own = manifest.members[name].backbone
+        backbone = weights[own].backbone if own else "the backbone that made its embeddings"
         checks.append(Check(backbone, OOD_STATISTICS in parts, OOD_REFERENCE in parts))
     return Makeup(
         members=len(manifest.members or manifest.tables),
@@ -42,6 +43,7 @@ def _makeup(root: Path, manifest: Manifest) -> Makeup:
         weights=list(dict.fromkeys(weights.values())),
         checks=list(dict.fromkeys(checks)),
         sources=list(manifest.sources),
+        embedding_width=manifest.embedding_width,
         adapted=manifest.adaptation.reason if manifest.adaptation else None,
     )
 
@@ -51,4 +53,4 @@ def _weights(root: Path, backbone: str) -> Weights:
         name, origin = read_spec(root, backbone).name, read_origin(root, backbone)
     except (OSError, ValueError) as error:
         raise damaged(root, error) from error
-    return Weights(name, origin.weights, origin.licence) if origin else Weights(name, None, None)
+    return Weights(name, origin.weights, origin.licence, origin.revision) if origin else Weights(name, None, None)

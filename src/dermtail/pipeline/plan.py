@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 
 from dermtail.data.arrays import Ints
+from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
@@ -14,8 +16,9 @@ from dermtail.data.names import as_names
 from dermtail.data.preparation import DataOptions, case_columns, load_and_split, remark_on_unused_modalities
 from dermtail.data.sources.mixes import check_comparable, source_counts
 from dermtail.data.split import Fold, Split
+from dermtail.data.tables.frames import TableInput, frame_html
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath, as_paths
+from dermtail.files import StrPath
 from dermtail.fusion.costs import Costs, load_objective
 from dermtail.fusion.rules import check_rule
 from dermtail.notes import Notes
@@ -23,6 +26,7 @@ from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
 from dermtail.training.execution.launcher import Launcher
 from dermtail.training.member_inputs import for_inputs
+from dermtail.training.on_embeddings import settings_for_embeddings, with_enough_steps
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.sampling import surplus
 from dermtail.training.settings import RunSettings
@@ -57,6 +61,11 @@ class Plan:
         """The cases of each class that each source gives to the training and the calibration."""
         return source_counts(self.dataset.labels.take(self.split.rows("train", "val")))
 
+    def _repr_html_(self) -> str:
+        members = pd.DataFrame(self.to_dict()["members"]).T.rename_axis("member").reset_index()
+        shown = members[["member", "backbone", "frozen", "size", "views", "method", "epochs"]]
+        return frame_html(shown, *self.notes.warnings, *self.notes.remarks)
+
     def to_dict(self) -> dict[str, Any]:
         """What ``--dry-run --json`` prints: the resolved recipe, with each member's keys under ``members``."""
         return self.recipe.to_dict()
@@ -69,28 +78,28 @@ class PlanOptions:
     data: DataOptions
     recipe: StrPath | None
     settings: Mapping[str, Any]
-    split: StrPath | None
+    split: TableInput | None
     allow_leak: bool
-    cost: StrPath | None
-    rewards: StrPath | None
+    cost: TableInput | None
+    rewards: TableInput | None
     hold_out: Sequence[str] = ()
 
 
 def plan(
-    images: StrPath,
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet,
+    labels: LabelInputs = (),
     *,
     per: str = "image",
     modality: str | None = None,
     metadata: str | Sequence[str] = (),
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     hold_out: str | Sequence[str] = (),
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
-    duplicates: StrPath | None = None,
+    duplicates: TableInput | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
     device: str = "auto",
@@ -99,9 +108,8 @@ def plan(
 ) -> Plan:
     """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
     reading = Reading(**options)
-    data = DataOptions(
-        images, as_paths(labels), reading, duplicates, skip_bad, case_columns(per, modality, metadata, reading)
-    )
+    columns = case_columns(per, modality, metadata, reading)
+    data = DataOptions(*open_images(images, labels, reading, Notes()), reading, duplicates, skip_bad, columns)
     asked = PlanOptions(
         data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
     )
@@ -110,7 +118,10 @@ def plan(
 
 def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Plan:
     notes = Notes()
-    recipe = load_recipe(default_recipe(launcher, notes) if asked.recipe is None else asked.recipe, asked.settings)
+    if has_embeddings := asked.data.has_embeddings:
+        recipe = load_recipe(asked.recipe or "quick", settings_for_embeddings(asked.settings))
+    else:
+        recipe = load_recipe(default_recipe(launcher, notes) if asked.recipe is None else asked.recipe, asked.settings)
     run = recipe.run
     place = launcher.describe(run.precision)
     splitting = replace(run.split_options(asked.split, asked.allow_leak), hold_out=asked.hold_out)
@@ -129,8 +140,15 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     costs = load_objective(cost, classes, notes, asked.rewards, asked.data.reading.encodings)
     check_rule(run.rule, costs)
     recipe = for_inputs(for_classes(recipe, classes, notes), dataset, folds, notes).with_cost(costs.name)
+    if has_embeddings:
+        notes.warn(
+            "The images are known only by their embeddings. The scores hold only if the network that made those never "
+            "trained on these lesions' labels. Of the copies of an image, only exact ones can be noticed."
+        )
+        if "epochs" not in asked.settings:
+            recipe = with_enough_steps(recipe, len(folds[0].train), notes)
     remark_on_caps(recipe, split, notes)
-    size = f"{len(dataset.paths):,} images"
+    size = f"{len(dataset.images):,} images"
     if dataset.labels.per == "lesion":
         size += f" of {len(dataset.labels):,} lesions"
     notes.remark(

@@ -5,13 +5,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from dermtail.data.arrays import Ints
+from dermtail.data.tables.table import read_table
 from dermtail.errors import listing
 from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.evaluation.input_scores import InputScores
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, compare, score
 from dermtail.evaluation.source_scores import SourceScores, score_sources
+from dermtail.evaluation.suspects import Suspects, rank_suspects
 from dermtail.fusion.costs import MACRO_F1, Costs, error_costs
 from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.pattern_fits import PatternFit, cross_predict, fit_patterns
@@ -22,6 +26,7 @@ from dermtail.notes import Notes
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress
+from dermtail.report import notebook
 from dermtail.report.content import Fused, Part
 
 
@@ -47,6 +52,16 @@ class Result:
     @property
     def report(self) -> Path:
         return Layout(self.model).report
+
+    def _repr_html_(self) -> str:
+        tables = notebook.of_scores({"Held out": self.val, "Test": self.test})
+        return notebook.html(*tables, self.reason, f"The report is {self.report}")
+
+    @property
+    def suspects(self) -> pd.DataFrame:
+        """The model folder's ``suspects.csv``: the held-out cases whose labels are likeliest wrong, in that order."""
+        cells = read_table(Layout(self.model).suspects, may_be_empty=True).cells.reset_index(drop=True)
+        return cells.astype(dict.fromkeys(cells.columns[3:], float))
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -87,6 +102,7 @@ class ScoredFusion:
     fused: Fused
     val: Part
     test: Part | None
+    suspects: Suspects
     inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
     sources: Mapping[str, Mapping[str, SourceScores]] = field(default_factory=dict)
 
@@ -142,6 +158,8 @@ def fuse_and_score(
         return Part(title, method, cases, score(cases, options.counts, options.malignant))
 
     val = scored(options.title, options.method, held_out, cross_predict(fits, held_out, costs), layout.val)
+    suspects = rank_suspects(held_out.labels, val.cases.predictions.probabilities)
+    suspects.write(layout.suspects)
     if len(held_out.present()) > 1:
         for number, fit in enumerate(fits):
             replace(fit.crossed(held_out, costs), per=held_out.labels.per).write(layout.pattern(number))
@@ -151,7 +169,7 @@ def fuse_and_score(
         )
     fused = _beside_the_others(fits[0], held_out, costs)
     if test is None:
-        return ScoredFusion(fits, held_out.members, costs, fused, val, None)
+        return ScoredFusion(fits, held_out.members, costs, fused, val, None, suspects)
     probabilities = fuse_by_pattern(patterns, choose_patterns(patterns, test.present()), test.folds)
     table = patterns[0].fusion.decision_rule(costs).tabulate(test.labels.ids, probabilities)
     return ScoredFusion(
@@ -161,6 +179,7 @@ def fuse_and_score(
         fused,
         val,
         scored(options.test_title, options.test_method, test, table, root / "test.csv"),
+        suspects,
     )
 
 

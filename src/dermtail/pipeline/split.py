@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from dermtail.data.collection import ImageSet, open_images
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.preparation import DataOptions, SplitOptions, split_only
 from dermtail.data.split import DEFAULT_SHARES, UNITS, Split, read_parts
+from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import DermtailError, suggestion
-from dermtail.files import StrPath, as_paths, check_out_file
+from dermtail.files import StrPath, check_out_file
 from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
 
 
 def split(
-    images: StrPath | None = None,
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet | None = None,
+    labels: TableInputs = (),
     *,
     out: StrPath | None = None,
     by: str = "auto",
     seed: int = 0,
     shares: Sequence[float] = DEFAULT_SHARES,
-    duplicates: StrPath | None = None,
+    duplicates: TableInput | None = None,
     skip_bad: bool = False,
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
@@ -35,7 +37,11 @@ def split(
         raise DermtailError(f"Cannot split by '{by}'. {suggestion(by, UNITS)}")
     if seed < 0:
         raise DermtailError(f"The seed is {seed}. Give a number from 0 up.")
-    data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+    reading = Reading(**options)
+    place, tables = (
+        (None, as_tables(labels, "labels")) if images is None else open_images(images, labels, reading, Notes())
+    )
+    data = DataOptions(place, tables, reading, duplicates, skip_bad)
     made = split_only(data, SplitOptions(by, seed, shares), Notes(), progress)
     if out is not None:
         # Results may rest on an earlier split, so not even a split file is replaced by a different one.

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.images.files import content_hash
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import as_names
 from dermtail.data.preparation import DataOptions, case_columns
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError
-from dermtail.files import StrPath, as_paths, check_out_folder, discard, new_file, new_folder
+from dermtail.files import StrPath, check_out_folder, discard, new_file, new_folder
 from dermtail.model.manifest import Layout
 from dermtail.notes import Notes
 from dermtail.pipeline.assembly import assemble
@@ -29,21 +31,21 @@ _SECONDS_FOR_A_TURN = 120  # The jobs of an array start together, and each holds
 
 
 def train(
-    images: StrPath,
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet,
+    labels: LabelInputs = (),
     *,
     out: StrPath,
     per: str = "image",
     modality: str | None = None,
     metadata: str | Sequence[str] = (),
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     hold_out: str | Sequence[str] = (),
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
-    duplicates: StrPath | None = None,
+    duplicates: TableInput | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
     overwrite: bool = False,
@@ -57,7 +59,8 @@ def train(
     """Train a recipe's members, fuse them, and write the model folder ``out`` with its report.
 
     Without ``labels``, ``images`` holds one folder a class. ``settings`` overrides recipe keys, like ``--set``.
-    ``images`` may also be a ``SOURCES.toml``, and ``hold_out`` then names the sources that are the whole test part.
+    ``images`` may also be images in memory, a table of their embeddings, or a ``SOURCES.toml``; ``hold_out`` then names
+    the sources that are the whole test part. Every table can be a data frame.
     With ``per="lesion"`` a row is a lesion with all its images. ``modality`` names the column that tells their kinds
     apart, and ``metadata`` the columns that are inputs too.
     ``duplicates`` is an audit's folder or its ``pairs.csv``, whose confirmed pairs stay together. A stopped run goes on
@@ -67,9 +70,8 @@ def train(
     output = _Output(Path(out), overwrite, title)
     check_out_folder(output.folder, output.may_be_replaced())
     reading = Reading(**options)
-    data = DataOptions(
-        images, as_paths(labels), reading, duplicates, skip_bad, case_columns(per, modality, metadata, reading)
-    )
+    columns = case_columns(per, modality, metadata, reading)
+    data = DataOptions(*open_images(images, labels, reading, Notes()), reading, duplicates, skip_bad, columns)
     asked = PlanOptions(
         data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
     )
@@ -142,6 +144,7 @@ class _Run:
         inputs = InputCache(planned.dataset, self._launcher.runtime(run.precision))
         if self._launcher.world.is_main:
             inputs.announce_space(tasks, root, keeps_weights=True, notes=Notes())
+            self._store.hold_to(inputs.revisions(tasks), self._output.overwrite, Notes())
         failures = self._launcher.train(tasks, inputs, self._progress)
         remedy = f"The other members are kept in {root}. Mend the cause, or take the failed ones out of the recipe."
         report_failures(failures, remedy if self._store.finished_members() else "")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,21 +11,41 @@ from dermtail.data.arrays import Floats
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.names import IdIndex, among, name_key, positions
 from dermtail.data.tables.encodings import Encodings
+from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table, is_frame
+from dermtail.data.tables.table import TABLE_SUFFIXES
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
 from dermtail.predictions.reading import read_predictions
 from dermtail.predictions.table import Predictions
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+MemberTable: TypeAlias = TableInput | Predictions
+MemberInputs: TypeAlias = MemberTable | Sequence[MemberTable] | Mapping[str, MemberTable]
 
 
-def find_tables(paths: Sequence[Path], but: Sequence[Path] = ()) -> dict[str, Path]:
-    """The files, and the tables directly inside the folders except ``but``, under their members' names.
+def as_members(given: MemberInputs) -> list[TablePlace]:
+    """A table in memory is named by its key in a dictionary, or else by its position, as ``member-1``."""
+    if isinstance(given, Mapping):
+        named = {str(name): table for name, table in given.items()}
+        if files := [name for name, table in named.items() if isinstance(table, str | Path)]:
+            raise DermtailError(f"The member '{files[0]}' is a path. Give files in a list, which names them.")
+    else:
+        tables = [given] if isinstance(given, str | Path | Predictions) or is_frame(given) else list(given)  # type: ignore[arg-type]
+        named = {f"member-{number}": table for number, table in enumerate(tables, 1)}  # type: ignore[misc]
+    places = []
+    for name, table in named.items():
+        place = as_table(table.to_frame() if isinstance(table, Predictions) else table, "predictions")
+        places.append(place if isinstance(place, Path) else NamedFrame(name, place.frame))
+    return places
+
+
+def find_tables(places: Sequence[TablePlace], but: Sequence[object] = ()) -> dict[str, TablePlace]:
+    """The tables, and those directly inside the folders except ``but``, under their members' names.
 
     A member is named after its file or, where files share a name, after its folder.
     """
+    paths = [place for place in places if isinstance(place, Path)]
     files: dict[Path, Path] = {}
-    left_out = {path.resolve() for path in but}
+    left_out = {Path(path).resolve() for path in but if isinstance(path, str | Path)}
     for path in paths:
         if not path.exists():
             raise DermtailError(f"{path} does not exist. Check the path.")
@@ -33,7 +54,7 @@ def find_tables(paths: Sequence[Path], but: Sequence[Path] = ()) -> dict[str, Pa
             raise DermtailError(f"{path} holds no tables ({', '.join(TABLE_SUFFIXES)}). Give tables of predictions.")
         files |= {file.resolve(): file for file in inside if path.is_file() or file.resolve() not in left_out}
     stems = Counter(name_key(file.stem) for file in files.values())
-    named: dict[str, Path] = {}
+    named: dict[str, TablePlace] = {place.name: place for place in places if isinstance(place, NamedFrame)}
     for file in files.values():
         name = file.stem if stems[name_key(file.stem)] == 1 else file.absolute().parent.name
         if name_key(name) in map(name_key, named):
@@ -41,10 +62,10 @@ def find_tables(paths: Sequence[Path], but: Sequence[Path] = ()) -> dict[str, Pa
         named[name] = file
     if not named:
         raise DermtailError("There are no tables of predictions. Give one for each member.")
-    return dict(sorted(named.items()))
+    return {name: named[name] for name in sorted(named)}
 
 
-def tables_of(members: Sequence[str], found: Mapping[str, Path]) -> list[Path]:
+def tables_of(members: Sequence[str], found: Mapping[str, TablePlace]) -> list[TablePlace]:
     """The table of each member, from what ``find_tables`` found. Other tables are passed over."""
     at = positions(members, list(found))
     if lacking := [name for name, place in zip(members, at, strict=True) if place is None]:
@@ -57,7 +78,11 @@ def tables_of(members: Sequence[str], found: Mapping[str, Path]) -> list[Path]:
 
 
 def read_members(
-    files: Sequence[Path], classes: Sequence[str], encodings: Encodings, class_map: ClassMap, open_ended: bool = False
+    files: Sequence[TablePlace],
+    classes: Sequence[str],
+    encodings: Encodings,
+    class_map: ClassMap,
+    open_ended: bool = False,
 ) -> tuple[tuple[str, ...], tuple[str, ...], Floats]:
     """The ids, the classes and ``[row, member, class]``. Every table must have every row and every class.
 

@@ -11,17 +11,18 @@ from dermtail.data.arrays import Bools, Floats
 from dermtail.data.labels.joining import GROUP_COLUMNS
 from dermtail.data.names import check_class_count, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.frames import TableInput, as_table
 from dermtail.data.tables.table import ID_COLUMNS, Table, read_table
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.notes import Notes
 from dermtail.predictions.table import FLOORS, OTHER_COLUMNS, SET_SEPARATOR, Predictions, lacks_column, warning_column
 
 Value = TypeVar("Value")
 
 
-def read_predictions(path: StrPath, encodings: Encodings = UTF8, notes: Notes | None = None) -> Predictions:
+def read_predictions(given: TableInput, encodings: Encodings = UTF8, notes: Notes | None = None) -> Predictions:
     """Read any tool's table. Every named column of numbers but the image is a class."""
+    path = as_table(given, "predictions")
     table = read_table(path, encodings)
     ids = table.unique_ids()
     others = {table.key_column(), *table.matching([*ID_COLUMNS, *OTHER_COLUMNS])}

@@ -11,8 +11,9 @@ import pandas as pd
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.names import among, column_key, name_key, positions
+from dermtail.data.tables.frames import frame_html
 from dermtail.data.tables.table import ID_COLUMNS, write_table
-from dermtail.errors import DermtailError
+from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 
 FLOORS = "min_sensitivity"
@@ -150,6 +151,10 @@ class Predictions:
         if self.warnings is not None:
             frame[warning_column(self.classes)] = list(self.warnings)
         return frame
+
+    def _repr_html_(self) -> str:
+        failed = [f"Without a row: {listing(self.failures)}."] if self.failures else []
+        return frame_html(self.to_frame(), f"{len(self):,} {self.per}s.", *failed)
 
     def write(self, path: StrPath) -> None:
         frame = self.to_frame()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dermtail.auditing.findings import Audit
+from dermtail.data.images.decoding import ImageInput
 from dermtail.evaluation.scores import tier_of
 from dermtail.notes import Notes
 from dermtail.report.page import render
@@ -15,7 +16,7 @@ _SHOWN = 60
 def write_audit(
     path: Path,
     audit: Audit,
-    files: Mapping[str, Path],
+    files: Mapping[str, ImageInput],
     labels: Mapping[str, str],
     parts: Mapping[str, str],
     notes: Notes,

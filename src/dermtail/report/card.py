@@ -18,6 +18,7 @@ class Weights:
     backbone: str
     source: str | None
     licence: str | None
+    revision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Makeup:
     checks: Sequence[Check]
     sources: Sequence[str]
     adapted: str | None
+    embedding_width: int
 
 
 def write_card(path: Path, report: Report, split: Split, makeup: Makeup) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from dermtail.data.cases.schema import CaseSchema
+from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.split import Split
 from dermtail.evaluation.adaptation import Choice
@@ -15,6 +15,7 @@ from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.input_scores import InputScores
 from dermtail.evaluation.scores import Headline, Scores
 from dermtail.evaluation.source_scores import SourceScores
+from dermtail.evaluation.suspects import Suspects
 from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.rules import Fusion
 from dermtail.notes import Notes
@@ -63,7 +64,7 @@ class Report:
     title: str
     parts: Sequence[Part]
     notes: Notes
-    files: Mapping[str, Path]
+    files: Mapping[str, ImageInput]
     fused: Fused | None = None
     training: Training | None = None
     explain: Explain | None = None
@@ -71,6 +72,7 @@ class Report:
     schema: CaseSchema = field(default_factory=CaseSchema)
     inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
     sources: Mapping[str, Mapping[str, SourceScores]] = field(default_factory=dict)
+    suspects: Suspects | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,6 @@ class ComparisonReport:
     parts: Mapping[str, Part]
     differences: Mapping[str, Differences]
     notes: Notes
-    files: Mapping[str, Path]
+    files: Mapping[str, ImageInput]
     split: Split | None
     adaptation: Choice | None = None

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from dermtail.data.arrays import Bools, Ints
+from dermtail.data.images.decoding import ImageInput
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.malignant import missed_rows
 from dermtail.report.content import Explain
@@ -40,7 +40,11 @@ class Gallery:
 
 
 def gallery(
-    cases: Cases, malignant: Sequence[str], files: Mapping[str, Path], explain: Explain | None, with_others: bool = True
+    cases: Cases,
+    malignant: Sequence[str],
+    files: Mapping[str, ImageInput],
+    explain: Explain | None,
+    with_others: bool = True,
 ) -> Gallery:
     """One image a lesion, costliest first. Among equal costs, those that gave the true class least come first."""
     labels, excess = cases.labels, cases.excess_costs()

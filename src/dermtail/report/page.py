@@ -21,6 +21,7 @@ from dermtail.report.content import Part, Report
 from dermtail.report.curves import curves
 from dermtail.report.mistakes import gallery
 from dermtail.report.photos import network_inputs
+from dermtail.report.suspects import most_suspect
 from dermtail.report.tables import Table
 
 
@@ -59,8 +60,11 @@ def score_page(report: Report) -> Page:
         split=report.split,
         notes=report.notes,
         plots=plots,
-        inputs=network_inputs(training.split.labels, report.files, training.preprocessings) if training else [],
+        inputs=network_inputs(training.split.labels, report.files, training.preprocessings)
+        if training and report.files
+        else [],
         gallery=gallery(main.cases, main.scores.malignant.classes, report.files, report.explain),
+        suspects=most_suspect(report.suspects, report.files) if report.suspects else [],
     )
 
 

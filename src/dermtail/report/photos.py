@@ -3,12 +3,11 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from dermtail.data.images.decoding import UnreadableError, load_image
+from dermtail.data.images.decoding import ImageInput, UnreadableError, load_image
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.labels.labels import Labels
 from dermtail.report.canvas import data_address
@@ -25,7 +24,7 @@ class Strip:
     pictures: list[tuple[str, str]]
 
 
-def photo(file: Path | None) -> str | None:
+def photo(file: ImageInput | None) -> str | None:
     """A small copy as a ``data:`` address; ``None`` for a file that is missing or unreadable."""
     try:
         return None if file is None else address(load_image(file, _SIDE))
@@ -33,7 +32,7 @@ def photo(file: Path | None) -> str | None:
         return None
 
 
-def network_inputs(labels: Labels, files: Mapping[str, Path], ways: Sequence[Preprocessing]) -> list[Strip]:
+def network_inputs(labels: Labels, files: Mapping[str, ImageInput], ways: Sequence[Preprocessing]) -> list[Strip]:
     """The first image of each of the first classes: as it is, and then as the networks get it."""
     rows = np.unique(labels.targets, return_index=True)[1][:_EXAMPLES]
     pictures: list[list[tuple[str, str]]] = [[] for _ in range(1 + len(ways[:_WAYS]))]
@@ -45,6 +44,7 @@ def network_inputs(labels: Labels, files: Mapping[str, Path], ways: Sequence[Pre
 
 
 def address(image: Image.Image, side: int = _SIDE) -> str:
+    image = image.copy()
     image.thumbnail((side, side))
     image.info.clear()  # A photograph's comments and tags don't belong in a page that will be passed around.
     stream = io.BytesIO()

@@ -7,6 +7,7 @@ from typing import Any
 from dermtail.data.dataset import Dataset
 from dermtail.data.preparation import DataOptions, load_and_split, load_data
 from dermtail.data.split import Split, make_split
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath
 from dermtail.notes import Notes
@@ -71,7 +72,7 @@ class Design:
         return self.member.model_copy(update={"method": method, **changes})
 
     def on_one_split(
-        self, data: DataOptions, file: StrPath | None, allow_leak: bool, progress: Progress
+        self, data: DataOptions, file: TableInput | None, allow_leak: bool, progress: Progress
     ) -> tuple[Dataset, Split]:
         dataset, split = load_and_split(data, self.recipe.run.split_options(file, allow_leak), self.notes, progress)
         for_classes(self.recipe, dataset.labels.classes, self.notes)

@@ -10,17 +10,18 @@ import pandas as pd
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.options import Reading, ReadingOptions
+from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_tables, frame_html
 from dermtail.data.tables.table import write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.metrics import ratio
 from dermtail.evaluation.scores import compare
-from dermtail.files import StrPath, as_paths, check_out_folder, new_folder
+from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.fusion.costs import align_costs
 from dermtail.fusion.severity import papers_order, read_order, severity_costs
 from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members, read_table_stack, read_truth_for
-from dermtail.predictions.members import find_tables, tables_of
+from dermtail.predictions.members import MemberInputs, as_members, find_tables, tables_of
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
@@ -34,14 +35,17 @@ _EVEN_SIZES = (200, 500)
 class FusionStudy(StudyTables):
     report: Path
 
+    def _repr_html_(self) -> str:
+        return frame_html(self.pool, f"The report is {self.report}")
+
 
 def study_fusion(
-    members: StrPath | Sequence[StrPath],
-    truth: StrPath | Sequence[StrPath] = (),
+    members: MemberInputs,
+    truth: TableInputs = (),
     *,
     out: StrPath,
-    test: StrPath | Sequence[StrPath] = (),
-    split: StrPath | None = None,
+    test: MemberInputs = (),
+    split: TableInput | None = None,
     severity: str | Sequence[str] | None = None,
     step: int = 8,
     draws: int = 100,
@@ -60,12 +64,12 @@ def study_fusion(
     check_out_folder(out := Path(out), overwrite)
     if step < 1 or draws < 1 or seed < 0:
         raise DermtailError("--step and --draws must be at least 1, and --seed at least 0. Correct them.")
-    notes, reading, truths = Notes(), Reading(**options), as_paths(truth)
-    pool = load_members(as_paths(members), truths, split, reading, notes)
-    if as_paths(test) and (split is not None or pool.stored):
+    notes, reading, truths = Notes(), Reading(**options), as_tables(truth, "labels")
+    pool = load_members(as_members(members), truths, split, reading, notes)
+    if as_members(test) and (split is not None or pool.stored):
         raise DermtailError("A split or a model folder has its own test part. Leave out --test.")
     held_out = pool.held_out
-    tested = _test_tables(as_paths(test), truths, reading, held_out, notes) if as_paths(test) else pool.test
+    tested = _test_tables(as_members(test), truths, reading, held_out, notes) if as_members(test) else pool.test
     if tested is None:
         raise DermtailError("The study needs test rows. Give their tables with --test, or a --split with a test part.")
     if balance:
@@ -88,7 +92,9 @@ def study_fusion(
     return FusionStudy(**vars(tables), report=out / "report.html")
 
 
-def _test_tables(paths: list[Path], truths: list[Path], reading: Reading, held_out: Stack, notes: Notes) -> Stack:
+def _test_tables(
+    paths: list[TablePlace], truths: list[TablePlace], reading: Reading, held_out: Stack, notes: Notes
+) -> Stack:
     files = dict(zip(held_out.members, tables_of(held_out.members, find_tables(paths, truths)), strict=True))
     labels = read_truth_for(files, truths, reading, notes).in_classes(held_out.labels.classes, "The held-out tables")
     stack = read_table_stack(files, labels, reading, notes)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.preparation import DataOptions
+from dermtail.data.tables.frames import TableInput, frame_html
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath, as_paths
+from dermtail.files import StrPath
 from dermtail.notes import Notes
 from dermtail.pipeline.plan import remark_on_caps
 from dermtail.progress import Progress, Step, silent
@@ -35,7 +37,7 @@ class StudyOptions(ReadingOptions, total=False):
 
     recipe: StrPath | None
     settings: Mapping[str, Any] | None
-    duplicates: StrPath | None
+    duplicates: TableInput | None
     skip_bad: bool
     overwrite: bool
     device: str
@@ -47,6 +49,9 @@ class StudyOptions(ReadingOptions, total=False):
 class MethodStudy(Tables):
     report: Path
 
+    def _repr_html_(self) -> str:
+        return frame_html(self.table, f"The report is {self.report}")
+
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints; an undefined figure is ``None``."""
         frames = {"table": self.table.astype(object), "runs": self.runs.astype(object)}
@@ -55,13 +60,13 @@ class MethodStudy(Tables):
 
 
 def study_long_tail(
-    images: StrPath,
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet,
+    labels: LabelInputs = (),
     *,
     out: StrPath,
     methods: str | Sequence[str] = (),
     seeds: int = 10,
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     allow_leak: bool = False,
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
@@ -79,12 +84,12 @@ def study_long_tail(
 
 
 def study_ablation(
-    images: StrPath,
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet,
+    labels: LabelInputs = (),
     *,
     out: StrPath,
     seeds: int = 10,
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     allow_leak: bool = False,
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
@@ -103,8 +108,8 @@ def study_ablation(
 
 
 def study_leakage(
-    images: StrPath,
-    labels: StrPath | Sequence[StrPath] = (),
+    images: ImageSet,
+    labels: LabelInputs = (),
     *,
     out: StrPath,
     methods: str | Sequence[str] = (),
@@ -151,14 +156,14 @@ def _warn_of_first_stages(specs: Sequence[RunSpec], runs: Sequence[RunResult], n
 @contextmanager
 def _begun(
     kind: str,
-    images: StrPath,
-    labels: StrPath | Sequence[StrPath],
+    images: ImageSet,
+    labels: LabelInputs,
     out: Path,
     seeds: int,
     *,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
-    duplicates: StrPath | None = None,
+    duplicates: TableInput | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     device: str = "auto",
@@ -171,7 +176,10 @@ def _begun(
     folder = StudyFolder(out, overwrite)
     with folder.workdir.held(), launch(device, ray) as launcher:
         design = Design(recipe, settings, seeds, launcher)
-        data = DataOptions(images, as_paths(labels), Reading(**options), duplicates, skip_bad)
+        reading = Reading(**options)
+        data = DataOptions(*open_images(images, labels, reading, design.notes), reading, duplicates, skip_bad)
+        if data.has_embeddings:
+            raise DermtailError("This study takes images, and not their embeddings. Give the folder of images.")
         yield _Study(kind, folder, design, data, progress)
 
 
@@ -183,7 +191,7 @@ class _Study:
     def unsplit(self) -> Dataset:
         return self.design.unsplit(self._data, self._progress)
 
-    def on_one_split(self, arms: Sequence[Arm], file: StrPath | None, allow_leak: bool) -> MethodStudy:
+    def on_one_split(self, arms: Sequence[Arm], file: TableInput | None, allow_leak: bool) -> MethodStudy:
         dataset, split = self.design.on_one_split(self._data, file, allow_leak, self._progress)
         return self.run([RunSpec(arm, seed, split) for seed in self.design.seeds for arm in arms], dataset)
 

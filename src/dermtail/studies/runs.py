@@ -15,6 +15,7 @@ from dermtail.report.method_study import FILES
 from dermtail.studies.design import Design, RunSpec
 from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
+from dermtail.training.execution.revisions import Revision
 from dermtail.training.execution.runner import report_failures
 from dermtail.training.execution.study_store import RunResult, StudyStore
 from dermtail.training.execution.tasks import TrainingTask, tasks_for
@@ -71,7 +72,13 @@ class StudyFolder:
             with new_folder(self.out, self._overwrite) as draft:
                 (draft / _RECORD).write_text(json.dumps({"format": FORMAT, **record}, indent=1), encoding="utf-8")
         remove_drafts(self.out)
-        reserve(self.out, files)
+        revisions = {f"backbones/{name}.json": each for name, each in inputs.revisions(tasks).items()}
+        for file, now in revisions.items():
+            if change := now.change_from(Revision.read(self.out / file), Notes()):
+                raise DermtailError(f"{change} Or start the study again, with --overwrite.")
+        reserve(self.out, [*files, *revisions])
+        for file, now in revisions.items():
+            now.write(self.out / file)
 
     def clear_checkpoints(self) -> None:
         discard(self.workdir.work / "studies")

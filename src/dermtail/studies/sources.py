@@ -10,6 +10,7 @@ import pandas as pd
 
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.preparation import DataOptions
+from dermtail.data.tables.frames import TableInput, frame_html
 from dermtail.errors import DermtailError
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.differences import headline_differences
@@ -49,6 +50,9 @@ class SourceStudy:
         """The main figures, as in ``table.csv``."""
         return as_frame(self.entries)
 
+    def _repr_html_(self) -> str:
+        return frame_html(self.table, f"The report is {self.report}")
+
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints; an undefined figure is ``None``."""
         frame = self.table.astype(object)
@@ -59,11 +63,11 @@ def study_sources(
     sources: StrPath,
     *,
     out: StrPath,
-    split: StrPath | None = None,
+    split: TableInput | None = None,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     malignant: Sequence[str] = (),
-    duplicates: StrPath | None = None,
+    duplicates: TableInput | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
     overwrite: bool = False,
@@ -81,7 +85,7 @@ def study_sources(
         raise DermtailError("A study is spread by its runs, with --ray. Start it without torchrun.")
     for key in _OWN_KEYS.keys() & (settings or {}).keys():
         raise DermtailError(f"This study sets '{key}' itself. {_OWN_KEYS[key]}")
-    data = DataOptions(sources, (), Reading(**options), duplicates, skip_bad)
+    data = DataOptions(Path(sources), (), Reading(**options), duplicates, skip_bad)
     if len(data.sources()) < 2:
         raise DermtailError(f"{sources} lists no two sources. Give a SOURCES.toml with a block for each data set.")
     changes = overrides(settings, malignant) | {"rule": "auto", "source_mix": "pooled"}  # Each arm sets its own.

@@ -1,15 +1,15 @@
 """A frozen backbone's features, computed once for each image and view."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from dermtail.data.cache import SHARD_ROWS, CachedRows, Store, cached_pixels
+from dermtail.data.images.decoding import ImageInput
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.factory import create_backbone, first_line
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix
@@ -18,7 +18,7 @@ from dermtail.progress import Progress, Step
 
 def cached_features(
     backbone: Backbone | Prefix,
-    paths: Sequence[Path],
+    paths: Sequence[ImageInput],
     hashes: Sequence[str],
     views: int,
     runtime: Runtime,
@@ -41,7 +41,7 @@ def feature_stores(backbone: Backbone | Prefix, views: int, runtime: Runtime) ->
 def _fill(
     stores: Sequence[Store],
     backbone: Backbone | Prefix,
-    paths: Sequence[Path],
+    paths: Sequence[ImageInput],
     hashes: Sequence[str],
     runtime: Runtime,
     progress: Progress,
@@ -69,15 +69,17 @@ def _fill(
 
 
 def search_features(
-    name: str, layers: tuple[int, ...], paths: Sequence[Path], hashes: Sequence[str], device: str, progress: Progress
+    name: str,
+    layers: tuple[int, ...],
+    paths: Sequence[ImageInput],
+    hashes: Sequence[str],
+    device: str,
+    progress: Progress,
 ) -> CachedRows:
     """Features in which to look for near-duplicates."""
     runtime = choose_runtime(device)
     try:
         backbone = create_backbone(BackboneRequest(name, "pretrained", 112, "gray-world", layers, ("centre",)))
     except DermtailError as error:
-        raise DermtailError(
-            f"Cannot load the backbone '{name}': {first_line(error.__cause__ or error)} Check its name and the network "
-            "connection, or go without one: --backbone none."
-        ) from error
+        raise DermtailError(f"{error} To go without a backbone, add --backbone none.") from error
     return cached_features(backbone, paths, hashes, 1, runtime, progress)[0]

@@ -71,7 +71,7 @@ class PixelFeed(InputFeed):
 class FeatureFeed(InputFeed):
     """For a frozen backbone, or its top blocks: one random view of each image's cached output at a time."""
 
-    def __init__(self, features: DeviceRows, frozen: Backbone | Prefix) -> None:
+    def __init__(self, features: DeviceRows, frozen: Encoder) -> None:
         self._features, self._frozen = features, frozen
         self.width = frozen.backbone.width if isinstance(frozen, Prefix) else frozen.width
 

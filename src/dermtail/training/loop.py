@@ -1,8 +1,9 @@
 """The one training loop: stages, patience and the kept epoch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -18,10 +19,12 @@ from dermtail.training.job import Job, Refit, Stage
 from dermtail.training.learner import Learner
 from dermtail.training.settings import MemberSettings
 
-Tick = Callable[[float, str], None]
-"""Gets the epochs done, and the stage's name."""
-
 _ATTEMPTS = 3
+
+
+class Tick(Protocol):
+    def __call__(self, epochs: float, stage: str, ended: Epoch | None = None, /) -> None:
+        """Gets the epochs done, the stage's name, and any epoch that has just ended."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ def fit(
             loop.add(*outcome, good["network"], job.member)
             if checkpoint:
                 checkpoint.write({"standing": loop.state(), "learner": good})
+            tick(len(loop.history), stage.name, outcome[0])
     return loop.finish(network, diverged=False)
 
 
@@ -125,16 +129,21 @@ def refit(
     checkpoint: Checkpoint,
 ) -> FitResult:
     """Go on from a result with a new last layer. Only an epoch of that layer can be kept."""
+
+    def tick_on(epochs: float, stage: str, ended: Epoch | None = None) -> None:
+        tick(epochs, stage, ended and replace(ended, epoch=len(before.history) + ended.epoch))
+
     network.requires_grad_(False)
     name = how.step(network, job)
     job.world.sync_state(network)
     if how.stage is None:
         epoch, given = _scored(network, job, 1, name, 0.0, math.nan)
         after = FitResult([replace(epoch, kept=True)], [given])
+        tick_on(0, name, epoch)
     else:
         changes = {"schedule": "cosine", "warmup": 0.0, "learning_rate": how.rate * job.member.learning_rate}
         member = job.member.model_copy(update=changes | {"epochs": refit_epochs(how, job.member)})
-        after = fit(network, replace(job, member=member), [replace(how.stage, name=name)], rng, tick, checkpoint)
+        after = fit(network, replace(job, member=member), [replace(how.stage, name=name)], rng, tick_on, checkpoint)
     history = [replace(epoch, kept=False) for epoch in before.history]
     history += [replace(epoch, epoch=len(before.history) + epoch.epoch) for epoch in after.history]
     return FitResult(history, before.confidence + after.confidence, before.diverged or after.diverged)

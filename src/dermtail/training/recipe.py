@@ -53,13 +53,13 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
     shared = _read(recipe)
     blocks = shared.pop("members", [{}])
     source = f"The recipe {recipe} with --set" if overrides else f"The recipe {recipe}"
-    run = _validated(RunSettings, shared | overrides, source)
+    run = validated(RunSettings, shared | overrides, source)
     members: dict[MemberSettings, None] = {}
     for block in blocks:
         merged = _layered(_layered(shared, block), overrides)
         axes = {key: merged[key] for key in GRID_KEYS if isinstance(merged.get(key), list | tuple)}
         for values in product(*axes.values()):
-            member = _validated(MemberSettings, merged | dict(zip(axes, values, strict=True)), source)
+            member = validated(MemberSettings, merged | dict(zip(axes, values, strict=True)), source)
             if member.method not in METHODS:
                 raise DermtailError(f"{source}: no method '{member.method}'. {suggestion(member.method, METHODS)}")
             if (member.has_prefix or not member.reads_images) and METHODS[member.method].needs_images:
@@ -141,7 +141,7 @@ def _check_keys(table: Mapping[str, Any], known: Sequence[str], source: object) 
             raise DermtailError(f"{source}: '{key}' is not a recipe key. {suggestion(key, known)}")
 
 
-def _validated(kind: type[Settings], table: Mapping[str, Any], source: str) -> Settings:
+def validated(kind: type[Settings], table: Mapping[str, Any], source: str) -> Settings:
     try:
         return kind.model_validate({key: value for key, value in table.items() if key in kind.model_fields})
     except ValidationError as error:

@@ -18,9 +18,12 @@ from dermtail.data.cases.schema import METADATA
 from dermtail.data.images.preprocessing import Colour, Framing
 from dermtail.data.preparation import SplitOptions
 from dermtail.data.split import DEFAULT_SHARES
-from dermtail.files import StrPath
+from dermtail.data.tables.frames import TableInput
 from dermtail.fusion.rules import Rule
-from dermtail.networks.spec import Summary
+from dermtail.networks.spec import BackboneRequest, Summary
+
+EMBEDDINGS = "embeddings"
+"""The ``backbone`` of a member that reads a table of embeddings."""
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -45,7 +48,7 @@ class RunSettings(_Settings):
     compile: Literal["auto", "always", "never"] = "auto"
     accumulation: PositiveInt = 1
 
-    def split_options(self, file: StrPath | None, allow_leak: bool) -> SplitOptions:
+    def split_options(self, file: TableInput | None, allow_leak: bool) -> SplitOptions:
         return SplitOptions(self.split_by, self.split_seed, self.split_shares, file, allow_leak, self.folds)
 
 
@@ -56,6 +59,7 @@ class MemberSettings(_Settings):
     all_modalities: bool = False
     backbone: str
     weights: str = "pretrained"
+    weights_prefix: str = ""
     top_blocks: NonNegativeInt = 0
     frozen: bool = False
     layers: tuple[PositiveInt, ...] = ()
@@ -117,6 +121,15 @@ class MemberSettings(_Settings):
     @property
     def reads_images(self) -> bool:
         return self.input != METADATA
+
+    @property
+    def has_backbone(self) -> bool:
+        return self.reads_images and self.backbone != EMBEDDINGS
+
+    def backbone_request(self) -> BackboneRequest:
+        inputs = (self.size, self.colour, self.layers, self.summaries, self.framing)
+        drop_path = 0 if self.frozen else self.drop_path
+        return BackboneRequest(self.backbone, self.weights, *inputs, drop_path, self.weights_prefix)
 
     @property
     def has_prefix(self) -> bool:

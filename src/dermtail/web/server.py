@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from dermtail.data.tables.encodings import parse_encodings
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, require_extra
 from dermtail.files import StrPath
 from dermtail.fusion.prevalence import Prevalence
@@ -19,8 +20,8 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
-    cost: StrPath | None = None,
-    rewards: StrPath | None = None,
+    cost: TableInput | None = None,
+    rewards: TableInput | None = None,
     prevalence: Prevalence | None = None,
     coverage: float = 0.9,
     malignant: Sequence[str] = (),

@@ -21,7 +21,7 @@ class PredictionService:
     def __init__(self, predictor: Predictor, malignant: Sequence[str] = ()) -> None:
         folder, rule, coverage = predictor.folder, predictor.rule, predictor.options.coverage
         assert coverage is not None
-        folder.require_networks("be served")
+        folder.require_images("be served")
         self._predictor, self._loaded = predictor, (folder.inference, folder.seen_index)  # No request waits for these.
         self._schema, self._usual_modality = folder.manifest.cases, folder.manifest.modalities_by_weight()[0]
         cancers = malignant_classes(folder.classes, malignant) if malignant else folder.manifest.cancers()

@@ -12,8 +12,8 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.linking import linked, mixed_groups, pairs_within
 from dermtail.data.names import IdIndex
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.notes import Notes
 
 _REMEDY = "Correct their rows; `train --skip-bad` goes on without them."
@@ -37,7 +37,7 @@ class Grouped:
         return of_images[np.unique(self.owners, return_index=True)[1]]
 
 
-def by_lesion(images: Labels, tables: Sequence[StrPath], reading: Reading, notes: Notes) -> Grouped:
+def by_lesion(images: Labels, tables: Sequence[TableInput], reading: Reading, notes: Notes) -> Grouped:
     """Group the labels that were read from these tables."""
     if not tables:
         raise DermtailError("Folders by class have no lesions. For --per lesion, give a table with a lesion_id column.")

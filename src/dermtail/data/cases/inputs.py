@@ -4,31 +4,37 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from dermtail.data.arrays import Floats
 from dermtail.data.cases.schema import IMAGE, CaseSchema
 from dermtail.data.cases.table import CaseTable, ImageRow, metadata_of
+from dermtail.data.collection import Collection, ImageSet, OneImage, as_content, of_embeddings, of_mapping
+from dermtail.data.embeddings import Embeddings, is_embeddings_file
+from dermtail.data.images.arrays import as_array, is_array
+from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images, name_images
 from dermtail.data.names import IMAGE_SUFFIXES, IdIndex
+from dermtail.data.tables.encodings import Encodings
+from dermtail.data.tables.frames import as_table
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.notes import Notes
 
-ImageInput = Path | bytes | Image.Image
-Images = StrPath | Image.Image | Sequence[StrPath | Image.Image]
+Images: TypeAlias = OneImage | Sequence[OneImage]
+
+_UNNAMED = "(image "
 
 
 @dataclass(frozen=True)
 class Case:
     """One lesion to predict: ``Case("L1", {"dermoscopic": "a.jpg", "close-up": ["b.jpg", "c.jpg"]}, {"age": 60})``.
 
-    ``images`` has one or several files or PIL images under each modality; for a model without modalities, they need no
-    mapping. ``metadata`` goes by the names that the model was trained with. Any modality or value may be left out.
+    ``images`` has one or several files, PIL images or arrays under each modality; for a model without modalities, they
+    need no mapping. ``metadata`` goes by the names that the model was trained with. Any modality or value may be left
+    out.
     """
 
     id: str
@@ -36,7 +42,7 @@ class Case:
     metadata: Mapping[str, object] = field(default_factory=dict)
 
 
-Inputs = StrPath | Image.Image | Case | Iterable[StrPath | Image.Image | Case]
+Inputs: TypeAlias = ImageSet | OneImage | Case | Iterable[OneImage | Case | pd.DataFrame] | Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -63,24 +69,50 @@ class Gathered:
     failures: dict[str, str] = field(default_factory=dict)
 
 
-def as_list(inputs: Inputs) -> list[StrPath | Image.Image | Case]:
-    return [inputs] if isinstance(inputs, str | Path | Image.Image | Case) else list(inputs)
+def as_list(inputs: Inputs) -> list[object]:
+    if isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | pd.DataFrame):
+        is_pixels = is_array(inputs) and as_array(inputs).dtype.kind not in "OUS"
+        return [inputs] if is_pixels else list(inputs)
+    return [inputs]
+
+
+def is_table(given: object) -> bool:
+    """Of embeddings or of predictions."""
+    if isinstance(given, str | Path):
+        return is_embeddings_file(Path(given)) and Path(given).exists()
+    return isinstance(given, pd.DataFrame | Embeddings)
+
+
+def opened_embeddings(inputs: Iterable[object], notes: Notes, encodings: Encodings) -> list[object]:
+    """The inputs, with each table and each ``[image, width]`` array opened into its rows."""
+    opened: list[object] = []
+    for each in inputs:
+        if isinstance(each, Embeddings):
+            opened.append(of_embeddings(each, notes))
+        elif isinstance(each, pd.DataFrame) or (isinstance(each, str | Path) and is_embeddings_file(Path(each))):
+            opened.append(of_embeddings(as_table(each, "embeddings"), notes, encodings))
+        else:
+            opened += list(as_array(each)) if is_array(each) and as_array(each).ndim == 2 else [each]
+    return opened
 
 
 def gather_images(inputs: Iterable[object], notes: Notes) -> Gathered:
     """A case for each image, in the order given."""
     return Gathered(
-        [GatheredCase(name, [CaseImage(name, IMAGE, each)]) for name, each in _found(inputs, notes).items()]
+        [GatheredCase(name, [CaseImage(name, IMAGE, each)]) for name, each in named_images(inputs, notes).items()]
     )
 
 
 def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema, notes: Notes) -> Gathered:
     """The table's cases, in its order, with their images from among the inputs."""
-    found = _found(inputs, notes)
-    if not all(isinstance(each, Path) for each in found.values()):
-        raise DermtailError("A table can name only files. Give each image in memory inside a dermtail.Case.")
+    found = named_images(inputs, notes)
+    if any(name.startswith(_UNNAMED) and not isinstance(each, Path) for name, each in found.items()):
+        raise DermtailError(
+            "A table can't name an image that has no id. Give the images in a dictionary, or as dermtail.Case objects."
+        )
     files = list(found.values())
-    index = IdIndex([Path(str(each)).absolute().as_posix() for each in files], "The inputs")
+    ids = [each.absolute().as_posix() if isinstance(each, Path) else name for name, each in found.items()]
+    index = IdIndex(ids, "The inputs")
     places = [index.matches(row.image) for row in table.rows]
     if not any(places):
         raise DermtailError(
@@ -138,7 +170,7 @@ def gather_cases(cases: Sequence[Case], schema: CaseSchema, notes: Notes) -> Gat
     return Gathered(gathered, failures)
 
 
-def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, Path | Image.Image]]:
+def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, ImageInput]]:
     if not isinstance(case.images, Mapping) and len(schema.modalities) > 1:
         raise DermtailError(
             f"The case '{case.id}' must say which of its images is which. Give them in a dictionary, under the "
@@ -149,10 +181,8 @@ def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, Path | Image
         case.images if isinstance(case.images, Mapping) else {schema.modalities[0]: case.images}
     ).items():
         for each in own if isinstance(own, list | tuple) else [own]:
-            if isinstance(each, str | Path | Image.Image):
-                found.append((modality, each if isinstance(each, Image.Image) else Path(each)))
-            elif not (pd.api.types.is_scalar(each) and pd.isna(each)):
-                raise DermtailError(f"The case '{case.id}' has a {type(each).__name__}. Give paths or PIL images.")
+            if not (pd.api.types.is_scalar(each) and pd.isna(each)):
+                found.append((modality, as_content(each, f"An image of the case '{case.id}'")))
     if len(found) > 1 and schema.per == "image":
         raise DermtailError(
             f"The case '{case.id}' has {len(found)} images, and this model takes one. Give each its own case, or train "
@@ -165,24 +195,31 @@ def _unknown_modality(written: str, schema: CaseSchema) -> str:
     return f"its modality '{written}' is none of the model's: {listing(schema.modalities)}"
 
 
-def _found(inputs: Iterable[object], notes: Notes) -> dict[str, ImageInput]:
-    """Each image under its id. An image in memory is named by its position."""
-    images: list[ImageInput] = []
+def named_images(inputs: Iterable[object], notes: Notes) -> dict[str, ImageInput]:
+    """Each image under its id. One in memory is named by its key in a dictionary, or else by its position."""
+    images: list[tuple[str | None, ImageInput]] = []
     for each in inputs:
-        if isinstance(each, Image.Image):
-            images.append(each)
-        elif not isinstance(each, str | Path):
-            raise DermtailError(
-                f"Cannot predict on a {type(each).__name__} here. Give paths or PIL images, or only cases."
-            )
-        elif Path(each).is_file() or (Path(each).suffix.lower() in IMAGE_SUFFIXES and not Path(each).is_dir()):
-            images.append(Path(each))
+        if isinstance(each, Collection | Mapping):
+            images += (each if isinstance(each, Collection) else of_mapping(each)).items.items()
+        elif is_array(each) and as_array(each).ndim == 4:
+            images += [(None, one) for one in as_array(each)]
+        elif isinstance(content := as_content(each, "An input"), Path) and _is_a_folders_name(content):
+            images += [(None, file) for file in find_images(content, notes)]
         else:
-            images += find_images(Path(each), notes)
+            images.append((None, content))
     if not images:
         raise DermtailError("No images were given. Give a file or a folder.")
-    files = dict.fromkeys(image.absolute() for image in images if isinstance(image, Path))
+    files = dict.fromkeys(each.absolute() for name, each in images if name is None and isinstance(each, Path))
     names = dict(zip(files, name_images(list(files)), strict=True))
-    return {
-        names[each.absolute()] if isinstance(each, Path) else f"(image {at})": each for at, each in enumerate(images)
-    }
+    found: dict[str, ImageInput] = {}
+    for at, (name, image) in enumerate(images):
+        if name is None:
+            found[names[image.absolute()] if isinstance(image, Path) else f"{_UNNAMED}{at})"] = image
+        elif found.setdefault(name, image) is not image:
+            raise DermtailError(f"Several inputs have the id '{name}'. Give each its own.")
+    return found
+
+
+def _is_a_folders_name(path: Path) -> bool:
+    """A missing image is one input that fails, and a missing folder is an error."""
+    return path.is_dir() or not (path.is_file() or path.suffix.lower() in IMAGE_SUFFIXES)

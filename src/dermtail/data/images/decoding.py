@@ -5,12 +5,17 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from dermtail.data.images.arrays import image_of
 from dermtail.errors import DermtailError, listing
+
+ImageInput: TypeAlias = Path | bytes | Image.Image | NDArray[Any]
 
 MOST_PIXELS = 100_000_000
 
@@ -33,12 +38,14 @@ def decoding_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
 
 
-def load_image(source: Path | bytes | Image.Image, side: int | None = None) -> Image.Image:
+def load_image(source: ImageInput, side: int | None = None) -> Image.Image:
     """Decode the whole image, so that a truncated one fails here. A JPEG may come scaled down, to ``side`` or more."""
     name = source if isinstance(source, Path) else "an image in memory"
     try:
         if isinstance(source, Image.Image):
             return _as_rgb(source, None)
+        if isinstance(source, np.ndarray):
+            return _as_rgb(image_of(source), None)
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
             return _as_rgb(image, side)
     except UnidentifiedImageError as error:

@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from dermtail.data.images.decoding import UnreadableError
+import numpy as np
+from PIL import Image
+
+from dermtail.data.images.decoding import ImageInput, UnreadableError, load_image
 from dermtail.data.names import IMAGE_SUFFIXES
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
@@ -53,8 +56,11 @@ def name_images(paths: Sequence[Path]) -> list[str]:
     return [ids[at] for at in range(len(parts))]
 
 
-def content_hash(path: Path | bytes) -> str:
-    """The SHA-256 of a file's bytes."""
+def content_hash(path: ImageInput) -> str:
+    """The SHA-256 of a file's bytes, or of an array's shape and values."""
+    if isinstance(path, Image.Image | np.ndarray):
+        values = np.asarray(load_image(path) if isinstance(path, Image.Image) else path)
+        return hashlib.sha256(f"{values.shape} {values.dtype}".encode() + values.tobytes()).hexdigest()
     if isinstance(path, bytes):
         return hashlib.sha256(path).hexdigest()
     try:

@@ -1,13 +1,12 @@
 """One pass over image files, which finds every unreadable one and fingerprints the rest."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from dermtail.data.arrays import Pixels
 from dermtail.data.cache import SHARD_ROWS, Store
-from dermtail.data.images.decoding import UnreadableError, decoding_pool, load_image
+from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
 from dermtail.progress import Progress, Step
@@ -15,7 +14,7 @@ from dermtail.progress import Progress, Step
 _DECODED_SIDE = 256
 
 
-def scan_images(paths: Sequence[Path], progress: Progress) -> tuple[Fingerprints, dict[int, UnreadableError]]:
+def scan_images(paths: Sequence[ImageInput], progress: Progress) -> tuple[Fingerprints, dict[int, UnreadableError]]:
     """The fingerprints of the readable files, in order, and the others' faults by position. They are cached."""
     store = Store("prints", {})
     hashes: list[str] = []

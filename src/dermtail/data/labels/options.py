@@ -1,15 +1,14 @@
 """The options that say how to read a user's tables, which several commands share."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TypedDict
 
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.where import Where, parse_where
 from dermtail.data.names import as_names
 from dermtail.data.tables.encodings import parse_encodings
+from dermtail.data.tables.frames import TableInput, TablePlace, as_table
 from dermtail.data.tables.table import Table, read_table
-from dermtail.files import StrPath
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -40,11 +39,12 @@ class Reading:
         self.encodings = parse_encodings(encoding)
         self.class_map = ClassMap(class_map or {}, as_names(drop))
         self.where = parse_where(where)
-        self._tables: dict[Path, Table] = {}
+        self._tables: dict[TablePlace, Table] = {}
 
-    def tables(self, paths: Sequence[StrPath]) -> list[Table]:
+    def tables(self, paths: Sequence[TableInput]) -> list[Table]:
         """Each label table is read once: it may come through a pipe."""
-        for path in map(Path, paths):
+        places = [as_table(path, "labels") for path in paths]
+        for path in places:
             if path not in self._tables:
                 self._tables[path] = read_table(path, self.encodings, typed=True)
-        return [self._tables[Path(path)] for path in paths]
+        return [self._tables[path] for path in places]

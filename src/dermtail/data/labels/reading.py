@@ -10,13 +10,13 @@ from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.metadata import find_traits
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.where import keep_matching
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath
 from dermtail.notes import Notes
 
 
 def read_labels(
-    paths: Sequence[StrPath], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
+    paths: Sequence[TableInput], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
 ) -> Labels:
     """Join the tables on their image ids. ``by`` is the unit to group by, or ``auto`` for the widest one known."""
     joined = line_up(reading.tables(paths), reading.id_column, reading.group_column, notes)

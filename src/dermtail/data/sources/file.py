@@ -11,6 +11,7 @@ from typing import Any
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.where import Condition
 from dermtail.data.names import among, column_key, name_key, positions
+from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.notes import Notes
 
@@ -61,7 +62,7 @@ def is_sources_file(path: Path) -> bool:
     return path.suffix.lower() == ".toml" and not path.is_dir()
 
 
-def read_sources(file: Path, tables: Sequence[Path], shared: Reading) -> list[Source]:
+def read_sources(file: Path, tables: Sequence[TablePlace], shared: Reading) -> list[Source]:
     """The sources by name. The command's own columns and encoding are defaults, and its conditions hold for each."""
     if tables:
         raise DermtailError(f"{file} names each source's label tables. Give no others beside it.")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -16,12 +17,14 @@ import pandas as pd
 from dermtail.data.arrays import Floats
 from dermtail.data.names import among, column_key, id_keys, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
+from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table, cell_text, with_index
 from dermtail.data.tables.numbers import NumberError, parse_numbers
 from dermtail.errors import DermtailError, listing
-from dermtail.files import StrPath, new_file
+from dermtail.files import new_file
 
 ID_COLUMNS = ("image", "image_id", "image_name", "isic_id", "img_id", "img", "filename", "file", "image_path", "path")
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MOST_ROWS = 5_000_000
 
 _SAMPLE_ROWS = 50
@@ -36,9 +39,9 @@ Row = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Table:
-    """``cells`` holds stripped text, indexed by the row's number in the file."""
+    """``cells`` holds stripped text, indexed by the row's number in the file, or its position in a data frame."""
 
-    path: Path
+    path: TablePlace
     cells: pd.DataFrame
     delimiter: str = ","
 
@@ -99,12 +102,16 @@ class Table:
         return values.reshape(-1, len(columns))
 
 
-def read_table(path: StrPath, encodings: Encodings = UTF8, typed: bool = False, may_be_empty: bool = False) -> Table:
+def read_table(
+    given: TableInput, encodings: Encodings = UTF8, typed: bool = False, may_be_empty: bool = False
+) -> Table:
     """Read the first sheet of an ``.xlsx`` file, or text divided by commas, semicolons or tabs.
 
     Titles above the header, empty rows and columns, and spaces around cells are passed over.
     """
-    path = Path(path)
+    path = as_table(given, "this table")
+    if isinstance(path, NamedFrame):
+        return Table(path, _frame_cells(path, may_be_empty))
     if path.suffix.lower() in (".xls", ".xlsb", ".xlsm", ".ods", ".numbers"):
         raise DermtailError(f"{path} is a kind of workbook that dermtail can't read. Save it as .xlsx or as CSV.")
     encoding = encodings.of(path, typed)
@@ -151,6 +158,27 @@ def _write_cell(cell: object) -> str:
     if isinstance(cell, str):
         return f"'{cell}" if _FORMULA.match(cell) else cell
     return "" if cell is None else str(cell)
+
+
+def _frame_cells(named: NamedFrame, may_be_empty: bool) -> pd.DataFrame:
+    frame = with_index(named)
+    if len(frame) > MOST_ROWS:
+        raise DermtailError(f"{named} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
+    if twice := [key for key, count in Counter(map(name_key, frame.columns)).items() if count > 1]:
+        raise DermtailError(f"More than one column of {named} is named '{twice[0]}'. Rename or remove one.")
+    cells = pd.DataFrame({name: _texts(frame[name]) for name in frame.columns}, dtype=str)
+    cells = cells[(cells != "").any(axis="columns")]
+    if len(cells.columns) < 2 or (cells.empty and not may_be_empty):
+        raise DermtailError(
+            f"There is no table in {named}. It needs rows, and at least two columns, of which one or the index names "
+            "the rows."
+        )
+    return cells
+
+
+def _texts(column: "pd.Series[Any]") -> list[str]:
+    """Read as a file's cells are, so that a table which dermtail wrote and pandas read gives the same."""
+    return list(_read_row(tuple(map(cell_text, column.array))))
 
 
 def _sheet_rows(path: Path) -> tuple[list[Row], str]:

@@ -11,8 +11,8 @@ import ray
 import torch
 from ray.exceptions import RayError, RayTaskError
 
-from dermtail.errors import DermtailError
-from dermtail.networks.factory import first_line
+from dermtail.errors import DermtailError, first_line
+from dermtail.networks.loading.registered import REGISTERED, Registration
 from dermtail.networks.runtime import choose_runtime
 from dermtail.progress import Progress, Step, silent
 from dermtail.training.distributed import SINGLE_PROCESS
@@ -36,7 +36,7 @@ class Cluster:
         remote = ray.remote(_work).options(num_gpus=self.gpus, num_cpus=self.cpus, max_retries=_RETRIES)
         own = {name: method for name, method in METHODS.items() if name not in BUILT_IN}
         running: dict[Any, TrainingTask] = {
-            remote.remote(each, self, own, Path.cwd()): each for each in tasks if each.left()
+            remote.remote(each, self, own, REGISTERED, Path.cwd()): each for each in tasks if each.left()
         }
         failures: Failures = {}
         total = len(running)
@@ -79,12 +79,21 @@ def _sized(nodes: Sequence[Mapping[str, float]], device: str, threads: int) -> C
     return Cluster(0, min(threads, int(max(node.get("CPU", 0) for node in nodes)) or threads))
 
 
-def _work(task: TrainingTask, cluster: Cluster, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
+def _work(
+    task: TrainingTask,
+    cluster: Cluster,
+    methods: Mapping[str, Method],
+    backbones: Mapping[str, Registration],
+    folder: Path,
+) -> dict[str, str]:
     """Runs in a worker. Relative paths mean there what they meant to the user."""
-    if not (folder.is_dir() and (folder / task.dataset.paths[0]).is_file()):
-        raise DermtailError(f"A worker can't see {folder / task.dataset.paths[0]}. Run from a folder that all share.")
+    first = task.dataset.images[0]
+    needed = folder / first if isinstance(first, Path) else folder
+    if not (folder.is_dir() and needed.exists()):
+        raise DermtailError(f"A worker can't see {needed}. Run from a folder that all share.")
     os.chdir(folder)
     METHODS.update(methods)
+    REGISTERED.update(backbones)
     torch.set_num_threads(cluster.cpus)
     runtime = choose_runtime("cuda" if cluster.gpus else "cpu", task.run.precision)
     failures = Runner(InputCache(task.dataset, runtime), runtime, SINGLE_PROCESS, silent).train([task])

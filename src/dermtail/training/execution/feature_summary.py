@@ -41,5 +41,5 @@ def _described(trained: TrainedNetwork, rows: Ints) -> Described:
     images, features = trained.job.feed.first_images(trained.network, rows)
     if backbone is None or not needs_statistics(backbone):
         return Described(features, None)
-    paths, hashes = [dataset.paths[at] for at in images], dataset.fingerprints.take(images).hashes
+    paths, hashes = [dataset.images[at] for at in images], dataset.fingerprints.take(images).hashes
     return Described(features, statistics_of(cached_pixels(paths, hashes, backbone.prepare, silent)))

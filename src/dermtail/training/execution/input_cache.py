@@ -4,20 +4,23 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows, cache_root, cached_pixels, pixel_store
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.dataset import Dataset
 from dermtail.files import in_units
 from dermtail.networks.backbone import Backbone
-from dermtail.networks.factory import create_backbone
+from dermtail.networks.encoder import GivenEmbeddings
+from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU, Runtime
-from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.top_blocks import Prefix, reading_blocks
 from dermtail.notes import Notes
 from dermtail.progress import Progress
 from dermtail.training.case_images import CaseImages
-from dermtail.training.device_rows import DeviceRows
+from dermtail.training.device_rows import DeviceRows, RowsInMemory
+from dermtail.training.execution.revisions import Revision
 from dermtail.training.execution.tasks import TrainingTask
 from dermtail.training.features import cached_features, feature_stores
 from dermtail.training.feeds import Feed, NamedInput
@@ -38,8 +41,7 @@ class InputCache:
 
     def backbone(self, member: MemberSettings) -> Backbone:
         """A member's starting backbone, built once for the members that share it."""
-        inputs = (member.size, member.colour, member.layers, member.summaries, member.framing)
-        request = BackboneRequest(member.backbone, member.weights, *inputs, 0 if member.frozen else member.drop_path)
+        request = member.backbone_request()
         key = (request, member.seed if member.weights == "random" else None, member.top_blocks > 0)
         if key not in self._backbones:
             with PLAIN_CPU.seeded(member.seed):
@@ -55,7 +57,7 @@ class InputCache:
         return self._prefixes.get(key, key[0])
 
     def cached(self, member: MemberSettings, progress: Progress) -> list[CachedRows]:
-        backbone, paths, hashes = self._frozen(member), self._dataset.paths, self._dataset.fingerprints.hashes
+        backbone, paths, hashes = self._frozen(member), self._dataset.images, self._dataset.fingerprints.hashes
         key = (backbone, member.views) if member.has_prefix else backbone.spec.preprocessing
         if key not in self._cached:
             self._cached[key] = (
@@ -80,6 +82,10 @@ class InputCache:
 
     def _image_feed(self, member: MemberSettings, progress: Progress) -> InputFeed:
         """Members with the same cached rows share their place on the device while they follow one another."""
+        if not member.has_backbone:
+            if self._rows is None:
+                self._rows = DeviceRows([RowsInMemory(np.array(self._dataset.images))], self._runtime)
+            return FeatureFeed(self._rows, GivenEmbeddings(self._dataset.embedding_width))
         cached = self.cached(member, progress)
         if self._rows is None or self._rows.columns is not cached:
             if self._rows is not None:
@@ -89,9 +95,14 @@ class InputCache:
             return FeatureFeed(self._rows, self._frozen(member))
         return PixelFeed(self._rows, self.backbone(member), member, self._runtime)
 
+    def revisions(self, tasks: Sequence[TrainingTask]) -> dict[str, Revision]:
+        """For each member that starts from a backbone's given weights."""
+        given = (task for task in tasks if task.first.has_backbone and task.first.weights != "random")
+        return {name: Revision.of(self.backbone(task.first)) for task in given for name in task.members}
+
     def announce_space(self, tasks: Sequence[TrainingTask], folder: Path, keeps_weights: bool, notes: Notes) -> None:
         """Say how much disk the tasks need. It builds every backbone, so a wrong one stops the run here."""
-        tasks = [task for task in tasks if task.first.reads_images]
+        tasks = [task for task in tasks if task.first.has_backbone]
         if not tasks:
             return
         n_classes = len(self._dataset.labels.classes)

@@ -11,15 +11,16 @@ from dermtail.data.images.files import content_hash
 from dermtail.data.labels.malignant import FORMER_DEFAULT, malignant_classes
 from dermtail.data.names import among
 from dermtail.data.split import Split
+from dermtail.networks.spec import unpinned
 from dermtail.training.settings import MemberSettings, RunSettings
 
 Record = dict[str, Any]
 
 _DIGESTS = ("images", "inputs", "labels", "split", "folds", "sources", "members")
 # Recorded only when they are in use, so that a run begun under a release without them keeps its digest and goes on.
-_OPTIONAL = ("top_blocks", "drop_path", "shift", "cast", "adjustment", "layer_decay", "ema_decay")
-_OPTIONAL_FOR_CASES = ("input", "all_modalities")
-_UNUSED = {key: MemberSettings.model_fields[key].default for key in (*_OPTIONAL, *_OPTIONAL_FOR_CASES)}
+_OPTIONAL = ["top_blocks", "drop_path", "shift", "cast", "adjustment", "layer_decay", "ema_decay"]
+_OPTIONAL += ["input", "all_modalities", "weights_prefix"]
+_UNUSED = {key: MemberSettings.model_fields[key].default for key in _OPTIONAL}
 
 
 def digest(*parts: object) -> str:
@@ -45,6 +46,7 @@ def data_record(dataset: Dataset, split: Split, run: RunSettings) -> Record:
 def member_record(member: MemberSettings, classes: Sequence[str]) -> Record:
     weights, unused = Path(member.weights), {key for key, value in _UNUSED.items() if getattr(member, key) == value}
     record = member.model_dump(mode="json", exclude=unused)
+    record["backbone"] = unpinned(member.backbone)  # The weights themselves are compared, once they are fetched.
     record["weights"] = content_hash(weights) if weights.is_file() else member.weights
     # The first release recorded its default list. That stays, unless today's names give Dist-3 or 4 other classes.
     record["malignant"] = list(member.malignant or FORMER_DEFAULT)

@@ -1,7 +1,7 @@
 """The networks of a ``train`` that is under way: their checkpoints, and each one as it is finished."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -20,13 +20,14 @@ from dermtail.networks.spec import NetworkEntry
 from dermtail.notes import Notes
 from dermtail.training.checkpoints import SUFFIX
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
+from dermtail.training.execution.revisions import Revision
 from dermtail.training.execution.saving import backbone_name, save_backbone, save_network
 from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.recipe import Recipe
 from dermtail.workdir import WorkDir
 
 _FORMAT = 1
-_RECORD, _FINISHED = "member.json", "finished"
+_RECORD, _REVISION, _FINISHED = "member.json", "revision.json", "finished"
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,18 @@ class RunStore:
         if begun := [name for name in members if _has_work(self.folder(name, 0).parent)]:
             ended = sum(name in begun for name in self.finished_members())
             notes.remark(f"Going on from {root}: of the members, {ended} finished and {len(begun) - ended} begun.")
+
+    def hold_to(self, revisions: Mapping[str, Revision], overwrite: bool, notes: Notes) -> None:
+        """Record each member's backbone. Work on other weights of the same name is refused, unless ``overwrite``."""
+        for name, now in revisions.items():
+            folder = self.folder(name, 0).parent
+            if _has_work(folder) and (change := now.change_from(Revision.read(folder / _REVISION), notes)):
+                if not overwrite:
+                    raise DermtailError(f"{change} Or add --overwrite, which trains its members again.")
+                notes.remark(f"Discarding the unfinished members on {now.backbone}, which has changed.")
+                for fold in range(self._folds):
+                    discard(self.folder(name, fold))
+            now.write(folder / _REVISION)
 
     def tidy(self) -> None:
         """Remove the folders of the members that never finished an epoch, unless another job has them."""

@@ -11,11 +11,11 @@ import numpy as np
 
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.split import Fold
-from dermtail.errors import DermtailError, DiskError, listing
-from dermtail.networks.factory import first_line
+from dermtail.errors import DermtailError, DiskError, first_line, listing
+from dermtail.evaluation.history import Epoch
 from dermtail.networks.runtime import Runtime, memory_advice
 from dermtail.notes import Notes
-from dermtail.progress import Progress, Step
+from dermtail.progress import EpochScores, Progress, Step
 from dermtail.training.checkpoints import SUFFIX, Checkpoint
 from dermtail.training.distributed import World
 from dermtail.training.execution.input_cache import InputCache
@@ -30,6 +30,7 @@ from dermtail.training.settings import MemberSettings
 Failures = dict[str, Exception]
 
 _IMAGES_THAT_REPAY_COMPILING = 500_000
+_LAST_MOMENT = 1e-3  # In epochs. Only the last step of a task may say that it is done.
 _FIT, _REFIT = f"fit{SUFFIX}", f"refit{SUFFIX}"
 
 
@@ -42,19 +43,21 @@ class Runner:
         lefts = self._world.broadcast(lambda: [task.left() for task in tasks])
         work = [(task, left) for task, left in zip(tasks, lefts, strict=True) if left]
         for task, _ in work:
-            if task.first.reads_images:
+            if task.first.has_backbone:
                 self._inputs.cached(task.first, self._progress)
         done, total = 0, sum(task.epochs(left) for task, left in work)
         failures: Failures = {}
 
-        def tick(before: int, place: str, epochs: float, stage: str) -> None:
-            self._progress(Step("Training", before + epochs, total, f"{place}, epoch {int(epochs) + 1}, {stage}"))
+        def tick(before: int, name: str, fold: int, epochs: float, stage: str, ended: Epoch | None = None) -> None:
+            place = f"{name}, fold {fold + 1}" if len(tasks[0].folds) > 1 else name
+            detail = f"{place}, epoch {ended.epoch if ended else int(epochs) + 1}, {stage}"
+            done = min(before + epochs, total - _LAST_MOMENT)
+            self._progress(Step("Training", done, total, detail, _scores(name, fold, ended) if ended else None))
 
         for task, left in work:
             for fold, names in left.items():
                 for name in names:
-                    place = f"{name}, fold {fold + 1}" if len(task.folds) > 1 else name
-                    ticks = partial(tick, done, place), partial(tick, done + task.first.epochs, place)
+                    ticks = partial(tick, done, name, fold), partial(tick, done + task.first.epochs, name, fold)
                     if name not in failures and (error := self._tried(partial(self._one, task, name, fold, *ticks))):
                         failures[name] = error
                         Notes().warn(f"{name} failed: {cause_of(error)}")
@@ -103,7 +106,7 @@ class Runner:
         probabilities[present[rows]] = job.predict(network, rows[present[rows]], member.views)
         held_out, tested = np.split(probabilities, [len(task.folds[number].held_out)])
         if self._world.is_main:
-            backbone = self._inputs.backbone(member) if member.reads_images else None
+            backbone = self._inputs.backbone(member) if member.has_backbone else None
             fold = Fold(fold.train[present[fold.train]], fold.held_out)
             task.store.save(
                 TrainedNetwork(name, number, task.dataset, fold, job, backbone, network, result, held_out, tested)
@@ -111,6 +114,11 @@ class Runner:
 
     def _checkpoint(self, file: Path) -> Checkpoint:
         return Checkpoint(file, self._world, overlap=self._runtime.accelerated)
+
+
+def _scores(member: str, fold: int, epoch: Epoch) -> EpochScores:
+    scores = (epoch.learning_rate, epoch.loss, epoch.balanced_accuracy, epoch.accuracy)
+    return EpochScores(member, fold + 1, epoch.epoch, epoch.stage, *scores)
 
 
 def cause_of(error: Exception) -> str:

@@ -12,8 +12,7 @@ from safetensors.torch import save_file
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
-from dermtail.networks.backbone import Backbone, save_weights
-from dermtail.networks.factory import origin_of
+from dermtail.networks.backbone import Backbone
 from dermtail.networks.spec import (
     HEAD_FILE,
     MEANS_FILE,
@@ -24,6 +23,7 @@ from dermtail.networks.spec import (
     NetworkEntry,
     Origin,
 )
+from dermtail.networks.weights import save_weights
 from dermtail.training.execution.feature_summary import summarise_features
 from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.settings import MemberSettings
@@ -36,7 +36,8 @@ def backbone_name(backbone: Backbone, frozen: bool) -> str:
 def save_backbone(folder: Path, backbone: Backbone, member: MemberSettings) -> None:
     """Frozen weights go here, once; fine-tuned ones go with their fold."""
     (folder / SPEC_FILE).write_bytes(TypeAdapter(BackboneSpec).dump_json(backbone.spec, indent=1))
-    (folder / ORIGIN_FILE).write_bytes(TypeAdapter(Origin).dump_json(origin_of(member.backbone, member.weights)))
+    if backbone.origin:
+        (folder / ORIGIN_FILE).write_bytes(TypeAdapter(Origin).dump_json(backbone.origin))
     if member.frozen:
         with _as_os_error():
             backbone.save(folder)
@@ -61,6 +62,7 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         output=trained.network.head.kind,
         familiarity=detects,
         input=name,
+        embedding_width=trained.dataset.embedding_width if member.reads_images else 0,
     )
 
 

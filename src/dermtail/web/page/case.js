@@ -53,6 +53,7 @@ export class Case {
 function figures(image, diagnosis, about) {
   const figure = (src, alt, caption) => element("figure", Object.assign(element("img"), { src, alt }), element("figcaption", caption));
   const caption = about.modalities.length ? `${image.modality}: ${image.name}` : (image.name ?? "The image");
+  if (!image.heat_map) return [];
   return [figure(image.picture, "The image", caption), figure(image.heat_map, "Its heat map", `Evidence for ${diagnosis}`)];
 }
 

@@ -10,26 +10,30 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import ModelCard
 from torch import Tensor, nn
 
-from dermtail.networks.backbone import (
-    Backbone,
-    Readout,
-    no_blocks,
-    no_drop_path,
-    read_weights,
-    refuse_layers,
-    refuse_missing,
-)
+from dermtail.errors import DermtailError
+from dermtail.networks.backbone import Backbone, Readout, no_blocks, no_drop_path, refuse_layers
+from dermtail.networks.loading.repository import Repository
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
+from dermtail.networks.weights import load_from_checkpoint, refuse_missing, warn_of_unused
+
+_LEADING_TOKENS = ("cls_token", "class_embedding", "distillation_token")
 
 
 class HubBackbone(Backbone):
-    """For each chosen block, or for the final output: the class token, if there is one, and the summaries."""
+    """For each chosen block, or for the final output: the class token, if there is one, and the summaries.
+
+    In the final output of CLIP and SigLIP, their own pooled vector stands for the class token.
+    """
 
     def states(self, images: Tensor) -> tuple[list[Tensor], Readout]:
-        output = self.network(pixel_values=images, output_hidden_states=bool(self.spec.layers), **self._options)
+        options = {"output_hidden_states": bool(self.spec.layers), **self._options}
+        config = self.network.config
+        if hasattr(config, "mask_ratio"):  # A masked autoencoder drops patches, and shuffles the rest by their noise.
+            config.mask_ratio, patches = 0.0, (self.spec.preprocessing.size // config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=images.device).expand(images.shape[0], -1)
+        output = self.network(pixel_values=images, **options)
         refuse_layers(self.spec.layers, len(output.hidden_states or ()) - 1, self.spec.name)
         chosen = [output.hidden_states[layer] for layer in self.spec.layers] or [output.last_hidden_state]
         states = [state.movedim(1, 3) if state.ndim == 4 else state for state in chosen]
@@ -52,37 +56,49 @@ class HubBackbone(Backbone):
             return self.summarise(state)
         patches = state[:, self._prefix_tokens :]
         grid = patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
-        return self.summarise(grid, state[:, 0] if self._prefix_tokens else None)
+        return self.summarise(grid, self._class_token(state))
+
+    def _class_token(self, state: Tensor) -> Tensor | None:
+        kind, tower = self.network.config.model_type, getattr(self.network, "vision_model", self.network)
+        if not self.spec.layers and kind == "clip_vision_model":
+            return tower.post_layernorm(state[:, 0])
+        if not self.spec.layers and kind == "siglip_vision_model" and tower.use_head:
+            return tower.head(state)
+        return state[:, 0] if self._prefix_tokens else None
 
     @cached_property
     def _prefix_tokens(self) -> int:
-        has_class_token = any(name.endswith("cls_token") for name, _ in self.network.named_parameters())
-        return int(has_class_token + getattr(self.network.config, "num_register_tokens", 0))
+        leading = sum(name.endswith(_LEADING_TOKENS) for name, _ in self.network.named_parameters())
+        return int(leading + getattr(self.network.config, "num_register_tokens", 0))
 
     @cached_property
-    def _options(self) -> dict[str, bool]:
+    def _options(self) -> dict[str, Any]:
         accepted = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         return {"interpolate_pos_encoding": True} if accepted else {}
 
 
-def create(request: BackboneRequest) -> Backbone:
-    name, weights = request.name, request.weights
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+def create(repository: Repository, request: BackboneRequest) -> Backbone:
+    place, weights, pin = repository.place, request.weights, repository.pin or "main"
+    config = transformers.AutoConfig.from_pretrained(place, revision=pin, trust_remote_code=False)
+    config = getattr(config, "vision_config", config)
+    architecture, options = _architecture(config)
+    if "pixel_values" not in inspect.signature(architecture.forward).parameters:
+        raise DermtailError(f"{place} is a {architecture.__name__}, which takes no images. Choose another backbone.")
     if request.drop_path:
         if not hasattr(config, "drop_path_rate"):
-            raise no_drop_path(name)
+            raise no_drop_path(place)
         config.drop_path_rate = request.drop_path
-    processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-    preprocessing = request.preprocessing(request.size or _side(processor.get("crop_size") or processor["size"]))
-    mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
-    shown = Path(name).name if Path(name).is_dir() else name
-    spec = BackboneSpec("transformers", shown, preprocessing, mean, std, request.layers, request.summaries)
+    spec = _spec(repository, request)
     if weights == "random":
-        architecture, options = _architecture(config)
         return HubBackbone(spec, architecture(config, **options))
     if weights == "pretrained":
-        return HubBackbone(spec, _with_weights(config, name, name))
-    return HubBackbone(spec, _with_weights(config, None, weights, state_dict=read_weights(Path(weights))))
+        backbone = HubBackbone(spec, _with_weights(config, place, place, revision=pin))
+        backbone.origin = repository.origin()
+        return backbone
+    network = load_from_checkpoint(
+        Path(weights), request.weights_prefix, lambda state: _with_weights(config, None, weights, state_dict=state)
+    )
+    return HubBackbone(spec, network)
 
 
 def load(spec: BackboneSpec, folder: Path) -> Backbone:
@@ -90,13 +106,18 @@ def load(spec: BackboneSpec, folder: Path) -> Backbone:
     return HubBackbone(spec, _with_weights(config, folder, folder, use_safetensors=True, local_files_only=True))
 
 
-def licence(name: str) -> str | None:
-    """What the model's own card states."""
-    try:
-        stated = ModelCard.load(Path(name) / "README.md" if Path(name).is_dir() else name).data.get("license")
-    except Exception:  # No card, a malformed one or no network: none of them is worth a trained network.
-        return None
-    return str(stated) if stated else None
+def _spec(repository: Repository, request: BackboneRequest) -> BackboneSpec:
+    if repository.is_folder and not any(Path(repository.place).glob("*processor_config.json")):
+        raise DermtailError(
+            f"{repository.place} has no preprocessor_config.json, which says how to scale its pixels. Copy that from "
+            "the model that it began as, or call its image processor's save_pretrained."
+        )
+    processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(repository.place, revision=repository.pin)
+    preprocessing = request.preprocessing(request.size or _side(processor.get("crop_size") or processor["size"]))
+    mean, std = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
+    if processor.get("do_normalize", True):
+        mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
+    return BackboneSpec("transformers", repository.name, preprocessing, mean, std, request.layers, request.summaries)
 
 
 def _side(size: int | dict[str, int]) -> int:
@@ -118,6 +139,7 @@ def _with_weights(config: Any, place: str | Path | None, source: object, **how: 
             place, config=config, dtype=torch.float32, output_loading_info=True, **options, **how
         )
     refuse_missing(report["missing_keys"], source, architecture.__name__)
+    warn_of_unused(report["unexpected_keys"], network, source, architecture.__name__)
     return network
 
 

@@ -1,0 +1,1 @@
+"""Building a backbone from its name, whichever library or layout it comes in."""

@@ -1,0 +1,68 @@
+"""``dermtail embed``."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dermtail.data.cases.inputs import Inputs, as_list
+from dermtail.data.embeddings import MOST_TEXT_BYTES, Embeddings, read_embeddings
+from dermtail.errors import DermtailError, listing
+from dermtail.files import StrPath, check_out_file, in_units
+from dermtail.model.embedding import Embedder
+from dermtail.model.folder import ModelFolder
+from dermtail.model.manifest import Layout
+from dermtail.networks.loading.factory import create_backbone
+from dermtail.networks.runtime import PLAIN_CPU, choose_runtime
+from dermtail.notes import Notes
+from dermtail.progress import Progress, silent
+from dermtail.training.recipe import validated
+from dermtail.training.settings import MemberSettings
+
+_KEYS = ("weights", "weights_prefix", "layers", "summaries", "size", "colour", "framing", "views")
+
+
+def embed(
+    model: StrPath,
+    inputs: Inputs,
+    *,
+    out: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    precision: str | None = None,
+    progress: Progress = silent,
+) -> Embeddings:
+    """The features of each image, from a model folder or from a backbone, as a table that ``train`` takes.
+
+    For a backbone, ``settings`` has the recipe keys that shape its features; its colours are not corrected unless
+    ``colour`` asks. ``out`` ends in ``.npz`` or ``.csv``. An unreadable image is listed in the result's ``failures``.
+    """
+    if out is not None:
+        if Path(out).suffix.lower() not in (".npz", ".csv"):
+            raise DermtailError(f"Embeddings are written as .npz or as .csv. Give {out} one of these endings.")
+        check_out_file(Path(out), "an earlier output of this command", _is_ours)
+    if Layout(Path(model)).manifest.is_file():
+        if settings:
+            raise DermtailError(f"{model} is a model, whose settings are fixed. Leave out --set, or name a backbone.")
+        embedder = ModelFolder(Path(model), device, precision).embedder
+    else:
+        embedder = _of_backbone(str(model), settings or {}, device, precision or "auto")
+    embeddings = embedder.embed(as_list(inputs), progress, skip_bad=True)
+    if out is not None:
+        embeddings.write(out)
+        if Path(out).suffix.lower() == ".csv" and Path(out).stat().st_size > MOST_TEXT_BYTES:
+            Notes().warn(f"dermtail reads embeddings as text only up to {in_units(MOST_TEXT_BYTES)}. Prefer .npz.")
+    return embeddings
+
+
+def _of_backbone(name: str, settings: Mapping[str, Any], device: str, precision: str) -> Embedder:
+    if others := [key for key in settings if key not in _KEYS]:
+        raise DermtailError(f"--set {others[0]} has no part in an embedding. Choose from: {listing(_KEYS)}.")
+    member = validated(MemberSettings, {"backbone": name, "frozen": True, "colour": "none", **settings}, "--set")
+    runtime = choose_runtime(device, precision)
+    with PLAIN_CPU.seeded(member.seed):
+        return Embedder({create_backbone(member.backbone_request()): member.views}, runtime)
+
+
+def _is_ours(path: Path) -> bool:
+    """A table with any other column, such as labels, is somebody's own work."""
+    return read_embeddings(path, Notes(quiet=True))[1].columns == ["image"]
