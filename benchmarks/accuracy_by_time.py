@@ -21,6 +21,7 @@ from matplotlib.ticker import NullFormatter
 from plain_timm import cross_validate
 
 import dermtail
+from dermtail.allocator import keep_freed_memory
 
 RECIPES = ("draft", "quick", "best")
 
@@ -92,6 +93,7 @@ def plot(data, out):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     images, folder = Path(sys.argv[1]), Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
     rows_of(images, "sample").to_csv(folder / "labels.csv", index=False)

@@ -19,6 +19,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 import dermtail
+from dermtail.allocator import keep_freed_memory
 from dermtail.data.labels.labels import Labels
 from dermtail.evaluation.repeats import paired_differences
 from dermtail.fusion.costs import error_costs
@@ -98,6 +99,7 @@ def line(data, out, name):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     (folder := Path(sys.argv[2])).mkdir(parents=True, exist_ok=True)
     for chosen in sys.argv[3:] or ARMS:
         print(line(Path(sys.argv[1]), folder, chosen), flush=True)

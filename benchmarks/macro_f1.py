@@ -1,8 +1,9 @@
 """Ways of deciding for macro F1, on a model's held-out rows. The test part is never read.
 
-python benchmarks/macro_f1.py MODEL
+python benchmarks/macro_f1.py MODEL [SOURCE]
 
-Each way is tuned on four fifths of the rows and scored on the rest, in ten repeats of five folds.
+Each way is tuned on four fifths of the rows and scored on the rest, in ten repeats of five folds. With SOURCE, the rows
+and the class mix are that source's.
 """
 
 import sys
@@ -13,8 +14,10 @@ from sklearn.metrics import f1_score
 from sklearn.model_selection import GroupKFold
 
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.fusion.calibration import change_prevalence
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
+from dermtail.fusion.prevalence import counted_mix
 from dermtail.model.folder import ModelFolder
 
 
@@ -49,5 +52,10 @@ def compare(probabilities, labels, mix):
 if __name__ == "__main__":
     folder = ModelFolder(Path(sys.argv[1]))
     held_out, mix = folder.held_out(ClassMap()), np.array(folder.manifest.fusion.calibration.prevalence)
-    for name, score in compare(held_out.probabilities, held_out.labels, mix).items():
+    labels, probabilities = held_out.labels, held_out.probabilities
+    for source in sys.argv[2:3]:
+        rows = labels.by_source()[source]
+        labels, own_mix = labels.take(rows), counted_mix(labels.take(rows).counts())
+        probabilities, mix = change_prevalence(probabilities[rows], mix, own_mix), own_mix
+    for name, score in compare(probabilities, labels, mix).items():
         print(f"| {name} | {score:.3f} |")

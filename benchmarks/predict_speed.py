@@ -20,6 +20,7 @@ import transformers
 from photographs import write_photographs
 
 import dermtail
+from dermtail.allocator import keep_freed_memory
 from dermtail.networks.runtime import choose_runtime
 
 IMAGES = 64
@@ -80,5 +81,6 @@ def main(data):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     with tempfile.TemporaryDirectory() as work:
         main(Path(work))

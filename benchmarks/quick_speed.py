@@ -20,6 +20,7 @@ from pathlib import Path
 import torch
 import transformers
 
+from dermtail.allocator import keep_freed_memory
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training.recipe import load_recipe
 
@@ -94,4 +95,5 @@ def main(data, out):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -11,6 +11,9 @@ from PIL import Image
 from torch.nn.functional import cross_entropy
 from torchvision.transforms import v2
 
+import dermtail
+from dermtail.allocator import keep_freed_memory
+
 CLASSES = 7
 
 
@@ -58,14 +61,19 @@ class Trainer:
         self.network = timm.create_model(task["backbone"], num_classes=CLASSES)
         self.network.to(task["device"], memory_format=self.layout)
         self.optimizer = torch.optim.AdamW(self.network.parameters(), fused=fused)
+        self.dtype = getattr(torch, task["dtype"]) if task["tuned"] and task["dtype"] != "float32" else None
+        self.scaler = torch.GradScaler(task["device"], enabled=self.dtype == torch.float16)
+        torch.backends.cudnn.benchmark = task["tuned"]
 
     def logits(self, images):
-        with torch.autocast(self.task["device"], torch.bfloat16, enabled=self.task["tuned"] and self.task["bfloat16"]):
+        with torch.autocast(self.task["device"], self.dtype, enabled=self.dtype is not None):
             return self.network(images.to(self.task["device"], memory_format=self.layout, non_blocking=True)).float()
 
     def step(self, images, targets):
-        cross_entropy(self.logits(images), targets.to(self.task["device"], non_blocking=True)).backward()
-        self.optimizer.step()
+        loss = cross_entropy(self.logits(images), targets.to(self.task["device"], non_blocking=True))
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.optimizer.zero_grad()
 
 
@@ -88,9 +96,7 @@ def script(task, clock):
 
 
 def alone(task, clock):
-    from dermtail.networks.runtime import choose_runtime
-
-    choose_runtime(task["device"])  # For its allocator setting: the ceiling gets every advantage that dermtail has.
+    keep_freed_memory()  # The ceiling gets every advantage that dermtail's command line has.
     trainer, shape = Trainer(task, fused=True), (task["batch"], 3, task["size"], task["size"])
     if task["compiled"]:
         trainer.network.compile(mode="reduce-overhead" if task["device"] == "cuda" else None)
@@ -102,8 +108,7 @@ def alone(task, clock):
 
 
 def ours(task, clock):
-    import dermtail
-
+    keep_freed_memory()
     settings = {"backbone": task["backbone"], "weights": "random", "size": task["size"], "epochs": task["epochs"]}
     settings |= {"batch_size": task["batch"], "views": 1, "zoom": 0, "jitter": 0}
     settings["compile"] = "always" if task["compiled"] else "never"
@@ -116,7 +121,7 @@ def ours(task, clock):
         recipe="standard",
         settings=settings,
         device=task["device"],
-        progress=lambda step: step.task == "Training" and step.detail and clock.step(),
+        progress=lambda step: step.task == "Training" and step.detail and not step.epoch and clock.step(),
     )
 
 

@@ -24,9 +24,9 @@ from photographs import write_photographs
 from dermtail.networks.runtime import choose_runtime
 
 
-def contenders(launcher):
-    yield "(a) Plain script", {"program": "script", "tuned": False, "workers": max(launcher)}
-    for each in launcher:
+def contenders(workers):
+    yield "(a) Plain script", {"program": "script", "tuned": False, "workers": max(workers)}
+    for each in workers:
         yield f"(b) Tuned script, {each} workers", {"program": "script", "tuned": True, "workers": each}
     for compiled in (False, True):
         yield "(c) dermtail" + ", compiled" * compiled, {"program": "ours", "compiled": compiled}
@@ -78,13 +78,18 @@ def main():
     options, runtime, rows = parser.parse_args(), choose_runtime(), []
     with tempfile.TemporaryDirectory() as data:
         write_photographs(Path(data), options.images, held_out := options.images // 8)
-        shared = {"data": data, "held_out": held_out, "device": runtime.device.type, "bfloat16": runtime.bfloat16}
+        shared = {"data": data, "held_out": held_out, "device": runtime.device.type, "dtype": str(runtime).split()[-1]}
         for _ in range(options.rounds):
-            for name, own in contenders(options.launcher):
+            for name, own in contenders(options.workers):
                 if re.search(options.only, name):
                     rows.append({"contender": name, **measure(vars(options) | shared | own)})
                     print(rows[-1], file=sys.stderr, flush=True)
-    print(runtime, pd.DataFrame(rows).groupby("contender").median().round(2).to_string(), sep="\n")
+    medians = pd.DataFrame(rows).groupby("contender").median()
+    print(runtime, medians.round(2).to_string(), sep="\n")
+    best = medians["images a second"].groupby(medians.index.str[:3]).max()
+    if {"(b)", "(c)", "(d)"} <= set(best.index):
+        print(f"dermtail has {best['(c)'] / best['(d)']:.0%} of the ceiling's speed, where the aim on a GPU is 90%,")
+        print(f"and {best['(c)'] / best['(b)']:.1f} times the tuned script's, where the aim is 2.")
 
 
 if __name__ == "__main__":

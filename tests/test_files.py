@@ -1,6 +1,9 @@
+import os
+from unittest import mock
+
 import pytest
 
-from dermtail import DermtailError
+from dermtail import DermtailError, files
 from dermtail.files import new_file, new_folder
 
 
@@ -36,3 +39,13 @@ def test_a_folder_taken_during_the_run_loses_neither_side(tmp_path):
         (tmp_path / "out").mkdir()
         (tmp_path / "out/theirs.txt").touch()
     assert {file.name for file in tmp_path.rglob("*.txt")} == {"ours.txt", "theirs.txt"}
+
+
+def test_another_machines_drafts_are_swept_only_when_old(tmp_path):
+    with mock.patch("platform.node", return_value="another"):
+        live, old = (files._draft_of(tmp_path / name) for name in ("live", "old"))
+    for draft in (live, old, files._draft_of(tmp_path / "own")):
+        draft.touch()
+    os.utime(old, (0, 0))
+    files.remove_drafts(tmp_path)
+    assert list(tmp_path.iterdir()) == [live]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dermtail.pipeline.compare import compare
     from dermtail.pipeline.costs import costs
     from dermtail.pipeline.demo import demo
+    from dermtail.pipeline.doctor import doctor
     from dermtail.pipeline.download import download
     from dermtail.pipeline.embed import embed
     from dermtail.pipeline.evaluate import evaluate
@@ -49,6 +50,7 @@ __all__ = [
     "compare",
     "costs",
     "demo",
+    "doctor",
     "download",
     "embed",
     "evaluate",

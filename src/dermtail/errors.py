@@ -17,6 +17,10 @@ class UnavailableError(DermtailError):
     """A model folder is whole, and this process lacks something that it needs."""
 
 
+class UnreachableError(DermtailError):
+    """Something has to be downloaded, and there is no connection."""
+
+
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         raise DermtailError(f'This needs {listing(missing)}. In dermtail\'s folder, run: pip install ".[{extra}]"')

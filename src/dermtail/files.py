@@ -1,10 +1,13 @@
 """Writing files and folders whole or not at all, and never over somebody else's."""
 
+import hashlib
 import json
 import math
 import os
+import platform
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +19,8 @@ StrPath = str | Path
 
 INVENTORY = ".dermtail-files.json"
 _DESKTOP_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
-_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.partial")  # What a killed run leaves.
+_DRAFT = re.compile(r"\..+\.(?P<host>[0-9a-f]{8})?[0-9a-f]{8}\.partial")  # What a killed run leaves.
+_SECONDS_UNTIL_STALE = 24 * 3600
 
 
 def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
@@ -65,8 +69,11 @@ def discard(folder: Path) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Remove what a killed process left half-written in a folder that this one now holds alone."""
-    for draft in [each for each in folder.rglob(".*.partial") if _DRAFT.fullmatch(each.name)]:
+    """Remove what a killed process left half-written in a folder whose lock this one now holds.
+
+    On some cluster file systems a lock binds only its own machine, so another machine's drafts go only when old.
+    """
+    for draft in list(filter(_is_abandoned, folder.rglob(".*.partial"))):
         if draft.is_dir():
             shutil.rmtree(draft, ignore_errors=True)
         else:
@@ -148,7 +155,20 @@ def _recognised(path: Path, is_ours: Callable[[Path], bool]) -> bool:
 
 
 def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    return path.with_name(f".{path.name}.{_host()}{uuid.uuid4().hex[:8]}.partial")
+
+
+def _host() -> str:
+    return hashlib.sha256(platform.node().encode()).hexdigest()[:8]
+
+
+def _is_abandoned(draft: Path) -> bool:
+    if not (named := _DRAFT.fullmatch(draft.name)):
+        return False
+    try:
+        return named["host"] in (_host(), None) or time.time() - draft.stat().st_mtime > _SECONDS_UNTIL_STALE
+    except FileNotFoundError:
+        return False
 
 
 def _files_in(folder: Path) -> set[str]:
@@ -179,6 +199,11 @@ def size_of(folder: Path) -> int:
 
 def in_units(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{math.ceil(n_bytes / 1e6)} MB"
+
+
+def in_gib(n_bytes: float) -> str:
+    """For memory, as cards are sold."""
+    return f"{n_bytes / 2**30:,.1f} GiB"
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,9 @@ def test_a_dry_run_lists_the_96_members_and_writes_nothing(run, lesions, tmp_pat
         tmp_path / "l.csv", index=False
     )
     command = ["train", lesions / "images", "--labels", tmp_path / "l.csv", "--recipe", "csaf-paper", "--dry-run"]
-    assert len(run(*command, "--out", tmp_path / "model")[1].splitlines()) == 96
-    members = json.loads(run(*command, "--json")[1])["members"].values()
+    with mock.patch("dermtail.pipeline.plan.forecast_memory", return_value={}):  # It builds twelve large networks.
+        assert len(run(*command, "--out", tmp_path / "model")[1].splitlines()) == 96
+        members = json.loads(run(*command, "--json")[1])["members"].values()
     assert Counter(member["size"] for member in members) == {331: 16, 320: 8, 299: 32, 224: 40}
     assert Counter((m["distribution"], m["subset"]) for m in members) == {
         (d, s): 12 for d in range(1, 5) for s in (1, 0.7)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from dermtail.allocator import keep_freed_memory
 from dermtail.cli.adapt import adapt
 from dermtail.cli.audit import audit
 from dermtail.cli.cache import cache
@@ -15,6 +16,7 @@ from dermtail.cli.compare import compare
 from dermtail.cli.console import NoteHandler, complain, say
 from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
+from dermtail.cli.doctor import doctor
 from dermtail.cli.download import download
 from dermtail.cli.embed import embed
 from dermtail.cli.evaluate import evaluate
@@ -45,6 +47,7 @@ for command in (
     export,
     costs,
     cache,
+    doctor,
 ):
     app.command()(command)
 app.add_typer(study, name="study")
@@ -71,6 +74,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.
     warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # dermtail has a limit of its own.
+    keep_freed_memory()
     handler, level = NoteHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -51,7 +51,7 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without missing or un
 AllowLeak = Annotated[bool, Option("--allow-leak", help="Accept a split with a lesion on two sides.")]
 Recipe = Annotated[
     str | None,
-    Option(metavar="NAME|FILE", help="A recipe's name, or a TOML file. Default: standard on a GPU, else quick."),
+    Option(metavar="NAME|FILE", help="A recipe's name, or a TOML file. Default: best on a GPU, else quick."),
 ]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe; repeatable.")
@@ -77,7 +77,8 @@ Prevalence = Annotated[
     Option(metavar="FILE|SOURCE", help="The new images' class mix: a table class,prevalence, or a source's name."),
 ]
 Precision = Annotated[
-    str | None, Option(metavar="NAME", help="auto (bfloat16 where it is fast) or float32. Default: as trained.")
+    str | None,
+    Option(metavar="NAME", help="auto (16 bits where that is fast), float32 or float16. Default: as trained."),
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Ray = Annotated[

@@ -1,7 +1,7 @@
 """Results as tables on the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Column, Table
@@ -11,12 +11,14 @@ from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.errors import listing
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
+from dermtail.files import in_gib
 from dermtail.report import input_tables, score_tables, source_tables, tables
 from dermtail.report.comparison_tables import SideBySide
 from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent, plural, too_small_sentence
 
 if TYPE_CHECKING:
     from dermtail.auditing.findings import Audit
+    from dermtail.pipeline.plan import Plan
     from dermtail.pipeline.scored_fusion import Result
 
 
@@ -135,8 +137,8 @@ def print_audit(audit: "Audit", has_images: bool) -> None:
             say(f"{finding}: {listing(items, 3)}")
 
 
-def print_members(recipe: Mapping[str, Any]) -> None:
-    for number, (name, member) in enumerate(recipe["members"].items(), 1):
+def print_members(planned: "Plan") -> None:
+    for number, (name, member) in enumerate(planned.to_dict()["members"].items(), 1):
         if member["input"] == "metadata":
             say(f"{number}. {name}: a small network on the metadata, up to {member['epochs']} epochs")
             continue
@@ -147,7 +149,12 @@ def print_members(recipe: Mapping[str, Any]) -> None:
         kind = "frozen" if member["frozen"] else "fine-tuned"
         if member["top_blocks"]:
             kind += f" in its top {member['top_blocks']} blocks"
-        say(f"{number}. {name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs")
+        text = f"{number}. {name}: {member['backbone']}, {size}, {kind}, up to {member['epochs']} epochs"
+        if memory := planned.memory.get(name):
+            text += f"; about {in_gib(memory.needs)}"
+            if memory.takes < memory.needs:
+                text += f", or here {in_gib(memory.takes)}, with {memory.saving}"
+        say(text)
 
 
 def show(table: tables.Table) -> None:

@@ -33,7 +33,9 @@ def train(
     cost: options.Cost = None,
     rewards: options.Rewards = None,
     malignant: scoring_options.Malignant = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check the input, list the members, and stop.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the input, list the members with their memory, and stop.")
+    ] = False,
     duplicates: options.Duplicates = None,
     skip_bad: options.SkipBad = False,
     allow_leak: options.AllowLeak = False,
@@ -81,13 +83,17 @@ def train(
         **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         "allow_leak": allow_leak,
         "device": device,
+        "ray": ray,
     }
     if dry_run or out is None:
         with progress_bars() as progress:
             planned = plan(images, labels or (), progress=progress, **request)
-        (print_json if json else print_members)(planned.to_dict())
+        if json:
+            print_json(planned.to_dict())
+        else:
+            print_members(planned)
         return
-    request |= {"out": out, "overwrite": overwrite, "title": title, "ray": ray, "member": member}
+    request |= {"out": out, "overwrite": overwrite, "title": title, "member": member}
     if is_secondary_rank():
         log.setLevel(logging.ERROR)
         train(images, labels or (), **request)

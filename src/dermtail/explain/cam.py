@@ -65,7 +65,7 @@ class Trace:
     @torch.no_grad()
     def __init__(self, backbone: Backbone, pixels: Tensor, runtime: Runtime) -> None:
         self._batch = runtime.inference_batch
-        with runtime.autocast():
+        with runtime.configured(), runtime.autocast():
             batches = pixels.permute(0, 3, 1, 2).split(self._batch)
             self._passes = [
                 backbone.states(backbone.normalised(each.contiguous(memory_format=runtime.layout))) for each in batches

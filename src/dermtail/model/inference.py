@@ -22,17 +22,20 @@ from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
 from dermtail.explain.cam import Trace
 from dermtail.explain.overlay import HeatMap, lay_over, picture_of
 from dermtail.explain.shift import BatchReference
-from dermtail.model.ensemble import Membership, load_ensemble
-from dermtail.model.manifest import Manifest
+from dermtail.model.ensemble import Encoded, Ensemble, Membership, load_ensemble
+from dermtail.model.manifest import Manifest, read_spec
+from dermtail.model.residency import Entries, Residency, residency
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.encoder import Encoder, Prepare
 from dermtail.networks.head import Head
 from dermtail.networks.metadata import MetadataEncoder
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.spec import NetworkEntry
+from dermtail.predictions.stack import by_fold
 from dermtail.progress import Progress, Step, silent
 
-_BATCH, _TRACED_BATCH = 64, 16
+_BATCH, _TRACED_BATCH, _VISITED_BATCH = 64, 16, 512
+_LESS_MEMORY = "--device cpu, or no --explain; or close whatever else uses it"
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,12 @@ class Inference:
         self, root: Path, manifest: Manifest, runtime: Runtime, members: Mapping[str, NetworkEntry] | None = None
     ) -> None:
         self._runtime, self._schema = runtime, manifest.cases
-        self._ensemble = load_ensemble(root, members or manifest.members, len(manifest.classes))
-        with memory_advice("--device cpu"):
-            runtime.place(self._ensemble)
+        self._root, self._names, self._n_classes = root, list(members or manifest.members), len(manifest.classes)
+        loaded = Residency(members, []) if members else residency(root, manifest, runtime)
+        self._ensemble, self._visiting = self._load(loaded.resident), loaded.visiting
         self._ways = {encoder.prepare for encoder in self._ensemble.views if not isinstance(encoder, MetadataEncoder)}
+        visitors = {entry.backbone for entries in self._visiting for entry in entries.values() if entry.backbone}
+        self._ways |= {read_spec(root, name).preprocessing for name in visitors}
         self._explainers: dict[tuple[Backbone, str], list[tuple[Head, float]]] = defaultdict(list)
         for modality in self._schema.modalities:
             for name, weight in manifest.explainers(modality).items():
@@ -93,7 +98,7 @@ class Inference:
 
     def batches(self, cases: Sequence[GatheredCase], progress: Progress, traced: bool) -> Iterator[MemberOutputs]:
         """Each batch of cases in turn. An image is decoded once, for all the members."""
-        batches = _in_batches(cases, _TRACED_BATCH if traced else _BATCH)
+        batches = _in_batches(cases, _TRACED_BATCH if traced else _VISITED_BATCH if self._visiting else _BATCH)
         with decoding_pool() as pool:
 
             @lru_cache(2)
@@ -106,8 +111,14 @@ class Inference:
                 results = {row: [future.result() for future in own] for row, own in started(number).items()}
                 if self._runtime.accelerated:  # On a CPU, decoding ahead would only take cores from the networks.
                     started(number + 1)
-                yield self._run(cases, results, traced)
+                with memory_advice(_LESS_MEMORY), self._runtime.configured():
+                    outputs = self._run(cases, results, traced)
+                yield outputs
         progress(Step("Predicting", len(cases), len(cases)))
+
+    def _load(self, entries: Entries) -> Ensemble:
+        with memory_advice(_LESS_MEMORY):
+            return self._runtime.place(load_ensemble(self._root, entries, self._n_classes))
 
     def _prepare(self, given: CaseImage, traced: bool) -> _PreparedImage | UnreadableError:
         if embedding_width([given.content]):
@@ -151,7 +162,7 @@ class Inference:
         return MemberOutputs(
             failures=failures,
             rows=rows.tolist(),
-            folds=list(self._ensemble.probabilities(encoded, membership).cpu().numpy().astype(float)),
+            folds=self._folds(prepared, encoded, membership),
             images=[each.image for each in good],
             owners=owners,
             fingerprints=Fingerprints(
@@ -164,6 +175,18 @@ class Inference:
             },
             heat=partial(self._heat, traces, good, owners),
         )
+
+    def _folds(
+        self, prepared: Mapping[Prepare, torch.Tensor], encoded: Encoded, membership: Membership
+    ) -> list[Floats]:
+        """Each fold's ``[case, member, class]``. A member that was not loaded has no weight, and guesses evenly."""
+        found = _by_member(self._ensemble, encoded, membership)
+        for entries in self._visiting:
+            ensemble = self._load(entries)
+            found |= _by_member(ensemble, ensemble.encode(prepared, membership, self._runtime, {}), membership)
+            del ensemble
+        even = np.full_like(next(iter(found.values()))[:1], 1 / self._n_classes)
+        return by_fold([list(found.get(name, even)) for name in self._names])
 
     def _membership(self, images: Sequence[_PreparedImage], owners: Ints) -> Membership:
         if self._schema.is_plain:
@@ -187,6 +210,12 @@ class Inference:
 
     def _send(self, array: NDArray[Any]) -> torch.Tensor:
         return self._runtime.send(torch.from_numpy(array))
+
+
+def _by_member(ensemble: Ensemble, encoded: Encoded, membership: Membership) -> dict[str, Floats]:
+    """``[fold, case, class]``."""
+    probabilities = ensemble.probabilities(encoded, membership).cpu().numpy().astype(float)
+    return {name: probabilities[:, :, at] for at, name in enumerate(ensemble.members)}
 
 
 def _in_batches(cases: Sequence[GatheredCase], size: int) -> list[list[int]]:

@@ -89,7 +89,18 @@ class Manifest(BaseModel):
     def explainers(self, modality: str) -> dict[str, float]:
         """The members whose first networks draw a modality's heat maps, with their weights."""
         own = self._weights(next(each for each in self.all_patterns() if each.inputs == (modality,)))
+        counted = self.weighted_members()
+        own = {name: share for name, share in own.items() if name in counted}
         return dict(sorted(own.items(), key=lambda pair: -pair[1])[:_EXPLAINERS])
+
+    def weighted_members(self) -> set[str]:
+        """Those that count in some fusion. A vote, and CS-AF's weights for each image, give every member a say."""
+        found = set()
+        for pattern in self.all_patterns():
+            shares = self._weights(pattern)
+            all_count = pattern.fusion.pooling.kind in ("vote", "active") or not any(shares.values())
+            found |= {name for name, share in shares.items() if share or all_count}
+        return found
 
     def modalities_by_weight(self) -> list[str]:
         """The one that counts most in the fullest fusion comes first."""

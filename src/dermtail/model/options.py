@@ -13,6 +13,7 @@ from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k
+from dermtail.fusion.calibration import change_prevalence
 from dermtail.fusion.costs import MACRO_F1, Costs, error_costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
@@ -20,6 +21,8 @@ from dermtail.fusion.prevalence import Prevalence, counted_mix, load_prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Manifest
 from dermtail.notes import Notes
+
+_NOT_WITH_ISIC = "--isic writes no decisions and takes an even class mix. Drop it, or the other options."
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,8 @@ class DecisionOptions:
     isic: bool = False
 
     def __post_init__(self) -> None:
-        if self.isic and (self.recosted or self.promised or self.prevalence is not None):
-            raise DermtailError(
-                "--isic writes no decisions and takes an even class mix. Drop it, or the other options."
-            )
+        if self.isic and (self.recosted or self.promised):
+            raise DermtailError(_NOT_WITH_ISIC)
 
     @property
     def recosted(self) -> bool:
@@ -63,9 +64,12 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
             f"Other costs or another prevalence need calibrated probabilities, and the rule of {folder.path} is "
             f"'{manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
         )
+    for_milk10k = options.isic and is_milk10k(classes, manifest.cases.per)
+    if options.isic and options.prevalence is not None and not for_milk10k:
+        raise DermtailError(_NOT_WITH_ISIC)
     if options.recosted:
         costs = load_objective(options.cost, classes, notes, options.rewards, options.encodings)
-    elif options.isic and calibration and is_milk10k(classes, manifest.cases.per):
+    elif for_milk10k and calibration:
         costs = load_objective(MACRO_F1, classes, notes, None, options.encodings)
     else:
         costs = _own_costs(manifest, classes)
@@ -74,12 +78,21 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
     if options.prevalence is not None:
         rule = replace(rule, prevalence=_prevalence(manifest, options.prevalence, options))
     if costs.name == MACRO_F1 and mix is not None:
-        tuned = macro_f1_costs(classes, folder.held_out(class_map).probabilities, mix, rule.prevalence)
-        rule = replace(rule, costs=tuned)
+        rule = replace(rule, costs=_tuned_for_macro_f1(folder, options, mix, rule.prevalence))
     patterns = range(len(manifest.all_patterns()))
     if not options.promised:
         return [rule for _ in patterns]
     return [_with_promises(rule, folder, pattern, options, notes) for pattern in patterns]
+
+
+def _tuned_for_macro_f1(folder: ModelFolder, options: DecisionOptions, mix: Floats, new_mix: Floats | None) -> Costs:
+    """For one source's class mix, on that source's own held-out rows."""
+    held_out, source = folder.held_out(options.class_map), source_named(folder.manifest, options.prevalence)
+    labels, probabilities = held_out.labels, held_out.probabilities
+    if new_mix is None or source not in labels.by_source():
+        return macro_f1_costs(labels.classes, probabilities, mix, new_mix)
+    own = change_prevalence(probabilities[labels.by_source()[source]], mix, new_mix)
+    return macro_f1_costs(labels.classes, own, new_mix)
 
 
 def source_named(manifest: Manifest, prevalence: Prevalence | None) -> str | None:

@@ -53,7 +53,7 @@ class ImageEncoder(Encoder):
             turned = torch.stack([view(images, number) for number in views], dim=1)
             return self(turned.flatten(0, 1)).reshape(-1, len(views), self.width)
         features = []
-        with runtime.autocast():
+        with runtime.configured(), runtime.autocast():
             for piece in images.split(runtime.inference_batch):
                 passes = [self(view(piece, number).contiguous(memory_format=runtime.layout)) for number in views]
                 features.append(torch.stack(passes, dim=1).float())

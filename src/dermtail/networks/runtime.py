@@ -1,7 +1,6 @@
 """The device, and the fastest safe way to compute on it."""
 
-import ctypes
-import platform
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,19 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
+from dermtail.networks.devices import choose_device, fast_precision, free_memory
 
 Module = TypeVar("Module", bound=nn.Module)
 
-_NO_MEMORY = ("MPS backend out of memory", "DefaultCPUAllocator")
+PRECISIONS = ("auto", "float32", "float16")
+
+_NO_MEMORY = ("out of memory", "DefaultCPUAllocator", "_STATUS_ALLOC_FAILED")
 
 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
-    bfloat16: bool
+    dtype: torch.dtype
 
     def __str__(self) -> str:
-        return f"{self.device.type}, {'bfloat16' if self.bfloat16 else 'float32'}"
+        return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
 
     @property
     def accelerated(self) -> bool:
@@ -40,7 +42,35 @@ class Runtime:
         return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+        is_half = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if is_half else None, enabled=is_half)
+
+    def loss_scaler(self) -> torch.GradScaler:
+        """Small gradients vanish in float16, unless the loss is scaled up. In other precisions it does nothing."""
+        return torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+    @contextmanager
+    def configured(self, training: bool = False) -> Iterator[None]:
+        """Set CUDA's own switches for a block, and give the caller's back after it.
+
+        cuDNN would compute float32 in TF32, with 10 bits. Training repeats one shape, which repays timing its kernels.
+        """
+        if self.device.type != "cuda":
+            yield
+            return
+        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+        # torch has two sets of switches. The older set can always be written, and the newer one always read.
+        pairs = ((cudnn, cudnn.conv), (matmul, matmul))  # type: ignore[attr-defined]
+        rounding = [switch for switch, state in pairs if self.dtype == torch.float32 and state.fp32_precision == "tf32"]
+        benchmark, cudnn.benchmark = cudnn.benchmark, cudnn.benchmark or training
+        try:
+            for switch in rounding:
+                switch.allow_tf32 = False
+            yield
+        finally:
+            cudnn.benchmark = benchmark
+            for switch in rounding:
+                switch.allow_tf32 = True
 
     def place(self, module: Module) -> Module:
         module.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
@@ -78,59 +108,33 @@ class Runtime:
 
     def has_room_for(self, n_bytes: int) -> bool:
         """Whether to keep this much data on the device. Three quarters of its memory are left to the network."""
-        if self.device.type == "cuda":
-            torch.cuda.empty_cache()
-            return n_bytes < torch.cuda.mem_get_info(self.device)[0] / 4
-        if self.device.type == "mps":
-            return bool(n_bytes < torch.mps.recommended_max_memory() / 4)
-        return n_bytes < 2**30
+        return n_bytes < (self.free_memory() / 4 if self.accelerated else 2**30)
+
+    def free_memory(self) -> float:
+        return free_memory(self.device) or math.inf
 
 
-PLAIN_CPU = Runtime(torch.device("cpu"), bfloat16=False)
+PLAIN_CPU = Runtime(torch.device("cpu"), torch.float32)
 
 
 def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
-    """``auto`` takes CUDA, then MPS, then the CPU, and bfloat16 where the hardware computes in it."""
-    if precision not in ("auto", "float32"):
-        raise DermtailError(f"There is no precision '{precision}'. Choose auto or float32.")
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    name = {"auto": present[0], "cuda": "cuda:0"}.get(device, device)
-    if name not in present:
-        raise DermtailError(f"This machine has no device '{device}'. Choose from: auto, {', '.join(present)}.")
-    chosen = torch.device(name)
-    if chosen.type == "cpu":
-        _keep_freed_memory()
-    return Runtime(chosen, precision == "auto" and _has_bfloat16(chosen))
+    if precision not in PRECISIONS:
+        raise DermtailError(f"There is no precision '{precision}'. Choose from: {', '.join(PRECISIONS)}.")
+    chosen = choose_device(device)
+    return Runtime(chosen, fast_precision(chosen) if precision == "auto" else getattr(torch, precision))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only the failure of CUDA's own allocator has a type to itself."""
+    says_so = isinstance(error, RuntimeError) and any(text in str(error) for text in _NO_MEMORY)
+    return says_so or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 @contextmanager
 def memory_advice(remedy: str) -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
-        # Only CUDA's failure has a type of its own.
-        if not isinstance(error, torch.OutOfMemoryError) and not any(text in str(error) for text in _NO_MEMORY):
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
             raise
         raise DermtailError(f"The device ran out of memory. Ask less of it, with {remedy}.") from error
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse up to 1 GiB of freed memory, for the rest of the process.
-
-    Otherwise it hands each large activation back to the system, and every batch pays for the page faults again.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for parameter in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(parameter, 2**30)
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device.type == "mps":
-        return torch.backends.mps.is_macos_or_newer(14, 0)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

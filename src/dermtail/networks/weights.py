@@ -27,10 +27,14 @@ def save_weights(module: nn.Module, file: Path) -> None:
     save_file({name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}, file)
 
 
-def read_weights(file: Path) -> Weights:
-    """The tensors in a safetensors file or a PyTorch checkpoint. The keys of nested dictionaries are joined by dots."""
+def require_weights(file: Path) -> None:
     if not file.is_file():
         raise DermtailError(f"There is no weights file {file}. Give its path, or 'pretrained' or 'random'.")
+
+
+def read_weights(file: Path) -> Weights:
+    """The tensors in a safetensors file or a PyTorch checkpoint. The keys of nested dictionaries are joined by dots."""
+    require_weights(file)
     try:
         with torch.serialization.safe_globals([Namespace]):  # Training scripts store their arguments.
             state: Any = (

@@ -59,7 +59,7 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
         fusion=outcome.fused.fusion,
         patterns=tuple(fit.pattern for fit in outcome.fits) if len(dataset.inputs.schema.inputs) > 1 else (),
         costs=outcome.costs,
-        precision="auto" if any("bfloat16" in how for how in trained.hows) else "float32",
+        precision="auto" if any("float16" in how for how in trained.hows) else "float32",
         recipe=plan.to_dict(),
         malignant=plan.malignant,
         sources=sources,

@@ -1,7 +1,9 @@
 """``dermtail train --dry-run``: everything that is settled, and checked, before any network is built."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -22,9 +24,10 @@ from dermtail.files import StrPath
 from dermtail.fusion.costs import Costs, load_objective
 from dermtail.fusion.rules import check_rule
 from dermtail.notes import Notes
+from dermtail.pipeline.forecast import MemberMemory, check_backbones, forecast_memory
 from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
-from dermtail.training.execution.launcher import Launcher
+from dermtail.training.execution.launcher import Launcher, launch
 from dermtail.training.member_inputs import for_inputs
 from dermtail.training.on_embeddings import settings_for_embeddings, with_enough_steps
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
@@ -44,6 +47,8 @@ class Plan:
     costs: Costs
     notes: Notes
     hold_out: Sequence[str] = ()
+    memory: Mapping[str, MemberMemory] = field(default_factory=dict)
+    """From ``plan``, for each fine-tuned member."""
 
     @property
     def malignant(self) -> tuple[str, ...]:
@@ -68,7 +73,8 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--dry-run --json`` prints: the resolved recipe, with each member's keys under ``members``."""
-        return self.recipe.to_dict()
+        memory = {name: asdict(each) for name, each in self.memory.items()}
+        return self.recipe.to_dict() | ({"memory": memory} if memory else {})
 
 
 @dataclass(frozen=True)
@@ -103,17 +109,24 @@ def plan(
     skip_bad: bool = False,
     allow_leak: bool = False,
     device: str = "auto",
+    ray: str | None = None,
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Plan:
-    """What ``train`` would do with these arguments. Every image is checked; nothing is downloaded or trained."""
+    """What ``train`` would do with these arguments. Every image and backbone is checked; no weights are downloaded."""
     reading = Reading(**options)
     columns = case_columns(per, modality, metadata, reading)
     data = DataOptions(*open_images(images, labels, reading, Notes()), reading, duplicates, skip_bad, columns)
     asked = PlanOptions(
         data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
     )
-    return make_plan(asked, Launcher(device), progress)
+    with launch(device, ray) if ray else nullcontext(Launcher(device)) as launcher:
+        planned = make_plan(asked, launcher, progress)
+    check_backbones(planned.recipe, planned.notes)
+    # A worker's card is not known from here, so its need is given in float32, and with no saving.
+    runtime = launcher.runtime("float32" if ray else planned.recipe.run.precision)
+    room = math.inf if ray else runtime.free_memory()
+    return replace(planned, memory=forecast_memory(planned.recipe, len(planned.folds[0].train), runtime, room))
 
 
 def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Plan:
@@ -168,7 +181,7 @@ def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> d
 
 def default_recipe(launcher: Launcher, notes: Notes) -> str:
     accelerated = launcher.accelerated
-    recipe = "standard" if accelerated else "quick"
+    recipe = "best" if accelerated else "quick"
     notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
     return recipe
 

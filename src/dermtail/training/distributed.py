@@ -107,7 +107,8 @@ def process_group(device: torch.device) -> Iterator[World]:
     if ours := not distributed.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
+        has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none.
+        distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_LONGEST_WAIT)
     try:
         yield World(distributed.get_rank(), distributed.get_world_size())
     finally:

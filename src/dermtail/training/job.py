@@ -31,6 +31,7 @@ class Job:
     accumulation: int = 1
     world: World = SINGLE_PROCESS
     sources: Ints | None = None
+    checkpointing: bool = False
 
     @property
     def counts(self) -> Ints:

@@ -38,9 +38,12 @@ class Learner:
         prior = torch.from_numpy(job.counts / job.counts.sum()).float().to(job.runtime.device)
         self._adjustment = torch.xlogy(job.member.adjustment, prior)
         self._mix_ratios = job.mix_ratios()
+        self._scaler = job.runtime.loss_scaler()
+        # A CUDA graph reuses its memory, which would overwrite the gradients that earlier pieces have left.
+        self._graphs = job.compiled and job.runtime.device.type == "cuda" and pieces == 1
         if job.compiled:
             torch.compiler.reset()  # torch stops compiling one piece of code after eight networks.
-            self._forward.compile()
+            self._forward.compile(mode="reduce-overhead" if self._graphs else None)
 
     @property
     def rate(self) -> float:
@@ -71,12 +74,15 @@ class Learner:
         self._network.encoders.train(not self._stage.holds_statistics)
         for step, batch in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
             inputs, target = batch if ratios is None else {**batch, _MIX_RATIOS: ratios[step]}, targets[step]
+            if self._graphs:
+                torch.compiler.cudagraph_mark_step_begin()
             if self._stage.mix:
                 inputs, target = self._stage.mix(inputs, target, n_classes)
             for number, (piece, piece_target) in enumerate(_cut(inputs, target, job.accumulation), 1):
                 with no_sync(self._forward) if number < job.accumulation else nullcontext():
                     total += self._backward(piece, piece_target)
-            self._schedule.optimizer.step()
+            self._scaler.step(self._schedule.optimizer)
+            self._scaler.update()
             self._schedule.optimizer.zero_grad()
             self._schedule.step()
             if self._average:
@@ -93,20 +99,24 @@ class Learner:
     def rewind(self, state: State) -> None:
         """Go back to a state, but not to its random numbers: the next epoch is another than the one that followed."""
         for name, part in self._parts().items():
-            part.load_state_dict(copied(state[name]))  # An optimiser would adopt the tensors, and change them.
+            if name != "scaler" or name in state:  # The run may have begun on a card that needs no scaling.
+                part.load_state_dict(copied(state[name]))  # An optimiser would adopt the tensors, and change them.
 
     def resume(self, state: State) -> None:
         self.rewind(state)
         self._rng.bit_generator.state = state["numpy"]
         self._job.runtime.set_random_state(state["torch"])
 
-    def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer | torch.optim.lr_scheduler.LambdaLR]:
+    def _parts(
+        self,
+    ) -> dict[str, nn.Module | torch.optim.Optimizer | torch.optim.lr_scheduler.LambdaLR | torch.GradScaler]:
         return {
             "network": self._network,
             "criterion": self._criterion,
             "optimizer": self._schedule.optimizer,
             "schedule": self._schedule,
             **({"average": self._average} if self._average else {}),
+            **({"scaler": self._scaler} if self._scaler.is_enabled() else {}),
         }
 
     def _swap(self) -> None:
@@ -126,7 +136,7 @@ class Learner:
         else:
             loss = self._criterion(logits, target)
         loss = loss * (len(target) * self._job.world.size / self._size)
-        loss.backward()
+        self._scaler.scale(loss).backward()
         return loss.detach()
 
 

@@ -44,7 +44,7 @@ class RunSettings(_Settings):
     cost: str = "balanced"
     rule: Rule = "auto"
     source_mix: Literal["own", "pooled"] = "own"
-    precision: Literal["auto", "float32"] = "auto"
+    precision: Literal["auto", "float32", "float16"] = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
     accumulation: PositiveInt = 1
 

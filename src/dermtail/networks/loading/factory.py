@@ -1,5 +1,8 @@
 """Getting a backbone by its name, or from a model folder. Each library is imported only when it is used."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -8,29 +11,44 @@ import torch
 from dermtail.errors import DermtailError, first_line
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.loading.registered import REGISTERED
-from dermtail.networks.loading.repository import Repository, download_advice
+from dermtail.networks.loading.repository import Repository, download_error
 from dermtail.networks.spec import BackboneRequest, BackboneSpec, Origin
+from dermtail.networks.weights import require_weights
 
 _LOADERS = {"timm": "from_timm", "transformers": "from_transformers", "registered": "registered"}
 
 
 def create_backbone(request: BackboneRequest) -> Backbone:
-    name, weights = request.name, request.weights
-    try:
+    with _explained(request):
         backbone = _created(request)
-    except DermtailError:
-        raise
-    except Exception as error:  # The libraries and their HTTP client share no narrower base class.
-        if advice := download_advice(error):
-            raise DermtailError(f"Cannot get the backbone '{name}'. {advice}") from error
-        raise DermtailError(
-            f"Cannot build the backbone '{name}' with the weights '{weights}': {first_line(error)} Check that its "
-            "size, layers and weights suit it. If it can't be had, run it elsewhere, and train on its embeddings."
-        ) from error
-    if weights != "pretrained":
-        backbone.origin = Origin("random" if weights == "random" else "file")
+    if request.weights != "pretrained":
+        backbone.origin = Origin("random" if request.weights == "random" else "file")
     _refuse_if_unsteady(backbone)
     return backbone
+
+
+def create_without_weights(request: BackboneRequest) -> Backbone:
+    """The same architecture, with no download of weights."""
+    is_at_hand = request.name in REGISTERED or request.weights != "pretrained"
+    with _explained(request):
+        return _created(request if is_at_hand else replace(request, weights="random"))
+
+
+def check_backbone(request: BackboneRequest) -> None:
+    """Refuse a name or a file of weights that does not exist, without building anything."""
+    if request.weights not in ("pretrained", "random"):
+        require_weights(Path(request.weights))
+    if request.name in REGISTERED:
+        return
+    from dermtail.networks.loading import from_timm, panderm
+
+    with _explained(request):
+        if request.name.lower() == "panderm":
+            panderm.require_checkpoint(request)
+        elif repository := _repository_of(request.name):
+            repository.configuration()
+        else:
+            from_timm.built_in(request.name)
 
 
 def load_backbone(spec: BackboneSpec, folder: Path) -> Backbone:
@@ -46,12 +64,10 @@ def _created(request: BackboneRequest) -> Backbone:
         from dermtail.networks.loading import panderm
 
         return panderm.create(request)
-    repository = Repository.named(request.name)
-    if repository is None or request.name.startswith("timm/"):
+    if (repository := _repository_of(request.name)) is None:
         from dermtail.networks.loading import from_timm
 
-        if repository is None or from_timm.is_built_in(request.name):
-            return from_timm.create(request)
+        return from_timm.create(request)
     configuration = repository.configuration()
     if "architecture" in configuration:
         from dermtail.networks.loading import from_timm
@@ -64,6 +80,29 @@ def _created(request: BackboneRequest) -> Backbone:
     from dermtail.networks.loading import from_transformers
 
     return from_transformers.create(repository, request)
+
+
+def _repository_of(name: str) -> Repository | None:
+    """``None`` for one of timm's own."""
+    if name.startswith("timm/"):
+        from dermtail.networks.loading import from_timm
+
+        if from_timm.is_built_in(name):
+            return None
+    return Repository.named(name)
+
+
+@contextmanager
+def _explained(request: BackboneRequest) -> Iterator[None]:
+    try:
+        yield
+    except DermtailError:
+        raise
+    except Exception as error:  # The libraries and their HTTP client share no narrower base class.
+        raise download_error(request.name, error) or DermtailError(
+            f"Cannot build the backbone '{request.name}' with the weights '{request.weights}': {first_line(error)} "
+            "Check that its size, layers and weights suit it. If it can't be had, train on its embeddings."
+        ) from error
 
 
 def _refuse_if_unsteady(backbone: Backbone) -> None:

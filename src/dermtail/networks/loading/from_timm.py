@@ -88,15 +88,19 @@ def is_built_in(name: str) -> bool:
     return bool(timm.is_model(unpinned(name).removeprefix("timm/")))
 
 
-def create(request: BackboneRequest) -> Backbone:
-    """One of timm's own."""
-    name, pin = unpinned(request.name).removeprefix("timm/"), request.name.partition("@")[2]
+def built_in(written: str) -> tuple[str, Any]:
+    """The name of one of timm's own, and what timm says of its pretrained weights."""
+    name = unpinned(written).removeprefix("timm/")
     if not timm.is_model(name):
         raise DermtailError(
             f"timm has no backbone '{name}'. {suggestion(name.partition('.')[0], timm.list_models())} "
             "A Hub model is written as owner/name. A module of your own needs dermtail.add_backbone."
         )
-    config = timm.get_pretrained_cfg(name)
+    return name, timm.get_pretrained_cfg(name)
+
+
+def create(request: BackboneRequest) -> Backbone:
+    (name, config), pin = built_in(request.name), request.name.partition("@")[2]
     blueprint = Blueprint(name, Architecture(name), config.input_size[-1], config.mean, config.std)
     repository = Repository(config.hf_hub_id, pin or None) if config.hf_hub_id else None
     if pin and repository is None:

@@ -18,9 +18,13 @@ _STD = (0.228, 0.224, 0.225)  # The authors' loader has 0.228, where ImageNet's 
 _HEAD_WIDTH = 64
 
 
-def create(request: BackboneRequest) -> Backbone:
+def require_checkpoint(request: BackboneRequest) -> None:
     if request.weights in ("pretrained", "random"):
         raise DermtailError("PanDerm's weights come from its authors. Give their checkpoint with --set weights=FILE.")
+
+
+def create(request: BackboneRequest) -> Backbone:
+    require_checkpoint(request)
     state = read_weights(Path(request.weights))
     prefixes = [name.removesuffix(MARK) for name in state if name.endswith(MARK)]
     if not prefixes:

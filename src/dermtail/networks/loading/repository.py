@@ -10,7 +10,7 @@ from urllib.error import URLError
 from huggingface_hub import ModelCard, hf_hub_download, try_to_load_from_cache
 from huggingface_hub import errors as hub_errors
 
-from dermtail.errors import DermtailError
+from dermtail.errors import DermtailError, UnreachableError
 from dermtail.networks.spec import Origin, unpinned
 
 _SCHEMES = ("hf-hub:", "hf_hub:", "local-dir:")
@@ -92,26 +92,28 @@ class Repository:
         return str(stated) if stated else None
 
 
-def download_advice(error: BaseException) -> str | None:
+def download_error(name: str, error: BaseException) -> DermtailError | None:
     """The cause and the remedy, if this error comes from the Hub or from the way to it."""
     causes = list(_chain(error))
 
     def has(*kinds: type[BaseException]) -> bool:
         return any(isinstance(each, kinds) for each in causes)
 
-    token = "set HF_TOKEN to an access token of your Hugging Face account"
+    text, token = f"Cannot get the backbone '{name}'.", "set HF_TOKEN to an access token of your Hugging Face account"
     statuses = {each.response.status_code for each in causes if isinstance(each, hub_errors.HfHubHTTPError)}
     if has(hub_errors.GatedRepoError):
-        return f"It is gated. Accept its terms on its page at huggingface.co, and {token}."
+        return DermtailError(f"{text} It is gated. Accept its terms on its page at the Hub, and {token}.")
     if has(hub_errors.RevisionNotFoundError):
-        return "The Hub has no such revision of it. Check what follows the @."
+        return DermtailError(f"{text} The Hub has no such revision of it. Check what follows the @.")
     if statuses & {401, 403, 404} or has(hub_errors.HFValidationError):
-        return (
-            f"The Hub has no such model, or does not give it out. Check its name; if it is private or gated, {token}."
+        return DermtailError(
+            f"{text} The Hub has no such model, or does not give it out. Check its name; if it is private or gated, "
+            f"{token}."
         )
     if statuses or has(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled, ConnectionError, URLError):
-        return (
-            "It is not in the cache, and can't be downloaded. Check the network connection, or give a folder or a file."
+        return UnreachableError(
+            f"{text} It is not in the cache, and can't be downloaded. Check the network connection, or give a folder, "
+            "or a file with --set weights=FILE."
         )
     return None
 

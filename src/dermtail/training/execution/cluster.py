@@ -11,6 +11,7 @@ import ray
 import torch
 from ray.exceptions import RayError, RayTaskError
 
+from dermtail.allocator import keep_freed_memory
 from dermtail.errors import DermtailError, first_line
 from dermtail.networks.loading.registered import REGISTERED, Registration
 from dermtail.networks.runtime import choose_runtime
@@ -94,6 +95,7 @@ def _work(
     os.chdir(folder)
     METHODS.update(methods)
     REGISTERED.update(backbones)
+    keep_freed_memory()
     torch.set_num_threads(cluster.cpus)
     runtime = choose_runtime("cuda" if cluster.gpus else "cpu", task.run.precision)
     failures = Runner(InputCache(task.dataset, runtime), runtime, SINGLE_PROCESS, silent).train([task])

@@ -25,6 +25,7 @@ from dermtail.training.execution.tasks import TrainingTask
 from dermtail.training.features import cached_features, feature_stores
 from dermtail.training.feeds import Feed, NamedInput
 from dermtail.training.input_feeds import FeatureFeed, InputFeed, MetadataFeed, PixelFeed
+from dermtail.training.memory import MemoryNeed, memory_need
 from dermtail.training.settings import MemberSettings
 
 # Weights, Adam's two moments, the best weights and a stage's first ones; and the next checkpoint beside the last.
@@ -37,6 +38,7 @@ class InputCache:
         self._backbones: dict[object, Backbone] = {}
         self._prefixes: dict[object, Prefix] = {}
         self._cached: dict[object, list[CachedRows]] = {}
+        self._needs: dict[object, MemoryNeed] = {}
         self._rows: DeviceRows | None = None
 
     def backbone(self, member: MemberSettings) -> Backbone:
@@ -94,6 +96,15 @@ class InputCache:
         if member.has_prefix:
             return FeatureFeed(self._rows, self._frozen(member))
         return PixelFeed(self._rows, self.backbone(member), member, self._runtime)
+
+    def memory_need(self, member: MemberSettings, batch: int) -> MemoryNeed | None:
+        """``None`` for a member that trains on cached features or on metadata, which takes little."""
+        if member.has_prefix or not member.has_backbone:
+            return None
+        key = (self.backbone(member), member.optimizer, bool(member.ema_decay), batch)
+        if key not in self._needs:
+            self._needs[key] = memory_need(key[0], member, batch, self._runtime.dtype)
+        return self._needs[key]
 
     def revisions(self, tasks: Sequence[TrainingTask]) -> dict[str, Revision]:
         """For each member that starts from a backbone's given weights."""

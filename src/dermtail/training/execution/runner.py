@@ -1,10 +1,9 @@
 """Running training tasks in this process, each member on each fold."""
 
-import shutil
-import traceback
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +12,26 @@ from dermtail.data.cases.schema import IMAGE
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, DiskError, first_line, listing
 from dermtail.evaluation.history import Epoch
+from dermtail.networks.backbone import Backbone
+from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime, memory_advice
 from dermtail.notes import Notes
 from dermtail.progress import EpochScores, Progress, Step
 from dermtail.training.checkpoints import SUFFIX, Checkpoint
+from dermtail.training.compiling import wants_compiling
 from dermtail.training.distributed import World
+from dermtail.training.execution.fallbacks import Fallbacks, release_locals
 from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.tasks import TrainedNetwork, TrainingTask
 from dermtail.training.job import Job
-from dermtail.training.loop import Tick, fit, refit, refit_epochs
+from dermtail.training.loop import FitResult, Tick, fit, refit, refit_epochs
 from dermtail.training.member_inputs import own_rows
 from dermtail.training.methods import METHODS
+from dermtail.training.recomputation import recomputing
 from dermtail.training.sampling import draw_sample
-from dermtail.training.settings import MemberSettings
 
 Failures = dict[str, Exception]
 
-_IMAGES_THAT_REPAY_COMPILING = 500_000
 _LAST_MOMENT = 1e-3  # In epochs. Only the last step of a task may say that it is done.
 _FIT, _REFIT = f"fit{SUFFIX}", f"refit{SUFFIX}"
 
@@ -37,6 +39,7 @@ _FIT, _REFIT = f"fit{SUFFIX}", f"refit{SUFFIX}"
 class Runner:
     def __init__(self, inputs: InputCache, runtime: Runtime, world: World, progress: Progress) -> None:
         self._inputs, self._runtime, self._world, self._progress = inputs, runtime, world, progress
+        self._fallbacks = Fallbacks()
 
     def train(self, tasks: Sequence[TrainingTask]) -> Failures:
         """Every input is cached before the first network trains. A member that fails doesn't stop the others."""
@@ -71,12 +74,13 @@ class Runner:
 
     def _tried(self, train: Callable[[], None]) -> Exception | None:
         try:
-            with memory_advice("--set accumulation=N, which cuts each batch into N pieces"):
+            remedy = "a smaller size or batch_size, or --set accumulation=N, which cuts each batch into N pieces"
+            with self._runtime.configured(training=True), memory_advice(remedy):
                 train()
         except Exception as error:  # A user's own loss, or a backbone, may raise anything.
             if isinstance(error, DiskError) or self._world.size > 1:
                 raise
-            _release_locals(error)
+            release_locals(error)
             return error
         return None
 
@@ -87,20 +91,28 @@ class Runner:
         method, feed = METHODS[member.method], self._inputs.feed(member, fold.train, self._progress)
         rng = np.random.default_rng([member.seed, number])
         sample = draw_sample(member, labels, fold.train, rng)
-        compiled, pieces = _compiles(task.run.compile, member, len(sample.rows), runtime), task.run.accumulation
+        compiled, pieces = wants_compiling(task.run.compile, member, len(sample.rows), runtime), task.run.accumulation
         sources = labels.source_numbers() if task.run.source_mix == "own" else None
         job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, pieces, self._world, sources)
+        need = self._inputs.memory_need(member, -(-min(member.batch_size, len(sample.rows)) // self._world.size))
         # The members after the first find their shared training finished, in its last checkpoint.
         shared = [task.store.folder(each, number) / _FIT for each in task.members]
-        checkpoint = self._checkpoint(next(filter(Path.exists, shared), shared[0]))
-        with runtime.seeded(int(rng.integers(2**63))), checkpoint:
-            network = feed.new_network(len(labels.classes), fold.train, method.output)
-            result = fit(network, job, method.stages, rng, tick, checkpoint)
+
+        def train(job: Job) -> tuple[Job, Network, FitResult]:
+            own_rng = copy.deepcopy(rng)
+            checkpoint = self._checkpoint(next(filter(Path.exists, shared), shared[0]))
+            with runtime.seeded(int(own_rng.integers(2**63))), checkpoint, ExitStack() as stack:
+                network = feed.new_network(len(labels.classes), fold.train, method.output)
+                if need and job.checkpointing and isinstance(backbone := network.encoders[0], Backbone):
+                    stack.enter_context(recomputing(backbone.network, need.activations.segments))
+                return job, network, fit(network, job, method.stages, own_rng, tick, checkpoint)
+
+        job, network, result = self._fallbacks.run(name, job, need, train)
         if method.refit:
-            rng = np.random.default_rng([member.seed, number, 1])
+            refit_rng = np.random.default_rng([member.seed, number, 1])
             checkpoint = self._checkpoint(task.store.folder(name, number) / _REFIT)
-            with runtime.seeded(int(rng.integers(2**63))), checkpoint:
-                result = refit(network, job, method.refit, result, rng, refit_tick, checkpoint)
+            with runtime.seeded(int(refit_rng.integers(2**63))), checkpoint:
+                result = refit(network, job, method.refit, result, refit_rng, refit_tick, checkpoint)
         rows = np.r_[task.folds[number].held_out, task.test]
         probabilities = np.full((len(rows), len(labels.classes)), np.nan)
         probabilities[present[rows]] = job.predict(network, rows[present[rows]], member.views)
@@ -135,22 +147,7 @@ def report_failures(failures: Mapping[str, Exception], remedy: str) -> None:
         raise DermtailError(f"{text} {remedy}".strip()) from next(iter(failures.values()))
 
 
-def _release_locals(error: BaseException | None) -> None:
-    """A traceback would otherwise hold the failed network on the device."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__
-
-
 def _forget(task: TrainingTask, fold: int) -> None:
     for name in task.members:
         for file in (_FIT, _REFIT):
             (task.store.folder(name, fold) / file).unlink(missing_ok=True)
-
-
-def _compiles(setting: str, member: MemberSettings, n_rows: int, runtime: Runtime) -> bool:
-    if setting != "auto":
-        return setting == "always"
-    long_enough = member.epochs * n_rows >= _IMAGES_THAT_REPAY_COMPILING
-    has_tools = bool(find_spec("triton") and shutil.which("cc"))
-    return runtime.device.type == "cuda" and member.reads_images and not member.frozen and long_enough and has_tools

@@ -43,6 +43,8 @@ class TrainedNetwork:
         parts = [str(self.job.runtime)]
         if self.job.world.size > 1:
             parts.append(f"{self.job.world.size} processes")
+        if self.job.checkpointing:
+            parts.append("activation checkpointing")
         if self.job.accumulation > 1:
             parts.append(f"each batch in {self.job.accumulation} pieces")
         return ", ".join(parts)
