@@ -23,6 +23,7 @@ TRIALS = [
     ("uniform", "lesion_id", 2),
     ("by-mix", "lesion_id", 3),
 ]
+ONE_HEAD = {"method": "logit-adjustment", "distribution": 1, "split_shares": [1, 0, 0]}
 METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 
 
@@ -55,7 +56,7 @@ if __name__ == "__main__":
     for trial in TRIALS:
         labels, folder = changed(truth, *trial), out / "-".join(map(str, trial))
         if not folder.exists():
-            dermtail.train(data / "images", labels, recipe="draft", settings={"split_shares": [1, 0, 0]}, out=folder)
+            dermtail.train(data / "images", labels, recipe="draft", settings=ONE_HEAD, out=folder)
         wrong = truth.image_id[labels.dx != truth.dx]
         for n in FIRST:
             hits = {name: pd.Series(ids[:n]).isin(wrong).sum() / n for name, ids in rankings(folder, labels).items()}

@@ -1,5 +1,6 @@
 """Writing files and folders whole or not at all, and never over somebody else's."""
 
+import errno
 import hashlib
 import json
 import math
@@ -33,14 +34,19 @@ def is_litter(name: str) -> bool:
 
 
 @contextmanager
-def new_file(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which becomes ``path`` if the block succeeds."""
+def new_file(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, which becomes ``path`` if the block succeeds. If ``durable``, it outlasts a power cut."""
+    durable = durable and not any(map(_DRAFT.fullmatch, path.parent.parts))  # A folder's draft is flushed whole.
     draft = _draft_of(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
+            if durable:
+                _flush(draft)
             draft.replace(path)
+            if durable:
+                _flush(path.parent)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -53,8 +59,10 @@ def new_part(path: Path) -> Iterator[Path]:
         draft.mkdir(parents=True)
         try:
             yield draft
+            _flush(*draft.rglob("*"), draft)
             try:
                 draft.rename(path)
+                _flush(path.parent)
             except OSError:
                 if not path.is_dir():
                     raise
@@ -117,6 +125,7 @@ def new_folder(path: Path, overwrite: bool, scratch: Path | None = None) -> Iter
         try:
             yield draft
             (draft / INVENTORY).write_text(json.dumps(sorted(_files_in(draft)), indent=0), encoding="utf-8")
+            _flush(*draft.rglob("*"), draft)
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
             raise
@@ -127,6 +136,7 @@ def new_folder(path: Path, overwrite: bool, scratch: Path | None = None) -> Iter
             draft.rename(target)
         except (DermtailError, OSError) as error:
             raise DermtailError(f"{path} could not be replaced, so the result was left in {draft}.") from error
+        _flush(target.parent)
         shutil.rmtree(former, ignore_errors=True)
 
 
@@ -143,7 +153,7 @@ def _inventory(folder: Path) -> set[str]:
     """The files that dermtail wrote in a folder."""
     try:
         return {INVENTORY, *json.loads((folder / INVENTORY).read_text(encoding="utf-8"))}
-    except (OSError, ValueError):
+    except (OSError, ValueError, TypeError):
         return set()
 
 
@@ -152,6 +162,21 @@ def _recognised(path: Path, is_ours: Callable[[Path], bool]) -> bool:
         return is_ours(path)
     except (DermtailError, OSError):
         return False
+
+
+def _flush(*paths: Path) -> None:
+    """Have the disk itself hold these files, and these folders' lists of names."""
+    for path in paths:
+        if os.name == "nt" and path.is_dir():  # Windows opens no folder, and flushes only what may be written.
+            continue
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems can't.
+                raise
+        finally:
+            os.close(descriptor)
 
 
 def _draft_of(path: Path) -> Path:

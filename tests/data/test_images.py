@@ -76,7 +76,7 @@ def test_ids_find_their_files(tmp_path, write, notes):
 
 def test_an_id_with_two_files_is_refused(tmp_path, write, notes):
     for name in ["a.jpg", "masks/a.png", "other/b.jpg", "masks/b.png"]:
-        save(tmp_path / name)
+        save(tmp_path / name, "blue" if "masks" in name else "red")
     with pytest.raises(DermtailError, match=r"'b' could mean masks/b\.png, other/b\.jpg"):
         load_dataset(tmp_path, [write("image,label\na,x\nb,y\n")], Reading(), "auto", False, notes, silent)
 
@@ -98,6 +98,7 @@ def photo():
         ("a.bmp", "RGB"),
         ("a.webp", "RGB"),
         ("a.HEIC", "RGB"),
+        ("a.avif", "RGB"),
     ],
 )
 def test_every_format_gives_nearly_the_same_colours(tmp_path, photo, name, mode):

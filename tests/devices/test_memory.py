@@ -99,6 +99,7 @@ def test_prediction_by_turns_and_without_the_weightless(tuned, lesions, tmp_path
     images = sorted((lesions / "images").iterdir())[:5]
     model = shutil.copytree(tuned.model, tmp_path / "model")
     manifest = json.loads((model / "model.json").read_text())
+    del manifest["checksum"]
     loads = mock.Mock(side_effect=inference.load_ensemble)
     monkeypatch.setattr(inference, "load_ensemble", loads)
     monkeypatch.setattr("dermtail.model.manifest._EXPLAINERS", 1)

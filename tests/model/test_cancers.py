@@ -21,6 +21,7 @@ def test_a_fusion_of_models_keeps_their_list_and_an_older_model_has_its_recipes(
     older = shutil.copytree(frozen.model, tmp_path / "older")
     manifest = json.loads((older / "model.json").read_text())
     assert manifest.pop("malignant") == ["synthetic-ragged"]
+    del manifest["checksum"]
     (older / "model.json").write_text(json.dumps(manifest))
     assert read_manifest(dermtail.fuse(older, out=tmp_path / "m").model).malignant == ("synthetic-ragged",)
 

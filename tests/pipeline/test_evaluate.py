@@ -49,7 +49,7 @@ def test_a_split_leaves_out_the_rows_without_a_prediction(write):
         ("image,mel,nv\na,2.5,-1\n", "row 2, 'mel'.*logits"),
         ("image,mel,nv\na,.5,.2\n", "row 2.*add up to 0.7"),
         ("image,mel,nv\na,1,0\na.jpg,0,1\n", "rows 2 and 3"),
-        ("image,mel,nv,decision\na,1,0,excise\n", "row 2: the decision 'excise'"),
+        ("image,mel,nv,decision\na,1,0,mle\nb,0,1,nv\n", "row 2: the decision 'mle'"),
         ("image,mel,bcc\na,1,0\n", "no class nv"),
     ],
 )

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import dermtail
+from dermtail.checksums import checksum
+from dermtail.model.manifest import read_manifest
 from dermtail.networks.runtime import Runtime
 
 
@@ -58,8 +60,12 @@ def test_the_test_part_chooses_nothing(tuned, lesions, tmp_path):
         device="cpu",
     )
     assert scrambled.test.accuracy.value < tuned.test.accuracy.value
-    for name in ("model.json", "test.csv"):
-        assert (scrambled.model / name).read_bytes() == (tuned.model / name).read_bytes()
+    assert (scrambled.model / "test.csv").read_bytes() == (tuned.model / "test.csv").read_bytes()
+    ours, theirs = (read_manifest(each.model).model_dump() for each in (scrambled, tuned))
+    assert ours.pop("checksums").items() ^ theirs.pop("checksums").items() == {
+        ("seen.csv", checksum(each.model / "seen.csv")) for each in (scrambled, tuned)
+    }
+    assert ours == theirs
 
 
 def test_a_second_run_with_other_heads_and_costs_reuses_the_features(frozen, train_tiny, write, tmp_path):

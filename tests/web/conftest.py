@@ -23,7 +23,7 @@ def serving():
                 super().__init__(config)
                 servers.append(self)
 
-        options |= {"port": 0, "ready": lambda address: (addresses.append(address), ready.set())}
+        options = {"port": 0} | options | {"ready": lambda address: (addresses.append(address), ready.set())}
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(uvicorn, "Server", Stoppable)
             (thread := threading.Thread(target=dermtail.serve, args=[model], kwargs=options, daemon=True)).start()

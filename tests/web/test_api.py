@@ -54,7 +54,7 @@ def test_bad_uploads_get_a_clear_refusal_and_free_their_place(client, images):
     endless = [b'--b\r\nContent-Disposition: form-data; name="image"; filename="x"\r\n\r\n', *[bytes(10**6)] * 51]
     for response, status, cause in [
         (send(client, b"%PDF-1.7", "letter.pdf"), 415, "letter.pdf: not an image"),
-        (send(client, b""), 415, "not an image"),
+        (send(client, b""), 415, "is empty"),
         (send(client, jpeg[: len(jpeg) - 200]), 415, "truncated"),
         (send(client, bytes(50 * 10**6 + 1)), 413, "50 MB"),
         (send(client, bytes(51 * 10**6)), 413, "50 MB"),

@@ -58,8 +58,10 @@ def test_cases_are_sorted_recosted_and_downloaded_as_predict_has_them(serving, m
     page.get_by_text("Costs: balanced").click()
     cell = page.get_by_label(f"Cost of deciding {ODD_CLASS} for synthetic-common")
     cell.fill("-1,000")
+    cell.press("Enter")
     expect(page.locator("#cost-problem")).to_be_visible()
     cell.fill("-1e9")
+    cell.press("Enter")
     assert set(page.locator(".decision").all_text_contents()) == {ODD_CLASS} != set(expected.decision)
     assert set(downloaded(page, tmp_path / "b.csv").decisions) == {ODD_CLASS}
     page.get_by_role("button", name="Restore").click()
@@ -87,7 +89,7 @@ def test_a_phone_and_a_keyboard_reach_a_server_with_a_token_and_actions(serving,
         expect(page.get_by_role("status")).to_have_text("Cases: 2, unfamiliar: 1")
     for key in ("Tab", "Enter", "Tab"):
         page.keyboard.press(key)
-    page.keyboard.type("1e9")
+    page.keyboard.type("1e9\n")
     assert page.locator(".decision").all_text_contents() == ["excise"] * 2
     expect(page.locator(".diagnosis").first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

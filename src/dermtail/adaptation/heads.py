@@ -19,7 +19,7 @@ from dermtail.data.dataset import Dataset
 from dermtail.data.images.decoding import ImageInput
 from dermtail.explain.image_check import Described, ImageCheck, statistics_of
 from dermtail.fusion.calibration import softmax
-from dermtail.model.ensemble import load_ensemble
+from dermtail.model.ensemble import load_ensemble, not_numbers
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Layout, damaged
 from dermtail.networks.backbone import Backbone
@@ -109,6 +109,10 @@ class LocalHeads:
         self.class_means = self._read_class_means(folder)
         self.unchanged = self.probabilities(self._shifted({}, len(folder.classes)), np.arange(len(dataset.labels)))
         """Each fold's ``[case, member, class]`` in the model's own classes; NaN where a case lacks the input."""
+        finite = np.asarray(np.isfinite(self.unchanged).all(axis=(0, 3)))
+        entries = enumerate(folder.manifest.members.items())
+        if broken := [name for at, (name, entry) in entries if not finite[present[entry.input], at].all()]:
+            raise not_numbers(folder.path, broken, self._runtime)
         for own in self._heads.values():
             for each in own:
                 each.head.add_correction(len(dataset.labels.classes))

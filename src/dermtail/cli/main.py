@@ -2,8 +2,12 @@
 
 import io
 import logging
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -70,6 +74,19 @@ def _program(
     """Long-tailed, cost-aware skin-lesion classification. For research; not a medical device."""
 
 
+@contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """Slurm and Docker end a job with it. Python's default would run no cleanup, as it does after Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.
@@ -79,7 +96,8 @@ def main(arguments: list[str] | None = None) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="dermtail")
+        with _cleaning_up_on_sigterm():
+            app(arguments, prog_name="dermtail")
     except DermtailError as error:
         complain("Error: ", "bold red", str(error))
         sys.exit(2)

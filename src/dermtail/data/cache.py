@@ -1,12 +1,12 @@
 """Arrays computed from images, kept on disk under each image's content hash and the settings that made them."""
 
 import hashlib
+import io
 import json
 import os
 import re
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from platformdirs import user_cache_path
 
+from dermtail.checksums import checksum
 from dermtail.data.arrays import Ints, Pixels
 from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image, unreadable
 from dermtail.data.images.preprocessing import Preprocessing
@@ -26,7 +27,8 @@ from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
 
 SHARD_ROWS = 512
-_LAYOUT = 1  # Raise this when the same settings would give other arrays.
+_DIGITS = 16
+_LAYOUT = 2  # Raise this when the same settings would give other arrays.
 
 
 def cache_root() -> Path:
@@ -63,7 +65,11 @@ class CachedRows:
 
 
 class Store:
-    """A folder of shards that only grows. A shard is never changed, so several runs can share the folder."""
+    """A folder of shards that only grows. A shard is never changed, so several runs can share the folder.
+
+    A shard's name is the start of its keys' checksum and of its array's. One that fails either is removed, with a
+    warning, and so its rows are computed again.
+    """
 
     def __init__(self, kind: str, settings: Mapping[str, object]) -> None:
         digest = hashlib.sha256(json.dumps([_LAYOUT, settings], sort_keys=True).encode()).hexdigest()
@@ -73,23 +79,56 @@ class Store:
             self._folder.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise DermtailError(f"Cannot make the cache: {error}. Set DERMTAIL_CACHE to a writable folder.") from error
-        self._files: list[Path] = []
-        self._places: dict[str, tuple[int, int]] = {}
+        self._shards: dict[Path, list[str]] = {}
+        self._places: dict[str, tuple[Path, int]] = {}
+        self._whole: set[Path] = set()
         self.refresh()
 
     def refresh(self) -> None:
         """Take in the shards that other runs have added."""
-        known = set(self._files)
         for index in sorted(self._folder.glob("*.keys")):
-            if (file := index.with_suffix(".npy")) not in known:
-                keys = index.read_text(encoding="ascii").split()
-                if _is_whole(file, len(keys)):
-                    self._register(file, keys)
+            if (file := index.with_suffix(".npy")) not in self._shards:
+                with suppress(FileNotFoundError):
+                    if file.stem.startswith(_short(keys := index.read_bytes())):
+                        self._register(file, keys.decode("ascii").split())
+                    else:
+                        self._remove(index)
+
+    def missing(self, keys: Sequence[str]) -> list[int]:
+        """The positions of the keys that have no sound row yet, each key once."""
+        while unchecked := {self._places[key][0] for key in keys if key in self._places} - self._whole:
+            for file in unchecked:
+                self._check(file)
+        return list({key: at for at, key in enumerate(keys) if key not in self._places}.values())
+
+    def to_fill(self, keys: Sequence[str]) -> Generator[list[int], None, None]:
+        """The missing positions, a shard's worth at a time. A run waits only for another that has those same rows."""
+        todo = self.missing(keys)
+        for start in range(0, len(todo), SHARD_ROWS):
+            shard = todo[start : start + SHARD_ROWS]
+            with self._filling(own := [keys[at] for at in shard]):
+                left = [shard[at] for at in self.missing(own)]
+                if left:
+                    yield left
+
+    def add(self, keys: Sequence[str], values: NDArray[Any]) -> None:
+        np.save(content := io.BytesIO(), values)
+        index = "\n".join(keys).encode("ascii")
+        file = self._folder / f"{_short(index)}{_short(content.getbuffer())}.npy"
+        for place, written in ((file, content.getbuffer()), (file.with_suffix(".keys"), index)):
+            with new_file(place, durable=False) as draft:
+                draft.write_bytes(written)
+        self._register(file, keys)
+        self._whole.add(file)
+
+    def rows(self, keys: Sequence[str]) -> CachedRows:
+        files, offsets = zip(*(self._places[key] for key in keys), strict=True)
+        numbers = {file: at for at, file in enumerate(dict.fromkeys(files))}
+        return CachedRows(tuple(numbers), np.array([numbers[file] for file in files]), np.array(offsets))
 
     @contextmanager
-    def filling(self) -> Iterator[None]:
-        """Wait for any other run that is adding rows, so that none is computed twice."""
-        lock = FileLock(self._folder / "lock")
+    def _filling(self, keys: Sequence[str]) -> Iterator[None]:
+        lock = FileLock(self._folder / f"{_short(''.join(keys).encode())}.lock")
         with writing(self._folder):
             try:
                 lock.acquire(blocking=False)
@@ -102,28 +141,26 @@ class Store:
         finally:
             lock.release()
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._places
-
-    def missing(self, keys: Sequence[str]) -> list[int]:
-        """The positions of the keys that have no row yet, each key once."""
-        return list({key: at for at, key in enumerate(keys) if key not in self._places}.values())
-
-    def add(self, keys: Sequence[str], values: NDArray[Any]) -> None:
-        file = self._folder / f"{uuid.uuid4().hex}.npy"
-        with new_file(file) as draft, draft.open("wb") as stream:
-            np.save(stream, values)
-        with new_file(file.with_suffix(".keys")) as draft:
-            draft.write_text("\n".join(keys), encoding="ascii")
-        self._register(file, keys)
-
-    def rows(self, keys: Sequence[str]) -> CachedRows:
-        shards, offsets = np.array([self._places[key] for key in keys]).T
-        return CachedRows(tuple(self._files), shards, offsets)
-
     def _register(self, file: Path, keys: Sequence[str]) -> None:
-        self._places |= {key: (len(self._files), offset) for offset, key in enumerate(keys)}
-        self._files.append(file)
+        self._shards[file] = list(keys)
+        self._places |= {key: (file, offset) for offset, key in enumerate(keys) if key not in self._places}
+
+    def _check(self, file: Path) -> None:
+        with suppress(OSError):
+            if file.stem.endswith(checksum(file)[:_DIGITS]):
+                self._whole.add(file)
+                return
+        self._remove(file)
+        others, self._shards, self._places = self._shards, {}, {}
+        for other, keys in others.items():
+            if other != file:
+                self._register(other, keys)
+
+    def _remove(self, damaged: Path) -> None:
+        Notes().warn(f"{damaged} is damaged, so its rows are computed again.")
+        with writing(damaged):
+            for suffix in (".keys", ".npy"):
+                damaged.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def cached_pixels(
@@ -146,7 +183,7 @@ def cached(
     progress: Progress,
 ) -> CachedRows:
     """``make`` of each image, decoding only what the store lacks. One error names all the unreadable files."""
-    if not store.missing(hashes):
+    if not (total := len(store.missing(hashes))):
         return store.rows(hashes)
     failures: list[UnreadableError] = []
 
@@ -157,22 +194,17 @@ def cached(
             failures.append(error)
             return None
 
-    with store.filling(), decoding_pool() as pool:
-        todo = store.missing(hashes)
-        for start in range(0, len(todo), SHARD_ROWS):
-            shard = todo[start : start + SHARD_ROWS]
+    with decoding_pool() as pool, closing(store.to_fill(hashes)) as shards:
+        for number, shard in enumerate(shards):
+            progress(Step(task, number * SHARD_ROWS, total))
             done = {hashes[at]: a for at, a in zip(shard, pool.map(prepare, shard), strict=True) if a is not None}
             if done:
                 store.add(list(done), np.stack(list(done.values())))
-            progress(Step(task, start + len(shard), len(todo)))
+    progress(Step(task, total, total))
     if failures:
         raise unreadable(sorted(failures, key=str))
     return store.rows(hashes)
 
 
-def _is_whole(file: Path, rows: int) -> bool:
-    """A shard that was deleted or cut short is computed again."""
-    try:
-        return len(np.load(file, mmap_mode="r")) == rows
-    except (OSError, ValueError, EOFError):
-        return False
+def _short(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]

@@ -18,6 +18,7 @@ from dermtail.data.labelled_files import labelled_files
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.linking import mixed_groups
+from dermtail.data.names import mismatch
 from dermtail.data.sources.joining import remark_on_shared_pictures
 from dermtail.data.split import Split
 from dermtail.data.tables.frames import TablePlace
@@ -89,8 +90,12 @@ def load_dataset(
     if isinstance(folder, Collection):
         faults = {image: UnreadableError(image, fault.cause) for image, fault in faults.items()}
     missing = [image for image in labels.ids if image not in found]
+    spare = [each.name if isinstance(each, Path) else name for name, each in listed.unlabelled.items()]
+    hint = mismatch([image for image in missing if image not in unplaced], spare)
     if (faults or missing) and not (skip_bad and fingerprints.hashes):
-        raise _bad_files(folder, missing, list(faults.values()), len(labels))
+        raise _bad_files(folder, missing, list(faults.values()), len(labels), hint)
+    if hint:
+        notes.warn(hint.strip())
     skipped = {image: unplaced.get(image, "no such file") for image in missing}
     skipped |= {image: fault.cause for image, fault in faults.items()}
     if skipped:
@@ -124,13 +129,15 @@ def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> La
 
 
 def _bad_files(
-    folder: Path | Collection, missing: Sequence[str], faults: Sequence[UnreadableError], n: int
+    folder: Path | Collection, missing: Sequence[str], faults: Sequence[UnreadableError], n: int, hint: str
 ) -> DermtailError:
     remedy = "Add or replace them."
     if len(missing) + len(faults) < n:
         remedy = "Add or replace them, or go on without them with --skip-bad."
+    if hint and not faults:
+        remedy = f"Otherwise, {remedy[0].lower()}{remedy[1:]}"
     text = str(unreadable(faults, remedy)) if faults else remedy
     if missing:
         lacking = "entry" if isinstance(folder, Collection) else "file"
-        text = f"{folder} has no {lacking} for {len(missing):,} of {n:,} images: {listing(missing, 20)}. {text}"
+        text = f"{folder} has no {lacking} for {len(missing):,} of {n:,} images: {listing(missing, 20)}. {hint}{text}"
     return DermtailError(text)

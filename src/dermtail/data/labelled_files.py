@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from dermtail.data.class_folders import from_class_folders
 from dermtail.data.collection import Collection, of_embeddings
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.embeddings import is_embeddings_file
 from dermtail.data.images.decoding import ImageInput
-from dermtail.data.images.files import find_images, name_images
-from dermtail.data.labels.labels import Labels, make_labels
+from dermtail.data.images.files import find_images, name_images, one_of_namesakes
+from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
 from dermtail.data.names import IdIndex, column_key
@@ -44,7 +45,7 @@ def labelled_files(
         return _in_collection(place, tables, reading, by, notes)
     if not is_sources_file(place):
         labels = mapped(labels_of(place, tables, reading, by, notes), reading, notes)
-        return with_files(labels, find_images(place, notes), place)
+        return with_files(labels, find_images(place, notes), place, notes)
     sources, parts = read_sources(place, tables, reading), []
     files, unlabelled = dict[str, ImageInput](), dict[str, ImageInput]()
     for source in sources:
@@ -72,8 +73,9 @@ def _in_collection(
     return LabelledFiles(labels, {image: collection.items[name] for image, name in owned.items()}, unlabelled)
 
 
-def with_files(labels: Labels, files: Sequence[Path], folder: Path) -> LabelledFiles:
+def with_files(labels: Labels, files: Sequence[Path], folder: Path, notes: Notes) -> LabelledFiles:
     """Match the labels to the files of a folder."""
+    files = _without_namesakes(labels.ids, files, folder, notes)
     index = _index_of(files, folder)
     owned = _owned(labels.ids, files, index)
     filtered = {files[at] for image in labels.left_out for at in index.matches(image)}
@@ -98,7 +100,7 @@ def labels_of(
     named = reading.id_column or reading.label_column or reading.group_column or reading.where or traits
     if named or by in ("patient", "lesion"):
         raise DermtailError("Folders by class have no columns, patients or lesions. Give a label table.")
-    return from_class_folders(find_images(folder, Notes(quiet=True)), folder)
+    return from_class_folders(find_images(folder, Notes(quiet=True)), folder, notes)
 
 
 def mapped(labels: Labels, reading: Reading, notes: Notes, predicted: Sequence[str] = ()) -> Labels:
@@ -130,22 +132,24 @@ def read_truth(
 
 def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> dict[str, Path]:
     """The file of each id that has one, among the files of a folder."""
+    files = _without_namesakes(ids, files, folder, Notes(quiet=True))
     return _owned(ids, files, _index_of(files, folder))
 
 
-def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
-    if loose := [file.name for file in files if file.parent == folder]:
-        raise DermtailError(
-            f"{folder} holds images that are in no class folder: {listing(loose, 3)}. "
-            "Give their labels with --labels, or put each image in a folder named after its class."
+def _without_namesakes(ids: Sequence[str], files: Sequence[Path], folder: Path, notes: Notes) -> list[Path]:
+    """Where an id matches several files that are one image, one of them is kept."""
+    index, spare = _index_of(files, folder), set[Path]()
+    for image in ids:
+        namesakes = [files[at] for at in index.matches(image)]
+        if len(namesakes) > 1 and (kept := one_of_namesakes(namesakes)):
+            spare |= set(namesakes) - {kept}
+    if spare:
+        names = listing((file.relative_to(folder).as_posix() for file in sorted(spare)), 3)
+        notes.remark(
+            f"{len(spare):,} files repeat another of the same id, byte for byte or as its DICOM or AVIF form, and "
+            f"count as one image with it: {names}."
         )
-    labels = make_labels(name_images(files), [file.relative_to(folder).parts[0].strip() for file in files])
-    if {"train", "training"} & (names := {name.lower() for name in labels.classes}) and len(names) <= 3:
-        raise DermtailError(
-            f"The folders in {folder} ({listing(labels.classes)}) look like parts of a split, not classes. "
-            "Give the folder that holds one folder a class, or a table with --labels."
-        )
-    return labels
+    return [file for file in files if file not in spare]
 
 
 def _index_of(files: Sequence[Path], folder: Path) -> IdIndex:

@@ -4,12 +4,32 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from functools import cached_property, lru_cache
+from itertools import islice
 
 from dermtail.errors import DermtailError, listing
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".heic",
+    ".heif",
+    ".hif",
+    ".avif",
+    ".dcm",
+    ".dicom",
+)
 MOST_CLASSES = 1000
+
+_PADDING = re.compile(r"(?<!\d)0+(?=\d)")
+_MOST_COMPARED = 20_000
 
 # Where a desktop hides extensions, files often end up with two.
 _EXTENSION = rf"\.(?i:{'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)})"
@@ -71,6 +91,21 @@ def _extension(image: str) -> str:
     return found[0].lower() if (found := _EXTENSIONS.search(image)) else ""
 
 
+def mismatch(missing: Sequence[str], spare: Sequence[str]) -> str:
+    """Sentences that set an id which found nothing beside the likest one that nothing asked for, if there is one."""
+    if not (missing and spare):
+        return ""
+    wanted, names = id_key(missing[0])[-1], {id_key(each)[-1]: each for each in spare}
+    if padded := [name for name in names if _PADDING.sub("", name) == _PADDING.sub("", wanted)]:
+        cause = "Leading zeros were lost, as in a spreadsheet's column of numbers: make that column text."
+        return f"'{missing[0]}' is not '{names[padded[0]]}', which is left over. {cause} "
+    likest = get_close_matches(wanted, list(islice(names, _MOST_COMPARED)), n=1, cutoff=0)[0]
+    return (
+        f"{len(spare):,} others are left over: compare '{missing[0]}' with '{names[likest]}', and if those are one "
+        "image, write the ids alike. "
+    )
+
+
 class IdIndex:
     """Finds images by id. ``a``, ``A.jpg`` and ``mel/a.jpg`` are one image, unless that leaves a choice."""
 
@@ -121,7 +156,7 @@ class IdIndex:
         if missing := [image for image, at in zip(ids, found, strict=True) if at is None]:
             raise DermtailError(
                 f"{self._source} has no {lacking} for {len(missing):,} of {len(ids):,} {per}s: "
-                f"{listing(missing)}. {remedy}"
+                f"{listing(missing)}. {mismatch(missing, self.unclaimed(found))}{remedy}"
             )
         owners: dict[int | None, str] = {}
         for image, at in zip(ids, found, strict=True):
@@ -131,6 +166,10 @@ class IdIndex:
                     "Write the ids alike everywhere, with their folders if their names are the same."
                 )
         return [at for at in found if at is not None]
+
+    def unclaimed(self, found: Sequence[int | None]) -> list[str]:
+        claimed = set(found)
+        return [image for at, image in enumerate(self._ids) if at not in claimed]
 
     def _tails(self, key: tuple[str, ...], at: int) -> Iterator[tuple[str, str]]:
         return zip(key[::-1], self._keys[at][::-1], strict=False)

@@ -14,7 +14,7 @@ from dermtail.errors import DermtailError, listing
 from dermtail.fusion.costs import Costs, align_costs, load_costs
 from dermtail.fusion.pooling import row_slices
 from dermtail.notes import Notes
-from dermtail.predictions.reading import sum_tolerance
+from dermtail.predictions.columns import sum_tolerance
 
 Cost = str | Path | pd.DataFrame | ArrayLike
 

@@ -84,7 +84,7 @@ def load_costs(
     if rewards is not None:
         if cost is not None:
             raise DermtailError("Both costs and rewards were given. Give --cost or --rewards, not both.")
-        side, top, values = _read(place := as_table(rewards, "rewards"), classes, encodings)
+        side, top, values = _read(place := as_table(rewards, "rewards"), classes, encodings, notes)
         return replace(align_costs(place.name, side, top, 0 - values, classes, notes), rewards=True)
     name = "balanced" if cost is None else str(cost).lower()
     if name in ("balanced", "accuracy"):
@@ -102,13 +102,15 @@ def load_costs(
         raise DermtailError(
             f"The cost '{cost}' is neither a file nor one of: {listing([*NAMED_COSTS, MACRO_F1])}. Correct it."
         )
-    return align_costs(place.name, *_read(place, classes, encodings), classes, notes)
+    return align_costs(place.name, *_read(place, classes, encodings, notes), classes, notes)
 
 
-def _read(path: TablePlace, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], list[str], Floats]:
+def _read(
+    path: TablePlace, classes: Sequence[str], encodings: Encodings, notes: Notes
+) -> tuple[list[str], list[str], Floats]:
     table = read_table(path, encodings, typed=True)
-    side, top = table.by_class(classes)
-    return side, top, table.numbers(top)
+    side, top = table.by_class(classes, notes)
+    return side, top, table.numbers(top, may_be_thousands=bool(table.delimiter))
 
 
 def align_costs(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
+from dermtail.errors import DermtailError
 from dermtail.fusion.calibration import change_prevalence
 from dermtail.fusion.conformal import CalibrationSet, Floor, fit_floors, net_costs, set_thresholds
 from dermtail.fusion.costs import Costs, error_costs
@@ -49,6 +50,10 @@ class DecisionRule:
 
     def choose(self, probabilities: Floats) -> Ints:
         """Each row's position in ``costs.choices``; in a tie, the first."""
+        if not np.isfinite(probabilities).all():
+            raise DermtailError(
+                "Some probabilities are not numbers, so nothing is decided. Check where they came from."
+            )
         return net_costs(self.floors, probabilities, self._expected_costs(probabilities)).argmin(axis=1)
 
     def tabulate(self, ids: Sequence[str], probabilities: Floats) -> Predictions:

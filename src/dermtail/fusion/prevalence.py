@@ -10,9 +10,10 @@ import pandas as pd
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.names import among, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
-from dermtail.data.tables.frames import TableInput, TablePlace, as_table
+from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
+from dermtail.notes import Notes
 
 Prevalence: TypeAlias = TableInput | Mapping[str, float]
 
@@ -61,12 +62,13 @@ def _read(path: TablePlace, classes: Sequence[str], encodings: Encodings) -> tup
     """A row for each class; or a column for each, with one row."""
     table = read_table(path, encodings, typed=True)
     table = replace(table, cells=table.cells.apply(_without_percent_signs))
+    may_be_thousands = not isinstance(path, NamedFrame)
     if len(table.cells) == 1 and all(among(classes, table.columns)):
-        return table.columns, table.numbers(table.columns)[0]
-    names, columns = table.by_class(classes)
+        return table.columns, table.numbers(table.columns, may_be_thousands)[0]
+    names, columns = table.by_class(classes, Notes())
     if len(columns) != 1 or any(among(classes, table.columns)):
         raise DermtailError(f"{path} must have the header class,prevalence and then one row for each class.")
-    return names, table.numbers(columns)[:, 0]
+    return names, table.numbers(columns, may_be_thousands)[:, 0]
 
 
 def _without_percent_signs(cells: "pd.Series[str]") -> "pd.Series[str]":

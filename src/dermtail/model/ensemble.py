@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from dermtail.errors import DermtailError, UnavailableError
+from dermtail.errors import DermtailError, UnavailableError, listing
 from dermtail.explain.image_check import ImageCheck
 from dermtail.model.manifest import Layout, damaged, judges_of, read_spec
 from dermtail.networks.encoder import Encoder, GivenEmbeddings, Prepare
@@ -157,3 +157,11 @@ def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: in
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, DermtailError) as error:
         raise damaged(root, error) from error
     return Ensemble(members)
+
+
+def not_numbers(root: Path, members: Sequence[str], runtime: Runtime) -> DermtailError:
+    remedy = "Its weights are damaged: copy the model again."
+    if runtime.dtype != torch.float32:
+        remedy = "Try --precision float32. If that fails too, its weights are damaged: copy the model again."
+    places = listing(Layout(root).member(name) for name in members)
+    return DermtailError(f"The probabilities of {places} are not numbers, so nothing is decided. {remedy}")

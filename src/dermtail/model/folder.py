@@ -10,7 +10,8 @@ import numpy as np
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.errors import DermtailError
 from dermtail.fusion.conformal import CalibrationSet
-from dermtail.model.manifest import Layout, read_manifest
+from dermtail.model.integrity import open_whole
+from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen, SeenIndex, read_seen
 from dermtail.predictions.members import aligned
 from dermtail.predictions.reading import read_predictions
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 class ModelFolder:
     def __init__(self, path: Path, device: str = "auto", precision: str | None = None) -> None:
-        self.path, self.manifest = path, read_manifest(path)
+        self.path, self.manifest = path, open_whole(path)
         self.classes = self.manifest.classes
         self.device, self.precision = device, precision or self.manifest.precision
 

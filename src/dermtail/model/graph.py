@@ -24,6 +24,9 @@ from dermtail.networks.runtime import PLAIN_CPU
 
 MODALITY = "modality"
 
+NO_DECISION = -(2**31)
+"""It is outside every list, where −1 would pick the last choice."""
+
 
 class Graph(nn.Module):
     """Takes the tensors that ``inputs`` names, and gives each of its ``outputs``.
@@ -61,8 +64,14 @@ class Graph(nn.Module):
             codes = _possible(given[METADATA], self.schema.metadata)
             prepared[self.schema.metadata], present[METADATA] = codes[None], (~codes.isnan()).float().sum()
         encoded = self.ensemble.encode(prepared, membership, PLAIN_CPU, {})
-        probabilities, expected = self._decided(self.ensemble.probabilities(encoded, membership), present)
-        outputs = [probabilities, expected, expected.argmin(dim=1)]
+        members = self.ensemble.probabilities(encoded, membership)
+        is_broken = members.sum(dim=(0, 2, 3)).isnan()[:, None]  # A vote would hide it.
+        probabilities, expected = (each.masked_fill(is_broken, torch.nan) for each in self._decided(members, present))
+        outputs = [
+            probabilities,
+            expected,
+            expected.argmin(dim=1).masked_fill(expected.sum(dim=1).isnan(), NO_DECISION),
+        ]
         if (ood_scores := self.ensemble.ood_scores(prepared, encoded, membership)) is not None:
             outputs.append(ood_scores > 1)
         return tuple(outputs)

@@ -22,8 +22,8 @@ from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
 from dermtail.explain.cam import Trace
 from dermtail.explain.overlay import HeatMap, lay_over, picture_of
 from dermtail.explain.shift import BatchReference
-from dermtail.model.ensemble import Encoded, Ensemble, Membership, load_ensemble
-from dermtail.model.manifest import Manifest, read_spec
+from dermtail.model.ensemble import Encoded, Ensemble, Membership, load_ensemble, not_numbers
+from dermtail.model.manifest import Manifest, damaged, read_spec
 from dermtail.model.residency import Entries, Residency, residency
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.encoder import Encoder, Prepare
@@ -80,7 +80,10 @@ class Inference:
         self._ensemble, self._visiting = self._load(loaded.resident), loaded.visiting
         self._ways = {encoder.prepare for encoder in self._ensemble.views if not isinstance(encoder, MetadataEncoder)}
         visitors = {entry.backbone for entries in self._visiting for entry in entries.values() if entry.backbone}
-        self._ways |= {read_spec(root, name).preprocessing for name in visitors}
+        try:
+            self._ways |= {read_spec(root, name).preprocessing for name in visitors}
+        except (OSError, ValueError) as error:
+            raise damaged(root, error) from error
         self._explainers: dict[tuple[Backbone, str], list[tuple[Head, float]]] = defaultdict(list)
         for modality in self._schema.modalities:
             for name, weight in manifest.explainers(modality).items():
@@ -185,6 +188,8 @@ class Inference:
             ensemble = self._load(entries)
             found |= _by_member(ensemble, ensemble.encode(prepared, membership, self._runtime, {}), membership)
             del ensemble
+        if broken := [name for name, probabilities in found.items() if not np.isfinite(probabilities).all()]:
+            raise not_numbers(self._root, broken, self._runtime)
         even = np.full_like(next(iter(found.values()))[:1], 1 / self._n_classes)
         return by_fold([list(found.get(name, even)) for name in self._names])
 

@@ -1,12 +1,13 @@
 """``model.json``, and where everything else in a model folder lies. docs/model-folder.md describes the format."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from dermtail.data.cases.schema import CaseSchema
 from dermtail.data.labels.malignant import malignant_classes
@@ -16,6 +17,7 @@ from dermtail.fusion.patterns import Pattern
 from dermtail.fusion.rules import Fusion
 from dermtail.networks.spec import (
     HEAD_FILE,
+    LARGEST_SIZE,
     MEANS_FILE,
     OOD_FILE,
     ORIGIN_FILE,
@@ -64,6 +66,28 @@ class Manifest(BaseModel):
     sources: dict[str, dict[str, int]] = {}
     adaptation: AdaptationRecord | None = None
     libraries: dict[str, str]
+    checksums: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        """A model without a checksum may have been edited by hand."""
+        n, size = len(self.classes), len(self.members or self.tables)
+        _require(n > 1 and len(set(self.classes)) == n and self.costs.classes == self.classes, "classes")
+        _require(len(self.costs.values) == n and {*map(len, self.costs.values)} == {len(self.costs.choices)}, "costs")
+        _require(size > 0 and all(entry.input in self.cases.inputs for entry in self.members.values()), "members")
+        _require(all(counts.keys() == set(self.classes) for counts in self.sources.values()), "sources")
+        _require(
+            all(not Path(name).is_absolute() and ".." not in Path(name).parts for name in self.checksums), "checksums"
+        )
+        _require(bool(self.patterns) or len(self.fusion.pooling.weights) == size, "fusion's weights")
+        for pattern in self.all_patterns():
+            pooling, calibration = pattern.fusion.pooling, pattern.fusion.calibration
+            _require(len(pooling.weights) == len(pattern.members) and max(pattern.members) < size, "fusion's weights")
+            _require(all(len(each) == n for each in pooling.corrections or ()), "fusion's corrections")
+            if calibration:
+                is_whole = len(calibration.offsets) == len(calibration.prevalence) == n
+                _require(is_whole and min(calibration.prevalence) > 0, "calibration's values")
+        return self
 
     @property
     def warns(self) -> bool:
@@ -186,13 +210,22 @@ def read_manifest(root: Path) -> Manifest:
         stored = json.loads(file.read_text(encoding="utf-8-sig"))
         if stored["format"] > FORMAT:
             raise DermtailError(f"{root} has format {stored['format']}, from a newer dermtail. Upgrade dermtail.")
+        if stored.pop("checksum", own := _checksum(stored)) != own:
+            raise DermtailError(
+                f"{file} is not as it was written. If it is damaged, copy the model again. If you meant to edit it, "
+                'remove its "checksum"; the options of predict can also change the costs, the class mix and the names.'
+            )
         return Manifest.model_validate(stored)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise damaged(root, error) from error
+        raise damaged(root, error, file) from error
 
 
 def read_spec(root: Path, backbone: str) -> BackboneSpec:
-    return TypeAdapter(BackboneSpec).validate_json(Layout(root).backbone_spec(backbone).read_bytes())
+    file = Layout(root).backbone_spec(backbone)
+    spec = TypeAdapter(BackboneSpec).validate_json(file.read_bytes())
+    if not 16 <= spec.preprocessing.size <= LARGEST_SIZE or len(spec.mean) != 3 or len(spec.std) != 3:
+        raise ValueError(f"{file} has an impossible size, mean or deviation")
+    return spec
 
 
 def read_origin(root: Path, backbone: str) -> Origin | None:
@@ -202,9 +235,27 @@ def read_origin(root: Path, backbone: str) -> Origin | None:
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:
-    Layout(root).manifest.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    content = json.loads(manifest.model_dump_json())
+    text = json.dumps({"checksum": _checksum(content), **content}, indent=1, ensure_ascii=False)
+    Layout(root).manifest.write_text(text, encoding="utf-8")
 
 
-def damaged(root: Path, error: Exception) -> DermtailError:
+def damaged(root: Path, error: Exception, file: Path | None = None) -> DermtailError:
     cause = " ".join(str(error).split())[:300]
+    if isinstance(error, ValidationError):
+        fault = error.errors()[0]
+        cause = f"{'.'.join(map(str, fault['loc']))} {fault['msg']}".strip()
+    if file:
+        cause = f"{file.name}: {cause}"
     return DermtailError(f"The model folder {root} is damaged or incomplete ({cause}). Copy it again, whole.")
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    """Of the values, however they are laid out. The order of the members counts."""
+    values = {key: value for key, value in content.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise ValueError(f"the {what} don't fit the rest of the model")

@@ -105,7 +105,7 @@ def _about(graph: Graph) -> dict[str, object]:
                 "size": size,
                 "framing": framing,
                 "resample": "bicubic",
-                "steps": f"Turn the image upright, as 8-bit RGB. {_FRAMINGS[framing]} Use Pillow's bicubic filter.",
+                "steps": f"Turn the image upright, as 8-bit sRGB. {_FRAMINGS[framing]} Use Pillow's bicubic filter.",
             }
             for name, (size, framing) in zip(graph.inputs, graph.frames, strict=False)
         ],

@@ -17,7 +17,8 @@ from dermtail.data.linking import linked, pairs_within
 from dermtail.data.names import IdIndex, id_key, name_key, positions
 from dermtail.data.split import PARTS, Split
 from dermtail.errors import DermtailError, listing
-from dermtail.model.manifest import Layout, Manifest, damaged, read_manifest
+from dermtail.model.integrity import open_whole
+from dermtail.model.manifest import Layout, Manifest, damaged
 from dermtail.model.seen import Seen, read_seen
 from dermtail.networks.spec import NetworkEntry
 from dermtail.predictions.members import aligned
@@ -45,7 +46,7 @@ class StoredMember:
 
 def open_models(roots: Sequence[Path]) -> dict[str, StoredMember]:
     """Every member under a new name, which starts with its model's if there are several."""
-    manifests = {root: read_manifest(root) for root in dict.fromkeys(root.resolve() for root in roots)}
+    manifests = {root: open_whole(root) for root in dict.fromkeys(root.resolve() for root in roots)}
     first, classes = next((root, manifest.classes) for root, manifest in manifests.items())
     stored: dict[str, StoredMember] = {}
     for number, (root, manifest) in enumerate(manifests.items(), 1):

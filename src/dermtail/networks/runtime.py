@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +60,7 @@ class Runtime:
             return
         cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
         # torch has two sets of switches. The older set can always be written, and the newer one always read.
-        pairs = ((cudnn, cudnn.conv), (matmul, matmul))  # type: ignore[attr-defined]
+        pairs: list[tuple[Any, Any]] = [(cudnn, cudnn.conv), (matmul, matmul)]  # type: ignore[attr-defined]
         rounding = [switch for switch, state in pairs if self.dtype == torch.float32 and state.fp32_precision == "tf32"]
         benchmark, cudnn.benchmark = cudnn.benchmark, cudnn.benchmark or training
         try:

@@ -14,6 +14,8 @@ HEAD_FILE, MEANS_FILE, OOD_FILE = "head.safetensors", "class_means.safetensors",
 OOD_STATISTICS, OOD_REFERENCE = "statistics", "reference"
 """The optional parts of that file, which begin their tensors' names."""
 
+LARGEST_SIZE, MOST_VIEWS = 2048, 8
+
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
 Summary = Literal["mean", "centre", "spread"]
 Output = Literal["linear", "cosine", "scaled", "nearest-mean"]
@@ -80,8 +82,8 @@ class NetworkEntry(BaseModel):
 
     backbone: FolderName | None
     frozen: bool
-    hidden: int
-    views: PositiveInt
+    hidden: Annotated[int, Field(ge=0, le=2**20)]
+    views: Annotated[int, Field(ge=1, le=MOST_VIEWS)]
     folds: PositiveInt
     output: Output = "linear"
     familiarity: bool = False

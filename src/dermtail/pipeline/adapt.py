@@ -31,7 +31,8 @@ from dermtail.fusion.costs import MACRO_F1, Costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.model.folder import ModelFolder
-from dermtail.model.manifest import FORMAT, AdaptationRecord, Layout, write_manifest
+from dermtail.model.integrity import seal
+from dermtail.model.manifest import FORMAT, AdaptationRecord, Layout
 from dermtail.model.seen import write_seen
 from dermtail.notes import Notes
 from dermtail.pipeline.model_report import describe_adapted
@@ -233,7 +234,7 @@ def _write(
         ),
         "libraries": original.manifest.libraries | {"dermtail": version("dermtail")},
     }
-    write_manifest(root, manifest := original.manifest.model_copy(update=changes))
+    manifest = original.manifest.model_copy(update=changes)
     for number, (held, _) in enumerate(crossed.folds, 1):
         folds[held] = number
     write_seen(root, seen_with(original.seen, dataset, folds))
@@ -261,4 +262,5 @@ def _write(
     files = {labels.ids[row]: image for row, image in zip(dataset.inputs.owners, pictures, strict=False)}
     report = ComparisonReport(parts, gains, notes, files, None, choice)
     describe_adapted(root, manifest, f"Adaptation report: {name}", report, local_split(dataset))
+    seal(root, manifest)
     return report

@@ -13,7 +13,8 @@ from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
 from dermtail.data.split import PARTS, Split, parts_of, read_parts
-from dermtail.data.tables.frames import TableInput, TablePlace
+from dermtail.data.tables.frames import TableInput, TablePlace, as_table
+from dermtail.data.tables.table import Table, read_table
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.fusion.costs import Costs, load_costs
@@ -22,7 +23,7 @@ from dermtail.pipeline.calls import with_decisions, without_truth
 from dermtail.pipeline.cautions import note_absent_classes, note_hidden_cancers, note_mixed_traits, note_zeros
 from dermtail.pipeline.lesion_rows import grouped_truth, keyed_by_lesion, pooled
 from dermtail.pipeline.matching import in_same_classes, listed_rows, matched_rows, model_of, new_rows
-from dermtail.predictions.reading import read_predictions
+from dermtail.predictions.reading import Expected, as_predictions, row_kind
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.wording import floors_sentence
@@ -76,6 +77,21 @@ class _Truth:
     owners: Ints | None = None
 
 
+@dataclass(frozen=True)
+class _Outline:
+    """What can be told of a table before the truth is known. Its ``classes`` may hold other columns too."""
+
+    per: str
+    ids: Sequence[str]
+    classes: Sequence[str]
+
+    @staticmethod
+    def of(table: Table | Predictions) -> "_Outline":
+        if isinstance(table, Predictions):
+            return _Outline(table.per, table.ids, table.classes)
+        return _Outline(row_kind(table), table.cells[table.key_column()].tolist(), table.number_columns())
+
+
 def align(
     sources: Mapping[str, TableInput | Predictions],
     truth: Sequence[TablePlace],
@@ -85,14 +101,23 @@ def align(
 ) -> Aligned:
     """``sources`` has each table under the name that messages call it by. The first sets the order of the classes."""
     reading = options.reading
-    tables = {
-        name: source if isinstance(source, Predictions) else read_predictions(source, reading.encodings, notes)
+    given = {
+        name: source
+        if isinstance(source, Predictions)
+        else read_table(as_table(source, "predictions"), reading.encodings)
         for name, source in sources.items()
     }
-    if sum(map(len, tables.values())) < _MANY_ROWS:
+    outlines = {name: _Outline.of(table) for name, table in given.items()}
+    if sum(len(each.ids) for each in outlines.values()) < _MANY_ROWS:
         progress = silent
     progress(Step("Joining the tables", 1, 4))
-    known = _read_truth(truth, tables, options, notes)
+    known = _read_truth(truth, outlines, options, notes)
+    has_costs = options.cost is not None or options.rewards is not None
+    expected = Expected(known.labels.classes, [*reading.class_map.renames, *reading.class_map.dropped], has_costs)
+    tables = {
+        name: as_predictions(each, notes, expected) if isinstance(each, Table) else each for name, each in given.items()
+    }
+    del given
     progress(Step("Joining the tables", 2, 4))
     labels, split = known.labels, known.split
     tables = in_same_classes({name: table.mapped(reading.class_map) for name, table in tables.items()}, labels)
@@ -118,7 +143,7 @@ def align(
         note_zeros(table, name, notes)
         if table.floors:
             notes.remark(f"{name}: {floors_sentence(table.floors)}")
-        table = with_decisions(table, costs, options.cost is not None or options.rewards is not None, name, notes)
+        table = with_decisions(table, costs, has_costs, name, notes)
         try:
             cases.append(make_cases(scored, table, costs))
         except DermtailError as error:
@@ -133,7 +158,7 @@ def align(
 
 
 def _read_truth(
-    truth: Sequence[TablePlace], tables: Mapping[str, Predictions], options: CaseOptions, notes: Notes
+    truth: Sequence[TablePlace], tables: Mapping[str, _Outline], options: CaseOptions, notes: Notes
 ) -> _Truth:
     per, of_lesions = CaseColumns(options.per).per, [name for name, table in tables.items() if table.per == "lesion"]
     if of_lesions and per != "lesion":

@@ -15,7 +15,8 @@ from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.model.inference import heat_maps
-from dermtail.model.manifest import Layout, Manifest, write_manifest
+from dermtail.model.integrity import seal
+from dermtail.model.manifest import Layout, Manifest
 from dermtail.model.seen import Seen, write_seen
 from dermtail.networks.spec import NetworkEntry
 from dermtail.pipeline.ablation import Ablation
@@ -30,6 +31,7 @@ from dermtail.training.execution.run_store import RunStore
 from dermtail.training.loop import divergence_warning
 from dermtail.training.methods import watches_held_out
 
+_HIDDEN = shutil.ignore_patterns(".*")
 _LIBRARIES = ("dermtail", "torch", "timm", "transformers", "numpy", "pillow")
 
 
@@ -65,7 +67,6 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
         sources=sources,
         libraries={name: version(name) for name in _LIBRARIES},
     )
-    write_manifest(root, manifest)
     images, owners = dataset.by_image(plan.split), dataset.inputs.owners
     images.write(root / "split.csv")
     lesions = tuple(dataset.labels.ids[row] for row in owners) if dataset.labels.per == "lesion" else None
@@ -81,6 +82,7 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
         report, schema=manifest.cases, inputs=outcome.inputs, sources=outcome.sources, suspects=outcome.suspects
     )
     describe(root, manifest, report, plan.split)
+    seal(root, manifest)
     return outcome
 
 
@@ -96,7 +98,9 @@ def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
             facts = finished.facts
             shutil.copytree(finished.folder, layout.fold(name, number))
             if finished.backbone_folder and not layout.backbone(finished.backbone_folder.name).exists():
-                shutil.copytree(finished.backbone_folder, layout.backbone(finished.backbone_folder.name))
+                shutil.copytree(
+                    finished.backbone_folder, layout.backbone(finished.backbone_folder.name), ignore=_HIDDEN
+                )
             everything[fold.held_out, at], tested[number][:, at] = finished.held_out, finished.test
             entries.setdefault(name, facts.entry)
             if facts.preprocessing and facts.preprocessing not in ways:

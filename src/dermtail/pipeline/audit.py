@@ -13,12 +13,13 @@ from dermtail.auditing.keypoints import cached_keypoints
 from dermtail.auditing.near_duplicates import CONFIRMING_MATCHES, match_images
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows
+from dermtail.data.class_folders import from_class_folders
 from dermtail.data.collection import Collection, ImageSet, embedding_width, open_images
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images
 from dermtail.data.images.scan import scan_images
-from dermtail.data.labelled_files import LabelledFiles, from_class_folders, labelled_files, mapped, with_files
+from dermtail.data.labelled_files import LabelledFiles, labelled_files, mapped, with_files
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.labels.reading import read_labels
@@ -124,8 +125,8 @@ def _gather(
         found = labelled_files(folder, tables, reading, "auto", notes)
     else:  # Here, an image may lie in no class folder.
         files = find_images(folder, notes)
-        labels = from_class_folders([file for file in files if file.parent != folder], folder)
-        found = with_files(mapped(labels, reading, notes) if len(labels) else labels, files, folder)
+        labels = from_class_folders([file for file in files if file.parent != folder], folder, notes)
+        found = with_files(mapped(labels, reading, notes) if len(labels) else labels, files, folder, notes)
     if found.labels.unit == "image":
         notes.warn("No lesion or patient ids are known. Only the pairs found here can keep a lesion on one side.")
     return found.labels, {**found.files, **found.unlabelled}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dermtail.data.arrays import Ints
-from dermtail.data.names import positions
+from dermtail.data.names import among, positions
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.notes import Notes
@@ -26,7 +26,7 @@ def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, 
             notes.warn(f"The column 'decision' of {source} is far better than its probabilities. Is it the truth?")
     if table.diagnoses is None:
         return table
-    if names_classes and not costs.has_actions:
+    if names_classes and not (costs.has_actions and any(among(table.classes, costs.choices))):
         if positions(table.diagnoses, table.classes) != positions(table.decisions or (), table.classes):
             notes.warn(f"The column 'decision' of {source} is scored. Its 'diagnosis' differs, and is not used.")
         return replace(table, diagnoses=None)
@@ -56,8 +56,11 @@ def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, 
 
 def with_decisions(table: Predictions, costs: Costs, chosen: bool, source: str, notes: Notes) -> Predictions:
     """The table, with decisions that the costs can price where it has none or no costs were ``chosen``."""
-    if table.decisions is None and costs.has_actions:
-        notes.remark(f"{source} has no decisions, so each row gets the action with the least expected cost.")
+    names_classes = table.decisions is not None and None not in positions(table.decisions, table.classes)
+    prices_only_actions = not any(among(table.classes, costs.choices))
+    if costs.has_actions and (table.decisions is None or (names_classes and prices_only_actions)):
+        lack = "decides on classes, which the costs don't price" if names_classes else "has no decisions"
+        notes.remark(f"{source} {lack}, so each row gets the action with the least expected cost.")
         rule = DecisionRule(costs, calibrated_for=np.ones(len(table.classes)))  # Only balanced costs read the mix.
         decisions = tuple(costs.choices[at] for at in rule.choose(table.probabilities))
         return replace(table, decisions=decisions, diagnoses=tuple(table.classes[at] for at in table.calls()))

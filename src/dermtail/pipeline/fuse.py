@@ -14,7 +14,8 @@ from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.fusion.costs import load_objective
 from dermtail.fusion.rules import Rule, check_rule
-from dermtail.model.manifest import Manifest, write_manifest
+from dermtail.model.integrity import seal
+from dermtail.model.manifest import Manifest
 from dermtail.model.seen import write_seen
 from dermtail.model.stored_members import copy_networks
 from dermtail.notes import Notes
@@ -86,7 +87,6 @@ def fuse(
             sources=sources,
             libraries={name: version(name) for name in ("dermtail", "numpy")},
         )
-        write_manifest(draft, manifest)
         write_seen(draft, pool.seen)
         pool.seen.split.write(draft / "split.csv")
         title = f"Fusion report: {out.resolve().name}"
@@ -94,5 +94,6 @@ def fuse(
             title, outcome.parts, notes, {}, outcome.fused, sources=outcome.sources, suspects=outcome.suspects
         )
         describe(draft, manifest, report, pool.seen.split)
+        seal(draft, manifest)
         progress(Step("Fusing and reporting", 1, 1))
     return outcome.result(out)

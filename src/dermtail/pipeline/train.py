@@ -106,7 +106,9 @@ class _Output:
             return True
         manifest = Layout(self.folder).manifest
         return (
-            self.receipt.is_file() and manifest.is_file() and self.receipt.read_text("ascii") == content_hash(manifest)
+            self.receipt.is_file()
+            and manifest.is_file()
+            and self.receipt.read_text("latin-1") == content_hash(manifest)
         )
 
 
@@ -157,6 +159,7 @@ class _Run:
 
     def _deliver(self) -> Result:
         self._progress(Step("Fusing and reporting", 0, 1))
+        self._store.check_whole()
         title = self._output.title or f"Model report: {self._workdir.out.name}"
         with new_folder(self._output.folder, self._output.may_be_replaced(), scratch=self._workdir.work) as draft:
             outcome = assemble(self._plan, self._store, draft, title, self._progress)

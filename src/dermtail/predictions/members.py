@@ -15,7 +15,7 @@ from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_t
 from dermtail.data.tables.table import TABLE_SUFFIXES
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
-from dermtail.predictions.reading import read_predictions
+from dermtail.predictions.reading import Expected, read_predictions
 from dermtail.predictions.table import Predictions
 
 MemberTable: TypeAlias = TableInput | Predictions
@@ -88,7 +88,8 @@ def read_members(
 
     With ``open_ended``, other classes to which the tables give any probability follow ``classes``.
     """
-    tables = {file: read_predictions(file, encodings).mapped(class_map) for file in files}
+    expected = Expected(classes, list(class_map.renames), actions=True)
+    tables = {file: read_predictions(file, encodings, expected=expected).mapped(class_map) for file in files}
     if open_ended:
         others = {name_key(name): name for table in tables.values() for name in _other_classes(table, classes)}
         classes = [*classes, *(others[key] for key in sorted(others))]

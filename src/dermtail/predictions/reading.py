@@ -1,7 +1,8 @@
 """Reading any tool's table of predictions."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,25 +16,40 @@ from dermtail.data.tables.frames import TableInput, as_table
 from dermtail.data.tables.table import ID_COLUMNS, Table, read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
+from dermtail.predictions.columns import class_names, positive_class, probability_columns, sum_tolerance
 from dermtail.predictions.table import FLOORS, OTHER_COLUMNS, SET_SEPARATOR, Predictions, lacks_column, warning_column
 
 Value = TypeVar("Value")
 
+_NOTES = ("lacks", "lacks_inputs", "warning", "image_warning")
 
-def read_predictions(given: TableInput, encodings: Encodings = UTF8, notes: Notes | None = None) -> Predictions:
-    """Read any tool's table. Every named column of numbers but the image is a class."""
-    path = as_table(given, "predictions")
-    table = read_table(path, encodings)
+
+@dataclass(frozen=True)
+class Expected:
+    """What the reader is told: the true ``classes``, their ``other_names``, and whether costs may price actions."""
+
+    classes: Sequence[str] = ()
+    other_names: Sequence[str] = ()
+    actions: bool = False
+
+
+def read_predictions(
+    given: TableInput, encodings: Encodings = UTF8, notes: Notes | None = None, expected: Expected | None = None
+) -> Predictions:
+    return as_predictions(
+        read_table(as_table(given, "predictions"), encodings), notes or Notes(), expected or Expected()
+    )
+
+
+def row_kind(table: Table) -> str:
+    return "lesion" if table.key_column() in table.matching(GROUP_COLUMNS["lesion"]) else "image"
+
+
+def as_predictions(table: Table, notes: Notes, expected: Expected) -> Predictions:
+    """Any tool's table. The named columns of numbers that add up to 1 are the classes."""
     ids = table.unique_ids()
-    others = {table.key_column(), *table.matching([*ID_COLUMNS, *OTHER_COLUMNS])}
-    # A column without a name is a data frame's index.
-    classes = [name for name in table.number_columns() if name not in others and not name.startswith("(column ")]
-    classes = _without_lacks(table, classes)
-    if len(classes) < 2:
-        raise DermtailError(f"{path} needs a column of probabilities for each class. It has: {listing(table.columns)}.")
-    check_class_count(len(classes), path)
-    probabilities = _probabilities(table, classes)
-    diagnoses = _diagnoses(table, classes, notes or Notes())
+    classes, probabilities = _classes(table, expected, notes)
+    diagnoses = _diagnoses(table, classes, probabilities, expected.actions, notes)
 
     def optional(name: str, read: Callable[[str], Value]) -> Value | None:
         found = table.matching([name])
@@ -49,7 +65,7 @@ def read_predictions(given: TableInput, encodings: Encodings = UTF8, notes: Note
         seen=optional("seen", lambda column: _seen(table, column)),
         warnings=optional(warning_column(classes), lambda column: tuple(table.cells[column])),
         floors=optional(FLOORS, lambda column: _floors(table, column)) or {},
-        per="lesion" if table.key_column() in table.matching(GROUP_COLUMNS["lesion"]) else "image",
+        per=row_kind(table),
         lacks=optional(lacks_column(classes), lambda column: tuple(table.cells[column])),
     )
 
@@ -60,9 +76,31 @@ def is_prediction_file(path: Path, isic: bool) -> bool:
     return bool(table.decisions) or (isic and not np.isin(table.probabilities, (0, 1)).all())
 
 
-def sum_tolerance(n_classes: int) -> float:
-    """How far from 1 a row may add up: what rounding to two decimals can do to it."""
-    return min(0.005 * n_classes + 1e-6, 0.5)
+def _classes(table: Table, expected: Expected, notes: Notes) -> tuple[list[str], Floats]:
+    path, known = table.path, [*expected.classes, *expected.other_names]
+    ours = {table.key_column(), *table.matching([*ID_COLUMNS, *OTHER_COLUMNS])}
+    # A column without a name is a data frame's index.
+    named = [name for name in table.columns if name not in ours and not name.startswith("(column ")]
+    columns = _without_lacks(table, [name for name in table.number_columns() if name in named])
+    check_class_count(len(columns), path)
+    try:
+        probabilities = _probabilities(table, columns)
+    except DermtailError:
+        found = probability_columns(table, columns, known) if columns else None
+        if found is None or (len(found) == 1 and len(expected.classes) != 2):
+            raise
+        columns, probabilities = found, table.numbers(found)
+    if others := [name for name in named if name not in (*columns, *table.matching(_NOTES))]:
+        notes.remark(f"{path.name}: passed over, as no class's probabilities: {listing(others)}.")
+    if len(columns) == 1:
+        classes, positive = list(expected.classes), positive_class(columns[0], expected.classes, path)
+        notes.warn(
+            f"The one column of {path.name}, '{columns[0]}', is taken as the probability of {classes[positive]}."
+        )
+        return classes, np.where(np.arange(2) == positive, probabilities, np.maximum(1 - probabilities, 0))
+    if (classes := class_names(columns, known)) != columns:
+        notes.remark(f"{path.name}: what the columns' names share is dropped, so '{columns[0]}' is {classes[0]}.")
+    return classes, probabilities
 
 
 def _without_lacks(table: Table, columns: list[str]) -> list[str]:
@@ -86,6 +124,10 @@ def _without_lacks(table: Table, columns: list[str]) -> list[str]:
 
 
 def _probabilities(table: Table, classes: list[str]) -> Floats:
+    if len(classes) < 2:
+        raise DermtailError(
+            f"{table.path} needs a column of probabilities for each class. It has: {listing(table.columns)}."
+        )
     values = table.numbers(classes)
     if len(outside := np.argwhere((values < 0) | (values > 1 + 1e-6))):
         row, column = outside[0]
@@ -133,20 +175,26 @@ def _seen(table: Table, column: str) -> tuple[str, ...]:
     return tuple("" if mark in ("no", "false", "0") else mark for mark in table.cells[column].str.lower())
 
 
-def _diagnoses(table: Table, classes: list[str], notes: Notes) -> tuple[str, ...] | None:
-    """The column ``diagnosis``, if it names classes. Decisions that are not classes need one that does."""
+def _diagnoses(
+    table: Table, classes: list[str], probabilities: Floats, has_costs: bool, notes: Notes
+) -> tuple[str, ...] | None:
+    """The column ``diagnosis``, if it names classes. Beside actions without one, the likeliest classes stand in."""
     decisions, diagnoses = table.matching(["decision"]), table.matching(["diagnosis"])
     odd_diagnosis = _first_stranger(table, diagnoses[0], classes) if diagnoses else None
     if diagnoses and not odd_diagnosis:
         return tuple(table.cells[diagnoses[0]])
     if decisions:
-        table.filled(decisions[0])
+        called = positions(table.filled(decisions[0]), classes)
         if odd_decision := _first_stranger(table, decisions[0], classes):
             if odd_diagnosis:
                 raise DermtailError(f"{odd_diagnosis} Beside actions, that column must hold the model's own calls.")
-            raise DermtailError(
-                f"{odd_decision} Correct it or, if the decisions are actions, add a 'diagnosis' column."
+            if not has_costs and any(at is not None for at in called):  # A few strangers among classes may be slips.
+                raise DermtailError(f"{odd_decision} Correct it or, if it is an action, give its costs with --cost.")
+            notes.remark(
+                f"{table.path.name} has actions and no 'diagnosis', so beside each the likeliest class is called."
             )
+            likeliest = probabilities.argmax(axis=1).tolist()
+            return tuple(classes[top if at is None else at] for at, top in zip(called, likeliest, strict=True))
     if odd_diagnosis:
         notes.warn(f"{odd_diagnosis} So that column is not the model's call, and is passed over.")
     return None

@@ -3,8 +3,8 @@
 import io
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any, Self
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from torch import Tensor
@@ -53,8 +53,11 @@ class Checkpoint:
         if not self._file.exists():
             return None
         try:
+            with ZipFile(self._file) as archive:
+                if archive.testzip():  # torch writes each part's CRC, and never checks it.
+                    raise BadZipFile
             return _with_named_parts(torch.load(self._file, "cpu", weights_only=True))
-        except (OSError, RuntimeError, EOFError, UnpicklingError):
+        except Exception:  # Damage can raise nearly anything in the archive's reader or in torch's.
             Notes().warn(f"{self._file} is damaged, so its network starts again.")
             return None
 

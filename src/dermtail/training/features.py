@@ -1,11 +1,13 @@
 """A frozen backbone's features, computed once for each image and view."""
 
 from collections.abc import Sequence
+from contextlib import closing
 
 import numpy as np
 import torch
 
-from dermtail.data.cache import SHARD_ROWS, CachedRows, Store, cached_pixels
+from dermtail.data.arrays import Floats
+from dermtail.data.cache import CachedRows, Store, cached_pixels
 from dermtail.data.images.decoding import ImageInput
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone
@@ -27,7 +29,7 @@ def cached_features(
     """``[image, width]`` for each view. Only images whose features are missing are decoded."""
     stores = feature_stores(backbone, views, runtime)
     if any(store.missing(hashes) for store in stores):
-        with stores[0].filling(), memory_advice("--set size=N or --device cpu"):
+        with memory_advice("--set size=N or --device cpu"):
             _fill(stores, backbone, paths, hashes, runtime, progress)
     return [store.rows(hashes) for store in stores]
 
@@ -46,26 +48,31 @@ def _fill(
     runtime: Runtime,
     progress: Progress,
 ) -> None:
-    for store in stores:
-        store.refresh()
     missing = [store.missing(hashes) for store in stores]
-    if not (needed := sorted(set().union(*missing))):
-        return
+    needed = sorted(set().union(*missing))
     pixels = cached_pixels(
         [paths[at] for at in needed], [hashes[at] for at in needed], backbone.spec.preprocessing, progress
     )
     runtime.place(backbone)
     done, total = 0, sum(map(len, missing))
-    for number, (store, todo) in enumerate(zip(stores, missing, strict=True)):
-        for start in range(0, len(todo), SHARD_ROWS):
-            shard, features = todo[start : start + SHARD_ROWS], []
-            images = runtime.send(torch.from_numpy(pixels.take(np.searchsorted(needed, shard))))
-            for batch in images.split(8 * runtime.inference_batch):
-                features.append(backbone.encode(batch, range(number, number + 1), runtime)[:, 0])
-                done += len(batch)
-                progress(Step("Computing features", done, total))
-            store.add([hashes[at] for at in shard], torch.cat(features).cpu().numpy())
+    for number, store in enumerate(stores):
+        with closing(store.to_fill([hashes[at] for at in needed])) as shards:
+            for shard in shards:
+                images, features = runtime.send(torch.from_numpy(pixels.take(np.array(shard)))), []
+                for batch in images.split(8 * runtime.inference_batch):
+                    progress(Step("Computing features", done, total))
+                    features.append(backbone.encode(batch, range(number, number + 1), runtime)[:, 0])
+                    done += len(batch)
+                store.add([hashes[needed[at]] for at in shard], _finite(torch.cat(features), backbone, runtime))
+    progress(Step("Computing features", total, total))
     backbone.cpu()
+
+
+def _finite(features: torch.Tensor, backbone: Backbone | Prefix, runtime: Runtime) -> Floats:
+    if not features.isfinite().all():
+        remedy = "Check its weights." if runtime.dtype == torch.float32 else "Try it with the precision float32."
+        raise DermtailError(f"Some features of {backbone.spec.name} are not numbers. {remedy}")
+    return features.cpu().numpy()
 
 
 def search_features(

@@ -20,7 +20,7 @@ from dermtail.data.preparation import SplitOptions
 from dermtail.data.split import DEFAULT_SHARES
 from dermtail.data.tables.frames import TableInput
 from dermtail.fusion.rules import Rule
-from dermtail.networks.spec import BackboneRequest, Summary
+from dermtail.networks.spec import LARGEST_SIZE, MOST_VIEWS, BackboneRequest, Summary
 
 EMBEDDINGS = "embeddings"
 """The ``backbone`` of a member that reads a table of embeddings."""
@@ -64,10 +64,10 @@ class MemberSettings(_Settings):
     frozen: bool = False
     layers: tuple[PositiveInt, ...] = ()
     summaries: Annotated[tuple[Summary, ...], Field(min_length=1)] = ("mean",)
-    size: Annotated[int, Field(ge=16, le=2048)] | None = None
+    size: Annotated[int, Field(ge=16, le=LARGEST_SIZE)] | None = None
     colour: Colour = "gray-world"
     framing: Framing = "crop"
-    views: Annotated[int, Field(ge=1, le=8)] = 1
+    views: Annotated[int, Field(ge=1, le=MOST_VIEWS)] = 1
     hidden: NonNegativeInt = 0
     dropout: Fraction = 0.0
     drop_path: Fraction = 0.0

@@ -9,6 +9,7 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from dermtail.errors import DermtailError
+from dermtail.notes import log
 from dermtail.web.forms import MOST_BYTES
 from dermtail.web.guard import Access, Guard
 from dermtail.web.queue import Queue
@@ -21,9 +22,10 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}  #
 _REFUSALS = {
     400: "The form holds no file, too many, or one under an unknown modality; or the Host header is refused.",
     401: "The server has a token, and it was not sent.",
-    408: "The upload stalled.",
+    408: "The upload stalled, or was too slow.",
     413: f"The files are over {MOST_BYTES // 10**6} MB.",
     415: "The body is no multipart form, or no file is a readable image.",
+    500: "The model failed.",
     503: "The queue is full.",
 }
 
@@ -68,7 +70,11 @@ def create_app(service: PredictionService, queue: Queue, access: Access) -> Fast
                 question = service.question(form, explain)
             except DermtailError as error:
                 raise HTTPException(400, str(error)) from error
-            answer = await queue.ask(question)
+            try:
+                answer = await queue.ask(question)
+            except DermtailError as error:
+                log.error("%s", error)  # It names the server's own paths.
+                raise HTTPException(500, "The model failed, and gives no answer. The server's log says why.") from error
         if isinstance(answer, Refusal):
             raise HTTPException(415, answer.detail)
         return answer

@@ -27,6 +27,7 @@ class About(BaseModel):
         description="The kinds of image, each a file field of the form; empty if it has none."
     )
     metadata: list[MetadataField] = Field(description="The form's text fields, any of which may be left out.")
+    version: str = Field(default="", description="It changes with the model, and with anything else here.")
 
 
 class ImageResult(BaseModel):
@@ -41,6 +42,8 @@ class Case(BaseModel):
     """The answer for one image or lesion."""
 
     image: str = Field(description="The lesion_id that was sent, or else the first file's name.")
+    version: str = Field(default="", description="That of /model when this was answered.")
+    sha256: str = Field(default="", description="Of the bytes of its files, in the order sent.")
     probabilities: dict[str, float]
     decision: str = Field(description="The choice with the least expected cost.")
     diagnosis: str = Field(description="The class that is called, also where the decision is an action.")

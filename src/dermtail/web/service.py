@@ -1,10 +1,13 @@
 """From the forms' cases to the API's answers."""
 
+import hashlib
 from collections.abc import Sequence
 from itertools import compress
+from typing import cast
 
 from dermtail.data.cases.inputs import CaseImage
 from dermtail.data.images.decoding import UnreadableError
+from dermtail.data.images.files import content_hash
 from dermtail.data.labels.malignant import malignant_classes, malignant_sentence
 from dermtail.explain.overlay import SIDE
 from dermtail.model.predictor import Answers, ImageAnswer, Predictor
@@ -28,7 +31,7 @@ class PredictionService:
         sentence = malignant_sentence(folder.classes, cancers)
         predictor.notes.remark(sentence)
         warnings = [text.replace(str(folder.path), "This model") for text in predictor.notes.warnings]
-        self.about = About(
+        about = About(
             name=folder.path.resolve().name,
             classes=list(folder.classes),
             choices=list(rule.costs.choices),
@@ -44,6 +47,9 @@ class PredictionService:
             modalities=list(self._schema.modalities) if self._schema.modality_column else [],
             metadata=[MetadataField(name=f.name, categories=list(f.categories)) for f in self._schema.metadata.fields],
         )
+        # The manifest holds the checksum of every weight.
+        terms = about.model_dump_json() + folder.manifest.model_dump_json()
+        self.about = about.model_copy(update={"version": hashlib.sha256(terms.encode()).hexdigest()[:16]})
 
     def question(self, form: Form, explain: bool) -> Question:
         return question_of(form, self._schema, self._usual_modality, explain)
@@ -54,7 +60,7 @@ class PredictionService:
         cases, explain = [each.case for each in questions], any(each.explain for each in questions)
         for answers in self._predictor.answers(cases, explain, silent):
             for row, faults in answers.failures.items():
-                found[row] = Refusal(detail=f"{_cannot_read(faults)} Send a JPEG, PNG, TIFF, WebP, BMP or HEIC.")
+                found[row] = Refusal(detail=_cannot_read(faults))
                 questions[row].notes.warn(f"{_cannot_read(faults)} The case is predicted from its other images.")
             for at, row in enumerate(answers.rows):
                 found[row] = self._case(questions[row], answers, at)
@@ -67,6 +73,8 @@ class PredictionService:
         images = [_shown(each, question.explain) for each in answers.images[at]]
         return Case(
             image=question.case.id,
+            version=about.version,
+            sha256=content_hash(b"".join(cast(bytes, each.content) for each in question.case.images)),
             probabilities=probabilities,
             decision=table.decisions[at],
             diagnosis=about.classes[table.calls()[at]],

@@ -1,6 +1,7 @@
 """Reading one case's form, within limits and without touching the disk."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator
 
 from fastapi import HTTPException, Request
@@ -11,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from dermtail.web.forms import MOST_BYTES, Form, Upload
 
 _MOST_BODY = MOST_BYTES + 2**16  # The form's own lines.
-_PATIENCE = 30
+_PATIENCE, _LEAST_BYTES_A_SECOND = 30, 20_000
 _HOW = "Send one image as a multipart form, such as with curl -F image=@lesion.jpg."
 
 BODY = {
@@ -61,14 +62,19 @@ async def read_form(request: Request, most_files: int) -> Form:
 
 
 async def _limited(request: Request) -> AsyncGenerator[bytes, None]:
-    chunks, size = request.stream(), 0
+    """Each byte earns a little more time, so an upload that trickles runs out of it."""
+    chunks, size, start = request.stream(), 0, time.monotonic()
+
+    def seconds_left() -> float:
+        return min(_PATIENCE, start + _PATIENCE + size / _LEAST_BYTES_A_SECOND - time.monotonic())
+
     try:
-        while chunk := await asyncio.wait_for(anext(chunks), _PATIENCE):
+        while chunk := await asyncio.wait_for(anext(chunks), seconds_left()):
             if (size := size + len(chunk)) > _MOST_BODY:
                 raise _too_large()
             yield chunk
     except TimeoutError as error:
-        raise HTTPException(408, f"The upload stalled for {_PATIENCE} seconds. Send it again.") from error
+        raise HTTPException(408, "The upload stalled, or was too slow. Send it again, or a smaller copy.") from error
 
 
 def _too_large() -> HTTPException:

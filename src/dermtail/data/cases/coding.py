@@ -10,7 +10,7 @@ import numpy as np
 
 from dermtail.data.arrays import Floats
 from dermtail.data.labels.joining import NO_VALUE
-from dermtail.data.labels.metadata import SEXES, kind_of
+from dermtail.data.labels.metadata import SEXES, kind_of, means_unknown
 from dermtail.data.names import column_key, name_key
 from dermtail.errors import DermtailError, listing
 from dermtail.notes import Notes
@@ -111,11 +111,11 @@ def fit_field(name: str, column: str, cells: Sequence[str], notes: Notes) -> Fie
 def level(value: object, kind: str) -> str:
     """What all the ways of writing one value share; empty for a missing one."""
     key = name_key(_text(value))
-    if key in _EMPTY:
+    if key in _EMPTY or means_unknown(key, math.nan, kind):
         return ""
     if _NUMBER.fullmatch(key) and not _MAYBE_THOUSANDS.fullmatch(key):
         number = float(key.replace(",", "."))
-        return "" if kind == "age" and number < 0 else repr(number)
+        return "" if kind in ("age", "skin tone") and number < 0 else repr(number)
     return SEXES.get(key, key) if kind == "sex" else " ".join(key.replace("_", " ").split())
 
 

@@ -16,8 +16,8 @@ from dermtail.data.collection import Collection, ImageSet, OneImage, as_content,
 from dermtail.data.embeddings import Embeddings, is_embeddings_file
 from dermtail.data.images.arrays import as_array, is_array
 from dermtail.data.images.decoding import ImageInput
-from dermtail.data.images.files import find_images, name_images
-from dermtail.data.names import IMAGE_SUFFIXES, IdIndex
+from dermtail.data.images.files import find_images, name_images, one_of_namesakes
+from dermtail.data.names import IMAGE_SUFFIXES, IdIndex, mismatch
 from dermtail.data.tables.encodings import Encodings
 from dermtail.data.tables.frames import as_table
 from dermtail.errors import DermtailError, listing
@@ -119,6 +119,11 @@ def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema,
             f"The table of cases names none of these images: it has {listing((row.image for row in table.rows), 3)}, "
             f"and the files are {listing(found, 3)}. Give the table that lists them."
         )
+    listed = {at for matches in places for at in matches}
+    for matches in places:
+        namesakes = [file for at in matches if isinstance(file := files[at], Path)]
+        if len(namesakes) == len(matches) > 1 and (kept := one_of_namesakes(namesakes)):
+            matches[:] = [matches[namesakes.index(kept)]]
     claims = Counter(matches[0] for matches in places if len(matches) == 1)
     rows: dict[str, list[ImageRow]] = defaultdict(list)
     images: dict[str, list[CaseImage]] = defaultdict(list)
@@ -136,9 +141,10 @@ def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema,
             failures[row.image] = "another row names the same file"
         else:
             images[row.case].append(CaseImage(names[matches[0]], modality, files[matches[0]]))
-    listed = {at for matches in places for at in matches}
     if spare := [name for at, name in enumerate(names) if at not in listed]:
-        notes.warn(f"{len(spare):,} images are in no row of the table of cases, and are not used: {listing(spare, 5)}.")
+        hint = mismatch([row.image for row, matches in zip(table.rows, places, strict=True) if not matches], spare)
+        text = f"{len(spare):,} images are in no row of the table of cases, and are not used: {listing(spare, 5)}."
+        notes.warn(f"{text} {hint}".strip())
     by_column = metadata_of(rows, table, notes)
     fields = schema.metadata.fields
     values = [{each.name: own.get(each.column) for each in fields} for own in by_column]

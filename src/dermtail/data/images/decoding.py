@@ -1,26 +1,31 @@
-"""Decoding an image to upright 8-bit RGB."""
+"""Decoding an image to upright 8-bit sRGB."""
 
 import io
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
-from pillow_heif import register_heif_opener
+from pi_heif import register_heif_opener
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dermtail.data.images.arrays import image_of
+from dermtail.data.images.colour import declared_codes, in_srgb
+from dermtail.data.images.dicom import is_dicom, read_dicom
 from dermtail.errors import DermtailError, listing
 
 ImageInput: TypeAlias = Path | bytes | Image.Image | NDArray[Any]
 
 MOST_PIXELS = 100_000_000
 
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
-_TOO_LARGE = f"more than the limit of {MOST_PIXELS // 10**6} megapixels"
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "HEIF")
+_HEADER_BYTES = 2**16
+_UNKNOWN = "not an image in a known format: JPEG, PNG, TIFF, WebP, BMP, HEIC, AVIF or DICOM"
+_SIGNATURES = (b"\xff\xd8", b"\x89PNG", b"II*\0", b"MM\0*", b"RIFF")
+_TOO_LARGE = f"more than the limit of {MOST_PIXELS // 10**6} megapixels; make a smaller copy"
 
 register_heif_opener()
 
@@ -46,10 +51,8 @@ def load_image(source: ImageInput, side: int | None = None) -> Image.Image:
             return _as_rgb(source, None)
         if isinstance(source, np.ndarray):
             return _as_rgb(image_of(source), None)
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
-            return _as_rgb(image, side)
-    except UnidentifiedImageError as error:
-        raise UnreadableError(name, "not an image in a known format") from error
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
+            return _decoded(stream, side)
     except Image.DecompressionBombError as error:
         raise UnreadableError(name, _TOO_LARGE) from error
     except Exception as error:  # The decoders report damaged data under many unrelated types.
@@ -61,20 +64,45 @@ def unreadable(failures: Sequence[UnreadableError], remedy: str = "Replace them 
     return DermtailError(f"Cannot read {len(failures):,} of the images: {listing(failures, len(failures))}. {remedy}")
 
 
-def _as_rgb(image: Image.Image, side: int | None) -> Image.Image:
-    """Apply the orientation tag, scale 16 bits to 8, and lay any transparency on white."""
-    if image.width * image.height > MOST_PIXELS:
+def _decoded(stream: BinaryIO, side: int | None) -> Image.Image:
+    header = stream.read(_HEADER_BYTES)
+    stream.seek(0)
+    if not header:
+        raise ValueError("the file is empty; copy it again")
+    if is_dicom(header):
+        return _as_rgb(read_dicom(stream, MOST_PIXELS), None)
+    try:
+        with Image.open(stream, formats=_FORMATS) as image:
+            return _as_rgb(image, side, header)
+    except UnidentifiedImageError as error:
+        is_cut = header.startswith(_SIGNATURES) or header[4:12] in (b"ftypheic", b"ftypavif")
+        raise ValueError("the file is cut short or damaged; copy it again" if is_cut else _UNKNOWN) from error
+    except (OSError, EOFError, SyntaxError) as error:
+        raise ValueError(f"the file is cut short or damaged: {str(error).strip()}; copy it again") from error
+
+
+def _as_rgb(original: Image.Image, side: int | None, header: bytes = b"") -> Image.Image:
+    """Apply the orientation tag, scale 16 bits to 8, convert to sRGB, and lay any transparency on white."""
+    if original.width * original.height > MOST_PIXELS:
         raise ValueError(_TOO_LARGE)
-    if side and image.format == "JPEG":
-        image.draft(None, (side, side))
-    image = ImageOps.exif_transpose(image)
+    if side and original.format == "JPEG":
+        original.draft(None, (side, side))
+    image, alpha = ImageOps.exif_transpose(original), None
     if image.mode.startswith("I;16"):
         image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no known range; save it with 8 or 16 bits")
-    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile", b""))[16:20] == b"CMYK":
-        srgb = ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        alpha = image.convert("RGBA").getchannel("A")
+    if image.mode == "LAB":
+        image = image.convert("RGB")
+    else:
+        plain = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+        if image.mode != plain:
+            image = (image.convert("RGBA") if alpha else image).convert(plain)
+        image = in_srgb(image, original, declared_codes(original, header))
+    if alpha:
+        image.putalpha(alpha)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    image.info = {}  # Or a second decoding would convert it again.
+    return image

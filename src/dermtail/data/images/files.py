@@ -10,18 +10,26 @@ import numpy as np
 from PIL import Image
 
 from dermtail.data.images.decoding import ImageInput, UnreadableError, load_image
+from dermtail.data.images.dicom import is_dicom
+from dermtail.data.images.masks import find_masks
 from dermtail.data.names import IMAGE_SUFFIXES
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
 from dermtail.notes import Notes
 
+_RAW = ".cr2 .cr3 .nef .nrw .arw .dng .orf .raf .rw2 .pef .srw .raw"
+_OTHER_PICTURES = (
+    f"{_RAW} .gif .jxl .jp2 .j2k .jpx .jxr .jpe .mpo .psd .tga .pcx .ppm .pgm .pnm .exr .hdr .svg .svs .nii".split()
+)
+_LATER_FORMATS = (".dcm", ".dicom", ".avif")
+
 
 def find_images(folder: Path, notes: Notes) -> list[Path]:
-    """Every image in a folder and the folders below it, sorted. Other files are counted."""
+    """Every photograph in a folder and the folders below it, sorted. Masks and other files are counted."""
     if not folder.is_dir():
         cause = "is not a folder" if folder.exists() else "does not exist"
         raise DermtailError(f"{folder} {cause}. Give the folder that holds the images.")
-    images, others, visited = [], [], set()
+    images, others, unread, visited = [], [], [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
         visited.add(here.resolve())
@@ -30,13 +38,51 @@ def find_images(folder: Path, notes: Notes) -> list[Path]:
         for name in files:
             if name.lower().endswith(IMAGE_SUFFIXES) and not is_litter(name):
                 images.append(here / name)
+            elif not is_litter(name) and _is_another_picture(here / name):
+                unread.append(here / name)
             else:
                 others.append(name)
+    if unread:
+        kinds = Counter(
+            file.suffix.lower() if file.suffix.lower() in _OTHER_PICTURES else "DICOM without .dcm" for file in unread
+        )
+        counts = listing(f"{n:,} {kind}" for kind, n in kinds.items())
+        text = (
+            f"{folder} holds pictures in a form that is not read: {counts}, "
+            f"such as {min(unread).name}. Convert them to JPEG or PNG, or give a DICOM file its ending."
+        )
+        if not images:
+            raise DermtailError(text)
+        notes.warn(text)
+    if masks := find_masks(images, folder):
+        names = listing((file.relative_to(folder).as_posix() for file in sorted(masks)), 3)
+        if len(masks) == len(images):
+            raise DermtailError(f"{folder} holds only segmentation masks: {names}. Give the folder of photographs.")
+        notes.warn(f"{len(masks):,} images are taken for segmentation masks, and are passed over: {names}.")
+        images = list(set(images) - set(masks))
     if not images:
         raise DermtailError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}). Check the path.")
     if others:
         notes.remark(f"Passed over {len(others):,} hidden or non-image items: {listing(sorted(others), 3)}.")
     return sorted(images)
+
+
+def one_of_namesakes(files: Sequence[Path]) -> Path | None:
+    """The file that stands for all, if they have equal bytes or the others are its DICOM or AVIF forms."""
+    usual = [file for file in files if file.suffix.lower() not in _LATER_FORMATS] or files
+    try:
+        return min(usual) if len(usual) == 1 or len(set(map(content_hash, usual))) == 1 else None
+    except UnreadableError:
+        return None
+
+
+def _is_another_picture(file: Path) -> bool:
+    if file.suffix.lower() in _OTHER_PICTURES:
+        return True
+    if file.suffix[1:].isalpha() or file.name == "DICOMDIR" or not file.is_file() or not os.access(file, os.R_OK):
+        return False
+    with file.open("rb") as stream:
+        return is_dicom(stream.read(132))
 
 
 def name_images(paths: Sequence[Path]) -> list[str]:

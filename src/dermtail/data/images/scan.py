@@ -1,15 +1,18 @@
 """One pass over image files, which finds every unreadable one and fingerprints the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from dermtail.data.arrays import Pixels
 from dermtail.data.cache import SHARD_ROWS, Store
 from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
 from dermtail.progress import Progress, Step
+
+Value = TypeVar("Value")
 
 _DECODED_SIDE = 256
 
@@ -20,21 +23,27 @@ def scan_images(paths: Sequence[ImageInput], progress: Progress) -> tuple[Finger
     hashes: list[str] = []
     failures: dict[int, UnreadableError] = {}
 
-    def look(at: int) -> tuple[str, Pixels | None] | None:
+    def tried(step: Callable[[int], Value], at: int) -> Value | None:
         try:
-            digest = content_hash(paths[at])
-            return digest, None if digest in store else fingerprint_of(load_image(paths[at], _DECODED_SIDE))
+            return step(at)
         except UnreadableError as error:
             failures[at] = error
             return None
 
+    hash_of = partial(tried, lambda at: content_hash(paths[at]))
+    fingerprint = partial(tried, lambda at: fingerprint_of(load_image(paths[at], _DECODED_SIDE)))
     with decoding_pool() as pool:
         for start in range(0, len(paths), SHARD_ROWS):
             progress(Step("Checking images", start, len(paths)))
-            found = [each for each in pool.map(look, range(len(paths))[start : start + SHARD_ROWS]) if each]
-            hashes += [digest for digest, _ in found]
-            if new := {digest: each for digest, each in found if each is not None}:
+            rows = range(len(paths))[start : start + SHARD_ROWS]
+            digests = {at: digest for at, digest in zip(rows, pool.map(hash_of, rows), strict=True) if digest}
+            keys = list(digests.values())
+            unknown = {keys[at] for at in store.missing(keys)}
+            todo = [at for at, digest in digests.items() if digest in unknown]
+            found = zip(todo, pool.map(fingerprint, todo), strict=True)
+            if new := {digests[at]: each for at, each in found if each is not None}:
                 store.add(list(new), np.stack(list(new.values())))
+            hashes += [digest for at, digest in digests.items() if at not in failures]
     progress(Step("Checking images", len(paths), len(paths)))
     fingerprints = (
         Fingerprints(tuple(hashes), store.rows(hashes).take(np.arange(len(hashes))))

@@ -1,6 +1,6 @@
 """Finding the classes in label tables: a label column, or one column a class."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -16,6 +16,9 @@ LABEL_COLUMNS = (
 )
 
 _WORDS = {"true": "1", "false": "0", "": "0"}
+_MARKS = (
+    _WORDS | dict.fromkeys(("x", "×", "✓", "✔", "✗", "✘", "yes", "y"), "1") | dict.fromkeys(("no", "n", "-", "–"), "0")
+)
 _ISIC_2017 = ("melanoma", "seborrheic_keratosis")
 _ISIC_2020 = ("diagnosis", "target", "benign_malignant")
 
@@ -85,8 +88,15 @@ def _is_isic_2020(table: Table, found: list[str]) -> bool:
 
 
 def _one_column_a_class(table: Table, strict: bool, notes: Notes) -> pd.DataFrame | None:
-    """The 0/1 columns as booleans, if they mark one class in each row."""
-    numbers = table.cells.apply(_as_numbers)
+    """The columns of 0 and 1 as booleans, if they mark one class in each row; or else those of X and blank."""
+    found = _marked_columns(table, strict, notes, _WORDS)
+    if found is None and (found := _marked_columns(table, strict, notes, _MARKS)) is not None:
+        notes.remark(f"In {table.path.name}, a mark such as X or yes gives the class: {listing(found.columns)}.")
+    return found
+
+
+def _marked_columns(table: Table, strict: bool, notes: Notes, words: Mapping[str, str]) -> pd.DataFrame | None:
+    numbers = table.cells.apply(_as_numbers, words=words)
     yes, valid = numbers == 1, numbers.isin([0, 1])
     # A column with a stray value still counts, so that the value is named and its class does not vanish.
     strays = (~valid).sum()
@@ -101,15 +111,16 @@ def _one_column_a_class(table: Table, strict: bool, notes: Notes) -> pd.DataFram
         return None
     wrong = marks.index[(marks != 1) | ~valid[flags].all(axis="columns")].unique()
     if len(wrong):
+        wanted = "one 1 and otherwise 0" if words is _WORDS else "one mark in each row"
         raise DermtailError(
-            f"{table.path}, row {listing(wrong)}: the columns {listing(flags)} must hold one 1 and otherwise 0. "
+            f"{table.path}, row {listing(wrong)}: the columns {listing(flags)} must hold {wanted}. "
             "Correct the rows, add a column for a class that has none, or name a label column with --label-column."
         )
     return yes[flags]
 
 
-def _as_numbers(cells: "pd.Series[str]") -> "pd.Series[float]":
+def _as_numbers(cells: "pd.Series[str]", words: Mapping[str, str] = _WORDS) -> "pd.Series[float]":
     """NaN for a cell that is no number, truth value or blank."""
     codes, values = pd.factorize(cells)
-    plain = pd.Series(values, dtype=str).str.lower().replace(_WORDS).str.replace(",", ".")
+    plain = pd.Series(values, dtype=str).str.lower().replace(dict(words)).str.replace(",", ".")
     return pd.Series(pd.to_numeric(plain, errors="coerce").to_numpy(float)[codes], cells.index)

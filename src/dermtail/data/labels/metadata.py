@@ -1,5 +1,6 @@
 """What label tables say about the patients, for breaking results down."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,10 +11,16 @@ from dermtail.data.labels.joining import NO_VALUE, Key, KeyedTable, all_columns
 from dermtail.data.names import column_key, name_key
 from dermtail.errors import DermtailError
 
+_FITZPATRICK = (
+    *("skin_type", "fitzpatrick", "fitzpatrick_skin_type", "fitspatrick", "fitzpatrick_scale", "fitzpatrick_type"),
+    *("fitzpatrick_score", "fitzpatrick_phototype", "fitzpatrick_skin_tone", "fst", "phototype", "skin_phototype"),
+    *("fitzpatrick_centaur", "dermatologist_fitzpatrick_skin_type_label_1", "skin_type_fitzpatrick"),
+)
 _SKIN_SCALES = (
-    ("skin_tone",),
+    ("skin_tone", "skin_color", "skin_colour"),
     ("skin_tone_class",),
-    ("skin_type", "fitzpatrick", "fitzpatrick_skin_type", "fitspatrick"),
+    _FITZPATRICK,
+    ("monk_skin_tone", "monk", "monk_scale", "monk_skin_tone_scale", "mst", "monk_skin_tone_label_us"),
 )
 SUBGROUP_COLUMNS = {
     "sex": ("sex", "gender"),
@@ -25,6 +32,12 @@ MOST_LEVELS = 50
 
 _AGE_BANDS = {"0 to 29": 0, "30 to 44": 30, "45 to 59": 45, "60 to 74": 60, "75 and over": 75}
 _NO_LEVEL = NO_VALUE - {"none"}  # "None" is an answer, as to a question about immunosuppression.
+_NOT_GIVEN = re.compile(
+    r"(age |other or )?(unknown|unspecified)|missing|none (identified|selected)|nr|nd"
+    r"|not (known|given|stated|reported|recorded|specified|available|assessed)"
+)
+_OLDEST = 130
+_FITZPATRICK_CODES = (0, 7, 8, 9, 88, 98, 99, 999)
 SEXES = {"f": "female", "m": "male"}
 
 
@@ -32,6 +45,7 @@ class Trait(str):
     """A trait's name, as JSON has it. Its ``heading`` also names the column, where the name doesn't give the scale."""
 
     heading: str
+    column: str
 
 
 def trait_heading(name: str) -> str:
@@ -41,6 +55,18 @@ def trait_heading(name: str) -> str:
 def kind_of(column: str) -> str:
     """``age``, ``sex``, ``site`` or ``skin tone`` for a well-known column; otherwise nothing."""
     return next((kind for kind, names in SUBGROUP_COLUMNS.items() if column_key(column) in map(column_key, names)), "")
+
+
+def means_unknown(key: str, number: float, column: str) -> bool:
+    """Whether a cell of a well-known column is a table's code for "not known". ``number`` is NaN for text."""
+    kind = kind_of(column)
+    if kind and _NOT_GIVEN.fullmatch(key.replace("_", " ")):
+        return True
+    if kind == "age":
+        return number < 0 or number > _OLDEST
+    if kind == "skin tone":  # MILK10k's darkest tone is 0, and Monk's scale runs to 10.
+        return number < 0 or number >= 99 or (same_scale(column) == _FITZPATRICK and number in _FITZPATRICK_CODES)
+    return False
 
 
 def same_scale(column: str) -> Sequence[str]:
@@ -64,7 +90,8 @@ def find_traits(joined: Sequence[KeyedTable], keys: Sequence[Key], asked: Sequen
             )
         for trait, cells in found.items():
             written = [cells.get(key, "") for key in keys]
-            levels = _spelled(_levels(sorted(set(written)), kind), Counter(written))
+            column = trait.column if isinstance(trait, Trait) else name
+            levels = _spelled(_levels(sorted(set(written)), column), Counter(written))
             if cells and len(set(levels.values())) <= MOST_LEVELS:
                 traits[trait] = [levels[cell] for cell in written]
             elif asked:
@@ -82,7 +109,7 @@ def _by_scale(joined: Sequence[KeyedTable], name: str) -> dict[str, dict[Key, st
         column = next(column for keyed in joined for column in keyed.table.matching(names))
         heading = name if column_key(column) == column_key(name) else f"{name} ({column})"
         trait = Trait(name if names == scales[0] else heading)
-        trait.heading = heading
+        trait.heading, trait.column = heading, column
         found[trait] = _cells(joined, names)
     return found
 
@@ -97,12 +124,12 @@ def _cells(joined: Sequence[KeyedTable], names: Sequence[str]) -> dict[Key, str]
     }
 
 
-def _levels(cells: list[str], kind: str) -> dict[str, str]:
+def _levels(cells: list[str], column: str) -> dict[str, str]:
     """The level that each way of writing a cell stands for."""
     numbers = pd.to_numeric(pd.Series(map(name_key, cells), dtype=str).str.replace(",", "."), errors="coerce")
-    levels = {}
+    levels, kind = {}, kind_of(column)
     for cell, number in zip(cells, numbers, strict=True):
-        if (key := name_key(cell)) in _NO_LEVEL or (kind == "age" and number < 0):
+        if (key := name_key(cell)) in _NO_LEVEL or means_unknown(key, number, column):
             levels[cell] = "unknown"
         elif not np.isfinite(number):
             levels[cell] = SEXES.get(key, key) if kind == "sex" else key

@@ -43,7 +43,7 @@ def _groups(
         found: dict[Key, str] = {}
         for keyed in joined:
             for column in keyed.table.matching(names)[:1]:
-                found |= keyed.values(group_names(keyed.table.cells[column]), unit)
+                found |= keyed.values(group_names(keyed.table.names(column)), unit)
         if found and not any(key in found for key in keys):
             raise DermtailError(f"No labelled image has a {unit} id. Write the images' ids alike in all the tables.")
         return [found.get(key, "") for key in keys] if found else None

@@ -3,9 +3,10 @@
 import csv
 import io
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,10 @@ from dermtail.data.names import among, column_key, id_keys, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table, cell_text, with_index
 from dermtail.data.tables.numbers import NumberError, parse_numbers
+from dermtail.data.tables.workbooks import count_rows, sheet_rows
 from dermtail.errors import DermtailError, listing
 from dermtail.files import new_file
+from dermtail.notes import Notes
 
 ID_COLUMNS = ("image", "image_id", "image_name", "isic_id", "img_id", "img", "filename", "file", "image_path", "path")
 
@@ -32,6 +35,10 @@ _HEADINGS = set(map(column_key, (*ID_COLUMNS, "id", "lesion_id", "class")))
 # A spreadsheet runs a cell that starts like this. One leading apostrophe disarms it, and reading takes that off again.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER_START = re.compile(r"[-+−]?[.,]?\d")
+_AMOUNT = re.compile(r"(\W{1,3}|[A-Za-z]{1,3}\W{1,2}|[A-Z]{3})\d[\d.,' ]*\D{0,4}")  # $300, EUR 300, (300), ~300
+# In the commoner languages of Excel, and in LibreOffice. A row of hashes is a cell that was too narrow.
+_SPREADSHEET_ERROR = re.compile(r"#(N/[ADB]|NV|Н/Д|SAKNAS|YOK|[^\s#]+[!?]|##+|GETTING_DATA)|Err:\d{3}", re.IGNORECASE)
+_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d+")
 
 # Tuples of text, unlike lists, are not searched again at every garbage collection.
 Row = tuple[str, ...]
@@ -39,7 +46,10 @@ Row = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Table:
-    """``cells`` holds stripped text, indexed by the row's number in the file, or its position in a data frame."""
+    """``cells`` holds stripped text, indexed by the row's number in the file, or its position in a data frame.
+
+    Only a text file has a ``delimiter``.
+    """
 
     path: TablePlace
     cells: pd.DataFrame
@@ -70,17 +80,32 @@ class Table:
         """The columns with a number anywhere in them. The others are names or remarks."""
         return [name for name in self.columns if any(map(_NUMBER_START.match, np.asarray(self.cells[name])))]
 
-    def by_class(self, classes: Sequence[str]) -> tuple[list[str], list[str]]:
-        """In a table with one row a class: the rows' names, and the columns of numbers."""
+    def by_class(self, classes: Sequence[str], notes: Notes) -> tuple[list[str], list[str]]:
+        """In a table with one row a class: the rows' names, and the columns of numbers. The others are named."""
         named = {name: sum(among(classes, self.cells[name].tolist())) for name in self.columns}
         side = max(named, key=named.__getitem__)
-        return self.filled(side), [name for name in self.number_columns() if name != side]
+        amounts = [name for name in self.columns if self.cells[name].map(_AMOUNT.fullmatch).notna().mean() >= 0.5]
+        numbers = {*self.number_columns(), *amounts} - {side}
+        if others := [name for name in self.columns if name not in numbers and name != side]:
+            notes.warn(f"{self.path.name} has no numbers under {listing(others)}, so that is passed over.")
+        return self.filled(side), [name for name in self.columns if name in numbers]
+
+    def names(self, column: str) -> "pd.Series[str]":
+        """A column of ids. Long ones that a spreadsheet took for numbers are refused: they may have run together."""
+        cells = self.cells[column]
+        if "+" in "".join(cells.tolist()) and len(rounded := cells[cells.map(_ROUNDED.fullmatch).notna()]):
+            raise DermtailError(
+                f"{self.path}, row {rounded.index[0]}: '{rounded.iloc[0]}' under '{column}' is an id that a "
+                "spreadsheet has rounded, so different ones may now be equal. Take them from their source again, "
+                "into a column of text."
+            )
+        return cells
 
     def filled(self, column: str) -> list[str]:
         """A column in which no cell may be empty."""
         if len(empty := self.cells.index[self.cells[column] == ""]):
             raise DermtailError(f"{self.path}, row {listing(empty)}: '{column}' is empty. Fill it in or drop the row.")
-        return self.cells[column].tolist()
+        return self.names(column).tolist()
 
     def unique_ids(self) -> list[str]:
         """The image ids of a table that has one row an image."""
@@ -91,11 +116,15 @@ class Table:
                 raise DermtailError(f"{self.path}, rows {earlier} and {row}: both are '{image}'. Keep one of them.")
         return ids
 
-    def numbers(self, columns: Sequence[str]) -> Floats:
-        """Finite numbers, ``[row, column]``, written with a decimal point or a decimal comma."""
+    def numbers(self, columns: Sequence[str], may_be_thousands: bool = False) -> Floats:
+        """Finite numbers, ``[row, column]``, written with a decimal point or a decimal comma.
+
+        If they ``may_be_thousands``, ``6.705`` among whole numbers is refused.
+        """
         cells = self.cells[list(columns)].to_numpy().ravel().tolist()
+        is_point_in_doubt = self.delimiter == ";" or (may_be_thousands and any(map(str.isdigit, cells)))
         try:
-            values = parse_numbers(cells, thousands_marks=",." if self.delimiter == ";" else ",")
+            values = parse_numbers(cells, thousands_marks=",." if is_point_in_doubt else ",")
         except NumberError as error:
             row, column = divmod(error.position, len(columns))
             raise DermtailError(f"{self.path}, row {self.cells.index[row]}, '{columns[column]}': {error}") from None
@@ -111,7 +140,8 @@ def read_table(
     """
     path = as_table(given, "this table")
     if isinstance(path, NamedFrame):
-        return Table(path, _frame_cells(path, may_be_empty))
+        table = Table(path, _frame_cells(path, may_be_empty), "")
+        return _without_errors(table) if typed else table
     if path.suffix.lower() in (".xls", ".xlsb", ".xlsm", ".ods", ".numbers"):
         raise DermtailError(f"{path} is a kind of workbook that dermtail can't read. Save it as .xlsx or as CSV.")
     encoding = encodings.of(path, typed)
@@ -124,10 +154,11 @@ def read_table(
         ) from error
     except OSError as error:
         raise DermtailError(f"Cannot read the table {path}: {error.strerror or error}. Check the path.") from error
-    except (csv.Error, BadZipFile, KeyError, ValueError) as error:
+    except (csv.Error, BadZipFile, KeyError, ValueError, SyntaxError, zlib.error) as error:
         raise DermtailError(f"{path} is not a readable table ({error}). Save it again as CSV or .xlsx.") from error
-    filled = {number: cells for number, cells in enumerate(map(_read_row, rows), 1) if any(cells)}
-    return Table(path, _frame(path, filled, may_be_empty), delimiter)
+    filled = {number: cells for number, row in enumerate(rows, 1) if row and any(cells := _read_row(row))}
+    table = Table(path, _frame(path, filled, may_be_empty), delimiter)
+    return _without_errors(table) if typed else table
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -163,7 +194,7 @@ def _write_cell(cell: object) -> str:
 def _frame_cells(named: NamedFrame, may_be_empty: bool) -> pd.DataFrame:
     frame = with_index(named)
     if len(frame) > MOST_ROWS:
-        raise DermtailError(f"{named} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
+        raise _too_long(named)
     if twice := [key for key, count in Counter(map(name_key, frame.columns)).items() if count > 1]:
         raise DermtailError(f"More than one column of {named} is named '{twice[0]}'. Rename or remove one.")
     cells = pd.DataFrame({name: _texts(frame[name]) for name in frame.columns}, dtype=str)
@@ -182,23 +213,27 @@ def _texts(column: "pd.Series[Any]") -> list[str]:
 
 
 def _sheet_rows(path: Path) -> tuple[list[Row], str]:
-    """Cells that are merged downward, such as one patient's, all hold the value."""
-    import openpyxl  # Slow to import, and most tables are text.
+    if count_rows(path, MOST_ROWS + 1) > MOST_ROWS + 1:
+        raise _too_long(path)
+    return sheet_rows(path), ""
 
-    book = openpyxl.load_workbook(path, data_only=True)
-    merged = book.worksheets[0].merged_cells.ranges
-    rows = (
-        pd.read_excel(book, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
-        .fillna("")
-        .to_numpy(copy=True)
-    )
-    for block in merged:
-        if (
-            block.min_col == block.max_col
-            and (cells := rows[block.min_row - 1 : block.max_row, block.min_col - 1 : block.max_col]).size
-        ):
-            cells[:] = cells[0]
-    return list(map(tuple, rows.tolist())), ","
+
+def _too_long(path: TablePlace) -> DermtailError:
+    return DermtailError(f"{path} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
+
+
+def _without_errors(table: Table) -> Table:
+    """A spreadsheet's error is no value, though it looks like a name."""
+    cells = table.cells
+    for name in table.columns:
+        if errors := [cell for cell in cells[name].unique().tolist() if _SPREADSHEET_ERROR.fullmatch(cell)]:
+            rows = cells[name].isin(errors)
+            Notes().warn(
+                f"{table.path.name}, row {listing(cells.index[rows], 5)}: '{name}' holds a spreadsheet's error "
+                f"({listing(errors, 3)}), which counts as an empty cell."
+            )
+            cells = cells.assign(**{name: cells[name].mask(rows, "")})
+    return replace(table, cells=cells)
 
 
 def _text_rows(path: Path, encoding: str) -> tuple[list[Row], str]:
@@ -206,7 +241,7 @@ def _text_rows(path: Path, encoding: str) -> tuple[list[Row], str]:
     if "\0" in text:  # Valid in UTF-8, but only UTF-16 and binary files hold it.
         raise UnicodeError
     if text.count("\n") > MOST_ROWS and sum(1 for line in io.StringIO(text) if line.strip(",;\t \n")) > MOST_ROWS + 1:
-        raise DermtailError(f"{path} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
+        raise _too_long(path)
     # An unclosed quote swallows the rest of the file, and with it the empty row that is added here.
     lines = [line + "\n" for line in (*text.split("\n"), "")]
 

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from dermtail.checksums import changed_files, checksums_of
 from dermtail.data.arrays import Floats
 from dermtail.data.dataset import Dataset
 from dermtail.data.images.preprocessing import Preprocessing
@@ -28,6 +30,7 @@ from dermtail.workdir import WorkDir
 
 _FORMAT = 1
 _RECORD, _REVISION, _FINISHED = "member.json", "revision.json", "finished"
+_CHECKSUMS = ".checksums.json"
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,14 @@ class RunStore:
         if backbone and not (shared := self._backbone(backbone_name(backbone, member.frozen))).is_dir():
             with new_part(shared) as draft:
                 save_backbone(draft, backbone, member)
+                _seal(draft)
         with new_part(self.folder(trained.member, trained.fold) / _FINISHED) as draft:
             entry = save_network(draft / "network", trained, member, self._folds)
             facts = Facts(entry, backbone.prepare if backbone else None, result.history, result.diverged, trained.how)
             text = json.dumps(asdict(facts) | {"entry": entry.model_dump()})
             (draft / "facts.json").write_text(text, encoding="utf-8")
             np.savez(draft / "predictions.npz", held_out=trained.held_out, test=trained.test)
+            _seal(draft)
 
     def finished_members(self) -> list[str]:
         return [name for name in self._members if all(self.has(name, fold) for fold in range(self._folds))]
@@ -96,7 +101,7 @@ class RunStore:
             with np.load(folder / "predictions.npz") as stored:
                 held_out, test = stored["held_out"], stored["test"]
         except (OSError, ValueError, EOFError, BadZipFile) as error:
-            raise DermtailError(f"{folder} is damaged. Delete it, and the same command trains it again.") from error
+            raise DermtailError(f"{folder} is damaged. The same command trains it again.") from error
         backbone = self._backbone(facts.entry.backbone) if facts.entry.backbone else None
         return FinishedNetwork(facts, held_out, test, folder / "network", backbone)
 
@@ -119,6 +124,8 @@ class RunStore:
             remove_drafts(folder := self.folder(name, 0).parent)
             with new_file(folder / _RECORD) as draft:
                 draft.write_text(json.dumps(self._records[name], indent=1), encoding="utf-8")
+        for damaged in self._discard_damaged(members):
+            notes.warn(f"{damaged} is damaged, so its network is trained again.")
         if begun := [name for name in members if _has_work(self.folder(name, 0).parent)]:
             ended = sum(name in begun for name in self.finished_members())
             notes.remark(f"Going on from {root}: of the members, {ended} finished and {len(begun) - ended} begun.")
@@ -134,6 +141,34 @@ class RunStore:
                 for fold in range(self._folds):
                     discard(self.folder(name, fold))
             now.write(folder / _REVISION)
+
+    def check_whole(self) -> None:
+        """Before the model is written. Other jobs may have made some of the work, and days ago."""
+        if damaged := self._discard_damaged(self._members):
+            raise DermtailError(f"Damaged since it was written: {listing(damaged)}. The same command trains it again.")
+
+    def _discard_damaged(self, members: Collection[str]) -> list[Path]:
+        """Remove each finished network that is damaged, or whose shared backbone is, and give the files at fault."""
+        faults: dict[Path, Path | None] = {}
+        for name, fold in product(members, range(self._folds)):
+            if not self.has(name, fold):
+                continue
+            parts = [finished := self.folder(name, fold) / _FINISHED]
+            faults[finished] = _damage(finished)
+            try:
+                if not faults[finished] and (backbone := self.read(name, fold).backbone_folder):
+                    parts.append(backbone)
+            except DermtailError:
+                faults[finished] = finished
+            faults |= {part: _damage(part) for part in parts if part not in faults}
+            if any(faults[part] for part in parts):
+                discard(finished)
+        for part in self._workdir.work.glob("backbones/[0-9a-f]*"):
+            if part not in faults:
+                faults[part] = _damage(part)
+            if faults[part]:
+                discard(part)
+        return [fault for fault in faults.values() if fault]
 
     def tidy(self) -> None:
         """Remove the folders of the members that never finished an epoch, unless another job has them."""
@@ -155,6 +190,21 @@ class RunStore:
         except (OSError, ValueError):
             return ["records, which are damaged"]
         return min((changes(then, now) for now in self._records.values()), key=len) or ["version of dermtail"]
+
+
+def _seal(folder: Path) -> None:
+    (folder / _CHECKSUMS).write_text(json.dumps(checksums_of(folder, folder.rglob("*"))), encoding="utf-8")
+
+
+def _damage(folder: Path) -> Path | None:
+    """The first file that is not as it was written. Work from the first release has no checksums."""
+    if not (file := folder / _CHECKSUMS).exists():
+        return None if folder.is_dir() else folder
+    try:
+        changed = changed_files(folder, json.loads(file.read_bytes()))
+    except (OSError, ValueError, AttributeError):
+        return file
+    return next((folder / name if (folder / name).exists() else file for name in changed), None)
 
 
 def _has_work(folder: Path) -> bool:

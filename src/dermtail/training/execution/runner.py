@@ -116,6 +116,8 @@ class Runner:
         rows = np.r_[task.folds[number].held_out, task.test]
         probabilities = np.full((len(rows), len(labels.classes)), np.nan)
         probabilities[present[rows]] = job.predict(network, rows[present[rows]], member.views)
+        if not np.isfinite(probabilities[present[rows]]).all():
+            raise DermtailError("Its probabilities are not numbers. Lower learning_rate, or set precision=float32.")
         held_out, tested = np.split(probabilities, [len(task.folds[number].held_out)])
         if self._world.is_main:
             backbone = self._inputs.backbone(member) if member.has_backbone else None

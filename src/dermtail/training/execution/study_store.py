@@ -1,6 +1,7 @@
 """The results of a study's runs, which keep their predictions and not their weights."""
 
 import json
+import zlib
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -74,7 +75,7 @@ class StudyStore:
                 val, test, confidence = (stored[name].astype(float) for name in ("val", "test", "confidence"))
                 history = [Epoch(**epoch) for epoch in json.loads(stored["history"].item())]
                 return RunResult(val, test, confidence, stored["features"], history, bool(stored.get("diverged")))
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile, NotImplementedError, zlib.error):
             return None
 
     def _run(self, member: str, fold: int) -> str:

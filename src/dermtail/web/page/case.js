@@ -10,10 +10,13 @@ const SEEN = {
 export const hasActions = (about) => JSON.stringify(about.choices) !== JSON.stringify(about.classes);
 
 export class Case {
-  constructor(name, number, answer, about) {
-    Object.assign(this, { name, number, answer, about });
+  // `job` is what was sent, and `content` is equal for equal cases.
+  constructor(name, job, content, answer, about) {
+    Object.assign(this, { name, job, content, answer, about });
     this.card = byId("case").content.firstElementChild.cloneNode(true);
     this.part("name").textContent = this.card.ariaLabel = name;
+    this.part("path").textContent = job.path?.includes("/") ? job.path : "";
+    this.part("remove").ariaLabel = `Remove ${name}`;
     this.part("unfamiliar").hidden = !answer.warning;
     this.part("seen").hidden = !answer.seen;
     this.part("seen").textContent = SEEN[answer.seen] ?? "";

@@ -1,6 +1,11 @@
 // The cost table, which the reader may edit, and the decisions that follow from it.
 
+import { download } from "./csv.js";
 import { byId, element } from "./dom.js";
+
+const NUMBER = /^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$/i;
+const MAYBE_THOUSANDS = /^[-+]?[1-9]\d{0,2}[.,]\d{3}$/;
+const LARGEST = 1e15;
 
 export class Costs {
   constructor(about, changed) {
@@ -10,36 +15,50 @@ export class Costs {
       this.restore();
       changed();
     };
+    byId("save-costs").onclick = () =>
+      download("costs.csv", [["true", ...about.choices], ...about.classes.map((name, row) => [name, ...this.values[row].map(plain)])]);
     byId("costs").hidden = !about.prevalence;
     this.restore();
   }
 
-  restore() {
-    const { classes, choices, costs, cost_name } = this.about;
-    this.values = costs.map((row) => [...row]);
-    const top = element("tr", ...["True ↓ Decided →", ...choices].map((name) => element("th", name)));
-    const rows = classes.map((name, row) =>
-      element("tr", element("th", name), ...choices.map((_, column) => element("td", this.field(row, column)))),
-    );
-    byId("cost-table").replaceChildren(element("thead", top), element("tbody", ...rows));
-    byId("cost-name").textContent = cost_name;
-    byId("cost-problem").hidden = true;
+  get isEdited() {
+    return JSON.stringify(this.values) !== JSON.stringify(this.about.costs);
   }
 
-  field(row, column) {
-    const input = element("input");
-    input.value = Number(this.values[row][column].toPrecision(6));
+  restore() {
+    const { classes, choices, costs } = this.about;
+    this.values = costs.map((row) => [...row]);
+    const top = element("tr", ...["True ↓ Decided →", ...choices].map((name) => element("th", name)));
+    const rows = classes.map((name, row) => element("tr", element("th", name), ...choices.map((_, column) => this.cell(row, column))));
+    byId("cost-table").replaceChildren(element("thead", top), element("tbody", ...rows));
+    this.describe();
+  }
+
+  describe() {
+    byId("cost-name").textContent = this.about.cost_name + (this.isEdited ? ", edited" : "");
+    byId("cost-problem").hidden = !byId("cost-table").querySelector("[aria-invalid=true]");
+  }
+
+  // An entry applies once it is finished, by Enter or by leaving it. While it differs, the value in force stands under it.
+  cell(row, column) {
+    const input = element("input"), inForce = element("small");
+    const shown = () => plain(Number(this.values[row][column].toPrecision(6)));
+    const compare = () => (inForce.textContent = input.value === shown() ? "" : `in force: ${shown()}`);
+    input.value = shown();
     input.ariaLabel = `Cost of deciding ${this.about.choices[column]} for ${this.about.classes[row]}`;
-    input.oninput = () => {
+    input.oninput = compare;
+    input.onchange = () => {
       const value = parsed(input.value);
-      input.ariaInvalid = String(!Number.isFinite(value));
-      byId("cost-problem").hidden = !byId("cost-table").querySelector("[aria-invalid=true]");
-      if (!Number.isFinite(value)) return;
-      this.values[row][column] = value;
-      byId("cost-name").textContent = `${this.about.cost_name}, edited`;
-      this.changed();
+      input.ariaInvalid = String(Number.isNaN(value));
+      if (!Number.isNaN(value) && input.value !== shown()) {
+        this.values[row][column] = value;
+        input.value = shown();
+        this.changed();
+      }
+      compare();
+      this.describe();
     };
-    return input;
+    return element("td", input, inForce);
   }
 
   // The first of the least, as on the server.
@@ -53,8 +72,11 @@ export class Costs {
   }
 }
 
-// A comma is a decimal point, except in 1,000, which could be either and is refused.
+// A comma is a decimal point. 1,000 and 1.000 could each be one or a thousand, and are refused.
 function parsed(text) {
-  const plain = text.trim().replace("−", "-");
-  return !plain || /^[-+]?[1-9]\d{0,2},\d{3}$/.test(plain) ? NaN : Number(plain.replace(",", "."));
+  const written = text.trim().replace("−", "-"), value = Number(written.replace(",", "."));
+  return NUMBER.test(written) && !MAYBE_THOUSANDS.test(written) && Math.abs(value) <= LARGEST ? value : NaN;
 }
+
+// A number that would look like thousands gets another zero.
+const plain = (value) => (MAYBE_THOUSANDS.test(String(value)) ? `${value}0` : String(value));

@@ -1,9 +1,9 @@
-// The cases as a table with the columns of `dermtail predict`, which `dermtail evaluate` reads.
+// Saving tables. That of the cases has the columns of `dermtail predict`, which `dermtail evaluate` reads.
 
 import { hasActions } from "./case.js";
 import { element } from "./dom.js";
 
-export function download(cases, about) {
+export function casesTable(cases, about) {
   const actions = hasActions(about);
   const warning = about.classes.some((name) => name.toLowerCase() === "warning") ? "image_warning" : "warning";
   const gaps = about.modalities.length > 1 || about.metadata.length > 0;
@@ -27,17 +27,21 @@ export function download(cases, about) {
     answer.seen,
     answer.warning,
   ]);
+  return [header, ...rows];
+}
+
+export function download(name, rows) {
   // The byte-order mark tells Excel that this is UTF-8.
-  const text = `\ufeff${[header, ...rows].map((row) => `${row.map(cell).join(",")}\n`).join("")}`;
+  const text = `\ufeff${rows.map((row) => `${row.map(cell).join(",")}\n`).join("")}`;
   const link = element("a");
   link.href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
-  link.download = "cases.csv";
+  link.download = name;
   link.click();
   URL.revokeObjectURL(link.href);
 }
 
 // An apostrophe keeps a spreadsheet from running text as a formula.
 function cell(value) {
-  if (typeof value === "number") return value;
+  if (typeof value === "number" || /^-\d+(\.\d+)?(e[-+]\d+)?$/.test(value)) return value;
   return `"${(/^'*[=+\-@\t\r]/.test(value) ? `'${value}` : value).replaceAll('"', '""')}"`;
 }

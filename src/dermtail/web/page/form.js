@@ -10,11 +10,12 @@ export const filesOf = (form) => [...form.values()].filter((value) => value inst
 
 // `add` gets each case that is submitted, as the fields that were filled in.
 export function showForm(about, add) {
+  byId("drop").hidden = takesForms(about);
+  byId("case-form").hidden = !takesForms(about);
+  if (!takesForms(about)) return;
   const fields = (about.modalities.length ? about.modalities : ["image"]).map((name) => photographs(name, about));
   if (about.per === "lesion") fields.unshift(labelled("Lesion's id", "lesion_id", element("input")));
   byId("fields").replaceChildren(...fields, ...about.metadata.map(metadata));
-  byId("drop").hidden = true;
-  byId("case-form").hidden = false;
   byId("case-form").onsubmit = (event) => {
     event.preventDefault();
     const form = new FormData();

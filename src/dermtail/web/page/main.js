@@ -1,44 +1,81 @@
-// Signing in, taking cases, and keeping the list of cases in order.
+// Taking cases, and keeping the page in step with them and with the server.
 
-import { call } from "./api.js";
 import { Case } from "./case.js";
 import { Costs } from "./costs.js";
-import { download } from "./csv.js";
+import { casesTable, download } from "./csv.js";
 import { byId, element, percent } from "./dom.js";
-import { filesOf, focusForm, nameOf, showForm, takesForms } from "./form.js";
+import { dropped } from "./dropped.js";
+import { focusForm, nameOf, showForm, takesForms } from "./form.js";
+import { Line } from "./line.js";
+import { List } from "./list.js";
 
-const AT_ONCE = 6;
-const ORDERS = {
-  risk: (a, b) => b.risk - a.risk,
-  name: (a, b) => a.name.localeCompare(b.name, undefined, { numeric: true }),
-  added: () => 0,
+const TROUBLES = {
+  away: "The server does not answer. No case is lost: the page keeps trying, and goes on when it is back.",
+  hung: "The server has answered no case for a minute. If it has hung, restart it, and the page goes on.",
+  locked: "That is not the token.",
 };
 
-let about, costs;
-let token = "", cases = [], waiting = [], sending = 0, added = 0, clearedAt = 0;
+let about, costs, added = 0, isSigningIn = false;
+const refusedJobs = []; // Another model may take them.
+const list = new List(), line = new Line({ model, trouble, answered, refused, changed: show });
 
-async function start() {
-  try {
-    about = await call("model", token);
-  } catch (error) {
-    const locked = error.status === 401;
-    byId("sign-in").hidden = !locked && !token;
-    byId("problem").hidden = locked && !token;
-    byId("problem").textContent = locked ? "That is not the token." : error.message;
-    return byId("token").focus();
-  }
-  byId("sign-in").hidden = byId("problem").hidden = true;
+function model(now, before) {
+  about = now;
   byId("work").hidden = false;
   byId("model-name").textContent = about.name;
   byId("limit").textContent = about.most_bytes / 1e6;
-  byId("guide").append(...guide().map((text) => element("li", text)));
+  byId("guide").replaceChildren(...guide().map((text) => element("li", text)));
+  showForm(about, (form) => take([{ form, name: nameOf(form) }]));
+  const earlier = [...list.cases.map((each) => ({ ...each.job, name: each.name })), ...refusedJobs.splice(0)];
+  byId("refusals").replaceChildren();
+  list.cases.forEach((each) => list.remove(each));
+  const edits = costs?.isEdited ? " Your edits of the costs are dropped." : "";
   costs = new Costs(about, () => {
-    cases.forEach((each) => each.decide(costs));
+    list.cases.forEach((each) => each.decide(costs));
     show();
   });
-  if (takesForms(about)) showForm(about, (form) => take([form]));
-  if (token) focusInput();
+  if (before) note(`The server now has another model or other settings: ${about.name}, with the costs “${about.cost_name}”. Every case is predicted again.${edits}`);
+  line.add(earlier);
+  show();
 }
+
+function trouble(kind) {
+  const wasLocked = !byId("sign-in").hidden, locked = kind === "locked";
+  if (kind !== "away") byId("sign-in").hidden = !locked;
+  let text = TROUBLES[kind] ?? "";
+  if (locked && !isSigningIn) text = about ? "The server has a new token. Give it, and the page goes on with its cases." : "";
+  if (byId("problem").textContent !== text) byId("problem").textContent = text;
+  byId("problem").hidden = !text;
+  if (locked && !wasLocked) byId("token").focus();
+  if (!kind && wasLocked) focusInput();
+  isSigningIn &&= locked;
+}
+
+function answered(job, answer) {
+  const texts = [...job.form].filter(([, value]) => !(value instanceof File));
+  const content = JSON.stringify([answer.sha256, texts, answer.images.map((image) => image.modality)]);
+  const twin = list.twinOf(content);
+  if (twin) return note(element("b", job.path ?? job.name), ` is the same as ${twin.name}, so it is one case.`);
+  const name = list.freeName(job.name);
+  if (name !== job.name) note(element("b", job.path ?? job.name), ` has the name of another case, so it is called ${name}.`);
+  const made = new Case(name, job, content, answer, about);
+  made.decide(costs);
+  made.part("remove").onclick = () => {
+    const next = made.card.nextElementSibling ?? made.card.previousElementSibling;
+    list.remove(made);
+    if (next) next.querySelector(".remove").focus();
+    else focusInput();
+    show();
+  };
+  list.add(made);
+}
+
+function refused(job, cause) {
+  refusedJobs.push(job);
+  byId("refusals").append(element("li", element("b", job.path ?? job.name), ` was refused. ${cause}`));
+}
+
+const note = (...parts) => byId("notes").append(element("li", ...parts));
 
 const focusInput = () => (takesForms(about) ? focusForm() : byId("files").focus());
 
@@ -46,6 +83,7 @@ function guide() {
   const mix = about.prevalence?.map((share, at) => `${about.classes[at]} ${percent(share)}`).join(", ");
   const otherRisk = mix ? "the expected cost of the decision" : "the share of the score that other classes have";
   return [
+    "The heat map is brightest where the networks found the most evidence for the class under it. It is a hint, not an outline of the lesion. Darkened margins were not looked at.",
     `Risk is ${about.malignant.length ? `the summed probability of ${about.malignant.join(", ")}` : otherRisk}.`,
     mix
       ? `The probabilities assume this class mix: ${mix}. The decision is often not the likeliest class.`
@@ -55,77 +93,82 @@ function guide() {
   ];
 }
 
-function alone(file) {
+function alone([file, path]) {
   const form = new FormData();
-  form.append("image", file);
-  return form;
+  form.append("image", file, file.name);
+  return { form, name: file.name, path };
 }
 
-function take(forms) {
-  waiting.push(...forms.map((form) => [form, ++added]));
-  while (waiting.length && sending < AT_ONCE) send();
+function take(jobs) {
+  line.add(jobs.map((job) => ({ ...job, number: ++added })));
   show();
 }
 
-async function send() {
-  const [form, number] = waiting.shift();
-  sending++;
-  try {
-    const size = filesOf(form).reduce((sum, file) => sum + file.size, 0);
-    if (size > about.most_bytes) throw new Error(`It is over the limit of ${about.most_bytes / 1e6} MB.`);
-    const made = new Case(nameOf(form), number, await call("predict?explain=true", token, form), about);
-    made.decide(costs);
-    if (number > clearedAt) cases.push(made);
-  } catch (error) {
-    if (number > clearedAt) byId("refusals").append(element("li", element("b", nameOf(form)), ` was refused. ${error.message}`));
-  }
-  sending--;
-  setTimeout(take, 0, []);
-}
-
 function show() {
-  cases.sort((a, b) => ORDERS[byId("order").value](a, b) || a.number - b.number);
-  byId("cases").replaceChildren(...cases.map((each) => each.card));
+  if (!line.length && !list.isBeingRead && !list.inOrder) list.sort();
   const counts = {
-    cases: cases.length,
-    unfamiliar: cases.filter((each) => each.answer.warning).length,
+    cases: list.cases.length,
+    unfamiliar: list.cases.filter((each) => each.answer.warning).length,
     refused: byId("refusals").children.length,
-    waiting: waiting.length + sending,
+    waiting: line.length,
   };
   const said = Object.entries(counts).filter(([, count]) => count).map(([name, count]) => `${name}: ${count}`);
   byId("status").textContent = said.join(", ").replace(/^./, (letter) => letter.toUpperCase());
-  byId("download").disabled = !cases.length;
-  byId("clear").disabled = !said.length;
+  byId("sort").disabled = list.inOrder;
+  byId("download").disabled = !list.cases.length;
+  byId("clear").disabled = !said.length && !byId("notes").children.length;
 }
 
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
-  token = byId("token").value.trim();
-  start();
+  line.token = byId("token").value.trim().replace(/[^!-~]/g, "?"); // A header can't hold other characters.
+  isSigningIn = true;
+  line.check();
 };
 byId("files").onchange = ({ target }) => {
-  take([...target.files].map(alone));
+  take([...target.files].map((file) => alone([file, file.name])));
   target.value = "";
 };
-byId("order").onchange = show;
-byId("download").onclick = () => download(cases, about);
+byId("order").onchange = byId("sort").onclick = () => {
+  list.sort();
+  show();
+};
+byId("download").onclick = () => {
+  if (line.length && !confirm(`${line.length} cases are still waiting. Download the others?`)) return;
+  download("cases.csv", casesTable(list.sorted(), about));
+};
 byId("clear").onclick = () => {
-  [cases, waiting, clearedAt] = [[], [], added];
+  const count = list.cases.length + line.length;
+  if (count && !confirm(`Remove all ${count} cases? They are kept nowhere else.`)) return;
+  line.clear();
+  refusedJobs.length = 0;
+  list.cases.forEach((each) => list.remove(each));
   byId("refusals").replaceChildren();
+  byId("notes").replaceChildren();
   show();
   focusInput();
+};
+window.onbeforeunload = (event) => {
+  if (list.cases.length + line.length) event.preventDefault();
 };
 document.ondragover = (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");
 };
 document.ondragleave = () => document.body.classList.remove("dragging");
-document.ondrop = (event) => {
+document.ondrop = async (event) => {
   document.body.classList.remove("dragging");
   if (event.target.closest?.("#fields [type=file]")) return; // That field takes them itself.
   event.preventDefault();
   if (!about) return;
-  if (takesForms(about)) byId("form-problem").hidden = false;
-  else take([...event.dataTransfer.files].map(alone));
+  if (takesForms(about)) return void (byId("form-problem").hidden = false);
+  try {
+    const { files, others } = await dropped(event.dataTransfer);
+    if (others.length) note(`${others.length} files were passed over, as no pictures or as unreadable: ${others.slice(0, 3).join(", ")}.`);
+    else if (!files.length) note("What was dropped holds no pictures.");
+    take(files.map(alone));
+  } catch {
+    note("That folder can't be read, so none of it was taken. Choose its files with the button.");
+  }
 };
-start();
+line.watch();

@@ -1,0 +1,86 @@
+"""Labels from one folder a class, and refusing the folders that are something else."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from dermtail.data.images.files import name_images
+from dermtail.data.labels.labels import Labels, make_labels
+from dermtail.data.labels.options import Reading
+from dermtail.data.labels.reading import read_labels
+from dermtail.data.names import IdIndex
+from dermtail.data.tables.table import TABLE_SUFFIXES
+from dermtail.errors import DermtailError, listing
+from dermtail.files import is_litter
+from dermtail.notes import Notes
+
+_PART_OF_A_SPLIT = re.compile(
+    r"(train(ing)?|val(id|idation)?|test(ing)?|dev|eval|holdout|fold)(set|dir|data|images|imgs)?"
+)
+_PIECES = {"part", "batch", "chunk", "shard", "archive", "volume", "vol", "images", "zip"}
+
+
+def from_class_folders(files: Sequence[Path], folder: Path, notes: Notes) -> Labels:
+    if loose := [file.name for file in files if file.parent == folder]:
+        raise DermtailError(
+            f"{folder} holds images that are in no class folder: {listing(loose, 3)}. "
+            "Give their labels with --labels, or put each image in a folder named after its class."
+        )
+    paths = [file.relative_to(folder).parts for file in files]
+    labels = make_labels(name_images(files), [parts[0].strip() for parts in paths])
+    if len(labels):
+        _refuse_if_a_table_differs(labels, folder)
+        _refuse_if_named_otherwise(labels.classes, folder)
+        _warn_if_alike_inside(paths, folder, notes)
+    return labels
+
+
+def _refuse_if_named_otherwise(names: Sequence[str], folder: Path) -> None:
+    words = [re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) for name in names]
+    parts = [own for own in words if any(map(_PART_OF_A_SPLIT.fullmatch, own))]
+    is_numbered = all(re.search(r"\d", name) for name in names) and all(own == words[0] for own in words)
+    if len(parts) > 1 or any("train" in word for own in parts for word in own):
+        kind = "parts of a split"
+    elif is_numbered and _PIECES & set(words[0]):
+        kind = "pieces of an archive"
+    else:
+        return
+    raise DermtailError(
+        f"The folders in {folder} ({listing(names)}) look like {kind}, not classes. "
+        "Give the folder that holds one folder a class, or a table with --labels."
+    )
+
+
+def _refuse_if_a_table_differs(by_folder: Labels, folder: Path) -> None:
+    """A table beside the folders that labels their images, and puts no folder's mostly in one class of its own."""
+    for file in sorted(folder.iterdir()):
+        if file.suffix.lower() not in TABLE_SUFFIXES or is_litter(file.name):
+            continue
+        try:
+            table = read_labels([file], Reading(), "auto", Notes(quiet=True))
+        except DermtailError:
+            continue
+        index, classes = IdIndex(by_folder.ids, folder), defaultdict(list)
+        for image, target in zip(table.ids, table.targets.tolist(), strict=True):
+            for row in index.matches(image):
+                classes[by_folder.targets[row]].append(target)
+        usual = {at: max(set(own), key=own.count) for at, own in classes.items()}
+        listed, agreeing = sum(map(len, classes.values())), sum(own.count(usual[at]) for at, own in classes.items())
+        is_another_grouping = agreeing < 0.9 * listed or (len(set(usual.values())) == 1 < len(usual))
+        if listed >= len(by_folder) / 2 and is_another_grouping:
+            raise DermtailError(
+                f"{file} labels these images otherwise than their folders do ({listing(by_folder.classes)}). "
+                f"Add --labels {file}; or, if the folders are the classes, move that table away."
+            )
+
+
+def _warn_if_alike_inside(paths: Sequence[tuple[str, ...]], folder: Path, notes: Notes) -> None:
+    inside: dict[str, set[str]] = defaultdict(set)
+    for parts in paths:
+        inside[parts[0]].update(name.casefold() for name in parts[1:-1][:1])
+    if len(inside) > 1 and len(shared := set.intersection(*inside.values())) > 1:
+        notes.warn(
+            f"The classes are taken to be {listing(inside)}, and each holds the folders {listing(sorted(shared))}. If "
+            f"those are the classes, give one of the folders in {folder}, or a table with --labels."
+        )
