@@ -15,6 +15,8 @@ from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
 
 import dermtail
+from dermtail.data.labels.labels import make_labels
+from dermtail.evaluation.suspects import rank_suspects
 
 SHARE, FIRST = 0.03, (100, 300)
 TRIALS = [
@@ -38,10 +40,13 @@ def changed(table, kind, unit, seed):
 
 def rankings(model, noisy):
     """The ids in each ranking's order."""
-    val = pd.read_csv(model / "val.csv", index_col="image")
+    val = pd.read_csv(model / "val.csv", index_col="image").sort_index()
     classes, targets = np.unique(noisy.set_index("image_id").dx[val.index], return_inverse=True)
     probabilities = val[classes].to_numpy()
-    found = {"dermtail": pd.read_csv(model / "suspects.csv").image}
+    labels = make_labels(
+        list(val.index), list(classes[targets]), lesions=list(noisy.set_index("image_id").lesion_id[val.index])
+    )
+    found = {"dermtail": val.index[rank_suspects(labels, probabilities).rows]}  # As in the model's suspects.csv.
     for method in METHODS:
         issues = find_label_issues(targets, probabilities, return_indices_ranked_by=method, n_jobs=1)
         found[f"find_label_issues, {method}"] = val.index[issues]

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,9 +8,12 @@ from sklearn.metrics import f1_score
 
 import dermtail
 from dermtail import DermtailError
+from dermtail.data.labels.labels import make_labels
 from dermtail.evaluation.isic import MILK10K
+from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
+from dermtail.model.options import DecisionOptions, _tuned_for_macro_f1
 
 MIX = np.array([0.8, 0.15, 0.04, 0.01])
 
@@ -48,3 +54,18 @@ def test_milk10ks_form_passes_a_half_where_macro_f1_decides(by_lesion, clinic_ca
     expected = [[name == decision.upper() for name in MILK10K] for decision in decided.decisions]
     assert (written[list(MILK10K)] >= 0.5).to_numpy().tolist() == expected
     assert tuple(written.lesion_id) == decided.ids
+
+
+def test_a_sources_own_rows_tune_its_costs():
+    """The other source's rows are sure of the rare class, which would make calling it look easy."""
+    rng = np.random.default_rng(0)
+    own, other = rng.dirichlet([8, 1], 300), np.tile([0.01, 0.99], (300, 1))
+    labels = replace(
+        make_labels([f"{at:03}" for at in range(600)], list("ab") * 300), sources=np.repeat(["own", "other"], 300)
+    )
+    folder = mock.Mock(manifest=mock.Mock(sources={"own": {}, "other": {}}))
+    folder.held_out.return_value = CalibrationSet(labels, np.r_[own, other])
+    mix = np.array([0.8, 0.2])
+    tuned = _tuned_for_macro_f1(folder, DecisionOptions(prevalence="own"), mix, mix)
+    assert np.array(tuned.values) == pytest.approx(np.array(macro_f1_costs(("a", "b"), own, mix).values))
+    assert tuned != _tuned_for_macro_f1(folder, DecisionOptions(), mix, None)

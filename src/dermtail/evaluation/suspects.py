@@ -30,6 +30,11 @@ class Suspects:
 
 
 def rank_suspects(labels: Labels, probabilities: Floats) -> Suspects:
+    """By the probability of the label. A lesion has one diagnosis, so its images' probabilities are averaged."""
+    if labels.lesions is not None:
+        lesions = np.unique(labels.lesions, return_inverse=True)[1]
+        sums = np.stack([np.bincount(lesions, column) for column in probabilities.T], axis=1)
+        probabilities = (sums / np.bincount(lesions)[:, None])[lesions]
     given = probabilities[np.arange(len(labels)), labels.targets]
     order = np.argsort(given, kind="stable")
     return Suspects(labels, probabilities, order[(probabilities.argmax(axis=1) != labels.targets)[order]])
