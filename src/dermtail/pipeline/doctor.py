@@ -195,7 +195,7 @@ def _device(asked: str, runtime: Runtime) -> Check:
         return Check("device", False, f"{fault} The other checks use {runtime.device}.")
     if asked == "auto" and not runtime.accelerated and shutil.which("nvidia-smi") and not torch.version.cuda:
         return Check("device", False, "NVIDIA's driver is here, and this torch has no CUDA. Install a build that has.")
-    threads = "" if runtime.accelerated else f", with {torch.get_num_threads()} threads"
+    threads = "" if runtime.accelerated else f", threads: {torch.get_num_threads()}"
     return Check("device", True, f"{runtime.device}{threads}")
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from dermtail.errors import DermtailError, suggestion
+from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone, Readout, no_blocks, no_drop_path, refuse_layers
 from dermtail.networks.loading.repository import Repository
 from dermtail.networks.spec import BackboneRequest, BackboneSpec, Origin, unpinned
@@ -92,8 +93,10 @@ def built_in(written: str) -> tuple[str, Any]:
     """The name of one of timm's own, and what timm says of its pretrained weights."""
     name = unpinned(written).removeprefix("timm/")
     if not timm.is_model(name):
+        nearest = get_close_matches(name.partition(".")[0].lower(), timm.list_models(), n=1)
+        hint = f"Did you mean '{nearest[0]}'?" if nearest else "Check the name, or the path."
         raise DermtailError(
-            f"timm has no backbone '{name}'. {suggestion(name.partition('.')[0], timm.list_models())} "
+            f"timm has no backbone '{name}', and it is no model's folder. {hint} "
             "A Hub model is written as owner/name. A module of your own needs dermtail.add_backbone."
         )
     return name, timm.get_pretrained_cfg(name)
