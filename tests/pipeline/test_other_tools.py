@@ -29,6 +29,7 @@ def table(**columns):
         ({"mel_score": RISK, "nv_score": 1 - RISK, "true_mel": 1 * SICK, "true_nv": 1 - SICK}, "true_mel, true_nv"),
         ({"mel": RISK, "nv": 1 - RISK, **EXTRAS}, "case, fold, age, target"),
         ({"p_mel": RISK, "p_nv": 1 - RISK, "confidence": np.maximum(RISK, 1 - RISK)}, "confidence"),
+        ({"Prob mel": RISK, "Prob nv": 1 - RISK}, "'Prob mel' is mel."),
         ({"target": RISK}, "probability of mel"),
         ({"prob_nv": 1 - RISK, "fold": EXTRAS["fold"]}, "probability of nv"),
     ],

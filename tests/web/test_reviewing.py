@@ -94,7 +94,7 @@ def test_namesakes_twins_folders_and_removal(serving, frozen, page, images, writ
         page.set_input_files("#files", [write(b"", "empty.jpg"), write(images[3].read_bytes()[:700], "cut.jpg")])
         expect(page.get_by_role("status")).to_contain_text("refused: 2")
     for text in (
-        "again.jpg is the same as IMG_1.jpg",
+        "again.jpg is here already, as IMG_1.jpg",
         "is called img_1 (2).JPG",
         "visit/notes.txt",
         "is empty",

@@ -49,7 +49,7 @@ def class_names(columns: Sequence[str], known: Sequence[str]) -> list[str]:
         return list(columns)
     start, end = _shared_start(columns), _shared_start([name[::-1] for name in columns])
     cuts = (
-        [name[first : len(name) - last] for name in columns]
+        [name[first : len(name) - last].strip() for name in columns]
         for first, last in product(range(start + 1), range(end + 1))
     )
     best = max(cuts, key=lambda names: sum(among(names, known)))

@@ -55,7 +55,7 @@ function answered(job, answer) {
   const texts = [...job.form].filter(([, value]) => !(value instanceof File));
   const content = JSON.stringify([answer.sha256, texts, answer.images.map((image) => image.modality)]);
   const twin = list.twinOf(content);
-  if (twin) return note(element("b", job.path ?? job.name), ` is the same as ${twin.name}, so it is one case.`);
+  if (twin) return note(element("b", job.path ?? job.name), ` is here already${twin.name === job.name ? "" : `, as ${twin.name}`}, so it stays one case.`);
   const name = list.freeName(job.name);
   if (name !== job.name) note(element("b", job.path ?? job.name), ` has the name of another case, so it is called ${name}.`);
   const made = new Case(name, job, content, answer, about);
