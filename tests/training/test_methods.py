@@ -164,6 +164,23 @@ def test_a_shared_first_stage_changes_nothing(everything, train_tiny, tmp_path):
     assert (alone.model / file).read_text() == (everything.model / file).read_text()
 
 
+@pytest.mark.parametrize("switch", [{"switch_patience": 0}, {"switch_patience": 1, "latest_switch": 1.0}])
+def test_methods_share_their_epochs_until_they_part_and_end_as_they_would_alone(train_tiny, tmp_path, switch):
+    methods = ["cross-entropy", "cross-entropy-drw", "influence-balanced"]
+    settings, steps = {"frozen": True, "epochs": 8, "seed": 0, **switch}, []
+    together = train_tiny(tmp_path / "all", settings | {"method": methods}, progress=steps.append).model
+    histories = {}
+    for name in methods:
+        alone = train_tiny(tmp_path / name, settings | {"method": name}).model
+        for file in ("held_out.csv", "fold-1/history.csv"):
+            assert (together / "members" / name / file).read_text() == (alone / "members" / name / file).read_text()
+        histories[name] = pd.read_csv(alone / "members" / name / "fold-1/history.csv")
+    shared = min((history.stage == "cross-entropy").sum() for history in histories.values())
+    trained = sum(step.epoch is not None for step in steps)
+    assert shared > 0
+    assert trained == sum(map(len, histories.values())) - 2 * shared
+
+
 def test_the_bag_of_tricks_refuses_frozen_features(train_tiny, tmp_path):
     with pytest.raises(DermtailError, match="'bag-of-tricks' edits images, so it can't run on frozen features"):
         train_tiny(tmp_path / "m", {"method": "bag-of-tricks", "frozen": True})

@@ -20,10 +20,13 @@ SUFFIX = ".checkpoint"
 
 
 class Checkpoint:
-    """With ``overlap``, the next epoch runs while a state is written. Leaving the block waits for the last one."""
+    """With ``overlap``, the next epoch runs while a state is written. Leaving the block waits for the last one.
 
-    def __init__(self, file: Path, world: World, overlap: bool) -> None:
-        self._file, self._world, self._overlap = file, world, overlap
+    ``start`` is another checkpoint's file, which is read as long as ``file`` does not exist.
+    """
+
+    def __init__(self, file: Path, world: World, overlap: bool, start: Path | None = None) -> None:
+        self._file, self._world, self._overlap, self._start = file, world, overlap, start
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
@@ -50,15 +53,16 @@ class Checkpoint:
             writing.result()
 
     def _read(self) -> State | None:
-        if not self._file.exists():
+        file = self._start if self._start and not self._file.exists() else self._file
+        if not file.exists():
             return None
         try:
-            with ZipFile(self._file) as archive:
+            with ZipFile(file) as archive:
                 if archive.testzip():  # torch writes each part's CRC, and never checks it.
                     raise BadZipFile
-            return _with_named_parts(torch.load(self._file, "cpu", weights_only=True))
+            return _with_named_parts(torch.load(file, "cpu", weights_only=True))
         except Exception:  # Damage can raise nearly anything in the archive's reader or in torch's.
-            Notes().warn(f"{self._file} is damaged, so its network starts again.")
+            Notes().warn(f"{file} is damaged, so its network starts again.")
             return None
 
     def _write(self, state: State) -> None:

@@ -21,6 +21,9 @@ from dermtail.training.settings import MemberSettings
 
 _ATTEMPTS = 3
 
+_Limit = tuple[int, int]
+"""A stage's last epoch, counted over the run, and its patience."""
+
 
 class Tick(Protocol):
     def __call__(self, epochs: float, stage: str, ended: Epoch | None = None, /) -> None:
@@ -89,10 +92,41 @@ def fit(
     checkpoint: Checkpoint | None = None,
 ) -> FitResult:
     """Train through the stages, going on from any checkpoint, and leave the kept epoch's weights in ``network``."""
+    return _run(network, job, list(zip(stages, _limits(stages, job.member), strict=True)), rng, tick, checkpoint)
+
+
+def fit_shared_start(
+    network: Network,
+    job: Job,
+    methods: Sequence[Sequence[Stage]],
+    rng: np.random.Generator,
+    tick: Tick,
+    checkpoint: Checkpoint,
+) -> None:
+    """Train the first stage that the methods share, until one of them would leave it.
+
+    Each method can then resume from ``checkpoint``, with the result that it would have had alone.
+    """
+    _run(network, job, [(methods[0][0], shared_limit(methods, job.member))], rng, tick, checkpoint)
+
+
+def shared_limit(methods: Sequence[Sequence[Stage]], member: MemberSettings) -> _Limit:
+    """The tightest of the limits that the methods put on their first stage."""
+    limits = [_limits(stages, member)[0] for stages in methods]
+    return min(last for last, _ in limits), min((patience for _, patience in limits if patience), default=0)
+
+
+def _run(
+    network: Network,
+    job: Job,
+    plan: Sequence[tuple[Stage, _Limit]],
+    rng: np.random.Generator,
+    tick: Tick,
+    checkpoint: Checkpoint | None,
+) -> FitResult:
     learner, saved = Learner(network, job, rng), checkpoint.read() if checkpoint else None
     loop = _LoopState.of(saved["standing"]) if saved else _LoopState()
-    plan = list(enumerate(zip(stages, _limits(stages, job.member), strict=True)))
-    for at, (stage, (last_epoch, patience)) in plan[loop.stage :]:
+    for at, (stage, (last_epoch, patience)) in enumerate(plan[loop.stage :], loop.stage):
         if not saved:
             loop.stage, loop.stale = at, 0
             loop.opening = copied(network.state_dict()) if stage.start else {}
@@ -160,8 +194,8 @@ def divergence_warning(name: str) -> str:
     )
 
 
-def _limits(stages: Sequence[Stage], member: MemberSettings) -> list[tuple[int, int]]:
-    """Each stage's last epoch, counted over the run, and its patience. A short run still gives each stage an epoch."""
+def _limits(stages: Sequence[Stage], member: MemberSettings) -> list[_Limit]:
+    """A short run still gives each stage an epoch."""
     limits = []
     for at, stage in enumerate(stages[:-1], 1):
         share = member.latest_switch if stage.until is None else stage.until

@@ -1,8 +1,8 @@
 """Running training tasks in this process, each member on each fold."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -23,8 +23,8 @@ from dermtail.training.distributed import World
 from dermtail.training.execution.fallbacks import Fallbacks, release_locals
 from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.tasks import TrainedNetwork, TrainingTask
-from dermtail.training.job import Job
-from dermtail.training.loop import FitResult, Tick, fit, refit, refit_epochs
+from dermtail.training.job import Job, Stage
+from dermtail.training.loop import FitResult, Tick, fit, fit_shared_start, refit, refit_epochs, shared_limit
 from dermtail.training.member_inputs import own_rows
 from dermtail.training.methods import METHODS
 from dermtail.training.recomputation import recomputing
@@ -59,13 +59,15 @@ class Runner:
 
         for task, left in work:
             for fold, names in left.items():
-                for name in names:
-                    ticks = partial(tick, done, name, fold), partial(tick, done + task.first.epochs, name, fold)
-                    if name not in failures and (error := self._tried(partial(self._one, task, name, fold, *ticks))):
-                        failures[name] = error
-                        Notes().warn(f"{name} failed: {cause_of(error)}")
-                    done += refit_epochs(METHODS[task.members[name].method].refit, task.first)
-                done += task.first.epochs
+                for branch in task.branches(names).values():
+                    for name in branch:
+                        ticks = partial(tick, done, name, fold), partial(tick, done + task.first.epochs, name, fold)
+                        train = partial(self._one, task, name, fold, *ticks)
+                        if name not in failures and (error := self._tried(train)):
+                            failures[name] = error
+                            Notes().warn(f"{name} failed: {cause_of(error)}")
+                        done += refit_epochs(METHODS[task.members[name].method].refit, task.first)
+                    done += task.first.epochs
                 if self._world.is_main and not failures.keys() & names:
                     _forget(task, fold)
         if total:
@@ -95,16 +97,27 @@ class Runner:
         sources = labels.source_numbers() if task.run.source_mix == "own" else None
         job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, pieces, self._world, sources)
         need = self._inputs.memory_need(member, -(-min(member.batch_size, len(sample.rows)) // self._world.size))
+        branches = task.branches(task.members)
         # The members after the first find their shared training finished, in its last checkpoint.
-        shared = [task.store.folder(each, number) / _FIT for each in task.members]
+        files = [task.store.folder(each, number) / _FIT for each in branches[method.stages]]
+        start = _start_file(task, number, list(branches)) if len(branches) > 1 else None
 
-        def train(job: Job) -> tuple[Job, Network, FitResult]:
+        @contextmanager
+        def untrained(job: Job) -> Iterator[tuple[Network, np.random.Generator]]:
             own_rng = copy.deepcopy(rng)
-            checkpoint = self._checkpoint(next(filter(Path.exists, shared), shared[0]))
-            with runtime.seeded(int(own_rng.integers(2**63))), checkpoint, ExitStack() as stack:
+            with runtime.seeded(int(own_rng.integers(2**63))), ExitStack() as stack:
                 network = feed.new_network(len(labels.classes), fold.train, method.output)
                 if need and job.checkpointing and isinstance(backbone := network.encoders[0], Backbone):
                     stack.enter_context(recomputing(backbone.network, need.activations.segments))
+                yield network, own_rng
+
+        def train(job: Job) -> tuple[Job, Network, FitResult]:
+            file = next(filter(Path.exists, files), files[0])
+            if start and not self._world.broadcast(file.exists):
+                with untrained(job) as (network, own_rng), self._checkpoint(start) as checkpoint:
+                    fit_shared_start(network, job, list(branches), own_rng, tick, checkpoint)
+                del network  # Or the device would hold two.
+            with untrained(job) as (network, own_rng), self._checkpoint(file, start) as checkpoint:
                 return job, network, fit(network, job, method.stages, own_rng, tick, checkpoint)
 
         job, network, result = self._fallbacks.run(name, job, need, train)
@@ -126,8 +139,14 @@ class Runner:
                 TrainedNetwork(name, number, task.dataset, fold, job, backbone, network, result, held_out, tested)
             )
 
-    def _checkpoint(self, file: Path) -> Checkpoint:
-        return Checkpoint(file, self._world, overlap=self._runtime.accelerated)
+    def _checkpoint(self, file: Path, start: Path | None = None) -> Checkpoint:
+        return Checkpoint(file, self._world, overlap=self._runtime.accelerated, start=start)
+
+
+def _start_file(task: TrainingTask, fold: int, methods: Sequence[Sequence[Stage]]) -> Path:
+    """Named after its limit, since a study may resume with other methods, which part at an earlier epoch."""
+    last_epoch, patience = shared_limit(methods, task.first)
+    return task.store.folder(next(iter(task.members)), fold) / f"start-{last_epoch}-{patience}{SUFFIX}"
 
 
 def _scores(member: str, fold: int, epoch: Epoch) -> EpochScores:
@@ -151,5 +170,5 @@ def report_failures(failures: Mapping[str, Exception], remedy: str) -> None:
 
 def _forget(task: TrainingTask, fold: int) -> None:
     for name in task.members:
-        for file in (_FIT, _REFIT):
-            (task.store.folder(name, fold) / file).unlink(missing_ok=True)
+        for file in task.store.folder(name, fold).glob(f"*{SUFFIX}"):
+            file.unlink(missing_ok=True)

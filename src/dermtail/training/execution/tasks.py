@@ -1,7 +1,7 @@
 """The networks that are to be trained, and where their results go."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -13,7 +13,7 @@ from dermtail.data.dataset import Dataset
 from dermtail.data.split import Fold
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.network import Network
-from dermtail.training.job import Job
+from dermtail.training.job import Job, Stage
 from dermtail.training.loop import FitResult, refit_epochs
 from dermtail.training.methods import METHODS
 from dermtail.training.settings import MemberSettings, RunSettings
@@ -67,7 +67,7 @@ class ResultStore(Protocol):
 
 @dataclass(frozen=True)
 class TrainingTask:
-    """Members that differ only in their refit, and so share the training before it."""
+    """Members that differ only in what follows their first stage, and so share the training until they part."""
 
     members: Mapping[str, MemberSettings]
     run: RunSettings
@@ -87,7 +87,15 @@ class TrainingTask:
 
     def epochs(self, left: Mapping[int, Sequence[str]]) -> int:
         refits = (METHODS[self.members[name].method].refit for names in left.values() for name in names)
-        return len(left) * self.first.epochs + sum(refit_epochs(how, self.first) for how in refits)
+        branches = sum(len(self.branches(names)) for names in left.values())
+        return branches * self.first.epochs + sum(refit_epochs(how, self.first) for how in refits)
+
+    def branches(self, names: Iterable[str]) -> dict[tuple[Stage, ...], list[str]]:
+        """The members by their stages. Those of one branch differ only in their refit."""
+        branches = defaultdict(list)
+        for name in names:
+            branches[METHODS[self.members[name].method].stages].append(name)
+        return dict(branches)
 
 
 def tasks_for(
@@ -100,5 +108,7 @@ def tasks_for(
 ) -> list[TrainingTask]:
     groups: dict[object, dict[str, MemberSettings]] = defaultdict(dict)
     for name, member in members.items():
-        groups[member.model_copy(update={"method": ""}), replace(METHODS[member.method], refit=None)][name] = member
+        method = METHODS[member.method]
+        start = replace(method.stages[0], until=None)
+        groups[member.model_copy(update={"method": ""}), method.output, start][name] = member
     return [TrainingTask(group, run, dataset, folds, test, store) for group in groups.values()]
