@@ -2,17 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 2 --dist loadfile --no-loadscope-reorder
+SITE := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-.PHONY: install demo test check lint pytest
+.PHONY: install demo test check lint pytest docs
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dev]"
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The demo needs none of the extras.
+.venv/installed-core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
 	touch $@
 
-demo: install
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@ .venv/installed-core
+
+demo: .venv/installed-core
 	$(BIN)/dermtail demo
 
 # mypy runs beside the tests, which leave a core idle while they wait for other processes.
@@ -27,6 +35,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(SITE)
 
 pytest: install
 	$(PYTEST) -m "$(MARKS)"
+
+docs: install
+	$(BIN)/python tools/reference.py
+	$(SITE)

@@ -21,7 +21,7 @@ FILL_CACHE = """
 import sys
 from pathlib import Path
 from dermtail.data.cache import cached_pixels
-from dermtail.data.images.decoding import content_hash
+from dermtail.data.images.files import content_hash
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.progress import silent
 paths = sorted(Path(sys.argv[1]).iterdir())

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dermtail.pipeline.plan import plan
     from dermtail.pipeline.predict import predict
     from dermtail.pipeline.split import split
+    from dermtail.pipeline.synthesize import synthesize
     from dermtail.pipeline.train import train
     from dermtail.predictions.table import Predictions
     from dermtail.studies.fusion import study_fusion
@@ -67,6 +68,7 @@ __all__ = [
     "study_leakage",
     "study_long_tail",
     "study_sources",
+    "synthesize",
     "train",
 ]
 

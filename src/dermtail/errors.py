@@ -23,7 +23,10 @@ class UnreachableError(DermtailError):
 
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
-        raise DermtailError(f'This needs {listing(missing)}. In dermtail\'s folder, run: pip install ".[{extra}]"')
+        raise DermtailError(
+            f"This needs {listing(missing)}, from the extra '{extra}'. In dermtail's folder, run "
+            f'pip install ".[{extra}]"; or add [{extra}] to the wheel or the git URL that you installed it from.'
+        )
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
@@ -31,6 +34,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(n: int, one: str, many: str) -> str:
+    """A number with the words that agree with it: ``1 image is``, ``1,200 images are``."""
+    return f"{n:,} {one if n == 1 else many}"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class EpochScores:
-    """One network's finished epoch. ``fold`` and ``number`` count from 1.
+    """One network's finished epoch.
 
-    ``loss`` is the mean over the training batches, and NaN for a step that trains nothing, such as τ-norm. The
-    accuracies are those of the held-out rows, before any calibration.
+    Attributes:
+        member: The member's name.
+        fold: The fold, from 1.
+        number: The epoch, from 1.
+        stage: The stage of the method, such as `"Lf"`.
+        learning_rate: The head's rate at the start of the epoch.
+        loss: The mean over the training batches. It is NaN for a step that trains nothing, such as τ-norm.
+        balanced_accuracy: That of the held-out rows, before any calibration.
+        accuracy: Likewise.
     """
 
     member: str
@@ -29,9 +36,14 @@ class EpochScores:
 
 @dataclass(frozen=True)
 class Step:
-    """How far one task has come. ``done`` and ``total`` share a unit, and are equal in the task's last step.
+    """How far one task has come.
 
-    In training, one step after each epoch has its ``epoch``.
+    Attributes:
+        task: The task's name, such as `"Training"`.
+        done: How much is done. It equals `total` in the task's last step.
+        total: How much there is, in the same unit.
+        detail: What is being worked on.
+        epoch: In training, the scores of an epoch that has just ended.
     """
 
     task: str

@@ -13,9 +13,7 @@ from dermtail.files import is_litter, remove_drafts, writing
 
 _ATTEMPTS = 5
 _NOTICE = "about.txt"
-_TEXT = (
-    "This is the work of an unfinished run of dermtail. The same command goes on with it; deleting it starts anew.\n"
-)
+_TEXT = "This is the work of an unfinished run of dermtail. The same command resumes it; deleting it starts anew.\n"
 
 
 class BusyError(DermtailError):

@@ -78,7 +78,7 @@ def test_a_lesion_with_no_readable_image_is_named_and_one_with_some_stays(plan):
         plan(lose)
     planned = plan(lose, skip_bad=True)
     assert {"lesion_00001", "lesion_00002"} & set(planned.dataset.labels.ids) == {"lesion_00002"}
-    assert "1 lesions have no readable image, and are left out: lesion_00001." in planned.notes.warnings
+    assert "1 lesion has no readable image, and is left out: lesion_00001." in planned.notes.warnings
 
 
 def test_a_split_lists_images_and_may_not_divide_a_lesion(plan, write):
@@ -228,4 +228,4 @@ def test_of_ham10000s_columns_only_dx_type_gives_the_answer_away(real_data, note
     table = pd.read_csv(real_data / "ham10000/HAM10000_metadata.csv").drop_duplicates("lesion_id")
     found = {column: warnings_of(table, "dx", column, notes) for column in ("dx_type", "age", "sex", "localization")}
     assert [column for column in found if found[column]] == ["dx_type"]
-    assert "all but settles the class" in found["dx_type"][0]
+    assert "almost determines the class" in found["dx_type"][0]

@@ -88,8 +88,8 @@ def test_one_source_is_picked_and_a_column_may_be_in_only_one(joint, sources, le
 
 def test_predict_says_whose_mix_it_assumes_and_takes_a_sources_own(joint, elsewhere, run, tmp_path):
     image, out = elsewhere / "images/synthetic_00001.jpg", ("--out", tmp_path / "p.csv")
-    assert "that of away and home together" in run("predict", joint.model, image, *out)[2]
-    assert "It is that of away." in run("predict", joint.model, image, *out, "--prevalence", "AWAY")[2]
+    assert "the mix of away and home together" in run("predict", joint.model, image, *out)[2]
+    assert "That is the mix of away." in run("predict", joint.model, image, *out, "--prevalence", "AWAY")[2]
     assert "neither a file nor a source: away, home" in run("predict", joint.model, image, *out, "--prevalence", "x")[2]
     seen = pd.read_csv(joint.model / "seen.csv").query("split != 'test' and image.str.startswith('home/')")
     by_name = dermtail.predict(joint.model, image, prevalence="home").probabilities

@@ -82,7 +82,7 @@ def test_ham10000_in_both_published_shapes(real_data, notes, pattern):
 def test_a_truth_keyed_by_lesion_reaches_each_of_its_images(read, notes):
     labels = read("lesion_id,A,B\nL1,1,0\nL2,0,1\nL3,0,1\n", "isic_id,Lesion ID\nx,l2\ny,L1\nz,L2\n")
     assert (named(labels), labels.groups.tolist()) == ({"x": "B", "y": "A", "z": "B"}, [0, 1, 0])
-    assert "1 rows of 0.csv have no image" in notes.warnings[0]
+    assert "1 row of 0.csv has no image" in notes.warnings[0]
     with pytest.raises(DermtailError, match="rows 2 and 3: 'x' has the label 'a'"):
         read("lesion_id,dx\nL1,a\nL1,b\n", "image,lesion_id\nx,L1\n")
     with pytest.raises(DermtailError, match="table that lists each lesion's images"):

@@ -91,7 +91,7 @@ def test_the_manuals_example_runs_on_a_stored_model(lesions, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     Image.open(lesions / "images/synthetic_00001.jpg").resize((91, 60)).save("lesion.jpg")
     dermtail.export("model", out="model.onnx")
-    example, found = re.search(r"```python\n(.*?)```", (root / "docs/onnx.md").read_text("utf-8"), re.S)[1], {}
+    example, found = re.search(r"```python\n(.*?)```", (root / "docs/guides/onnx.md").read_text("utf-8"), re.S)[1], {}
     exec(example, found)
     assert found["probabilities"] == pytest.approx(dermtail.predict("model", "lesion.jpg").probabilities, abs=1e-4)
 

@@ -52,7 +52,7 @@ def test_the_warning_is_in_every_output(tuned, strangers, lesions, run, write, t
     assert banners == [True, False]
     assert "not to be trusted: page." in run(*arguments, "--out", tmp_path / "isic.csv", "--isic")[2]
     truth = write("image,label\npage,synthetic-red\nsynthetic_00001,synthetic-pale\n")
-    assert "unfamiliar: page." in run("evaluate", tmp_path / "p.csv", "--truth", truth, "--keep-seen")[2]
+    assert "out of distribution: page." in run("evaluate", tmp_path / "p.csv", "--truth", truth, "--keep-seen")[2]
 
 
 def test_a_class_may_be_named_warning(tuned, strangers, tmp_path):

@@ -53,7 +53,7 @@ def test_a_missing_prediction_is_refused_or_left_out_for_all(write, caplog):
     with pytest.raises(DermtailError, match="short has no prediction for 1 of 4 images: d"):
         dermtail.compare(files, write(TRUTH))
     assert dermtail.compare(files, write(TRUTH), skip_bad=True).models["first"].n == 3
-    assert "1 labelled images have no prediction in short" in caplog.text
+    assert "1 labelled image has no prediction in short" in caplog.text
 
 
 def test_one_table_or_other_classes_are_refused(write):

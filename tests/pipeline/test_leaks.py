@@ -40,7 +40,7 @@ def test_a_supplied_split_with_a_resized_copy_is_refused_or_reported(folder, tex
     texture(0, 96).resize((64, 64)).save(folder / "a/small.jpg", quality=85)
     rows = [f"{at},{'train' if at < 16 else 'val'}" for at in range(24)]
     request = {"split": write("\n".join(["image,split", *rows, "small,test"])), "recipe": lesions / "tiny.toml"}
-    with pytest.raises(DermtailError, match=r"1 pictures have a copy.* 0, small.*--allow-leak"):
+    with pytest.raises(DermtailError, match=r"1 picture has a copy.* 0, small.*--allow-leak"):
         dermtail.train(folder, out=tmp_path / "m", **request)
     result = dermtail.train(folder, out=tmp_path / "m", allow_leak=True, settings={"epochs": 1}, **request)
     assert "The split leaks" in result.report.read_text(encoding="utf-8")

@@ -51,7 +51,7 @@ def test_decisions_are_made_anew_and_one_seen_image_marks_its_lesion(write, capl
 @pytest.mark.parametrize(
     ("truth", "message"),
     [
-        ("image,dx,lesion_id\na,mel,1\nb,nv,1\n", "1 lesions have more than one label"),
+        ("image,dx,lesion_id\na,mel,1\nb,nv,1\n", "1 lesion has more than one label"),
         ("image,dx\na,mel\nb,nv\n", "no table has a column lesion_id"),
         ("image,dx,lesion_id\na,mel,1\nz,mel,1\n", "no prediction for 1 of 2 images: z"),
     ],

@@ -58,7 +58,7 @@ def test_the_callback_gets_each_epoch_of_the_history(reported):
 
 
 def test_the_manuals_loggers_get_every_figure(reported):
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/python.md").read_text(encoding="utf-8")
     writer, mlflow = mock.Mock(), mock.Mock()
     callbacks = {"writer": writer, "mlflow": mlflow}
     for code in re.findall(r"^def to_\w+\(step\):\n(?:    .*\n)+", manual, re.MULTILINE):

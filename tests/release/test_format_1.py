@@ -35,6 +35,6 @@ def test_a_model_gets_heat_maps_and_a_fusion_and_says_that_it_cannot_warn(caplog
     predictions = dermtail.predict("model", "images", explain="maps")
     assert {file.stem for file in Path("maps").glob("*.png")} == set(predictions.ids)
     assert predictions.warnings is None
-    assert "no check for unfamiliar images" in caplog.text
+    assert "no check for out-of-distribution images" in caplog.text
     card = (dermtail.fuse("model", out="again").model / "README.md").read_text("utf-8")
     assert "the licence was not recorded" in card

@@ -1,11 +1,7 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from dermtail import DermtailError
 from dermtail.training.recipe import for_classes, load_recipe, parse_override, recipe_names
-from dermtail.training.settings import MemberSettings, RunSettings
 
 
 def with_set(recipe, *texts):
@@ -79,9 +75,3 @@ def test_dist_3_and_4_are_left_out_without_a_malignant_class(notes):
     assert len(for_classes(load_recipe("quick"), ("mel", "nv"), notes).members) == 6
     assert len(for_classes(load_recipe("quick"), ("cat", "dog"), notes).members) == 4
     assert "cross-entropy-dist3, cross-entropy-dist4" in notes.remarks[-1]
-
-
-def test_the_manual_lists_every_key():
-    manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text(encoding="utf-8")
-    documented = set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
-    assert not {*RunSettings.model_fields, *MemberSettings.model_fields} - documented

@@ -16,8 +16,8 @@ def note_limits(dataset: Dataset, original: Manifest, costs: Costs, notes: Notes
         notes.warn("No lesion or patient ids are known. If a lesion has several images, the gain shown is too high.")
     if few := [f"{name} ({n})" for name, n in zip(labels.classes, labels.group_counts(), strict=True) if n < needed]:
         notes.warn(
-            f"Too few local {unit}s to learn much from, or to promise 90% coverage or sensitivity, which takes "
-            f"{needed}: {listing(few, 30)}. The model keeps what it knew of such a class, and puts it in every 90% set."
+            f"Too few local {unit}s to learn much from: {listing(few, 30)}. The model keeps what it knew of such a "
+            f"class. Promising 90% coverage or sensitivity takes {needed} {unit}s, so the class is in every 90% set."
         )
         if not costs.balanced:
             notes.warn(
@@ -30,6 +30,6 @@ def note_limits(dataset: Dataset, original: Manifest, costs: Costs, notes: Notes
             "the new model's calibration is unchecked, and its sets hold every class."
         )
     notes.remark(
-        f"The new model assumes the class mix of these {len(labels):,} {per}s. If they were picked, and not taken as "
-        "they came, give `predict` the clinic's real mix with --prevalence."
+        f"The new model assumes the class mix of these {len(labels):,} {per}s. If they were selected, and are not "
+        "consecutive cases, give `predict` the clinic's real mix with --prevalence."
     )

@@ -20,7 +20,7 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, among, name_key
 from dermtail.data.preparation import DataOptions, case_table, load_data, remark_on_unused_modalities
 from dermtail.data.tables.frames import TablePlace
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.model.folder import ModelFolder
 from dermtail.notes import Notes
 from dermtail.predictions.members import find_tables, read_members, tables_of
@@ -63,10 +63,12 @@ def local_tables(
             f"The labels have {listing(truth.ids, 3)}, and the tables {listing(ids, 3)}. Match their ids."
         )
     if absent.any():
-        notes.warn(f"{absent.sum():,} labelled images have no row in the members' tables, and are left out.")
+        subject = counted(absent.sum(), "labelled image has", "labelled images have")
+        notes.warn(f"{subject} no row in the members' tables, and can't be used.")
     labels = truth.without(absent)
     if spare := len(ids) - len(labels):
-        notes.remark(f"{spare:,} rows of the tables have no label and are not used.")
+        subject = counted(spare, "row of the tables has no label and is", "rows of the tables have no label and are")
+        notes.remark(f"{subject} not used.")
     labels = labels.without(_seen_rows(folder, labels, Fingerprints.unknown(len(labels)), notes))
     labels = _in_model_classes(labels, folder, notes)
     dataset = Dataset(labels, NamedInputs.one_image_each(labels.ids), (), Fingerprints.unknown(len(labels)))
@@ -97,14 +99,19 @@ def _seen_rows(
         )
     if seen.any():
         examples = listing((labels.ids[row] for row in np.flatnonzero(seen)), 3)
-        notes.warn(
-            f"{seen.sum():,} images are left out, because the model has seen them or their lesion: {examples}.{hint}"
+        subject = counted(
+            seen.sum(),
+            "image is left out, because the model has seen it or its",
+            "images are left out, because the model has seen them or their",
         )
+        notes.warn(f"{subject} lesion: {examples}.{hint}")
     if kin := np.isin(labels.groups[~seen], labels.groups[seen]).sum():
-        notes.warn(f"{kin:,} local images share their {labels.unit} with a seen one, which flatters the figures.")
+        subject = counted(kin, "local image shares its", "local images share their")
+        notes.warn(f"{subject} {labels.unit} with a seen one, which flatters the figures.")
     if namesakes := [name for name, is_seen in zip(shared, seen, strict=True) if name and not is_seen]:
+        subject = counted(len(namesakes), "image has", "images have")
         notes.warn(
-            f"{len(namesakes):,} images have the id of an image or a lesion that the model has seen, and another "
+            f"{subject} the id of an image or a lesion that the model has seen, and another "
             f"picture ({listing(namesakes, 3)}). They are kept. If they show the same lesions, remove their rows."
         )
     return seen

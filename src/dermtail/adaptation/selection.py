@@ -24,7 +24,7 @@ _LEAST_GAIN = 0.005
 """In log loss. A smaller one is not worth a less simple model, however sure it is."""
 _SHARES = (0.25, 0.5)
 _DONE = {
-    UNCHANGED: "The model is left as it was, apart from its class mix, promises and checks",
+    UNCHANGED: "The model is left as it was, apart from its class mix and the thresholds of its sets and warnings",
     RECALIBRATED: "The model is recalibrated",
     TUNED: "The model's heads are tuned",
 }

@@ -14,7 +14,7 @@ from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import id_key
 from dermtail.data.split import PARTS, Split
-from dermtail.errors import listing
+from dermtail.errors import counted, listing
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen
@@ -41,7 +41,10 @@ def write_networks(
     for name, (check, marked) in checks.items():
         check.save(new.image_check(name))
         if marked:
-            notes.warn(f"{len(marked):,} local images are unlike the others, and were used: {listing(marked, 5)}.")
+            subject = counted(
+                len(marked), "local image is unlike the others, and was", "local images are unlike the others, and were"
+            )
+            notes.warn(f"{subject} used: {listing(marked, 5)}.")
     judged = {entry.input for entry in entries.values() if entry.familiarity}
     if kept := sorted(judged - {entries[name].input for name in checks}):
         notes.warn(f"Too few local images are {listing(kept)}, so the warnings about such images stay as they were.")

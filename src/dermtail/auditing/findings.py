@@ -30,10 +30,21 @@ class Pair:
 
 @dataclass(frozen=True)
 class Audit:
-    """``n`` and ``classes`` count the labelled images; without labels, ``n`` counts the files.
+    """What `audit` found. `crossing` and `conflicts` count copies and confirmed pairs as one lesion.
 
-    ``crossing`` gives the part of each image of a group that a split divides, and ``conflicts`` the class of each
-    image of a lesion that has several. Both count copies and confirmed pairs as one lesion.
+    Attributes:
+        n: The number of labelled images or, without labels, of files.
+        classes: The images in each class.
+        unit: What a group is: `"patient"`, `"lesion"` or `"image"`.
+        groups: The groups in each class.
+        unlabelled: The images without a label.
+        missing: The labels without an image.
+        unreadable: For each file that can't be decoded, the cause.
+        copies: Each set of ids that hold one picture.
+        pairs: Pairs that may be one lesion, likeliest first. Each has `image_a`, `image_b`, `matches` and `confirmed`.
+        crossing: For each group that the split divides, the part of each of its images. `None` without a split.
+        conflicts: For each lesion with several labels, the class of each of its images.
+        has_images: Whether images were checked, and not only tables.
     """
 
     n: int
@@ -51,6 +62,7 @@ class Audit:
 
     @property
     def duplicates(self) -> list[tuple[str, str]]:
+        """The two ids of each of the `pairs`."""
         return [(pair.image_a, pair.image_b) for pair in self.pairs]
 
     @property

@@ -15,7 +15,17 @@ _SECONDS_BETWEEN_LINES = 20
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """A callback for any ``progress`` argument, which draws on standard error."""
+    """Draw progress on standard error: bars in a terminal or in Jupyter, and a line now and then in a log.
+
+    Yields:
+        A callback for any `progress` argument.
+
+    Example:
+        ```python
+        with dermtail.progress_bars() as progress:
+            dermtail.predict("model", "new-images", progress=progress)
+        ```
+    """
     if not (err.is_terminal or err.is_jupyter):
         yield _Lines()
         return

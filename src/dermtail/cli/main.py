@@ -30,6 +30,7 @@ from dermtail.cli.predict import predict
 from dermtail.cli.serve import serve
 from dermtail.cli.split import split
 from dermtail.cli.study import study
+from dermtail.cli.synthesize import synthesize
 from dermtail.cli.train import train
 from dermtail.errors import DermtailError
 from dermtail.notes import log
@@ -37,6 +38,7 @@ from dermtail.notes import log
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
     demo,
+    synthesize,
     download,
     audit,
     split,

@@ -19,7 +19,7 @@ HELP = {
 def method_study(
     context: Context,
     images: Annotated[Path, Argument(help="The folder of images, or a SOURCES.toml.")],
-    out: Annotated[Path, Option(metavar="FOLDER", help="A new folder, or that of a study to go on with.")],
+    out: Annotated[Path, Option(metavar="FOLDER", help="A new folder, or that of a study to resume.")],
     labels: options.Labels = None,
     split: Annotated[
         Path | None, Option(metavar="FILE", help="A table image,split. Default: a new split. Not for leakage.")

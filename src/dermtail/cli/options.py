@@ -64,7 +64,11 @@ Rewards = Annotated[Path | None, Option(metavar="FILE", help="In place of --cost
 Members = Annotated[list[Path], Argument(help="Tables of predictions, folders of them, or model folders.")]
 MembersTruth = Annotated[list[Path] | None, Option(metavar="TABLE", help="The tables' labels; repeatable.")]
 MembersSplit = Annotated[
-    Path | None, Option(metavar="FILE", help="The split that the tables' members trained on: val fits, test scores.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="The split that the members were trained on. Its val part fits the fusion, and its test part scores it.",
+    ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Model = Annotated[Path, Argument(help="A model folder.")]

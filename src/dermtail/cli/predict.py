@@ -25,7 +25,9 @@ def predict(
     cost: options.OtherCost = None,
     rewards: options.Rewards = None,
     prevalence: options.Prevalence = None,
-    coverage: Annotated[float | None, Option(metavar="P", help="Add sets that hold each class this often.")] = None,
+    coverage: Annotated[
+        float | None, Option(metavar="P", help="Add conformal sets that hold the true class this often.")
+    ] = None,
     min_sensitivity: Annotated[
         list[str] | None, Option(metavar="CLASS=P", help="Find at least this share of a class; repeatable.")
     ] = None,

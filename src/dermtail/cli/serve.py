@@ -16,7 +16,7 @@ def serve(
     cost: options.OtherCost = None,
     rewards: options.Rewards = None,
     prevalence: options.Prevalence = None,
-    coverage: Annotated[float, Option(metavar="P", help="How often the sets hold each class.")] = 0.9,
+    coverage: Annotated[float, Option(metavar="P", help="How often the conformal sets hold the true class.")] = 0.9,
     malignant: scoring_options.Malignant = None,
     encoding: options.Encoding = None,
     device: options.Device = "auto",

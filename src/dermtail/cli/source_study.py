@@ -9,7 +9,7 @@ from dermtail.cli.console import print_json, say
 
 def sources(
     sources: Annotated[Path, Argument(help="A SOURCES.toml that lists two or more data sets.")],
-    out: Annotated[Path, Option(metavar="FOLDER", help="A new folder, or that of a study to go on with.")],
+    out: Annotated[Path, Option(metavar="FOLDER", help="A new folder, or that of a study to resume.")],
     split: Annotated[Path | None, Option(metavar="FILE", help="A table image,split. Default: a new split.")] = None,
     recipe: options.Recipe = None,
     overrides: options.Overrides = None,

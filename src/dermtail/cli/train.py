@@ -59,7 +59,7 @@ def train(
 ) -> None:
     """Train networks, fuse and calibrate them, and write a model with its report."""
     if out is None and not dry_run:
-        raise DermtailError("The model needs a place. Give a new folder with --out.")
+        raise DermtailError("--out is missing. Give a new folder for the model.")
     from dermtail.cli.bars import progress_bars
     from dermtail.cli.summaries import print_members, print_result
     from dermtail.pipeline.plan import plan

@@ -22,7 +22,7 @@ from dermtail.data.names import mismatch
 from dermtail.data.sources.joining import remark_on_shared_pictures
 from dermtail.data.split import Split
 from dermtail.data.tables.frames import TablePlace
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 from dermtail.progress import Progress
 
@@ -79,7 +79,10 @@ def load_dataset(
     listed = labelled_files(folder, tables, reading, by, notes)
     if listed.unlabelled:
         place = "" if isinstance(folder, Collection) else " in the folder"
-        notes.remark(f"{len(listed.unlabelled):,} images{place} have no label and are not used.")
+        subject = counted(
+            len(listed.unlabelled), f"image{place} has no label and is", f"images{place} have no label and are"
+        )
+        notes.remark(f"{subject} not used.")
     labels, found = listed.labels, {image: file for image, file in listed.files.items() if image not in unplaced}
     failures: dict[int, UnreadableError] = {}
     if embedding_width(contents := list(found.values())):
@@ -107,7 +110,7 @@ def load_dataset(
 
 def _without(labels: Labels, skipped: dict[str, str], notes: Notes) -> Labels:
     causes = (f"{image} ({cause})" for image, cause in skipped.items())
-    notes.warn(f"{len(skipped):,} images are skipped: {listing(causes, len(skipped))}.")
+    notes.warn(f"{counted(len(skipped), 'image is', 'images are')} skipped: {listing(causes, len(skipped))}.")
     kept = labels.without(np.array([image in skipped for image in labels.ids]))
     if lost := [name for name in labels.classes if name not in kept.classes]:
         notes.warn(f"No image of {listing(lost)} is left.")
@@ -120,11 +123,13 @@ def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> La
     labels = labels.tied(pairs)
     examples = listing((" = ".join(labels.ids[row] for row in pair) for pair in pairs), 3)
     extra = len(labels) - len(np.unique(labels.pictures()))
-    notes.remark(f"{extra:,} images are copies of others, and count as the same lesion: {examples}.")
+    subject = counted(extra, "image is a copy of another, and counts", "images are copies of others, and count")
+    notes.remark(f"{subject} as the same lesion: {examples}.")
     remark_on_shared_pictures(labels, notes)
     if torn := mixed_groups(labels.pictures(), labels.targets):
         examples = listing((" = ".join(labels.ids[row] for row in rows[:3]) for rows in torn), 3)
-        notes.warn(f"{len(torn):,} pictures have copies with different labels: {examples}. Correct the labels.")
+        subject = counted(len(torn), "picture has", "pictures have")
+        notes.warn(f"{subject} copies with different labels: {examples}. Correct the labels.")
     return labels
 
 

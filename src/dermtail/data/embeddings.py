@@ -28,7 +28,13 @@ _NUMBERED = re.compile(r"(.*?)(\d+)\]?")
 
 @dataclass(frozen=True)
 class Embeddings:
-    """``values`` is ``[image, width]``. ``failures`` says why each unreadable image has no row."""
+    """The features of some images.
+
+    Attributes:
+        ids: The images' ids.
+        values: An `[image, width]` array.
+        failures: For each unreadable image, why it has no row.
+    """
 
     ids: tuple[str, ...]
     values: NDArray[np.float32]
@@ -38,7 +44,7 @@ class Embeddings:
         return len(self.ids)
 
     def to_frame(self) -> pd.DataFrame:
-        """``image``, and then ``e0``, ``e1`` and so on."""
+        """Give a data frame with the columns `image`, `e0`, `e1` and so on."""
         frame = pd.DataFrame(self.values, columns=[f"e{at}" for at in range(self.values.shape[1])])
         frame.insert(0, "image", list(self.ids))
         return frame
@@ -48,7 +54,15 @@ class Embeddings:
         return frame_html(self.to_frame(), f"{len(self):,} images, of {self.values.shape[1]:,} numbers each.", *failed)
 
     def write(self, path: StrPath) -> None:
-        """As the arrays ``image`` and ``embedding`` if the name ends in ``.npz``, and else as CSV."""
+        """Write the embeddings.
+
+        Args:
+            path: The file. A `.npz` gets the arrays `image` and `embedding`, and any other is CSV. Any file of that
+                name is replaced.
+
+        Raises:
+            DermtailError: The file can't be written.
+        """
         path = Path(path)
         if path.suffix.lower() == ".npz":
             with new_file(path) as draft, draft.open("wb") as stream:

@@ -20,7 +20,7 @@ from dermtail.data.sources.file import SOURCE, is_sources_file, read_sources
 from dermtail.data.sources.joining import join_labels
 from dermtail.data.sources.mixes import remark_on_classes
 from dermtail.data.tables.frames import TablePlace
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 Item = TypeVar("Item")
@@ -145,8 +145,9 @@ def _without_namesakes(ids: Sequence[str], files: Sequence[Path], folder: Path, 
             spare |= set(namesakes) - {kept}
     if spare:
         names = listing((file.relative_to(folder).as_posix() for file in sorted(spare)), 3)
+        subject = counted(len(spare), "file repeats", "files repeat")
         notes.remark(
-            f"{len(spare):,} files repeat another of the same id, byte for byte or as its DICOM or AVIF form, and "
+            f"{subject} another of the same id, byte for byte or as its DICOM or AVIF form, and "
             f"count as one image with it: {names}."
         )
     return [file for file in files if file not in spare]

@@ -10,7 +10,7 @@ from dermtail.data.names import IdIndex, name_key
 from dermtail.data.tables.encodings import Encodings
 from dermtail.data.tables.frames import TableInput, as_table
 from dermtail.data.tables.table import read_table
-from dermtail.errors import DermtailError
+from dermtail.errors import DermtailError, counted
 from dermtail.notes import Notes
 
 PAIRS_FILE = "pairs.csv"
@@ -39,8 +39,14 @@ def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings, notes: No
     if pairs and len(unknown) == len(numbers):
         raise DermtailError(f"{table.path} names none of the labelled images. Give the audit of these images.")
     if unknown:
-        notes.remark(f"{len(unknown):,} images in {table.path.name} are not among the labelled ones.")
+        subject = counted(len(unknown), f"image in {table.path.name} is", f"images in {table.path.name} are")
+        notes.remark(f"{subject} not among the labelled ones.")
     numbers |= {image: len(labels) + at for at, image in enumerate(unknown)}
     rows = np.array([[numbers[image] for image in pair] for pair in pairs], dtype=np.int64).reshape(-1, 2)
-    notes.remark(f"{len(pairs):,} confirmed pairs from {table.path.name} count as one lesion each.")
+    subject = counted(
+        len(pairs),
+        f"confirmed pair from {table.path.name} counts as one lesion",
+        f"confirmed pairs from {table.path.name} count as one lesion each",
+    )
+    notes.remark(f"{subject}.")
     return labels.tied(pairs_within(linked(rows, len(labels) + len(unknown))[: len(labels)]))

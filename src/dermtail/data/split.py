@@ -16,7 +16,7 @@ from dermtail.data.names import IdIndex, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import TableInput, as_table, frame_html
 from dermtail.data.tables.table import read_table, write_table
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.files import StrPath
 from dermtail.notes import Notes
 
@@ -38,7 +38,12 @@ class Fold:
 
 @dataclass(frozen=True)
 class Split:
-    """``parts`` holds each image's position in ``PARTS``."""
+    """The part that each image is in.
+
+    Attributes:
+        labels: The images' `ids`, `classes` and `targets`, which are positions in the classes.
+        parts: For each image, 0 for training, 1 for validation and 2 for test.
+    """
 
     labels: Labels
     parts: Ints
@@ -56,7 +61,7 @@ class Split:
         return [(image, PARTS[part]) for image, part in zip(self.labels.ids, self.parts, strict=True)]
 
     def to_frame(self) -> pd.DataFrame:
-        """``image`` and ``split``, as any ``split`` argument takes them."""
+        """Give a data frame with the columns `image` and `split`, as any `split` argument takes it."""
         return pd.DataFrame(self.table(), columns=["image", "split"])
 
     def _repr_html_(self) -> str:
@@ -73,6 +78,14 @@ class Split:
         return {"n": len(self.labels), "classes": named(self.labels.counts()), "unit": self.labels.unit, "parts": parts}
 
     def write(self, path: StrPath) -> None:
+        """Write the split as CSV.
+
+        Args:
+            path: The file. Any file of that name is replaced.
+
+        Raises:
+            DermtailError: The file can't be written.
+        """
         write_table(Path(path), ("image", "split"), self.table())
 
     def leak(self) -> str | None:
@@ -83,17 +96,17 @@ class Split:
             return None
         text = "The split leaks."
         if copies:
-            text += (
-                f" {len(copies):,} pictures have a copy or a near-duplicate in another part ({self._first(copies)})."
-            )
+            subject = counted(len(copies), "picture has", "pictures have")
+            text += f" {subject} a copy or a near-duplicate in another part ({self._first(copies)})."
         if unit == "image":
             return text
         counts = [
             f"{np.isin(groups[rows], groups[self.rows('train')]).sum():,} of {len(rows):,} {name} images"
             for name, rows in (("validation", self.rows("val")), ("test", self.rows("test")))
         ]
+        subject = counted(len(crossing), f"{unit} lies", f"{unit}s lie")
         return (
-            f"{text} {len(crossing):,} {unit}s lie in more than one part ({self._first(crossing)}), "
+            f"{text} {subject} in more than one part ({self._first(crossing)}), "
             f"and {' and '.join(counts)} have their {unit} in the training part."
         )
 
@@ -182,10 +195,10 @@ def parts_of(given: TableInput, labels: Labels, notes: Notes, encodings: Encodin
         "Add them, or remove their rows from the label table. If they were skipped, give --skip-bad again.",
     )
     if spare := len(ids) - len({*rows, *map(index.find, labels.left_out)} - {None}):
-        notes.warn(
-            f"{spare:,} images in {path.name} have no label. They are left out, and whether their lesions cross "
-            "the split can't be checked."
+        subject = counted(
+            spare, f"image in {path.name} has no label and is", f"images in {path.name} have no label and are"
         )
+        notes.warn(f"{subject} left out. Whether those lesions cross the split can't be checked.")
     return parts[rows]
 
 

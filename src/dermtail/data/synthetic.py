@@ -1,5 +1,6 @@
-"""Drawn lesions with a long tail, for the demo and the tests. They teach nothing about skin."""
+"""Drawn lesions with a long tail, for the demo, the tutorial and the tests. They teach nothing about skin."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,22 +38,32 @@ _KINDS = {
 }
 
 
-def write_synthetic(folder: Path, lesions: int, seed: int = 0, size: int = 64, field: float = 1) -> dict[str, Place]:
+def write_synthetic(
+    folder: Path,
+    lesions: int,
+    seed: int = 0,
+    size: int = 64,
+    field: float = 1,
+    shares: Mapping[str, float] | None = None,
+    prefix: str = "",
+) -> dict[str, Place]:
     """Write ``images/`` and ``labels.csv``. A third of the lesions are photographed twice, as in real data.
 
-    In a ``field`` of view wider than 1, the lesions are smaller and lie anywhere.
+    In a ``field`` of view wider than 1, the lesions are smaller and lie anywhere. ``shares`` replaces the classes'
+    own mix, and ``prefix`` starts every id.
     """
     rng = np.random.default_rng(seed)
     (folder / "images").mkdir(parents=True)
-    names = [name for name, kind in _KINDS.items() for _ in range(max(3, round(kind.share * lesions)))]
+    shares = shares or {name: kind.share for name, kind in _KINDS.items()}
+    names = [name for name, share in shares.items() for _ in range(max(3, round(share * lesions)))]
     rows: list[tuple[str, str, str]] = []
     places = {}
     for lesion, name in enumerate(rng.permutation(names).tolist()):
         for _ in range(2 if rng.random() < 1 / 3 else 1):
-            image = f"synthetic_{len(rows):05d}"
+            image = f"{prefix}synthetic_{len(rows):05d}"
             pixels, places[image] = _photograph(_KINDS[name], np.random.default_rng([seed, lesion]), rng, size, field)
             Image.fromarray(pixels).save(folder / "images" / f"{image}.jpg", quality=92)
-            rows.append((image, f"lesion_{lesion:05d}", name))
+            rows.append((image, f"{prefix}lesion_{lesion:05d}", name))
     write_table(folder / "labels.csv", ("image", "lesion_id", "label"), rows)
     return places
 

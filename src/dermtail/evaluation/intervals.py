@@ -14,8 +14,11 @@ FEW = 30
 class Estimate:
     """A figure and its 95% interval.
 
-    All three are NaN where the figure is undefined, and the limits alone where it has no sound interval. ``exact``
-    marks the exact binomial interval, which a share has when each of its groups is one image.
+    Attributes:
+        value: The figure, or NaN where it is undefined.
+        low: The lower limit, or NaN where the figure has no sound interval.
+        high: The upper limit, likewise.
+        exact: Whether it is the exact binomial interval, which a share has when each of its groups is one image.
     """
 
     value: float

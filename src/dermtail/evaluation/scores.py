@@ -42,11 +42,34 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """``n`` images in ``groups`` lesions or patients. ``confusion`` is ``[true class][called class]``.
+    """The figures of one model on one set of cases.
 
-    ``actions`` is there under costs with actions, ``set_size`` for predictions with sets, and ``binary`` for two
-    classes. ``seen`` counts the images that were left out because the model had seen them. ``per`` says
-    what a row is: an ``image``, or a ``lesion``, which every count then counts.
+    Attributes:
+        n: The number of rows that were scored.
+        groups: The number of patients, lesions or images that the intervals count.
+        unit: Which of those a group is.
+        cost: The name of the costs.
+        balanced_accuracy: The mean sensitivity of the classes that occur.
+        accuracy: The share of the calls that are right.
+        auroc: The mean over the classes of each one's AUROC against the rest.
+        total_cost: The summed cost of the decisions.
+        least_cost: The total cost if every decision were the best one.
+        brier: The mean squared distance from the probabilities to the one-hot truth.
+        calibration_error: The expected calibration error of the top class. It has no interval.
+        per_class: For each class, its `n`, `sensitivity`, `specificity`, `f1`, `auroc`, `coverage`, `specificity_at`,
+            `calibration_slope`, `calibration_intercept` and `net_benefit`.
+        tiers: The mean `sensitivity` and `specificity` of the head, medium and tail classes.
+        confusion: Counts, as `[true class][called class]`.
+        actions: Under costs with actions, the `counts` of each class and choice, and the cost of `always` taking one.
+        set_size: The mean size of the conformal sets, if there are any.
+        binary: For two classes, the `average_precision`, the `partial_auc` and the predictive values.
+        subgroups: For each column and each of its values, that subgroup's main figures.
+        macro_f1: The mean of the classes' F1.
+        calibration_slope: Below 1, the probabilities are too extreme.
+        malignant: The cancers against the benign classes: how many of `n` were `missed`, each of the `cancers`, and
+            figures like those of a class.
+        per: What a row is: an `"image"` or a `"lesion"`.
+        seen: The rows that were left out because the model had seen them.
     """
 
     n: int

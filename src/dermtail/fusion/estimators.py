@@ -16,11 +16,7 @@ from dermtail.fusion.rules import Rule, fit_fusion
 
 
 class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """``X`` holds the members' probabilities: ``[row, member, class]``, or their tables side by side.
-
-    ``classes`` names the class axis of ``X``; by default it is the sorted labels of ``y``. As everywhere in
-    scikit-learn, ``classes_`` is sorted, and orders the columns of ``predict_proba``.
-    """
+    """What the estimators share: scikit-learn's interface around one rule."""
 
     _rule: ClassVar[Rule]
 
@@ -28,7 +24,20 @@ class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes = classes
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fit on rows that no member trained on. Rows that share a value in ``groups`` are one lesion."""
+        """Fit on rows that no member was trained on.
+
+        Args:
+            X: The members' probabilities: `[row, member, class]`, or their tables side by side.
+            y: Each row's true class.
+            groups: Each row's lesion or patient, which cross-validation then keeps together.
+
+        Returns:
+            The estimator. It now has `classes_`, which is sorted; each member's `weights_`; and the `pooling_` that was
+            used, with its `reason_`.
+
+        Raises:
+            DermtailError: The shapes don't match, `X` holds no probabilities, or the costs don't suit the rule.
+        """
         y = np.asarray(y)
         given = np.unique(y) if self.classes is None else np.asarray(self.classes)
         names = [str(name) for name in given]
@@ -49,10 +58,31 @@ class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
+        """Give the fused probabilities.
+
+        Args:
+            X: The members' probabilities, as for `fit`.
+
+        Returns:
+            A `[row, class]` array, in the order of `classes_`.
+
+        Raises:
+            DermtailError: `X` has other members or classes than in `fit`.
+        """
         return self._probabilities(X)[:, np.argsort(self._labels)]
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """The decisions: labels or, under a cost table with actions, the names of its columns."""
+        """Give the decisions.
+
+        Args:
+            X: The members' probabilities, as for `fit`.
+
+        Returns:
+            A label for each row or, under costs with actions, the name of a column of the costs.
+
+        Raises:
+            DermtailError: `X` has other members or classes than in `fit`.
+        """
         probabilities = self._probabilities(X)
         decisions = self._fusion.decision_rule(self._costs).choose(probabilities)
         return (np.array(self._costs.choices) if self._costs.has_actions else self._labels)[decisions]
@@ -68,19 +98,31 @@ class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 class VoteFusion(_Fusion):
-    """The class that most members call; in a tie, the first in ``X``."""
+    """Decide for the class that most members call; in a tie, for the first in `X`.
+
+    Args:
+        classes: The names along the class axis of `X`. By default, the sorted labels of `y`.
+    """
 
     _rule = "vote"
 
 
 class AverageFusion(_Fusion):
-    """The largest mean probability."""
+    """Decide for the largest mean probability.
+
+    Args:
+        classes: The names along the class axis of `X`. By default, the sorted labels of `y`.
+    """
 
     _rule = "average"
 
 
 class ActiveFusion(_Fusion):
-    """AF: members are weighed by their held-out record, and by how sure they are of each image."""
+    """AF: weigh the members by their held-out record, and by how sure they are of each image.
+
+    Args:
+        classes: The names along the class axis of `X`. By default, the sorted labels of `y`.
+    """
 
     _rule = "af"
 
@@ -94,7 +136,13 @@ class _CostFusion(_Fusion):
 
 
 class CostSensitiveFusion(_CostFusion):
-    """CS-AF: as AF, with each member's record priced by ``cost``, a square table of positive costs."""
+    """CS-AF: as AF, with each member's record priced by the costs.
+
+    Args:
+        cost: A square table of positive costs: a name, a file, a data frame indexed by the true class, or a matrix in
+            the order of `X`.
+        classes: The names along the class axis of `X`. By default, the sorted labels of `y`.
+    """
 
     _rule = "cs-af"
 
@@ -103,6 +151,23 @@ class CostSensitiveFusion(_CostFusion):
 
 
 class AutoFusion(_CostFusion):
-    """Pool as cross-validation advises, calibrate, and decide at the least expected ``cost``."""
+    """Pool the members as cross-validation advises, calibrate, and decide at the least expected cost.
+
+    Args:
+        cost: A name, a file, a data frame indexed by the true class, or a matrix in the order of `X`.
+        classes: The names along the class axis of `X`. By default, the sorted labels of `y`.
+
+    Example:
+        ```python
+        import numpy as np
+        from dermtail.fusion import AutoFusion
+
+        rng = np.random.default_rng(0)
+        X = rng.dirichlet([1, 1], size=(200, 3))  # Synthetic: 200 rows, 3 members, 2 classes.
+        y = np.where(rng.random(200) < X[:, 0, 0], "mel", "nv")
+        fusion = AutoFusion(cost=[[0, 10], [1, 0]]).fit(X, y)
+        print(fusion.weights_, fusion.predict(X[:5]))
+        ```
+    """
 
     _rule = "auto"

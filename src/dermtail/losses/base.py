@@ -35,7 +35,18 @@ class TrueClassLoss(nn.Module):
         return logits
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        """``logits`` is ``[batch, class]``; ``target`` is ``[batch]``, holding class indices."""
+        """Compute the loss, in float32 or wider.
+
+        Args:
+            logits: `[batch, class]`.
+            target: `[batch]`, holding class indices.
+
+        Returns:
+            One number or, with `reduction="none"`, one for each row.
+
+        Raises:
+            ValueError: The shapes don't match each other, or the number of weights.
+        """
         return self.reduced(self.weighted(self.of_log_p(self.log_p(logits, target)), target))
 
     def log_p(self, logits: Tensor, target: Tensor) -> Tensor:

@@ -23,21 +23,47 @@ def effective_weights(counts: PerClass, beta: float) -> Tensor:
 
 
 class CostSensitiveLoss(TrueClassLoss):
-    """Cross-entropy times ``N / (C · N_c)``. The mean divides by the batch's size."""
+    """Cross-entropy times `N / (C · N_c)`. The mean divides by the batch's size.
+
+    Args:
+        counts: The number of training images in each class.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: A count is not positive, or `reduction` is unknown.
+    """
 
     def __init__(self, counts: PerClass, *, reduction: Reduction = "mean") -> None:
         super().__init__(inverse_frequencies(counts), reduction)
 
 
 class ClassBalancedLoss(TrueClassLoss):
-    """Cross-entropy over the effective number of images in the class (Cui and others, 2019)."""
+    """Cross-entropy over the effective number of images in the class (Cui and others, 2019).
+
+    Args:
+        counts: The number of training images in each class.
+        beta: β, from 0 to below 1. The weights are in proportion to `1 / (1 − β^N_c)`.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: A count is not positive, `beta` is out of range, or `reduction` is unknown.
+    """
 
     def __init__(self, counts: PerClass, beta: float = 0.9999, *, reduction: Reduction = "mean") -> None:
         super().__init__(effective_weights(counts, beta), reduction)
 
 
 class FocalLoss(TrueClassLoss):
-    """``−weight[target] · (1 − p)^γ · ln p`` (Lin and others, 2017), with a softmax."""
+    """`−weight[target] · (1 − p)^γ · ln p` (Lin and others, 2017), with a softmax.
+
+    Args:
+        gamma: γ. At 0 this is cross-entropy.
+        weight: A factor for each class. By default there is none.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: `gamma` is negative, or `reduction` is unknown.
+    """
 
     def __init__(self, gamma: float = 2.0, weight: PerClass | None = None, *, reduction: Reduction = "mean") -> None:
         super().__init__(weight, reduction)
@@ -51,7 +77,15 @@ class FocalLoss(TrueClassLoss):
 
 
 class LogitAdjustedLoss(TrueClassLoss):
-    """Cross-entropy on ``logits + ln(prior)``, so that the raw logits learn an even mix (Menon and others, 2021)."""
+    """Cross-entropy on `logits + ln(prior)`, so that the raw logits learn an even mix (Menon and others, 2021).
+
+    Args:
+        counts: The number of training images in each class.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: A count is not positive, or `reduction` is unknown.
+    """
 
     log_prior: Tensor
 
@@ -67,8 +101,17 @@ class LogitAdjustedLoss(TrueClassLoss):
 class LDAMLoss(TrueClassLoss):
     """Cross-entropy with a margin that grows as a class shrinks (Cao and others, 2019).
 
-    The logits must be ``scale`` times the cosine between the features and each class's weights. As in the authors'
-    code, the mean divides by the sum of the batch's weights.
+    As in the authors' code, the mean divides by the sum of the batch's weights.
+
+    Args:
+        counts: The number of training images in each class.
+        max_margin: The margin of the rarest class.
+        scale: The logits must be this times the cosine between the features and each class's weights.
+        weight: A factor for each class. By default there is none.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: A count is not positive, or `reduction` is unknown.
     """
 
     margins: Tensor
@@ -92,12 +135,34 @@ class LDAMLoss(TrueClassLoss):
         )
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Compute the loss, in float32 or wider.
+
+        Args:
+            logits: `[batch, class]`, which must be `scale` times cosines.
+            target: `[batch]`, holding class indices.
+
+        Returns:
+            One number or, with `reduction="none"`, one for each row.
+
+        Raises:
+            ValueError: The shapes don't match each other, or the number of weights.
+        """
         loss = super().forward(logits, target)
         return loss / self.weighted(loss.new_ones(len(target)), target).mean() if self.reduction == "mean" else loss
 
 
 class InfluenceBalancedLoss(TrueClassLoss):
-    """``λ_c · α · CE / (2(1 − p) · ‖features‖₁ + ε)``, with ``λ_c ∝ 1 / N_c`` averaging 1 (Park and others, 2021)."""
+    """`λ_c · α · CE / (2(1 − p) · ‖features‖₁ + ε)`, with `λ_c ∝ 1 / N_c` averaging 1 (Park and others, 2021).
+
+    Args:
+        counts: The number of training images in each class.
+        alpha: α, the scale of the loss.
+        epsilon: ε, which keeps the divisor above zero.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: A count is not positive, or `reduction` is unknown.
+    """
 
     def __init__(
         self, counts: PerClass, alpha: float = 1000.0, epsilon: float = 1e-3, *, reduction: Reduction = "mean"
@@ -107,7 +172,19 @@ class InfluenceBalancedLoss(TrueClassLoss):
         self.alpha, self.epsilon = alpha, epsilon
 
     def forward(self, logits: Tensor, target: Tensor, features: Tensor) -> Tensor:  # type: ignore[override]
-        """``features`` is ``[batch, width]``, the input of the last layer."""
+        """Compute the loss, in float32 or wider.
+
+        Args:
+            logits: `[batch, class]`.
+            target: `[batch]`, holding class indices.
+            features: `[batch, width]`, the input of the last layer.
+
+        Returns:
+            One number or, with `reduction="none"`, one for each row.
+
+        Raises:
+            ValueError: The shapes don't match each other, or the number of classes.
+        """
         log_p = self.log_p(logits, target)
         influence = -2 * log_p.expm1() * features.to(log_p).abs().sum(dim=1)
         return self.reduced(self.weighted(-self.alpha * log_p / (influence + self.epsilon), target))

@@ -9,7 +9,25 @@ from dermtail.losses.base import PerClass, Reduction, TrueClassLoss
 
 
 class LfLoss(TrueClassLoss):
-    """``Lf = −sinc(p) · ln p``, with ``sinc(x) = sin(πx) / (πx)``. The gradient flows through both factors."""
+    """`Lf = −sinc(p) · ln p`, where `p` is the true class's probability and `sinc(x) = sin(πx) / (πx)`.
+
+    The gradient flows through both factors.
+
+    Args:
+        weight: A factor for each class. By default there is none.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: `reduction` is unknown.
+
+    Example:
+        ```python
+        import torch
+        from dermtail.losses import LfLoss
+
+        print(LfLoss()(torch.tensor([[2.0, 0.0]]), torch.tensor([0])))
+        ```
+    """
 
     def __init__(self, *, weight: PerClass | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(weight, reduction)
@@ -19,9 +37,17 @@ class LfLoss(TrueClassLoss):
 
 
 class LcLoss(TrueClassLoss):
-    """``Lc = −weight[target] · (sinc(p) − sinc(δp) · exp(−δp)) · ln p``.
+    """`Lc = −weight[target] · (sinc(p) − sinc(δp) · exp(−δp)) · ln p`.
 
-    The paper's weight for class c is ``N / (C · N_c)``. The mean divides by the batch's size, not by its weights.
+    The mean divides by the batch's size, not by its weights.
+
+    Args:
+        delta: δ. Rows whose `p` is below about `1 / δ` are taken for outliers.
+        weight: A factor for each class. The paper's is `N / (C · N_c)`.
+        reduction: `"mean"` over the batch, `"sum"`, or `"none"` for one loss a row.
+
+    Raises:
+        ValueError: `delta` is not positive, or `reduction` is unknown.
     """
 
     def __init__(self, delta: float = 1e7, weight: PerClass | None = None, *, reduction: Reduction = "mean") -> None:

@@ -41,8 +41,8 @@ class BatchCheck:
             kind = f" ({listing(shifted)})" if len(references) > 1 else ""
             notes.warn(
                 f"As a batch, these images{kind} are unlike the model's held-out ones, in any mix of classes. They may "
-                "come from another clinic, camera or population, and its figures, calibration, sets and floors don't "
-                "carry over to them. Label a few hundred, and give them to `dermtail adapt`."
+                "come from another clinic, camera or population. The model's scores, calibration, conformal sets and "
+                "sensitivity floors don't carry over to them. Label a few hundred, and give them to `dermtail adapt`."
             )
         return bool(shifted)
 
@@ -54,6 +54,6 @@ def with_estimated_mix(table: Predictions, assumed: Floats, notes: Notes) -> Pre
     shares = listing((f"{name} {share:.0%}" for name, share in zip(table.classes, mix, strict=True)), 30)
     caveat = "It holds only if each class looks as it did in training"
     if table.shifted:
-        caveat += ", which is not so here: it may be far off"
+        caveat += ". They don't here, so it may be far off"
     notes.remark(f"A rough estimate of this batch's class mix, which is not applied: {shares}. {caveat}.")
     return replace(table, estimated_mix=dict(zip(table.classes, mix.tolist(), strict=True)))

@@ -1,4 +1,4 @@
-"""``model.json``, and where everything else in a model folder lies. docs/model-folder.md describes the format."""
+"""``model.json``, and where everything else in a model folder lies. The manual describes the format."""
 
 import hashlib
 import json

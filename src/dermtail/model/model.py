@@ -22,7 +22,17 @@ from dermtail.progress import Progress, silent
 
 
 class Model:
-    """A model folder. Its networks are loaded at the first prediction."""
+    """A model folder, as `load` opens it. Its networks are loaded at the first prediction.
+
+    Args:
+        path: The model folder.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
+            trained.
+
+    Raises:
+        DermtailError: The folder is no model, is damaged, or is from a later release.
+    """
 
     def __init__(self, path: StrPath, *, device: str = "auto", precision: str | None = None) -> None:
         self.path = Path(path)
@@ -31,6 +41,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The classes, in the order of the columns of probabilities."""
         return self._manifest.classes
 
     @property
@@ -65,14 +76,32 @@ class Model:
         explain: StrPath | None = None,
         progress: Progress = silent,
     ) -> Predictions:
-        """Probabilities and decisions for files, folders, PIL images or arrays, or for a dictionary of those by id.
+        """Give probabilities and decisions for new images.
 
-        A model fused from tables takes its members' tables, and one trained on embeddings takes embeddings.
-        A model of lesions, modalities or metadata takes ``Case`` objects, or images with the tables ``cases``.
-        ``cost`` or ``rewards`` replace the model's own costs, and ``prevalence`` its class mix. ``coverage`` adds
-        prediction sets. ``isic`` gives the challenge's submission instead: probabilities under an even mix, alone.
-        ``class_map`` merges classes before the decision. An unreadable image is listed in the result's ``failures``.
-        ``explain`` is a folder, which gets a heat map for each image.
+        Args:
+            inputs: Image files, folders, PIL images or arrays, or a dictionary of those by id. A model of lesions also
+                takes `Case` objects. A model fused from tables takes its members' tables, and a model of embeddings
+                takes embeddings.
+            cases: Tables that give each image's lesion, modality and metadata, if the model takes those.
+            cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
+            rewards: In place of `cost`, a table in which higher is better.
+            prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name.
+                By default, the mix of the model's held-out images.
+            coverage: Add a conformal prediction set to each row. For each class, this share of its images have it in
+                their set.
+            min_sensitivity: Shift the decisions until these shares of these classes are found, as in `{"MEL": 0.95}`.
+            isic: Give a submission for the ISIC challenge, in its own columns and with no decisions.
+            class_map: Classes to rename or merge before deciding, as in `{"AK": "AKIEC"}`.
+            encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is
+                UTF-8.
+            explain: A folder that gets a heat map for each image.
+            progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+        Returns:
+            A row for each image or lesion. An unreadable image has no row, and is listed in `failures`.
+
+        Raises:
+            DermtailError: The model is damaged, there is nothing to predict, or an option doesn't suit the model.
         """
         mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
         options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
@@ -81,10 +110,19 @@ class Model:
         )
 
     def embed(self, images: Inputs, *, progress: Progress = silent) -> NDArray[np.float32]:
-        """``[image, width]``: the features that the heads read, averaged over the views, for each backbone in turn.
+        """Give the features that the model's heads read, averaged over test-time augmentation.
 
-        The rows follow the inputs, and a folder's images are sorted by path. An unreadable image is an error, so that
-        no row shifts. ``dermtail.embed`` also gives the ids.
+        Args:
+            images: Image files, folders, PIL images or arrays. A folder's images are sorted by path.
+            progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+        Returns:
+            An `[image, width]` array in the order of the inputs, with the backbones side by side. `dermtail.embed` also
+            gives the ids.
+
+        Raises:
+            DermtailError: The model has no networks, or an image is unreadable. No image is skipped, since the rows
+                would shift.
         """
         return self._folder.embedder.embed(as_list(images), progress, skip_bad=False).values
 
@@ -101,5 +139,24 @@ class Model:
 
 
 def load(path: StrPath, *, device: str = "auto", precision: str | None = None) -> Model:
-    """Open a model folder. ``precision`` is ``auto`` or ``float32``; by default, the one that it was trained with."""
+    """Open a model folder.
+
+    Args:
+        path: The folder that `train`, `fuse` or `adapt` wrote, in any release.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
+            trained.
+
+    Returns:
+        The model. Its networks are loaded at the first prediction.
+
+    Raises:
+        DermtailError: The folder is no model, is damaged, or is from a later release.
+
+    Example:
+        ```python
+        model = dermtail.load("model")
+        print(model.classes, model.predict("new-images").decisions)
+        ```
+    """
     return Model(path, device=device, precision=precision)

@@ -117,7 +117,7 @@ def _with_promises(
     held_out = for_floors = folder.held_out(options.class_map, pattern)
     labels = held_out.labels
     notes.remark(
-        f"Coverage and sensitivity are approximate: the held-out {labels.unit}s that set their thresholds "
+        f"Conformal sets and floors are approximate: the held-out {labels.unit}s that set their thresholds "
         f"also fitted the fusion. They hold on average, for new {labels.per}s like those."
     )
     absent = [name for name, count in zip(labels.classes, labels.counts(), strict=True) if not count]

@@ -23,7 +23,7 @@ from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.frames import TablePlace
 from dermtail.data.tables.table import read_table
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
 from dermtail.files import StrPath
 from dermtail.model.batch_check import BatchCheck, with_estimated_mix
@@ -87,13 +87,13 @@ def _whose_mix(predictor: Predictor) -> str:
     manifest, prevalence = predictor.folder.manifest, predictor.options.prevalence
     if prevalence is not None:
         source = source_named(manifest, prevalence)
-        return f" It is that of {source}." if source else ""
+        return f" That is the mix of {source}." if source else ""
     if manifest.adaptation:
         n = sum(manifest.adaptation.counts.values())
-        return f" It is that of the {n:,} local {manifest.cases.per}s that the model was adapted on."
+        return f" That is the mix of the {n:,} local {manifest.cases.per}s that the model was adapted on."
     if len(manifest.sources) > 1:
-        return f" It is that of {' and '.join(manifest.sources)} together; --prevalence SOURCE takes one's own."
-    return "".join(f" It is that of {source}." for source in manifest.sources)
+        return f" That is the mix of {' and '.join(manifest.sources)} together. For one of them, add --prevalence NAME."
+    return "".join(f" That is the mix of {source}." for source in manifest.sources)
 
 
 def _gathered(predictor: Predictor, request: Request) -> Gathered:
@@ -161,10 +161,11 @@ def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, prog
             notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))
         return replace(table, failures=failures)
     if faults:
-        text = f"{len(faults):,} images can't be used: {listing(faults.values(), 20)}."
+        text = f"{counted(len(faults), 'image', 'images')} can't be used: {listing(faults.values(), 20)}."
         notes.warn(f"{text} Their lesions are predicted from what else they have.")
     if lost:
-        notes.warn(f"{len(lost):,} lesions have {_NO_IMAGE}, and so no row: {listing((case.id for case in lost), 20)}.")
+        subject = counted(len(lost), "lesion has", "lesions have")
+        notes.warn(f"{subject} {_NO_IMAGE}, and so no row: {listing((case.id for case in lost), 20)}.")
     return replace(table, failures={case.id: _NO_IMAGE for case in lost} | failures)
 
 
@@ -190,6 +191,6 @@ def _warn_of_marks(predictor: Predictor, table: Predictions) -> None:
         )
     if strange := table.unfamiliar():
         notes.warn(
-            f"Unlike the training images, and so not to be trusted: {listing(strange, 3)}. "
+            f"Out of distribution (unlike the training images), and so not to be trusted: {listing(strange, 3)}. "
             + where(f"A column of warnings marks each such {table.per}.")
         )

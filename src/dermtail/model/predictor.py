@@ -57,7 +57,7 @@ class Predictor:
         self._rules = decision_rules(folder, options, self.notes)
         self.rule = self._rules[0]
         if not (folder.manifest.tables or folder.manifest.warns):
-            self.notes.warn(f"{folder.path} has no check for unfamiliar images. Training it again adds one.")
+            self.notes.warn(f"{folder.path} has no check for out-of-distribution images. Training it again adds one.")
         self._warn_of_unfused_inputs()
 
     def answers(self, cases: Sequence[GatheredCase], explain: bool, progress: Progress) -> Iterator[Answers]:

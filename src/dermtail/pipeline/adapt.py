@@ -51,10 +51,19 @@ _AFTER = (
 
 @dataclass(frozen=True)
 class Adaptation:
-    """``before`` and ``after`` score the same held-out local cases, and ``differences`` pairs them.
+    """What `adapt` did.
 
-    ``way`` is ``unchanged``, ``recalibrated`` or ``tuned``, and ``reason`` says why; ``trials`` has each way's figures.
-    ``outlook`` says whether the ``learning_curve`` promises a gain from more labels. ``added`` names the new classes.
+    Attributes:
+        model: The new model folder.
+        way: `"unchanged"`, `"recalibrated"` or `"tuned"`.
+        reason: A sentence on why that way was chosen.
+        before: The original model's scores on the local cases.
+        after: The new model's scores on the same cases, in cross-validation.
+        differences: After less before, with paired intervals.
+        trials: Each way's figures.
+        learning_curve: The richest way's figures with fewer labels.
+        outlook: A sentence on whether more labels would help.
+        added: The classes that the original lacked.
     """
 
     model: Path
@@ -70,6 +79,7 @@ class Adaptation:
 
     @property
     def report(self) -> Path:
+        """The HTML report."""
         return Layout(self.model).report
 
     def _repr_html_(self) -> str:
@@ -104,10 +114,39 @@ def adapt(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Adaptation:
-    """Fit a model to a clinic's labelled images, and write the new model ``out`` with its report.
+    """Fit a model to a clinic's labelled images, and write it as a new model with its report.
 
-    ``images`` and ``labels`` are as in ``train``; for a model fused from tables, ``images`` are its members' tables for
-    the local cases. ``cost``, ``rewards`` and ``malignant`` replace the model's own. The original is never changed.
+    Args:
+        model: The model folder to start from. It is never changed.
+        images: The local images, as for `train`. For a model fused from tables, its members' tables of the local cases.
+        labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
+            class.
+        out: The new model folder.
+        cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
+        rewards: In place of `cost`, a table in which higher is better.
+        malignant: The classes that are cancers, in place of the model's own list.
+        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
+        overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
+            trained.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        The scores before and after, their paired differences, and the way of adapting that was chosen.
+
+    Raises:
+        DermtailError: There are fewer than 10 new lesions or only one class, the classes don't match the model's, the
+            model is not calibrated, or `out` is taken.
+
+    Example:
+        ```python
+        adapted = dermtail.adapt("model", "local-images", "local.csv", out="local-model")
+        print(adapted.way, adapted.differences.balanced_accuracy)
+        ```
     """
     original, reading, notes = ModelFolder(Path(model), device, precision), Reading(**options), Notes()
     _check(original, Path(out), overwrite)

@@ -139,7 +139,9 @@ def align(
         table = without_truth(whole.take(rows), scored.targets, costs, name, notes)
         if strange := table.unfamiliar():
             model = model_of(name, tables)
-            notes.warn(f"{model} found {len(strange):,} of the scored {per}s unfamiliar: {listing(strange, 3)}.")
+            notes.warn(
+                f"{model} marked {len(strange):,} of the scored {per}s as out of distribution: {listing(strange, 3)}."
+            )
         note_zeros(table, name, notes)
         if table.floors:
             notes.remark(f"{name}: {floors_sentence(table.floors)}")

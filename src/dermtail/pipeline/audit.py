@@ -29,7 +29,7 @@ from dermtail.data.pairs import PAIRS_FILE
 from dermtail.data.sources.file import is_sources_file
 from dermtail.data.split import PARTS, read_parts
 from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_table, as_tables
-from dermtail.errors import DermtailError
+from dermtail.errors import DermtailError, counted
 from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
@@ -60,10 +60,31 @@ def audit(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Audit:
-    """Look for what would break a run or inflate its scores, in images, in labels, or in both.
+    """Look for what would break a run or inflate its scores: bad files, copies, near-duplicates, conflicts and leaks.
 
-    ``out`` gets a page of pictures, and the ``pairs.csv`` that ``split`` and ``train`` take as ``duplicates``.
-    With ``backbone="none"`` the search for near-duplicates uses no network, and finds fewer.
+    Args:
+        images: The folder of images, a `SOURCES.toml`, or images in memory. Without it, only the tables are checked.
+        labels: One or more label tables, as paths or data frames.
+        split: A table with the columns `image` and `split`, to check for leaks.
+        out: A folder that gets a page of pictures, and the `pairs.csv` that `split` and `train` take as `duplicates`.
+        backbone: The network that proposes near-duplicates. `"none"` needs no download, and finds fewer.
+        overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        The findings. A bad image is a finding, and no error.
+
+    Raises:
+        DermtailError: There is nothing to audit, a table is unusable, or `out` is taken.
+
+    Example:
+        ```python
+        found = dermtail.audit("images", "labels.csv", backbone="none", out="audit")
+        print(found.unreadable, found.copies)
+        ```
     """
     if out is not None:
         check_out_folder(Path(out), overwrite)
@@ -139,7 +160,7 @@ def _parts(split: TablePlace, ids: Sequence[str], reading: Reading, notes: Notes
     if not placed:
         raise DermtailError(f"{split} names none of these images. Give their own split.")
     if len(placed) < len(ids):
-        notes.warn(f"{len(ids) - len(placed):,} images have no part in {split.name}.")
+        notes.warn(f"{counted(len(ids) - len(placed), 'image has', 'images have')} no part in {split.name}.")
     return placed
 
 

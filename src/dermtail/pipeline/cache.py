@@ -10,14 +10,29 @@ from dermtail.files import size_of, writing
 
 @dataclass(frozen=True)
 class CacheUse:
-    """``sizes`` has the bytes of each kind of content, before any clearing."""
+    """What the cache holds.
+
+    Attributes:
+        folder: Where it is.
+        sizes: The bytes of each kind of content, before any clearing.
+    """
 
     folder: Path
     sizes: dict[str, int]
 
 
 def cache(*, clear: bool = False) -> CacheUse:
-    """Where the cache is, and what it holds. ``clear`` removes all that dermtail put there, and nothing else."""
+    """Show, or empty, the cache of prepared pixels and features.
+
+    Args:
+        clear: Remove all that dermtail put there, and nothing else.
+
+    Returns:
+        The cache's place and size.
+
+    Raises:
+        DermtailError: A part of it can't be removed.
+    """
     sizes: dict[str, int] = {}
     for folder in store_folders():
         kind = folder.name.partition("-")[0]

@@ -41,7 +41,10 @@ def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, 
     # Where the classes are separable, weights reproduce the truth too. So they excuse no column that is never wrong.
     if beside_actions and _errors(table.diagnoses, table, targets) and _follow_from_weights(table.diagnoses, table):
         if not _has_own_marks(table):
-            notes.warn(f"{text}. A weighting of them gives it, so it is scored. If it is the truth, remove it.")
+            notes.warn(
+                f"{text}. A weighting of the probabilities reproduces it exactly, so it is scored as the model's call. "
+                "If it is the truth, remove it."
+            )
         return table
     scored = "The column 'decision'" if names_classes else "The largest probability"
     remedy = "If it is the model's call, rename it to 'decision'"

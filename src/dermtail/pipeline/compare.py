@@ -26,7 +26,13 @@ Source: TypeAlias = TableInput | Predictions
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each model's scores on the same rows and, for each but the first, its figures less the first's."""
+    """Several models on the same cases.
+
+    Attributes:
+        models: Each model's `Scores`, by its name.
+        differences: For each model but the first, its figures less the first's. They have the names that they have in
+            `Scores`.
+    """
 
     models: dict[str, Scores]
     differences: dict[str, Differences]
@@ -63,11 +69,42 @@ def compare(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Comparison:
-    """Score two or more tables of predictions on the same images, with paired differences from the first.
+    """Score two or more tables of predictions on the same cases, with paired differences from the first.
 
-    The models are named after their files, unless ``predictions`` maps names to tables. The other parameters are
-    those of ``evaluate``. An image that is left out for one model is left out for all. The intervals are not
-    adjusted for multiple comparisons.
+    An image that is left out for one model is left out for all. The intervals are not adjusted for multiple
+    comparisons.
+
+    Args:
+        predictions: The tables. The models are named after their files, unless this is a dictionary by name.
+        truth: One or more label tables, or a folder that holds one folder for each class.
+        split: A table with the columns `image` and `split`. Only one of its parts is then scored.
+        part: That part: `"train"`, `"val"` or `"test"`, which is the default.
+        cost: What each mistake costs: `"balanced"` (the default), `"accuracy"`, `"csaf-a"`, `"csaf-b"`, or a table.
+        rewards: In place of `cost`, a table in which higher is better.
+        malignant: The classes that are cancers. By default they are known by their names.
+        by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
+        per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
+        keep_seen: Also score the images that `predict` marked as seen in training.
+        skip_bad: Leave out labelled images that have no prediction or no part, and list them.
+        report: An HTML file to write the report to.
+        images: The folder of images, for the report's pictures.
+        figures: A folder that gets each plot as PDF and SVG, and each table as CSV and LaTeX.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        Each model's scores, and the differences.
+
+    Raises:
+        DermtailError: There are fewer than two tables, their ids or classes don't match, or an output's place is taken.
+
+    Example:
+        ```python
+        local = dermtail.predict("local-model", "new-images")
+        comparison = dermtail.compare({"old": "preds.csv", "new": local}, "new-labels.csv")
+        print(comparison.differences["new"].balanced_accuracy)
+        ```
     """
     notes, outputs = Notes(), Outputs.checked(report, figures)
     if isinstance(predictions, str | Path | Predictions | pd.DataFrame) or len(predictions) < 2:

@@ -12,7 +12,19 @@ from dermtail.fusion.severity import read_order, severity_costs
 
 
 def costs(severity: str | Sequence[str], *, out: StrPath | None = None, matrix: str = "a") -> pd.DataFrame:
-    """CS-AF's matrix ``a`` or ``b`` for classes listed from gravest to mildest, with the true class down the side."""
+    """Make a table of costs from an order of severity, by the CS-AF paper's rule. It is no clinical advice.
+
+    Args:
+        severity: The classes, from the gravest to the mildest.
+        out: The CSV file to write, if any. A different table is never replaced.
+        matrix: The paper's matrix `"a"` or `"b"`.
+
+    Returns:
+        The costs, with the true class down the side and the decision along the top.
+
+    Raises:
+        DermtailError: There are fewer than two classes, one is repeated, or `out` is taken.
+    """
     if matrix.lower() not in ("a", "b"):
         raise DermtailError(f"There is no matrix '{matrix}'. Choose a or b.")
     order = read_order(severity)

@@ -17,7 +17,18 @@ _LESIONS = 1500
 
 
 def demo(out: StrPath = "dermtail-demo", *, progress: Progress = silent) -> Result:
-    """Draw synthetic lesions, then split, train, predict and evaluate, with no download. Replaces an earlier demo."""
+    """Draw synthetic lesions, and then split, train, predict and evaluate, with no download.
+
+    Args:
+        out: The folder to write. An earlier demo is replaced.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+    Returns:
+        The model's scores, which say nothing about real skin.
+
+    Raises:
+        DermtailError: `out` holds other files, or can't be written.
+    """
     out = Path(out)
     if (out / INVENTORY).exists() and not (out / "synthetic").is_dir():
         raise DermtailError(f"{out} holds a result that is not a demo. Give --out a new or empty folder.")

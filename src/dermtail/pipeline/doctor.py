@@ -48,10 +48,17 @@ class Check:
 
 @dataclass(frozen=True)
 class Checkup:
+    """What `doctor` found.
+
+    Attributes:
+        checks: Each check's `name`, whether it `passed`, and a `detail`, which names the remedy of a failure.
+    """
+
     checks: list[Check]
 
     @property
     def passed(self) -> bool:
+        """Whether every check passed."""
         return all(check.passed for check in self.checks)
 
     def to_dict(self) -> dict[str, Any]:
@@ -63,9 +70,19 @@ class Checkup:
 
 
 def doctor(*, device: str = "auto", progress: Progress = silent) -> Checkup:
-    """Describe this machine, and try training, resuming, compiling and predicting on its ``device``.
+    """Describe this machine, and try training, resuming, compiling and predicting on it.
 
-    It downloads nothing and leaves nothing behind. A failure is a check that has not passed, and no error.
+    It downloads nothing and leaves nothing behind.
+
+    Args:
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+    Returns:
+        The checks. A failure is a check that has not passed, and no error.
+
+    Raises:
+        DermtailError: There is no such device.
     """
     with _notes_kept_quiet():
         runtime = choose_runtime(device if device == "auto" or not _lacks_kernels(device) else "cpu")
@@ -108,8 +125,8 @@ class _Trial:
         if not self._losses:
             raise DermtailError("It can't be tried until fine-tuning works.")
         if len(self._train("tuned", {"method": "lf"})) != 1:
-            raise DermtailError("A stopped run did not go on from its checkpoint. Check that the disk has room.")
-        return "A run that was stopped after epoch 2 went on from its checkpoint, and wrote its model."
+            raise DermtailError("A stopped run did not resume from its checkpoint. Check that the disk has room.")
+        return "A run that was stopped after epoch 2 resumed from its checkpoint, and wrote its model."
 
     def compiling(self) -> str:
         remedy = f"{compiling.REMEDY} Training goes on without it, more slowly."

@@ -14,7 +14,21 @@ from dermtail.progress import Progress, silent
 
 
 def download(name: str, folder: StrPath, *, mirror: str = HOST, progress: Progress = silent) -> Path:
-    """Fetch ``isic2018``, ``isic2019`` or ``milk10k`` into a folder that ``train`` takes alone. It can resume."""
+    """Download a public training set, for non-commercial use. A broken transfer resumes at the next call.
+
+    Args:
+        name: `"isic2018"`, `"isic2019"` or `"milk10k"`.
+        folder: A new folder, or that of an unfinished download.
+        mirror: A host with the same files.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+    Returns:
+        The folder, which `train` takes with no labels.
+
+    Raises:
+        DermtailError: The host can't be reached, the disk is too full, an archive is damaged, or the folder holds other
+            files.
+    """
     if (name := name.lower()) not in PUBLISHED:
         raise DermtailError(f"There is no data set '{name}'. {suggestion(name, PUBLISHED)}")
     if not mirror.startswith(("https://", "http://")):

@@ -31,10 +31,24 @@ def embed(
     precision: str | None = None,
     progress: Progress = silent,
 ) -> Embeddings:
-    """The features of each image, from a model folder or from a backbone, as a table that ``train`` takes.
+    """Compute each image's features, as a table that `train`, `adapt` and `predict` take in place of images.
 
-    For a backbone, ``settings`` has the recipe keys that shape its features; its colours are not corrected unless
-    ``colour`` asks. ``out`` ends in ``.npz`` or ``.csv``. An unreadable image is listed in the result's ``failures``.
+    Args:
+        model: A model folder, or a backbone's name.
+        inputs: Image files, folders, PIL images or arrays, or a dictionary of those by id.
+        out: The `.npz` or `.csv` file to write, if any.
+        settings: For a backbone, the recipe keys that shape its features. Colours are not corrected unless `colour`
+            asks.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
+            trained.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+    Returns:
+        The ids and their features. An unreadable image has no row, and is listed in `failures`.
+
+    Raises:
+        DermtailError: The model or the backbone can't be loaded, a setting doesn't apply, or `out` is taken.
     """
     if out is not None:
         if Path(out).suffix.lower() not in (".npz", ".csv"):

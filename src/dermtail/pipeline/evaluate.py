@@ -11,6 +11,7 @@ from dermtail.data.labelled_files import files_of, labelled_files
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.sources.file import is_sources_file
 from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
+from dermtail.errors import counted
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath
 from dermtail.notes import Notes
@@ -45,16 +46,38 @@ def evaluate(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Scores:
-    """Score any tool's predictions against label tables, or against a folder that holds one folder a class.
+    """Score any tool's predictions against the truth, with 95% intervals.
 
-    With ``split``, only its ``part`` (by default ``test``) is scored. ``cost`` or ``rewards`` prices the decisions.
-    ``malignant`` names the cancers, where their names don't say so. ``by`` names the columns to break the
-    results down by. Images that ``predict`` marked as seen are left out, unless ``keep_seen``. ``skip_bad``
-    also leaves out the labelled images that have no part or no prediction. With ``per="lesion"``, each lesion is
-    scored once, by the mean of its images' probabilities.
+    Args:
+        predictions: A table with image ids and a column of probabilities for each class, or the result of `predict`.
+        truth: One or more label tables, or a folder that holds one folder for each class.
+        split: A table with the columns `image` and `split`. Only one of its parts is then scored.
+        part: That part: `"train"`, `"val"` or `"test"`, which is the default.
+        cost: What each mistake costs: `"balanced"` (the default), `"accuracy"`, `"csaf-a"`, `"csaf-b"`, or a table.
+        rewards: In place of `cost`, a table in which higher is better.
+        malignant: The classes that are cancers. By default they are known by their names.
+        by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
+        per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
+        keep_seen: Also score the images that `predict` marked as seen in training.
+        skip_bad: Leave out labelled images that have no prediction or no part, and list them.
+        report: An HTML file to write the report to.
+        images: The folder of images, for the report's pictures.
+        figures: A folder that gets each plot as PDF and SVG, and each table as CSV and LaTeX.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
 
-    ``report`` is a page to write, with pictures from the folder ``images``. ``figures`` is a folder for each plot as
-    PDF and SVG, and each table as CSV and LaTeX.
+    Returns:
+        Every figure, with its interval.
+
+    Raises:
+        DermtailError: A table is unusable, its ids or classes don't match the truth, or an output's place is taken.
+
+    Example:
+        ```python
+        scores = dermtail.evaluate("preds.csv", "new-labels.csv", report="report.html")
+        print(scores.balanced_accuracy, scores.malignant.missed)
+        ```
     """
     notes, outputs = Notes(), Outputs.checked(report, figures)
     choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
@@ -85,5 +108,6 @@ def picture_files(aligned: Aligned, images: StrPath | None, notes: Notes) -> Map
     else:
         files = files_of(list(shown), find_images(Path(images), notes), Path(images))
     if len(files) < len(labels):
-        notes.remark(f"{len(labels) - len(files):,} scored {labels.per}s have no file to show.")
+        subject = counted(len(labels) - len(files), f"scored {labels.per} has", f"scored {labels.per}s have")
+        notes.remark(f"{subject} no file to show.")
     return {shown[image]: file for image, file in files.items()}

@@ -23,9 +23,24 @@ def export(
     encoding: str | Sequence[str] = (),
     progress: Progress = silent,
 ) -> Path:
-    """Write the whole model as one ONNX file, in float32. Only an earlier export is replaced.
+    """Write the whole model as one ONNX file, in float32.
 
-    ``cost`` or ``rewards`` replace the model's own costs, and ``prevalence`` its class mix.
+    Args:
+        model: The model folder.
+        out: The file to write. Only an earlier export is replaced.
+        cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
+        rewards: In place of `cost`, a table in which higher is better.
+        prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name. By
+            default, the mix of the model's held-out images.
+        encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is UTF-8.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+    Returns:
+        The file `out`.
+
+    Raises:
+        DermtailError: The extra `onnx` is missing, the model takes no images or is too large, or ONNX Runtime disagrees
+            with torch.
     """
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     predictor = load(model).predictor(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)))

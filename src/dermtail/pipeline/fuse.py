@@ -51,9 +51,36 @@ def fuse(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Result:
-    """Fuse prediction tables (files or folders of them), or the members of model folders, into the model ``out``.
+    """Fuse classifiers that are already trained into one calibrated, cost-aware model.
 
-    Tables need their ``truth``. With ``split``, its validation part fits the fusion and its test part scores it.
+    Args:
+        members: Tables of predictions, folders of them, a dictionary of data frames by name, or model folders.
+        truth: The label tables of the members' tables. Model folders need none.
+        out: The model folder to write.
+        split: The split that the members were trained on. Its validation part fits the fusion, and its test part scores
+            it.
+        cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
+            default is `"balanced"`, unless a recipe names another.
+        rewards: In place of `cost`, a table in which higher is better.
+        malignant: The classes that are cancers. By default they are known by their names.
+        rule: `"auto"`, or one of the paper's rules: `"cs-af"`, `"af"`, `"average"` or `"vote"`.
+        overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        The model's scores, the pooling that won and each member's weight.
+
+    Raises:
+        DermtailError: The members don't share their ids and classes, the rule doesn't suit the costs, or `out` is
+            taken.
+
+    Example:
+        ```python
+        result = dermtail.fuse(["model/val.csv"], "labels.csv", out="fused")  # List every member's table.
+        print(result.pooling, result.weights)
+        ```
     """
     check_out_folder(out := Path(out), overwrite)
     notes, reading = Notes(), Reading(**options)

@@ -8,7 +8,7 @@ import numpy as np
 from dermtail.data.arrays import Bools, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, positions
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions
 
@@ -49,9 +49,8 @@ def matched_rows(
     for name, table in tables.items():
         found = indexes[name].locate(labels.ids, "prediction", remedy, labels.per)
         if spare := len(table) - len(found):
-            notes.remark(
-                f"{spare:,} predictions{places[name]} are for none of the scored {labels.per}s, and are not scored."
-            )
+            subject = counted(spare, "prediction", "predictions")
+            notes.remark(f"{subject}{places[name]} matched none of the scored {labels.per}s, and went unscored.")
         matched[name] = replace(table.take(np.array(found)), ids=labels.ids)
     return labels, matched
 
@@ -62,7 +61,10 @@ def listed_rows(labels: Labels, index: IdIndex, what: str, notes: Notes) -> Labe
     if found.all() or not found.any():
         return labels
     absent = [labels.ids[row] for row in np.flatnonzero(~found).tolist()]
-    notes.warn(f"{len(absent):,} labelled {labels.per}s have no {what}, and are not scored: {listing(absent, 20)}.")
+    subject = counted(
+        len(absent), f"labelled {labels.per} has no {what}, and is", f"labelled {labels.per}s have no {what}, and are"
+    )
+    notes.warn(f"{subject} not scored: {listing(absent, 20)}.")
     return labels.take(np.flatnonzero(found))
 
 
@@ -89,9 +91,8 @@ def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool,
             f"{text}. They are left out{' for every model' if len(tables) > 1 else ''}; --keep-seen scores them."
         )
     if kin := np.isin(labels.groups[~seen], labels.groups[seen]).sum():
-        notes.warn(
-            f"{kin:,} scored {labels.per}s share their {labels.unit} with a seen one, which flatters the figures."
-        )
+        subject = counted(kin, f"scored {labels.per} shares its", f"scored {labels.per}s share their")
+        notes.warn(f"{subject} {labels.unit} with a seen one, which flatters the figures.")
     return np.flatnonzero(~seen)
 
 

@@ -14,7 +14,7 @@ from dermtail.data.names import IdIndex
 from dermtail.data.split import PARTS, Split, parts_of
 from dermtail.data.tables.frames import TableInput, TablePlace
 from dermtail.data.tables.table import read_table
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen
 from dermtail.model.stored_members import TO_ADAPT, StoredMember, merge_seen, open_models, read_stack
@@ -102,7 +102,8 @@ def read_table_stack(files: dict[str, TablePlace], labels: Labels, reading: Read
             "Give the labels of the predicted images with --truth."
         )
     if spare := len(ids) - len(found):
-        notes.warn(f"{spare:,} rows of the tables have no label and are left out.")
+        subject = counted(spare, "row of the tables has no label and is", "rows of the tables have no label and are")
+        notes.warn(f"{subject} left out.")
     rows = np.array(sorted(found))
     chosen = labels.take(rows).in_classes(classes, "The tables")
     return Stack(chosen, list(files), [probabilities[[found[at] for at in rows]]])
@@ -127,7 +128,10 @@ def _from_tables(
         given = whole.parts[IdIndex(truth.ids, "The truth").locate(labels.ids, "label", "")]
         parts = np.where(earliest[labels.groups] == given, given, PARTS.index("train"))
         if leaked := np.count_nonzero(parts != given):
-            notes.warn(f"{leaked:,} validation or test images are left out: their {labels.unit} is in an earlier part.")
+            subject = counted(
+                leaked, "validation or test image is left out: its", "validation or test images are left out: their"
+            )
+            notes.warn(f"{subject} {labels.unit} is in an earlier part.")
     seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), Fingerprints.unknown(len(labels)))
     test = seen.split.rows("test")
     return Members(seen, stack.take(seen.split.rows("val")), stack.take(test) if len(test) else None)

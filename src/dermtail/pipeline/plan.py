@@ -40,6 +40,19 @@ _BLIND = {"keep": "last", "patience": 0, "switch_patience": 0}
 
 @dataclass(frozen=True)
 class Plan:
+    """What `train` would do.
+
+    Attributes:
+        recipe: The resolved recipe. Its `members` maps each member's name to its keys.
+        dataset: The images and labels that are usable.
+        split: The training, validation and test parts.
+        folds: For each fold, the rows to `train` on and the rows `held_out`.
+        costs: The table of costs that the decisions will follow.
+        notes: The `warnings` and `remarks` so far.
+        hold_out: The sources that form the test part.
+        memory: For each fine-tuned member, the bytes that it `needs`, and those that it `takes` here with any saving.
+    """
+
     recipe: Recipe
     dataset: Dataset
     split: Split
@@ -48,7 +61,6 @@ class Plan:
     notes: Notes
     hold_out: Sequence[str] = ()
     memory: Mapping[str, MemberMemory] = field(default_factory=dict)
-    """From ``plan``, for each fine-tuned member."""
 
     @property
     def malignant(self) -> tuple[str, ...]:
@@ -113,7 +125,40 @@ def plan(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Plan:
-    """What ``train`` would do with these arguments. Every image and backbone is checked; no weights are downloaded."""
+    """Check what `train` would do with these arguments, and train nothing. This is `train --dry-run`.
+
+    Every image and backbone is checked. No weights are downloaded.
+
+    Args:
+        images: The folder of images, a `SOURCES.toml`, a table of embeddings, or images in memory.
+        labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
+            class.
+        per: What one row is: an `"image"`, or a `"lesion"` with all its images.
+        modality: The column that gives each image's kind, such as dermoscopic or close-up.
+        metadata: The columns that are inputs beside the images, such as `["age", "sex"]`.
+        split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
+        hold_out: The sources of a `SOURCES.toml` that form the whole test part.
+        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one.
+        settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
+        cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
+            default is `"balanced"`, unless a recipe names another.
+        rewards: In place of `cost`, a table in which higher is better.
+        malignant: The classes that are cancers. By default they are known by their names.
+        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
+        allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        ray: The address of a Ray cluster to train on, such as `"auto"`.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        The resolved recipe, the split, and the memory that each fine-tuned member needs.
+
+    Raises:
+        DermtailError: An image, a table, a backbone or a setting is unusable, or the split leaks.
+    """
     reading = Reading(**options)
     columns = case_columns(per, modality, metadata, reading)
     data = DataOptions(*open_images(images, labels, reading, Notes()), reading, duplicates, skip_bad, columns)

@@ -39,7 +39,45 @@ def predict(
     precision: str | None = None,
     progress: Progress = silent,
 ) -> Predictions:
-    """``load(model).predict(inputs)``, written to ``out``. Only an earlier table of predictions is replaced."""
+    """Predict with a model folder, and write the table. To predict many times, `load` the model once.
+
+    Args:
+        model: The model folder.
+        inputs: Image files, folders, PIL images or arrays, or a dictionary of those by id. A model of lesions also
+            takes `Case` objects. A model fused from tables takes its members' tables, and a model of embeddings takes
+            embeddings.
+        out: The CSV file to write, if any. Only an earlier table of predictions is replaced.
+        cases: Tables that give each image's lesion, modality and metadata, if the model takes those.
+        cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
+        rewards: In place of `cost`, a table in which higher is better.
+        prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name. By
+            default, the mix of the model's held-out images.
+        coverage: Add a conformal prediction set to each row. For each class, this share of its images have it in their
+            set.
+        min_sensitivity: Shift the decisions until these shares of these classes are found, as in `{"MEL": 0.95}`.
+        isic: Give a submission for the ISIC challenge, in its own columns and with no decisions.
+        class_map: Classes to rename or merge before deciding, as in `{"AK": "AKIEC"}`.
+        encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is UTF-8.
+        explain: A folder that gets a heat map for each image.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
+            trained.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+
+    Returns:
+        Probabilities and a decision for each image or lesion. An unreadable image has no row, and is listed in
+        `failures`.
+
+    Raises:
+        DermtailError: The model is damaged, there is nothing to predict, `out` is taken, or an option doesn't suit the
+            model.
+
+    Example:
+        ```python
+        predictions = dermtail.predict("model", "new-images", coverage=0.9, out="preds.csv")
+        print(predictions.to_frame().head(), predictions.failures)
+        ```
+    """
     given = as_list(inputs)
     if out is not None:
         check_out_file(Path(out), "an earlier output of this command", partial(is_prediction_file, isic=isic))

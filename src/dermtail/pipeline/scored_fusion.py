@@ -32,11 +32,18 @@ from dermtail.report.content import Fused, Part
 
 @dataclass(frozen=True)
 class Result:
-    """``val`` scores the held-out rows, and ``test`` the test part if there is one.
+    """What `train` or `fuse` made.
 
-    ``pooling`` names the pooling that won, ``reason`` says why, and ``weights`` gives each member's share, in the
-    fullest fusion that has it. For a model of several inputs, ``inputs`` has the scores of ``val`` and ``test``
-    without each of them. For a model of several sources, ``sources`` has those of each source.
+    Attributes:
+        model: The model folder.
+        val: The scores of the held-out rows.
+        test: The scores of the test part, if there is one.
+        rule: The fusion rule.
+        pooling: The way of pooling the members that won.
+        reason: A sentence on why it won.
+        weights: Each member's share, in the fullest fusion that has it.
+        inputs: For a model of several inputs, the scores of `val` and `test` without each of them.
+        sources: For a model of several sources, the scores of each source.
     """
 
     model: Path
@@ -51,6 +58,7 @@ class Result:
 
     @property
     def report(self) -> Path:
+        """The HTML report."""
         return Layout(self.model).report
 
     def _repr_html_(self) -> str:

@@ -30,8 +30,32 @@ def split(
 ) -> Split:
     """Divide images into training, validation and test parts, keeping each patient or lesion on one side.
 
-    Without ``labels``, ``images`` holds one folder a class. ``by="image"`` ignores lesions, as the papers do.
-    Copies among the ``images`` always stay together, and so do the confirmed pairs in an audit's ``duplicates``.
+    Args:
+        images: The folder of images, a `SOURCES.toml`, or images in memory. It is optional beside `labels`, and lets
+            copies be found and kept together.
+        labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
+            class.
+        out: The CSV file to write, if any. A different split is never replaced.
+        by: `"auto"`, `"patient"`, `"lesion"`, or `"image"`, which ignores lesions as the papers do.
+        seed: Another seed gives another split.
+        shares: The three parts' shares of each class.
+        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        Each image's part.
+
+    Raises:
+        DermtailError: A table or an image is unusable, a class is too rare to be in every part, or `out` is taken.
+
+    Example:
+        ```python
+        parts = dermtail.split("images", "labels.csv", seed=1)
+        print(parts.to_frame().value_counts("split"))
+        ```
     """
     if by not in UNITS:
         raise DermtailError(f"Cannot split by '{by}'. {suggestion(by, UNITS)}")

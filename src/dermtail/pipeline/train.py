@@ -56,16 +56,51 @@ def train(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Result | None:
-    """Train a recipe's members, fuse them, and write the model folder ``out`` with its report.
+    """Train a recipe's members, fuse and calibrate them, and write a model folder with its report.
 
-    Without ``labels``, ``images`` holds one folder a class. ``settings`` overrides recipe keys, like ``--set``.
-    ``images`` may also be images in memory, a table of their embeddings, or a ``SOURCES.toml``; ``hold_out`` then names
-    the sources that are the whole test part. Every table can be a data frame.
-    With ``per="lesion"`` a row is a lesion with all its images. ``modality`` names the column that tells their kinds
-    apart, and ``metadata`` the columns that are inputs too.
-    ``duplicates`` is an audit's folder or its ``pairs.csv``, whose confirmed pairs stay together. A stopped run goes on
-    when it is called again. The result is ``None`` only in a process that leaves the model to another: with ``member``
-    while other members are unfinished, and in all but the first process of ``torchrun``.
+    If an earlier call with the same arguments was stopped, this one resumes it.
+
+    Args:
+        images: The folder of images, a `SOURCES.toml`, a table of embeddings, or images in memory.
+        labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
+            class.
+        out: The model folder to write.
+        per: What one row is: an `"image"`, or a `"lesion"` with all its images.
+        modality: The column that gives each image's kind, such as dermoscopic or close-up.
+        metadata: The columns that are inputs beside the images, such as `["age", "sex"]`.
+        split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
+        hold_out: The sources of a `SOURCES.toml` that form the whole test part.
+        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one.
+        settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
+        cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
+            default is `"balanced"`, unless a recipe names another.
+        rewards: In place of `cost`, a table in which higher is better.
+        malignant: The classes that are cancers. By default they are known by their names.
+        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
+        allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
+        overwrite: Replace an earlier model in `out`, and any unfinished members that have other settings.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        ray: The address of a Ray cluster to train on, such as `"auto"`.
+        member: Train only this member, by its name or its number from 1, as one job of a job array.
+        title: The report's title.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        The model's scores and the paths of its folder and report. It is `None` only in a process that leaves the model
+        to another: with `member` while other members are unfinished, and in all but the first process of `torchrun`.
+
+    Raises:
+        DermtailError: An image, a table or a setting is unusable, the split leaks, `out` is taken, or a member fails.
+            Members that finished are kept for the next call.
+
+    Example:
+        ```python
+        result = dermtail.train("images", "labels.csv", settings={"epochs": 5}, out="model")
+        print(result.val.balanced_accuracy.value, result.report)
+        ```
     """
     output = _Output(Path(out), overwrite, title)
     check_out_folder(output.folder, output.may_be_replaced())

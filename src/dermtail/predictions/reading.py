@@ -190,9 +190,7 @@ def _diagnoses(
                 raise DermtailError(f"{odd_diagnosis} Beside actions, that column must hold the model's own calls.")
             if not has_costs and any(at is not None for at in called):  # A few strangers among classes may be slips.
                 raise DermtailError(f"{odd_decision} Correct it or, if it is an action, give its costs with --cost.")
-            notes.remark(
-                f"{table.path.name} has actions and no 'diagnosis', so beside each the likeliest class is called."
-            )
+            notes.remark(f"{table.path.name} has actions and no 'diagnosis', so each row's likeliest class is scored.")
             likeliest = probabilities.argmax(axis=1).tolist()
             return tuple(classes[top if at is None else at] for at, top in zip(called, likeliest, strict=True))
     if odd_diagnosis:

@@ -24,20 +24,26 @@ UNFAMILIAR = "unfamiliar image"
 
 @dataclass(frozen=True)
 class Predictions:
-    """``probabilities`` is ``[image, class]``.
+    """Probabilities and decisions, with a row for each image or lesion.
 
-    ``decisions`` names a class or an action for each image; a table from another tool may have none. ``diagnoses``
-    names a class for each image, and is kept only beside decisions that can be actions. ``sets`` is
-    ``[image, class]``, true for the classes in each image's prediction set. ``seen`` says how the model knew each
-    image from its training, by ``content`` or by ``id``, and is empty for a new one. ``failures`` says why each
-    unreadable file has no row. ``warnings`` is empty for each image that is like the training ones, and ``None`` if
-    the model can't tell. ``floors`` holds the least sensitivity by class that the decisions were shifted to reach.
-
-    ``per`` says what a row is: an ``image`` or a ``lesion``. ``lacks`` names the model's inputs that each row did not
-    have, such as ``close-up|age``.
-
-    ``shifted`` says that the rows as a batch are unlike the model's held-out images, and is ``None`` if that was not
-    tested. ``estimated_mix`` is the batch's likeliest class mix. Neither is written to a file.
+    Attributes:
+        ids: The rows' ids.
+        classes: The classes, in the order of the columns.
+        probabilities: A `[row, class]` array.
+        decisions: Each row's choice with the least expected cost: a class or an action. Another tool's table may have
+            none.
+        diagnoses: Each row's class. It is kept only beside decisions that can be actions.
+        sets: A `[row, class]` array, true for the classes in each row's conformal prediction set.
+        seen: How the model knew each row from its training: by `"content"`, by `"id"`, or `""` for a new one.
+        failures: For each unreadable file, why it has no row.
+        warnings: `"unfamiliar image"` for each row that is out of distribution, and otherwise `""`. `None` if the model
+            can't tell.
+        floors: The least sensitivity of each class that the decisions were shifted to reach.
+        per: What a row is: an `"image"` or a `"lesion"`.
+        lacks: The model's inputs that each row did not have, such as `"close-up|age"`.
+        shifted: Whether the rows, as a batch, are unlike the model's held-out images. `None` if that was not tested. It
+            is not written to a file.
+        estimated_mix: The batch's likeliest class mix. It is not written to a file either.
     """
 
     ids: tuple[str, ...]
@@ -59,6 +65,15 @@ class Predictions:
         return len(self.ids)
 
     def take(self, rows: Ints) -> "Predictions":
+        """Choose some rows.
+
+        Args:
+            rows: Their positions.
+
+        Returns:
+            Those rows, without `failures` or the findings about the whole batch.
+        """
+
         def pick(column: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(column[row] for row in rows)
 
@@ -78,7 +93,14 @@ class Predictions:
 
     @staticmethod
     def join(pieces: Sequence["Predictions"]) -> "Predictions":
-        """The rows of several tables with the same columns."""
+        """Put several tables end to end.
+
+        Args:
+            pieces: Tables with the same columns.
+
+        Returns:
+            All their rows, without `failures` or the findings about a whole batch.
+        """
         sets = [piece.sets for piece in pieces if piece.sets is not None]
         return Predictions(
             tuple(image for piece in pieces for image in piece.ids),
@@ -124,17 +146,17 @@ class Predictions:
         )
 
     def calls(self) -> Ints:
-        """The class called for each image: the diagnosis, else the decision, else the first largest probability."""
+        """Give each row's called class, as a position: its diagnosis, else its decision, else its likeliest class."""
         if names := self.diagnoses or self.decisions:
             return np.array(positions(names, self.classes), dtype=np.int64)
         return np.asarray(self.probabilities.argmax(axis=1))
 
     def unfamiliar(self) -> list[str]:
-        """The images that are unlike the training ones."""
+        """Give the ids of the rows that are out of distribution."""
         return [image for image, text in zip(self.ids, self.warnings or (), strict=False) if text == UNFAMILIAR]
 
     def to_frame(self) -> pd.DataFrame:
-        """The table as it is written: ``image`` or ``lesion_id``, one column a class, ``decision`` and any notes."""
+        """Give the table as it is written: the ids, a column for each class, `decision` and any marks."""
         frame = pd.DataFrame(self.probabilities, columns=list(self.classes))
         frame.insert(0, "lesion_id" if self.per == "lesion" else "image", list(self.ids))
         for name, column in (("decision", self.decisions), ("diagnosis", self.diagnoses)):
@@ -157,6 +179,14 @@ class Predictions:
         return frame_html(self.to_frame(), f"{len(self):,} {self.per}s.", *failed)
 
     def write(self, path: StrPath) -> None:
+        """Write the table as CSV.
+
+        Args:
+            path: The file. Any file of that name is replaced.
+
+        Raises:
+            DermtailError: The file can't be written.
+        """
         frame = self.to_frame()
         write_table(Path(path), list(frame.columns), frame.itertuples(index=False))
 

@@ -12,7 +12,7 @@ from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_tables, frame_html
 from dermtail.data.tables.table import write_table
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.metrics import ratio
 from dermtail.evaluation.scores import compare
@@ -33,6 +33,16 @@ _EVEN_SIZES = (200, 500)
 
 @dataclass(frozen=True)
 class FusionStudy(StudyTables):
+    """The result of the study of fusion rules.
+
+    Attributes:
+        sweep: Accuracy and costs for each size and rule, as means and deviations over the draws.
+        classes: The same for each class's sensitivity and specificity.
+        pool: Each rule on the whole pool, with intervals.
+        members: Each member alone, with intervals.
+        report: The HTML report.
+    """
+
     report: Path
 
     def _repr_html_(self) -> str:
@@ -56,10 +66,32 @@ def study_fusion(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> FusionStudy:
-    """Compare the fusion rules on random subsets of the members, and write tables and a page to ``out``.
+    """Compare the fusion rules on random subsets of the members, as the CS-AF paper does.
 
-    The members are as for ``fuse``. Test rows come from the model folders, from ``split``, or from the tables ``test``.
-    ``balance`` evens out the classes as the paper does; ``auto`` runs that rule on every draw, not only the whole pool.
+    Args:
+        members: Tables of predictions, folders of them, a dictionary of data frames by name, or model folders.
+        truth: The label tables of the members' tables. Model folders need none.
+        out: The folder for the tables and the report.
+        test: The members' tables of the test rows, unless those come from model folders or from `split`.
+        split: The split that the members were trained on. Its validation part fits the fusion, and its test part scores
+            it.
+        severity: The classes from the gravest to the mildest, for the paper's matrices. ISIC's classes need none.
+        step: The subsets have this many members, twice as many, and so on.
+        draws: The number of random subsets of each size.
+        seed: Another seed gives other subsets.
+        balance: Even out the classes, as the paper does.
+        auto: Run the rule `auto` on every subset, and not only on the whole pool. This is slow.
+        overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        Each rule's accuracy and costs.
+
+    Raises:
+        DermtailError: There are no test rows, the members don't match, the classes need a `severity`, or `out` is
+            taken.
     """
     check_out_folder(out := Path(out), overwrite)
     if step < 1 or draws < 1 or seed < 0:
@@ -105,7 +137,8 @@ def _test_tables(
     if not new.any():
         raise DermtailError(f"Every {labels.unit} in the test tables also fits the rules. Give other images as --test.")
     if not new.all():
-        notes.warn(f"{np.count_nonzero(~new):,} test images are left out: their {labels.unit} also fits the rules.")
+        subject = counted(int((~new).sum()), "test image is left out: its", "test images are left out: their")
+        notes.warn(f"{subject} {labels.unit} also fits the rules.")
     return stack.take(np.flatnonzero(new))
 
 

@@ -33,7 +33,18 @@ _ABLATIONS = ("cross-entropy-lc", "lf-drw")
 
 
 class StudyOptions(ReadingOptions, total=False):
-    """As for ``train``. With ``overwrite`` a study starts again; without, it goes on where it stopped."""
+    """The further keywords of the studies of methods. They also take the `ReadingOptions`.
+
+    Attributes:
+        recipe: A recipe's name, or a TOML file. Each run is one network, with the settings of its first member.
+        settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
+        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
+        overwrite: Start the study again, where otherwise it resumes.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        ray: The address of a Ray cluster to train on, such as `"auto"`.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+    """
 
     recipe: StrPath | None
     settings: Mapping[str, Any] | None
@@ -47,6 +58,14 @@ class StudyOptions(ReadingOptions, total=False):
 
 @dataclass(frozen=True)
 class MethodStudy(Tables):
+    """The result of a study of methods.
+
+    Attributes:
+        table: Means, deviations and gains, with a row for each method and way of deciding.
+        runs: The figures of each seed.
+        report: The HTML report.
+    """
+
     report: Path
 
     def _repr_html_(self) -> str:
@@ -70,7 +89,27 @@ def study_long_tail(
     allow_leak: bool = False,
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
-    """Train each method with each seed on one split, and compare it with ``lf-lc`` or, without that, with the first."""
+    """Compare long-tail methods, as the first paper's Table 2 does. Each is trained with each seed on one split.
+
+    Args:
+        images: The folder of images, a `SOURCES.toml`, or images in memory.
+        labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
+            class.
+        out: The study's folder. If it holds this study already, the study resumes.
+        methods: The methods; by default, all but the ablations. They are compared with `lf-lc` or, without that, with
+            the first.
+        seeds: How many times each method is trained.
+        split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
+        allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
+        **options: `recipe`, `settings`, `duplicates`, `skip_bad`, `overwrite`, `device`, `ray` and `progress`, and how
+            to read the tables. See `StudyOptions`.
+
+    Returns:
+        Each method's scores and gains.
+
+    Raises:
+        DermtailError: The data or a setting is unusable, `out` holds another study, or a run fails.
+    """
     with _begun("long-tail", images, labels, Path(out), seeds, **options) as study:
         if not (names := _names(methods)):
             names = [name for name in BUILT_IN if name not in _ABLATIONS]
@@ -93,7 +132,25 @@ def study_ablation(
     allow_leak: bool = False,
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
-    """Take the paper's method apart: Lf against cross-entropy, Lc's extra term, and δ from 10 to 1e7."""
+    """Take the first paper's method apart: Lf against cross-entropy, Lc's extra term, and δ from 10 to 1e7.
+
+    Args:
+        images: The folder of images, a `SOURCES.toml`, or images in memory.
+        labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
+            class.
+        out: The study's folder. If it holds this study already, the study resumes.
+        seeds: How many times each method is trained.
+        split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
+        allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
+        **options: `recipe`, `settings`, `duplicates`, `skip_bad`, `overwrite`, `device`, `ray` and `progress`, and how
+            to read the tables. See `StudyOptions`.
+
+    Returns:
+        Each variant's scores and gains.
+
+    Raises:
+        DermtailError: The data or a setting is unusable, `out` holds another study, or a run fails.
+    """
     with _begun("ablation", images, labels, Path(out), seeds, **options) as study:
         member = study.design.member_with
         against = {"cross-entropy": None, "lf": "cross-entropy", _PAPERS: None}
@@ -116,7 +173,25 @@ def study_leakage(
     seeds: int = 10,
     **options: Unpack[StudyOptions],
 ) -> MethodStudy:
-    """Train on splits by image and on splits by lesion or patient; each seed draws a new split of each kind."""
+    """Measure what a split by image adds to the scores of a split by lesion or patient.
+
+    Args:
+        images: The folder of images, a `SOURCES.toml`, or images in memory.
+        labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
+            class.
+        out: The study's folder. If it holds this study already, the study resumes.
+        methods: The methods; by default, the recipe's.
+        seeds: How many splits of each kind are drawn.
+        **options: `recipe`, `settings`, `duplicates`, `skip_bad`, `overwrite`, `device`, `ray` and `progress`, and how
+            to read the tables. See `StudyOptions`.
+
+    Returns:
+        The scores under each kind of split, and their difference.
+
+    Raises:
+        DermtailError: No lesion or patient ids are known, the data is unusable, `out` holds another study, or a run
+            fails.
+    """
     with _begun("leakage", images, labels, Path(out), seeds, **options) as study:
         design = study.design
         members = {name: design.member_with(name) for name in _names(methods) or [design.member.method]}

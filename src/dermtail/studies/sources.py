@@ -39,7 +39,13 @@ _OWN_KEYS = {
 
 @dataclass(frozen=True)
 class SourceStudy:
-    """``entries`` has each model's scores on each source, in each part. ``titles`` names the parts."""
+    """The result of the study of sources.
+
+    Attributes:
+        entries: Each model's scores on each source, in each part.
+        titles: The parts' titles.
+        report: The HTML report.
+    """
 
     entries: Sequence[Entry]
     titles: Mapping[str, str]
@@ -76,10 +82,33 @@ def study_sources(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> SourceStudy:
-    """Train a recipe on each source of a ``SOURCES.toml`` and on all together, and score every model on each source.
+    """Train a recipe on each data set and on all together, and score every model on each data set.
 
-    With three or more sources, each is also left out in turn. All the models share one split and its folds. The
-    other arguments are those of ``train``. A stopped study goes on when it is called again, unless ``overwrite``.
+    With three or more, each is also left out in turn. All the models share one split and its folds.
+
+    Args:
+        sources: A `SOURCES.toml` that lists two or more data sets.
+        out: The study's folder. If it holds this study already, the study resumes.
+        split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
+        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one.
+        settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
+        malignant: The classes that are cancers. By default they are known by their names.
+        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
+        allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
+        overwrite: Start the study again, where otherwise it resumes.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        ray: The address of a Ray cluster to train on, such as `"auto"`.
+        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
+            and `where`. See `ReadingOptions`.
+
+    Returns:
+        Each model's scores on each source.
+
+    Raises:
+        DermtailError: There are fewer than two sources, the data is unusable, `out` holds another study, or a run
+            fails.
     """
     if under_torchrun():
         raise DermtailError("A study is spread by its runs, with --ray. Start it without torchrun.")
@@ -127,7 +156,7 @@ def _train(
     folder.open(record, tasks, inputs, [*FILES, *tables, *(store.file(*each) for each in runs)])
     if done := sum(store.has(*each) for each in runs):
         plan.notes.remark(f"{done} of the {len(runs)} networks had been finished earlier.")
-    report_failures(launcher.train(tasks, inputs, progress), "The same command goes on from the finished networks.")
+    report_failures(launcher.train(tasks, inputs, progress), "The same command resumes the study.")
     return store
 
 

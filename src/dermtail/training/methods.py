@@ -82,10 +82,16 @@ LossFactory = Callable[[Tensor], nn.Module]
 
 
 def add_method(name: str, loss: LossFactory, second_loss: LossFactory | None = None) -> None:
-    """Let this process's recipes and studies name a method of your own.
+    """Let this process's recipes and studies name a loss of your own as their `method`.
 
-    ``loss`` gets each class's number of training images, and returns a module that maps ``(logits, target)`` to one
-    number. ``second_loss`` takes over at the recipe's switch, as Lc does. Adding a name again replaces it.
+    Args:
+        name: A new name, of a to z, digits and hyphens. Adding a name again replaces it.
+        loss: Gets each class's number of training images, and returns a module that maps `(logits, target)` to one
+            number.
+        second_loss: The same for a loss that takes over at the recipe's switch, as Lc does.
+
+    Raises:
+        DermtailError: The name is taken or malformed, or a module was given in place of a function that builds it.
     """
     if name in BUILT_IN or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
         raise DermtailError(f"'{name}' can't name a method. Choose a new name of a to z, digits and hyphens.")

@@ -30,10 +30,27 @@ def serve(
     precision: str | None = None,
     ready: Callable[[str], None] = lambda address: log.info("Serving at %s", address),
 ) -> None:
-    """Serve the page and the HTTP API until the process is interrupted. ``ready`` gets the page's address.
+    """Serve the web page and the HTTP API, until the process is interrupted.
 
-    Any ``host`` but a loopback address needs a ``token``. Port 0 takes a free one. ``malignant`` replaces the
-    model's own list of the cancers, whose probabilities add up to the risk.
+    Args:
+        model: The model folder.
+        host: The address to listen on. Any but a loopback address needs a `token`.
+        port: The port; 0 takes a free one.
+        token: A secret of 8 or more ASCII characters, which clients must send.
+        cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
+        rewards: In place of `cost`, a table in which higher is better.
+        prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name. By
+            default, the mix of the model's held-out images.
+        coverage: How often the conformal sets hold the true class.
+        malignant: The classes whose probabilities add up to the risk, in place of the model's own cancers.
+        encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is UTF-8.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
+            trained.
+        ready: Called with the page's address, once the server listens.
+
+    Raises:
+        DermtailError: The extra `serve` is missing, the model takes no images, the port is taken, or a token is needed.
     """
     require_extra("serve", "fastapi", "uvicorn", "python_multipart")
     import uvicorn

@@ -16,7 +16,7 @@ from dermtail.data.cases.schema import IMAGE, METADATA, MOST_MODALITIES, CaseCol
 from dermtail.data.cases.table import CaseTable, ImageRow, metadata_of
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import column_key
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 
@@ -80,5 +80,6 @@ def describe_images(
         return DescribedImages(asked, table, rows, Grouped(images, np.arange(len(images))))
     grouped, bad = group_images(images, [row.case for row in rows]), set(skipped)
     if lost := sorted({row.case for row in table.rows if row.image in bad} - set(grouped.labels.ids)):
-        notes.warn(f"{len(lost):,} lesions have no readable image, and are left out: {listing(lost, 20)}.")
+        subject = counted(len(lost), "lesion has no readable image, and is", "lesions have no readable image, and are")
+        notes.warn(f"{subject} left out: {listing(lost, 20)}.")
     return DescribedImages(asked, table, rows, grouped)

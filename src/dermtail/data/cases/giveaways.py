@@ -23,7 +23,7 @@ def warn_of_giveaway(field: Field, values: Floats, labels: Labels, notes: Notes)
     """By its name, or if for a tenth of the cases one value of it all but settles the class."""
     settled = _settled_share(field, values, labels)
     if settled >= _LEAST_SHARE:
-        cause = f"For {settled:.0%} of the training {labels.per}s, its value all but settles the class."
+        cause = f"For {settled:.0%} of the training {labels.per}s, its value almost determines the class."
     elif column_key(field.column) in map(column_key, _AFTER_DIAGNOSIS):
         cause = "Published tables record that column with the diagnosis."
     else:

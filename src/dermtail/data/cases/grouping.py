@@ -13,7 +13,7 @@ from dermtail.data.labels.options import Reading
 from dermtail.data.linking import linked, mixed_groups, pairs_within
 from dermtail.data.names import IdIndex
 from dermtail.data.tables.frames import TableInput
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 _REMEDY = "Correct their rows; `train --skip-bad` goes on without them."
@@ -52,7 +52,9 @@ def rows_of(images: Labels, table: CaseTable) -> list[ImageRow]:
     found = index.locate(images.ids, "row", "Add them.")
     rows = [replace(table.rows[at], image=image) for at, image in zip(found, images.ids, strict=True)]
     if faults := [f"{row.image} ({row.fault})" for row in rows if row.fault]:
-        raise DermtailError(f"{len(faults):,} images can't be placed: {listing(faults, 5)}. {_REMEDY}")
+        raise DermtailError(
+            f"{counted(len(faults), 'image', 'images')} can't be placed: {listing(faults, 5)}. {_REMEDY}"
+        )
     return rows
 
 
@@ -65,8 +67,9 @@ def group_images(images: Labels, lesions: Sequence[str]) -> Grouped:
             shown = {images.classes[images.targets[row]]: images.ids[row] for row in rows}
             named = " and ".join(f"{label} ({image})" for label, image in shown.items())
             examples.append(f"{ids[owners[rows[0]]]} is {named}")
+        subject = counted(len(torn), "lesion has", "lesions have")
         raise DermtailError(
-            f"{len(torn):,} lesions have more than one label: {'; '.join(examples)}. With --per lesion each needs one. "
+            f"{subject} more than one label: {'; '.join(examples)}. With --per lesion each needs one. "
             "Correct the labels, or the lesions' ids."
         )
     traits = {}

@@ -20,7 +20,7 @@ from dermtail.data.images.files import find_images, name_images, one_of_namesake
 from dermtail.data.names import IMAGE_SUFFIXES, IdIndex, mismatch
 from dermtail.data.tables.encodings import Encodings
 from dermtail.data.tables.frames import as_table
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 Images: TypeAlias = OneImage | Sequence[OneImage]
@@ -30,11 +30,18 @@ _UNNAMED = "(image "
 
 @dataclass(frozen=True)
 class Case:
-    """One lesion to predict: ``Case("L1", {"dermoscopic": "a.jpg", "close-up": ["b.jpg", "c.jpg"]}, {"age": 60})``.
+    """One lesion to predict. Any modality or value may be left out.
 
-    ``images`` has one or several files, PIL images or arrays under each modality; for a model without modalities, they
-    need no mapping. ``metadata`` goes by the names that the model was trained with. Any modality or value may be left
-    out.
+    Attributes:
+        id: The lesion's id in the predictions.
+        images: One or several files, PIL images or arrays under each modality. A model without modalities needs no
+            dictionary.
+        metadata: Values under the names that the model was trained with.
+
+    Example:
+        ```python
+        dermtail.Case("L1", {"dermoscopic": "a.jpg", "close-up": ["b.jpg", "c.jpg"]}, {"age": 60})
+        ```
     """
 
     id: str
@@ -143,7 +150,12 @@ def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema,
             images[row.case].append(CaseImage(names[matches[0]], modality, files[matches[0]]))
     if spare := [name for at, name in enumerate(names) if at not in listed]:
         hint = mismatch([row.image for row, matches in zip(table.rows, places, strict=True) if not matches], spare)
-        text = f"{len(spare):,} images are in no row of the table of cases, and are not used: {listing(spare, 5)}."
+        subject = counted(
+            len(spare),
+            "image is in no row of the table of cases, and is",
+            "images are in no row of the table of cases, and are",
+        )
+        text = f"{subject} not used: {listing(spare, 5)}."
         notes.warn(f"{text} {hint}".strip())
     by_column = metadata_of(rows, table, notes)
     fields = schema.metadata.fields

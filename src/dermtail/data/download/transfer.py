@@ -46,7 +46,7 @@ def fetch(url: str, file: Path, progress: Progress) -> None:
             part.unlink()
             fetch(url, file, progress)
             return
-        raise DermtailError(f"Cannot download {url}: {error}. Run the same command again to go on.") from error
+        raise DermtailError(f"Cannot download {url}: {error}. Run the same command again to resume.") from error
     part.replace(file)
 
 

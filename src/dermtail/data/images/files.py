@@ -13,7 +13,7 @@ from dermtail.data.images.decoding import ImageInput, UnreadableError, load_imag
 from dermtail.data.images.dicom import is_dicom
 from dermtail.data.images.masks import find_masks
 from dermtail.data.names import IMAGE_SUFFIXES
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.files import is_litter
 from dermtail.notes import Notes
 
@@ -58,7 +58,12 @@ def find_images(folder: Path, notes: Notes) -> list[Path]:
         names = listing((file.relative_to(folder).as_posix() for file in sorted(masks)), 3)
         if len(masks) == len(images):
             raise DermtailError(f"{folder} holds only segmentation masks: {names}. Give the folder of photographs.")
-        notes.warn(f"{len(masks):,} images are taken for segmentation masks, and are passed over: {names}.")
+        subject = counted(
+            len(masks),
+            "image is taken for a segmentation mask, and is",
+            "images are taken for segmentation masks, and are",
+        )
+        notes.warn(f"{subject} passed over: {names}.")
         images = list(set(images) - set(masks))
     if not images:
         raise DermtailError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}). Check the path.")

@@ -8,7 +8,7 @@ import numpy as np
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import among, name_key
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 
@@ -55,5 +55,7 @@ class ClassMap:
         if rows.all():
             raise DermtailError("--drop leaves no image. Drop fewer classes.")
         if rows.any():
-            notes.remark(f"{rows.sum():,} images of {listing(self.dropped)} are dropped, as asked.")
+            names = listing(self.dropped)
+            subject = counted(rows.sum(), f"image of {names} is", f"images of {names} are")
+            notes.remark(f"{subject} dropped, as asked.")
         return replace(labels, classes=classes, targets=places[labels.targets]).without(rows)

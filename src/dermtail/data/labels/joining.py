@@ -8,7 +8,7 @@ import pandas as pd
 from dermtail.data.arrays import Ints
 from dermtail.data.names import IdIndex, id_keys, name_key
 from dermtail.data.tables.table import Table
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 GROUP_COLUMNS = {
@@ -99,7 +99,8 @@ def _of_lesions(table: Table, joined: list[KeyedTable], group_column: str | None
         if pairs.empty:
             raise DermtailError(f"{table.path} and {keyed.table.path} share no lesion. Write the ids alike in both.")
         if unused := len(table.cells) - pairs.row_lesion.nunique():
-            notes.warn(f"{unused:,} rows of {table.path.name} have no image in {keyed.table.path.name}.")
+            subject = counted(unused, f"row of {table.path.name} has", f"rows of {table.path.name} have")
+            notes.warn(f"{subject} no image in {keyed.table.path.name}.")
         rows = pairs.row_image.tolist()
         repeated = replace(table, cells=table.cells.iloc[pairs.row_lesion.to_numpy()])
         return KeyedTable(repeated, [keyed.ids[row] for row in rows], [keyed.keys[row] for row in rows])

@@ -12,6 +12,19 @@ from dermtail.data.tables.table import Table, read_table
 
 
 class ReadingOptions(TypedDict, total=False):
+    """The keywords that say how to read label tables. Every function with `**options` takes them.
+
+    Attributes:
+        id_column: The column of image ids. By default it is found by its name, as are the next two.
+        label_column: The column of classes.
+        group_column: The column of patients or lesions.
+        encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is UTF-8.
+        class_map: Classes to rename or merge, as in `{"AK": "AKIEC"}`. This is `--map`.
+        drop: Classes whose images are left out.
+        where: The rows to keep: `"COLUMN=VALUE"`, `"COLUMN!=VALUE"`, a list of those, or a dictionary of values by
+            column.
+    """
+
     id_column: str | None
     label_column: str | None
     group_column: str | None

@@ -11,7 +11,7 @@ from dermtail.data.labels.metadata import find_traits
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.where import keep_matching
 from dermtail.data.tables.frames import TableInput
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 
@@ -24,11 +24,12 @@ def read_labels(
     ids = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
     names, order = find_classes(joined, reading.label_column, notes)
     if unlabelled := [ids[key] for key in ids if key not in names]:
-        notes.warn(f"{len(unlabelled):,} images have no label and are left out: {listing(unlabelled, 5)}.")
+        subject = counted(len(unlabelled), "image has no label and is", "images have no label and are")
+        notes.warn(f"{subject} left out: {listing(unlabelled, 5)}.")
     keys = list(names)
     unit, groups, lesions = _groups(joined, keys, reading.group_column, by)
     if groups and (alone := groups.count("")):
-        notes.warn(f"{alone:,} images have no {unit} id. Each counts as a {unit} of its own.")
+        notes.warn(f"{counted(alone, 'image has', 'images have')} no {unit} id. Each counts as a {unit} of its own.")
     found = find_traits(joined, keys, traits)
     labels = make_labels([ids[key] for key in keys], list(names.values()), groups, unit, order, found, lesions)
     return replace(labels, left_out=tuple(filtered))

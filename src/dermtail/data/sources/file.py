@@ -1,4 +1,4 @@
-"""Reading ``SOURCES.toml``. docs/sources.md describes its keys."""
+"""Reading ``SOURCES.toml``. docs/guides/sources.md describes its keys."""
 
 import re
 import tomllib

@@ -8,7 +8,7 @@ from dermtail.data.arrays import Bools
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import among
 from dermtail.data.split import PARTS, Split, make_split
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, counted, listing
 from dermtail.notes import Notes
 
 
@@ -30,8 +30,9 @@ def unusable_rows(labels: Labels, hold_out: Sequence[str], notes: Notes) -> Bool
         cause = "Every other image shares its group with one of" if held.any() else "No image is left of"
         raise DermtailError(f"{cause} {listing(hold_out)}. Hold out another source.")
     if shared.any():
+        subject = counted(shared.sum(), "image of the other sources is", "images of the other sources are")
         notes.warn(
-            f"{shared.sum():,} images of the other sources are not trained on: {listing(hold_out)} has a copy of each, "
+            f"{subject} not trained on: {listing(hold_out)} has a copy of each, "
             f"or its {labels.unit}. They are {listing((labels.ids[row] for row in np.flatnonzero(shared)), 5)}."
         )
     unknown = held & ~np.isin(labels.targets, labels.targets[~held & ~shared])

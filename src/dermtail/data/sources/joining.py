@@ -14,7 +14,7 @@ from dermtail.data.labels.metadata import trait_heading
 from dermtail.data.linking import linked, mixed_groups
 from dermtail.data.names import check_class_count, name_key
 from dermtail.data.sources.file import Source
-from dermtail.errors import listing
+from dermtail.errors import counted, listing
 from dermtail.notes import Notes
 
 
@@ -44,8 +44,9 @@ def remark_on_shared_pictures(labels: Labels, notes: Notes) -> None:
         return
     if shared := mixed_groups(labels.pictures(), numbers):
         names = sorted(set(labels.sources[np.concatenate(shared)]))
+        subject = counted(len(shared), "picture is", "pictures are")
         notes.remark(
-            f"{len(shared):,} pictures are in more than one source ({listing(names)}). Each counts in every source "
+            f"{subject} in more than one source ({listing(names)}). Each counts in every source "
             "that has it, and its copies stay on one side of a split."
         )
 
@@ -79,7 +80,8 @@ def _groups(sources: Sequence[Source], parts: Sequence[Labels], notes: Notes) ->
         elif parts[a].unit != parts[b].unit:
             notes.warn(f"{both} are grouped by {unit} and by {parts[b].unit}, so no {unit} that they share is found.")
         else:
-            notes.remark(f"{both} share {len(common):,} {unit}s, each of which stays on one side of a split.")
+            subject = counted(len(common), unit, f"{unit}s")
+            notes.remark(f"{both} share {subject}, each of which stays on one side of a split.")
             ties += [(named[a][name], named[b][name]) for name in sorted(common)]
     return linked(np.array(ties, dtype=np.int64).reshape(-1, 2), groups.max() + 1)[groups]
 

@@ -85,12 +85,20 @@ def add_backbone(
     mean: Sequence[float] = (0.485, 0.456, 0.406),
     std: Sequence[float] = (0.229, 0.224, 0.225),
 ) -> None:
-    """Let this process's recipes name a network of your own as their ``backbone``.
+    """Let this process's recipes name a network of your own as their `backbone`.
 
-    ``module`` gets ``[batch, 3, size, size]`` pixels, scaled to [0, 1] and standardised by ``mean`` and ``std``. It
-    returns features ``[batch, width]``, tokens ``[batch, token, width]`` or a grid ``[batch, width, rows, columns]``.
-    It is copied, and never changed. A program must call this again before it predicts with the model: the folder has
-    the weights, and no code. Adding a name again replaces it.
+    A model folder holds the weights and no code, so a program must call this again before it predicts.
+
+    Args:
+        name: A new name, of a to z, digits, `_` and hyphens. Adding a name again replaces it.
+        module: Maps standardised `[batch, 3, size, size]` pixels to features `[batch, width]`, tokens `[batch, token,
+            width]` or a grid `[batch, width, rows, columns]`. It is copied, and never changed.
+        size: The side of the input, in pixels.
+        mean: The mean of each colour, on a scale from 0 to 1.
+        std: The standard deviation of each colour.
+
+    Raises:
+        DermtailError: The name is taken or malformed, `module` is no torch module, or `mean` or `std` is unusable.
     """
     import timm
 

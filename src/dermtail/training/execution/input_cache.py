@@ -127,7 +127,7 @@ class InputCache:
         more = f"about {in_units(needs[cache_root()])}" if needs[cache_root()] else "nothing"
         notes.remark(
             f"The run needs {more} more in the cache, {cache_root()}, and up to {in_units(own)} in {folder}. "
-            "If it is stopped, the same command goes on from there."
+            "If it is stopped, the same command resumes it."
         )
         for place in needs:
             needed = sum(size for other, size in needs.items() if other.stat().st_dev == place.stat().st_dev)

@@ -29,7 +29,7 @@ class Revision:
         try:
             return _AS_JSON.validate_json(file.read_bytes()) if file.exists() else None
         except (OSError, ValueError) as error:
-            raise DermtailError(f"{file} is damaged. Delete it, and the run goes on with today's backbone.") from error
+            raise DermtailError(f"{file} is damaged. Delete it, and the run resumes with today's backbone.") from error
 
     def write(self, file: Path) -> None:
         with new_file(file) as draft:
@@ -47,9 +47,9 @@ class Revision:
         if then.commit and then.commit != self.commit:
             return (
                 f"{self.backbone} has changed on the Hub since this began, from the revision {then.commit} to "
-                f"{self.commit}. To go on with the earlier one, name the backbone {self.backbone}@{then.commit}."
+                f"{self.commit}. To resume with the earlier one, name the backbone {self.backbone}@{then.commit}."
             )
-        return f"The backbone {self.backbone} is not as it was when this began. To go on, bring back the earlier one."
+        return f"The backbone {self.backbone} is not as it was when this began. To resume, bring back the earlier one."
 
 
 _AS_JSON = TypeAdapter(Revision)

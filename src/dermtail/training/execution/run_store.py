@@ -114,7 +114,7 @@ class RunStore:
         if differences := sorted({text for each in others if _has_work(each) for text in self._changes(each)}):
             if not overwrite:
                 raise DermtailError(
-                    f"{root} holds an unfinished run that differs in its {listing(differences)}. Go on with the "
+                    f"{root} holds an unfinished run that differs in its {listing(differences)}. Resume with the "
                     "earlier command, or add --overwrite to discard the members that differ."
                 )
             notes.remark(f"Discarding the unfinished members that differ in their {listing(differences)}.")
@@ -128,7 +128,7 @@ class RunStore:
             notes.warn(f"{damaged} is damaged, so its network is trained again.")
         if begun := [name for name in members if _has_work(self.folder(name, 0).parent)]:
             ended = sum(name in begun for name in self.finished_members())
-            notes.remark(f"Going on from {root}: of the members, {ended} finished and {len(begun) - ended} begun.")
+            notes.remark(f"Resuming from {root}. Members finished: {ended}; partly trained: {len(begun) - ended}.")
 
     def hold_to(self, revisions: Mapping[str, Revision], overwrite: bool, notes: Notes) -> None:
         """Record each member's backbone. Work on other weights of the same name is refused, unless ``overwrite``."""

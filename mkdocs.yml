@@ -1,0 +1,73 @@
+site_name: dermtail
+use_directory_urls: false # The built site also opens as files, with no server.
+hooks: [tools/site_hooks.py]
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - install.md
+  - tutorial.md
+  - Guides:
+      - Data:
+          - guides/data.md
+          - guides/audit.md
+          - guides/cases.md
+          - guides/sources.md
+      - Training:
+          - guides/training.md
+          - guides/backbones.md
+          - guides/embeddings.md
+          - guides/long-tail.md
+          - guides/gpus.md
+          - guides/long-runs.md
+          - guides/fusion.md
+      - Scoring:
+          - guides/evaluation.md
+          - guides/comparing.md
+          - guides/studies.md
+      - Using a model:
+          - guides/decisions.md
+          - guides/adapting.md
+          - guides/explanations.md
+          - guides/serving.md
+          - guides/onnx.md
+          - guides/python.md
+  - Reference:
+      - Commands: reference/commands.md
+      - Recipe keys: reference/recipe-keys.md
+      - Python: reference/python.md
+      - Outputs: reference/outputs.md
+      - The model folder: reference/model-folder.md
+      - Methods: reference/methods.md
+      - Intervals: reference/intervals.md
+  - results.md
+  - Benchmarks:
+      - benchmarks/README.md
+      - benchmarks/ingredients.md
+      - benchmarks/long-tail.md
+      - benchmarks/fusion.md
+      - benchmarks/lesions.md
+      - benchmarks/clinics.md
+      - benchmarks/checks.md
+      - benchmarks/intervals.md
+      - benchmarks/agreement.md
+      - benchmarks/speed.md
+      - benchmarks/isic2018/README.md
+      - benchmarks/milk10k/README.md
+  - glossary.md
+  - contributing.md
+  - architecture.md
