@@ -46,10 +46,11 @@ def page():
     links = {kind: f"[`{kind.__name__}`](#{_anchor(name)})" for name, kind in classes.items()}
     lines = [
         "# Python",
-        "Each command is a function of the same name. A path may be a string or a `Path`, and a table may be a path or "
+        "Each command is also a function here. A path may be a string or a `Path`, and a table may be a path or "
         "a data frame. [Using Python](../guides/python.md) is the guide.",
         "The examples expect `import dermtail`. They read the folders `images`, `new-images` and `local-images`, "
-        "with the tables `labels.csv`, `new-labels.csv` and `local.csv`. Most use the model that `train` writes.",
+        "with the tables `labels.csv`, `new-labels.csv` and `local.csv`. Later ones use what those of `train`, "
+        "`predict` and `adapt` write.",
         table(
             ["Function", "What it does"],
             [[f"[`{name}`](#{_anchor(name)})", _summary(each)] for name, each in functions.items()],

@@ -22,7 +22,7 @@ def take_pictures(folder, address, out):
         page.goto((folder / "audit/report.html").as_uri())
         _between(page, "Unreadable images", "The nearest of the other pairs", out / "tutorial-audit.png")
         page.goto((folder / "model/report.html").as_uri())
-        _between(page, "Missed cancers", "By class", out / "tutorial-report.png")
+        _between(page, "Missed cancers", "Validation", out / "tutorial-report.png")
         page.goto(address)
         expect(page.locator("#drop")).to_be_visible()
         page.set_input_files("#files", [files[0] for files in _by_class(folder / "synthetic/clinic-new").values()])
@@ -50,5 +50,5 @@ def _sheet(rows, file):
 
 
 def _between(page, first, following, file):
-    top, bottom = (page.locator("h2", has_text=title).first.bounding_box()["y"] for title in (first, following))
+    top, bottom = (page.locator("h2, h3", has_text=title).first.bounding_box()["y"] for title in (first, following))
     page.screenshot(path=file, full_page=True, clip={"x": 0, "y": top - 10, "width": WIDTH, "height": bottom - top})

@@ -42,7 +42,7 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """The figures of one model on one set of cases.
+    """The figures of one model on one set of cases. Each figure is an `Estimate`, whose `value` is the number.
 
     Attributes:
         n: The number of rows that were scored.
@@ -56,8 +56,8 @@ class Scores:
         least_cost: The total cost if every decision were the best one.
         brier: The mean squared distance from the probabilities to the one-hot truth.
         calibration_error: The expected calibration error of the top class. It has no interval.
-        per_class: For each class, its `n`, `sensitivity`, `specificity`, `f1`, `auroc`, `coverage`, `specificity_at`,
-            `calibration_slope`, `calibration_intercept` and `net_benefit`.
+        per_class: For each class, its `n`, `groups`, `tier`, `sensitivity`, `specificity`, `f1`, `auroc`, `coverage`,
+            `specificity_at`, `calibration_slope`, `calibration_intercept` and `net_benefit`.
         tiers: The mean `sensitivity` and `specificity` of the head, medium and tail classes.
         confusion: Counts, as `[true class][called class]`.
         actions: Under costs with actions, the `counts` of each class and choice, and the cost of `always` taking one.

@@ -68,6 +68,7 @@ class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Raises:
             DermtailError: `X` has other members or classes than in `fit`.
+            NotFittedError: `fit` has not been called.
         """
         return self._probabilities(X)[:, np.argsort(self._labels)]
 
@@ -82,6 +83,7 @@ class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Raises:
             DermtailError: `X` has other members or classes than in `fit`.
+            NotFittedError: `fit` has not been called.
         """
         probabilities = self._probabilities(X)
         decisions = self._fusion.decision_rule(self._costs).choose(probabilities)
@@ -154,7 +156,8 @@ class AutoFusion(_CostFusion):
     """Pool the members as cross-validation advises, calibrate, and decide at the least expected cost.
 
     Args:
-        cost: A name, a file, a data frame indexed by the true class, or a matrix in the order of `X`.
+        cost: `"balanced"`, `"accuracy"`, `"csaf-a"`, `"csaf-b"`, a file, a data frame indexed by the true class, or a
+            matrix in the order of `X`.
         classes: The names along the class axis of `X`. By default, the sorted labels of `y`.
 
     Example:

@@ -87,15 +87,16 @@ class Model:
             rewards: In place of `cost`, a table in which higher is better.
             prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name.
                 By default, the mix of the model's held-out images.
-            coverage: Add a conformal prediction set to each row. For each class, this share of its images have it in
-                their set.
+            coverage: Add a conformal prediction set to each row. For each class, about this share of its images have it
+                in their set, if they are like the held-out ones.
             min_sensitivity: Shift the decisions until these shares of these classes are found, as in `{"MEL": 0.95}`.
-            isic: Give a submission for the ISIC challenge, in its own columns and with no decisions.
+            isic: Give a submission for the ISIC challenge, in its own columns and with no decisions. The other options
+                of the decision are then refused, except `prevalence` for MILK10k.
             class_map: Classes to rename or merge before deciding, as in `{"AK": "AKIEC"}`.
             encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is
                 UTF-8.
             explain: A folder that gets a heat map for each image.
-            progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+            progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
         Returns:
             A row for each image or lesion. An unreadable image has no row, and is listed in `failures`.
@@ -114,7 +115,7 @@ class Model:
 
         Args:
             images: Image files, folders, PIL images or arrays. A folder's images are sorted by path.
-            progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+            progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
         Returns:
             An `[image, width]` array in the order of the inputs, with the backbones side by side. `dermtail.embed` also

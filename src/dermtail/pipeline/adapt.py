@@ -59,9 +59,9 @@ class Adaptation:
         reason: A sentence on why that way was chosen.
         before: The original model's scores on the local cases.
         after: The new model's scores on the same cases, in cross-validation.
-        differences: After less before, with paired intervals.
+        differences: After less before, with paired intervals. The figures have the names that they have in `Scores`.
         trials: Each way's figures.
-        learning_curve: The richest way's figures with fewer labels.
+        learning_curve: The most flexible way's figures with fewer labels.
         outlook: A sentence on whether more labels would help.
         added: The classes that the original lacked.
     """
@@ -125,13 +125,13 @@ def adapt(
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers, in place of the model's own list.
-        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays in one fold.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
         overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
             trained.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

@@ -70,7 +70,7 @@ def audit(
         backbone: The network that proposes near-duplicates. `"none"` needs no download, and finds fewer.
         overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

@@ -21,7 +21,7 @@ def demo(out: StrPath = "dermtail-demo", *, progress: Progress = silent) -> Resu
 
     Args:
         out: The folder to write. An earlier demo is replaced.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
     Returns:
         The model's scores, which say nothing about real skin.

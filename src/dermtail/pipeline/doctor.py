@@ -76,7 +76,7 @@ def doctor(*, device: str = "auto", progress: Progress = silent) -> Checkup:
 
     Args:
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
     Returns:
         The checks. A failure is a check that has not passed, and no error.

@@ -20,7 +20,7 @@ def download(name: str, folder: StrPath, *, mirror: str = HOST, progress: Progre
         name: `"isic2018"`, `"isic2019"` or `"milk10k"`.
         folder: A new folder, or that of an unfinished download.
         mirror: A host with the same files.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
     Returns:
         The folder, which `train` takes with no labels.

@@ -40,15 +40,21 @@ def embed(
         settings: For a backbone, the recipe keys that shape its features. Colours are not corrected unless `colour`
             asks.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
-        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
-            trained.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as a model was
+            trained, and `"auto"` for a backbone.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
     Returns:
         The ids and their features. An unreadable image has no row, and is listed in `failures`.
 
     Raises:
         DermtailError: The model or the backbone can't be loaded, a setting doesn't apply, or `out` is taken.
+
+    Example:
+        ```python
+        embeddings = dermtail.embed("model", "new-images", out="new.npz")
+        print(embeddings.values.shape)
+        ```
     """
     if out is not None:
         if Path(out).suffix.lower() not in (".npz", ".csv"):

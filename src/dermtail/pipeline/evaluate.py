@@ -63,7 +63,7 @@ def evaluate(
         report: An HTML file to write the report to.
         images: The folder of images, for the report's pictures.
         figures: A folder that gets each plot as PDF and SVG, and each table as CSV and LaTeX.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

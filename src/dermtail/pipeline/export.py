@@ -33,7 +33,7 @@ def export(
         prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name. By
             default, the mix of the model's held-out images.
         encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is UTF-8.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
     Returns:
         The file `out`.

@@ -59,13 +59,14 @@ def fuse(
         out: The model folder to write.
         split: The split that the members were trained on. Its validation part fits the fusion, and its test part scores
             it.
-        cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
-            default is `"balanced"`, unless a recipe names another.
+        cost: What each mistake costs: `"balanced"` (the default), `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`,
+            or a table.
         rewards: In place of `cost`, a table in which higher is better.
-        malignant: The classes that are cancers. By default they are known by their names.
+        malignant: The classes that are cancers. By default they are known by their names, or are the model folders'
+            own.
         rule: `"auto"`, or one of the paper's rules: `"cs-af"`, `"af"`, `"average"` or `"vote"`.
         overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 
@@ -78,7 +79,10 @@ def fuse(
 
     Example:
         ```python
-        result = dermtail.fuse(["model/val.csv"], "labels.csv", out="fused")  # List every member's table.
+        from pathlib import Path
+
+        tables = sorted(Path("model").glob("members/*/held_out.csv"))  # Or any tool's tables, one for each member.
+        result = dermtail.fuse(tables, "labels.csv", out="fused")
         print(result.pooling, result.weights)
         ```
     """

@@ -62,7 +62,7 @@ def pooled(
     means = sums / np.bincount(owners)[:, None]
     notes.remark(f"Each lesion has the mean of its images' probabilities in {name}.")
     if table.sets is not None:
-        notes.warn(f"The prediction sets of {name} are for images, and are not scored by lesion.")
+        notes.warn(f"The conformal sets of {name} are for images, and are not scored by lesion.")
     result = Predictions(ids, table.classes, means)
     if table.decisions or table.diagnoses:
         made = " and without their sensitivity floor" if table.floors else ""

@@ -138,7 +138,8 @@ def plan(
         metadata: The columns that are inputs beside the images, such as `["age", "sex"]`.
         split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
         hold_out: The sources of a `SOURCES.toml` that form the whole test part.
-        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one.
+        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one or
+            for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
             default is `"balanced"`, unless a recipe names another.
@@ -149,7 +150,7 @@ def plan(
         allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         ray: The address of a Ray cluster to train on, such as `"auto"`.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

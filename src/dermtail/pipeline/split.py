@@ -41,7 +41,7 @@ def split(
         shares: The three parts' shares of each class.
         duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

@@ -70,7 +70,8 @@ def train(
         metadata: The columns that are inputs beside the images, such as `["age", "sex"]`.
         split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
         hold_out: The sources of a `SOURCES.toml` that form the whole test part.
-        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one.
+        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one or
+            for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
             default is `"balanced"`, unless a recipe names another.
@@ -84,7 +85,7 @@ def train(
         ray: The address of a Ray cluster to train on, such as `"auto"`.
         member: Train only this member, by its name or its number from 1, as one job of a job array.
         title: The report's title.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

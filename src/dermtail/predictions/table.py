@@ -30,8 +30,8 @@ class Predictions:
         ids: The rows' ids.
         classes: The classes, in the order of the columns.
         probabilities: A `[row, class]` array.
-        decisions: Each row's choice with the least expected cost: a class or an action. Another tool's table may have
-            none.
+        decisions: Each row's class or action. Under the rule `auto` it has the least expected cost, unless a
+            sensitivity floor shifted it. Another tool's table may have none.
         diagnoses: Each row's class. It is kept only beside decisions that can be actions.
         sets: A `[row, class]` array, true for the classes in each row's conformal prediction set.
         seen: How the model knew each row from its training: by `"content"`, by `"id"`, or `""` for a new one.

@@ -108,8 +108,8 @@ def calibration_by_class(scores: Scores) -> Table:
 
 def sets(scores: Scores) -> Table:
     rows: Rows = [[name, each.coverage] for name, each in scores.per_class.items()]
-    header = ["Prediction sets", "Coverage"]
-    return table("prediction-sets", "Prediction sets", header, [*rows, ["Mean size", scores.set_size]])
+    header = ["Conformal sets", "Coverage"]
+    return table("prediction-sets", "Conformal sets", header, [*rows, ["Mean size", scores.set_size]])
 
 
 def confusion(scores: Scores) -> Table:

@@ -82,7 +82,7 @@ def study_fusion(
         balance: Even out the classes, as the paper does.
         auto: Run the rule `auto` on every subset, and not only on the whole pool. This is slow.
         overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

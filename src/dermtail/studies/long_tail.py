@@ -43,7 +43,7 @@ class StudyOptions(ReadingOptions, total=False):
         overwrite: Start the study again, where otherwise it resumes.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         ray: The address of a Ray cluster to train on, such as `"auto"`.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
     """
 
     recipe: StrPath | None

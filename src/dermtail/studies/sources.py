@@ -90,7 +90,8 @@ def study_sources(
         sources: A `SOURCES.toml` that lists two or more data sets.
         out: The study's folder. If it holds this study already, the study resumes.
         split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
-        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one.
+        recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one or
+            for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         malignant: The classes that are cancers. By default they are known by their names.
         duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
@@ -99,7 +100,7 @@ def study_sources(
         overwrite: Start the study again, where otherwise it resumes.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         ray: The address of a Ray cluster to train on, such as `"auto"`.
-        progress: Called with each `Step` of the work. `progress_bars` gives one that draws bars.
+        progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
 

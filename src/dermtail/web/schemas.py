@@ -48,7 +48,7 @@ class Case(BaseModel):
     decision: str = Field(description="The choice with the least expected cost.")
     diagnosis: str = Field(description="The class that is called, also where the decision is an action.")
     expected_costs: dict[str, float] = Field(description="For each choice; with no calibration, its score negated.")
-    set: list[str] = Field(description="The prediction set.")
+    set: list[str] = Field(description="The conformal prediction set.")
     risk: float | None = Field(description="The probability of a malignant class; null if the model knows none.")
     seen: str = Field(description="'content' or 'id' for an image that the model was made with; otherwise empty.")
     warning: str = Field(description="'unfamiliar image', or empty.")

@@ -36,7 +36,8 @@ def serve(
         model: The model folder.
         host: The address to listen on. Any but a loopback address needs a `token`.
         port: The port; 0 takes a free one.
-        token: A secret of 8 or more ASCII characters, which clients must send.
+        token: A secret of 8 or more ASCII characters, which clients must send. Only the command line reads
+            `DERMTAIL_TOKEN`.
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
         prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name. By
@@ -47,7 +48,7 @@ def serve(
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
             trained.
-        ready: Called with the page's address, once the server listens.
+        ready: Called with the page's address, once the server listens. By default the address is logged.
 
     Raises:
         DermtailError: The extra `serve` is missing, the model takes no images, the port is taken, or a token is needed.

@@ -90,7 +90,8 @@ def add_backbone(
     A model folder holds the weights and no code, so a program must call this again before it predicts.
 
     Args:
-        name: A new name, of a to z, digits, `_` and hyphens. Adding a name again replaces it.
+        name: A letter from a to z, and then such letters, digits, `_` and hyphens. It may not be one of timm's names.
+            Adding a name again replaces it.
         module: Maps standardised `[batch, 3, size, size]` pixels to features `[batch, width]`, tokens `[batch, token,
             width]` or a grid `[batch, width, rows, columns]`. It is copied, and never changed.
         size: The side of the input, in pixels.
