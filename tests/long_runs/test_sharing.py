@@ -60,7 +60,7 @@ def test_a_member_alone_leaves_the_model_to_the_last(few, run, tmp_path):
     assert (status, (tmp_path / "model").exists()) == (0, False)
     assert "focal is trained" in said
     assert "from 1 to 3" in run(*command, "--member", "0")[2]
-    assert "of the members, 1 finished" in run(*command)[2]
+    assert "Members finished: 1; partly trained: 0." in run(*command)[2]
 
 
 def test_the_cache_is_located_and_cleared_of_its_own_files_only(few, run, write, tmp_path, monkeypatch):

@@ -69,4 +69,4 @@ def test_evaluate_can_follow_a_run_that_skipped_images(write, caplog):
             dermtail.evaluate(predictions, truth, **options)
         scores = dermtail.evaluate(predictions, truth, skip_bad=True, **options)
         assert (scores.n, scores.accuracy.value) == (2, 0.5)
-    assert "no prediction, and are not scored: y." in caplog.text
+    assert "1 labelled image has no prediction, and is not scored: y." in caplog.text

@@ -127,7 +127,7 @@ def _from_tables(
         np.minimum.at(earliest, truth.groups, whole.parts)
         given = whole.parts[IdIndex(truth.ids, "The truth").locate(labels.ids, "label", "")]
         parts = np.where(earliest[labels.groups] == given, given, PARTS.index("train"))
-        if leaked := np.count_nonzero(parts != given):
+        if leaked := int(np.count_nonzero(parts != given)):
             subject = counted(
                 leaked, "validation or test image is left out: its", "validation or test images are left out: their"
             )
