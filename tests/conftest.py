@@ -49,6 +49,13 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power. test_damage.py checks by itself which files are flushed."""
+    with mock.patch("os.fsync", lambda _: None):
+        yield
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "report: it reads the report of a train or a fuse, which others don't render")
     config.addinivalue_line("markers", "slow: `make check` leaves it out")
@@ -59,6 +66,7 @@ def pytest_collection_modifyitems(items):
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
     gc.freeze()  # Or every collection of garbage walks all that torch, timm and transformers have imported.
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
