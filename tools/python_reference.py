@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import typing
-from collections.abc import Iterator
 
 import griffe
 
@@ -192,8 +191,6 @@ def _linked(text, links):
 def _own_types(annotation):
     if inspect.isclass(annotation) and annotation.__module__.startswith("dermtail"):
         return [annotation]
-    if typing.get_origin(annotation) is Iterator:  # A context manager's result is described in words.
-        return []
     return [each for argument in typing.get_args(annotation) for each in _own_types(argument)]
 
 
