@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -159,6 +160,15 @@ def lesions(tmp_path_factory):
     write_synthetic(folder, lesions=400, size=40)
     (folder / "tiny.toml").write_text(TINY)
     return folder
+
+
+@pytest.fixture
+def readers_folder(lesions, tmp_path, monkeypatch):
+    """The current folder has the images/ and labels.csv of the manual's examples, and the default recipe is tiny."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dermtail.pipeline.plan.default_recipe", lambda *_: lesions / "tiny.toml")
+    shutil.copytree(lesions / "images", "images")
+    shutil.copy(lesions / "labels.csv", "labels.csv")
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ import python_reference
 import reference
 
 import dermtail
-from dermtail.pipeline import plan
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,11 +30,7 @@ def test_every_function_names_its_errors():
 
 
 @pytest.mark.slow
-def test_the_docstrings_examples_run(lesions, elsewhere, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plan, "default_recipe", lambda *_: lesions / "tiny.toml")
-    shutil.copytree(lesions / "images", "images")
-    shutil.copy(lesions / "labels.csv", "labels.csv")
+def test_the_docstrings_examples_run(readers_folder, elsewhere, capsys):
     other = pd.read_csv(elsewhere / "labels.csv", usecols=["image", "lesion_id", "label"])
     for folder, table, rows in (
         ("new-images", "new-labels.csv", other[:40]),

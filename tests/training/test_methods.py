@@ -1,7 +1,6 @@
 """Each method against values worked out by hand, or by NumPy and scikit-learn."""
 
 import re
-import shutil
 from math import exp, log, pi, sin
 from pathlib import Path
 
@@ -209,13 +208,9 @@ def test_a_bad_method_is_refused(name, loss):
         dermtail.add_method(name, loss)
 
 
-def test_the_manual_lists_every_method_and_its_examples_run(own_methods, lesions, tmp_path, monkeypatch):
+def test_the_manual_lists_every_method_and_its_examples_run(own_methods, readers_folder):
     manual = (Path(__file__).parents[2] / "docs/guides/long-tail.md").read_text(encoding="utf-8")
     assert not [name for name in BUILT_IN if f"| `{name}` |" not in manual]
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dermtail.pipeline.plan.default_recipe", lambda *_: lesions / "tiny.toml")
-    shutil.copytree(lesions / "images", "images")
-    shutil.copy(lesions / "labels.csv", "labels.csv")
     own_loss, plain_loop = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     exec(own_loss, {})
     assert set(pd.read_csv("model/members/poly/fold-1/history.csv").stage) == {"poly"}
