@@ -28,7 +28,6 @@ from dermtail.data.preparation import DataOptions
 from dermtail.evaluation.metrics import calibration_error, confidence_bins
 from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions, decision_rules
-from dermtail.notes import Notes
 from dermtail.pipeline import model_report
 from dermtail.progress import silent
 
@@ -54,7 +53,7 @@ def figures(model, everything, local):
     """On the lesions that are not ``local``, with the folder's own heads, fusion and sets."""
     folder = ModelFolder(model)
     probabilities = folder.manifest.fusion.probabilities(LocalHeads(folder, everything, silent).unchanged)
-    (rule,) = decision_rules(folder, DecisionOptions(coverage=0.9), Notes(quiet=True))
+    (rule,) = decision_rules(folder, DecisionOptions(coverage=0.9))
     rest = ~np.isin(everything.labels.ids, local.isic_id)
     table, targets = rule.tabulate([""] * rest.sum(), probabilities[rest]), everything.labels.targets[rest]
     found = recall_score(targets, table.calls(), average=None)
@@ -69,7 +68,7 @@ def figures(model, everything, local):
 def gains(model, milk, work, table):
     table.to_csv(work / "all.csv", index=False)
     data = DataOptions(milk / "images", [work / "all.csv"], Reading())
-    everything = local_images(ModelFolder(model), data, Notes(quiet=True), silent)
+    everything = local_images(ModelFolder(model), data, silent)
     before = figures(model, everything, table.head(0))
     columns = {"Before": pd.Series(before)}
     for size in SIZES:

@@ -21,7 +21,6 @@ from dermtail.fusion.calibration import fit_calibration, floored_log
 from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import load_costs
 from dermtail.fusion.rules import cross_fit, fit_fusion
-from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members
 
 
@@ -48,7 +47,7 @@ def measure(known, new, tally, explore):
     arguments = (known.probabilities, labels.targets, labels.groups)
     others = candidates(known, new) if explore else {}
     for name in "AB":
-        costs = load_costs(f"csaf-{name}", classes, Notes())
+        costs = load_costs(f"csaf-{name}", classes)
         matrix = np.array(costs.values)
         calls = {
             rule: fit_fusion(*arguments, costs, rule).predict(new.labels.ids, new.folds, costs).calls()
@@ -56,14 +55,14 @@ def measure(known, new, tally, explore):
         }
         for rule, each in (calls | {rule: (q @ matrix).argmin(axis=1) for rule, q in others.items()}).items():
             tally["cost", name, rule] += (matrix[truth, each] - matrix[truth, truth]).sum()
-    costs = load_costs("balanced", classes, Notes())
+    costs = load_costs("balanced", classes)
     fusion = fit_fusion(*arguments, costs, "auto")
     evidence = CalibrationSet(labels, cross_fit(labels.ids, *arguments, costs, "auto").probabilities)
     probabilities, mel, hot = fusion.probabilities(new.folds), classes.index("mel"), np.eye(len(classes))[truth]
     for level in (None, 0.9, 0.95):
         rule = fusion.decision_rule(costs)
         if level:
-            rule = rule.with_floors(evidence, {"mel": level}, Notes()).with_sets(evidence, level, Notes())
+            rule = rule.with_floors(evidence, {"mel": level}).with_sets(evidence, level)
         predictions = rule.tabulate(new.labels.ids, probabilities)
         called = predictions.calls() == mel
         tally["floor", level] += np.array([called[truth == mel].sum(), (~called)[truth != mel].sum()])
@@ -91,7 +90,7 @@ def show(tallies, labels):
 
 
 def main(model, on_test):
-    members = load_members([model], [], None, Reading(), Notes())
+    members = load_members([model], [], None, Reading())
     rows, tallies = members.held_out, [defaultdict(float) for _ in range(1 if on_test else 5)]
     if on_test:
         measure(rows, members.test, tallies[0], explore=False)

@@ -24,7 +24,7 @@ from dermtail.networks.encoder import Encoder
 from dermtail.networks.head import Head
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime
-from dermtail.notes import Notes
+from dermtail.notes import gathering
 from dermtail.pipeline import model_report
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -101,7 +101,8 @@ def real_data():
 
 @pytest.fixture
 def notes():
-    return Notes()
+    with gathering() as gathered:
+        yield gathered
 
 
 @pytest.fixture

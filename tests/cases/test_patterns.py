@@ -35,8 +35,8 @@ def either_or_both(targets, rng):
     ],
     ids=["never missing in training", "missing more often in one class"],
 )
-def test_every_pattern_gets_its_true_probabilities(has, notes):
-    patterns = [fit.pattern for fit in fit_patterns(stack_of(6000, has)[0], COSTS, "auto", notes, silent)]
+def test_every_pattern_gets_its_true_probabilities(has):
+    patterns = [fit.pattern for fit in fit_patterns(stack_of(6000, has)[0], COSTS, "auto", silent)]
     new, truth = stack_of(900, either_or_both, seed=1)
     chosen = choose_patterns(patterns, new.present())
     found = fuse_by_pattern(patterns, chosen, new.folds)[:, 1]
@@ -45,7 +45,7 @@ def test_every_pattern_gets_its_true_probabilities(has, notes):
 
 def test_inputs_that_never_came_together_are_not_fused_and_that_is_said(notes):
     held_out, truth = stack_of(2000, lambda targets, rng: np.eye(2, dtype=bool)[rng.integers(2, size=len(targets))])
-    fits = fit_patterns(held_out, COSTS, "auto", notes, silent)
+    fits = fit_patterns(held_out, COSTS, "auto", silent)
     assert [fit.pattern.inputs for fit in fits] == [("deep",), ("near",)]  # The better one serves a case with both.
     assert "Only 0 held-out lesions have near, deep together" in notes.warnings[0]
     crossed = cross_predict(fits, held_out, COSTS)

@@ -115,24 +115,24 @@ def test_a_class_that_one_modality_never_shows_is_learned_from_the_other(plan):
 
 def test_lesion_numbers_that_recur_between_patients_are_told_apart(write, notes):
     table = write("image,patient_id,lesion_id\na,P,1\nb,Q,1\nc,p,1\nd,Q,L2\ne,,l2\nf,Q,\n")
-    found = read_case_table([read_table(table)], CaseColumns("lesion"), notes)
+    found = read_case_table([read_table(table)], CaseColumns("lesion"))
     assert [row.case for row in found.rows] == ["P/1", "Q/1", "P/1", "Q/L2", "Q/L2", "f"]
     # New cases are named in that way too, though no id recurs among them.
     new = read_table(write("image,patient_id,lesion_id\ng,R,1\n,S,1\n", "new.csv"))
-    found = read_case_table([new], CaseColumns("lesion", ids_by_patient=found.ids_by_patient), notes)
+    found = read_case_table([new], CaseColumns("lesion", ids_by_patient=found.ids_by_patient))
     assert ([row.case for row in found.rows], found.imageless) == (["R/1"], ["S/1"])
     assert "new.csv, row 3: no image is named" in notes.remarks[-1]
 
 
-def test_no_image_joins_a_lesion_or_lends_it_metadata_by_accident(write, notes):
+def test_no_image_joins_a_lesion_or_lends_it_metadata_by_accident(write):
     table = read_table(write("image,lesion_id,age\n7,,30\n8,7,\n9,7,50\n9,5,50\n"))
-    rows = read_case_table([table], CaseColumns("lesion", metadata=["age"]), notes).rows
+    rows = read_case_table([table], CaseColumns("lesion", metadata=["age"])).rows
     assert [(row.case, row.metadata["age"]) for row in rows] == [("7 (no lesion id)", ["30"]), ("7", [""]), ("7", [])]
 
 
 def test_a_field_never_takes_the_column_of_another(write, notes):
     table, asked = read_table(write("image,region\na,north\n")), CaseColumns(metadata=["site", "region"])
-    assert read_case_table([table], asked, notes, lenient=True).columns == {"region": "region"}
+    assert read_case_table([table], asked, lenient=True).columns == {"region": "region"}
     assert notes.warnings == ["No table has the column 'site', so every case lacks it."]
 
 
@@ -164,7 +164,7 @@ def test_skin_tone_scales_never_stand_for_each_other(write, notes):
     milk, fitzpatrick = write("image,skin_tone_class\na,0\n"), write("image,Fitzpatrick skin type\nb,1\n", "b.csv")
 
     def columns(tables, name, lenient=False):
-        return read_case_table(list(map(read_table, tables)), CaseColumns(metadata=[name]), notes, lenient).columns
+        return read_case_table(list(map(read_table, tables)), CaseColumns(metadata=[name]), lenient).columns
 
     assert columns([milk], "skin-tone") == {"skin-tone": "skin_tone_class"}
     assert columns([fitzpatrick], "fitspatrick") == {"fitspatrick": "Fitzpatrick skin type"}
@@ -174,15 +174,15 @@ def test_skin_tone_scales_never_stand_for_each_other(write, notes):
         columns([milk, fitzpatrick], "skin-tone")
 
 
-def test_values_are_coded_alike_however_they_are_written(notes):
-    age = fit_field("age", "Age", ["40", "60,0", "", "NA", "-1", ">85"], notes)
+def test_values_are_coded_alike_however_they_are_written():
+    age = fit_field("age", "Age", ["40", "60,0", "", "NA", "-1", ">85"])
     assert (age.centre, age.scale, age.categories) == (50, 10, ())
     codes = [age.code(each) for each in ("55", " 55,0", 55.0, "5.5e1", None, math.nan, "#N/A", "-1", "1,000", "inf")]
     assert codes == pytest.approx([55] * 4 + [math.nan] * 6, nan_ok=True)
-    drugs = fit_field("drugs", "drugs", ["None", "none", "None", "high_dose", "unknown", "3"], notes)
+    drugs = fit_field("drugs", "drugs", ["None", "none", "None", "high_dose", "unknown", "3"])
     assert drugs.categories == ("3", "high_dose", "None")
     assert [drugs.code(each) for each in (3.0, "High dose", "NONE")] == [0, 1, 2]
-    assert fit_field("tone", "skin_tone_class", ["0", "5"], notes).categories == ("0", "5")
+    assert fit_field("tone", "skin_tone_class", ["0", "5"]).categories == ("0", "5")
     assert "far outside" in age.doubt("700")
 
 
@@ -208,24 +208,24 @@ def test_each_image_of_a_case_is_drawn_as_often_and_no_other():
 def warnings_of(table, label, column, notes):
     table = table.sort_values(table.columns[0])
     labels, cells = make_labels(table.iloc[:, 0].tolist(), table[label].tolist()), table[column].map(str)
-    field, before = fit_field(column, column, cells.tolist(), notes), len(notes.warnings)
-    warn_of_giveaway(field, np.array([field.code(cell) for cell in cells]), labels, notes)
+    field, before = fit_field(column, column, cells.tolist()), len(notes.warnings)
+    warn_of_giveaway(field, np.array([field.code(cell) for cell in cells]), labels)
     return notes.warnings[before:]
 
 
-def test_a_column_that_settles_the_class_is_warned_of_whatever_its_name(notes):
+def test_a_column_that_settles_the_class_is_warned_of_whatever_its_name():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(
         {"id": [f"{at:04}" for at in range(1000)], "dx": rng.choice(["nv", "mel"], 1000, p=[0.7, 0.3])}
     )
     table["clinic"] = np.where((table.dx == "nv") & (rng.random(1000) < 0.5), "screening", "surgery")
     table["size"] = rng.normal(5 + 2 * (table.dx == "mel"), 2)
-    assert "may give the answer away" in warnings_of(table, "dx", "clinic", notes)[0]
-    assert warnings_of(table, "dx", "size", notes) == []
+    assert "may give the answer away" in warnings_of(table, "dx", "clinic")[0]
+    assert warnings_of(table, "dx", "size") == []
 
 
-def test_of_ham10000s_columns_only_dx_type_gives_the_answer_away(real_data, notes):
+def test_of_ham10000s_columns_only_dx_type_gives_the_answer_away(real_data):
     table = pd.read_csv(real_data / "ham10000/HAM10000_metadata.csv").drop_duplicates("lesion_id")
-    found = {column: warnings_of(table, "dx", column, notes) for column in ("dx_type", "age", "sex", "localization")}
+    found = {column: warnings_of(table, "dx", column) for column in ("dx_type", "age", "sex", "localization")}
     assert [column for column in found if found[column]] == ["dx_type"]
     assert "almost determines the class" in found["dx_type"][0]

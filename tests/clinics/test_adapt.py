@@ -18,7 +18,6 @@ from dermtail.data.labels.options import Reading
 from dermtail.data.preparation import DataOptions
 from dermtail.data.synthetic import write_synthetic
 from dermtail.model.folder import ModelFolder
-from dermtail.notes import Notes
 from dermtail.progress import silent
 
 
@@ -98,7 +97,7 @@ def test_the_stored_heads_give_what_was_fitted(adapted, frozen, elsewhere, tmp_p
         ModelFolder(frozen.model),
         DataOptions(elsewhere / "images", [elsewhere / "labels.csv"], Reading(where="ward=east")),
     )
-    dataset = local_images(folder, data, Notes(), silent)
+    dataset = local_images(folder, data, silent)
     heads, rows = LocalHeads(folder, dataset, silent), np.arange(len(dataset.labels))
     clinic = Clinic(dataset, folder.manifest.all_patterns(), heads.unchanged, heads)
     fitted = clinic.probabilities(clinic.adapt("tuned", rows), rows)

@@ -168,9 +168,9 @@ def test_each_fault_of_a_file_has_its_own_cause(tmp_path, length, cause):
 def test_other_pictures_are_named(tmp_path, write, notes):
     write(b"raw", "a.CR2")
     with pytest.raises(DermtailError, match=r"not read: 1 \.cr2, such as a\.CR2"):
-        find_images(tmp_path, notes)
+        find_images(tmp_path)
     filled(SKIN).save(tmp_path / "b.avif")
     dicom(tmp_path / "IM0001", np.array(filled(SKIN)), "RGB")
-    assert find_images(tmp_path, notes) == [tmp_path / "b.avif"]
+    assert find_images(tmp_path) == [tmp_path / "b.avif"]
     assert "1 DICOM without .dcm" in notes.warnings[0]
     assert not notes.remarks

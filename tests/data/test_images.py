@@ -59,26 +59,26 @@ def test_shades_of_gray_takes_the_light_from_the_bright_pixels():
 def test_folders_by_class_skip_litter_and_tell_namesakes_apart(tmp_path, notes):
     for name in ["mel/1.JPG", "nv/1.png", "nv/deep/2.jpeg", "nv/._2.jpg", "__MACOSX/nv/3.jpg", "nv/Thumbs.db"]:
         save(tmp_path / name)
-    dataset = load_dataset(tmp_path, (), Reading(), "auto", False, notes, silent)
+    dataset = load_dataset(tmp_path, (), Reading(), "auto", False, silent)
     assert dataset.labels.ids == ("2", "mel/1", "nv/1")
     assert (dataset.labels.classes, dataset.labels.targets.tolist()) == (("mel", "nv"), [1, 0, 1])
     assert [path.name for path in dataset.images] == ["2.jpeg", "1.JPG", "1.png"]
     assert "3 hidden or non-image" in notes.remarks[0]
 
 
-def test_ids_find_their_files(tmp_path, write, notes):
+def test_ids_find_their_files(tmp_path, write):
     for name in ["part1/007.JPG", "part2/7.png", "v1.2.jpg"]:
         save(tmp_path / "images" / name)
     table = write("image,label\n007,a\nimages\\part2\\7.png,b\nv1.2,b\n")
-    dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, notes, silent)
+    dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, silent)
     assert [path.name for path in dataset.images] == ["007.JPG", "7.png", "v1.2.jpg"]
 
 
-def test_an_id_with_two_files_is_refused(tmp_path, write, notes):
+def test_an_id_with_two_files_is_refused(tmp_path, write):
     for name in ["a.jpg", "masks/a.png", "other/b.jpg", "masks/b.png"]:
         save(tmp_path / name, "blue" if "masks" in name else "red")
     with pytest.raises(DermtailError, match=r"'b' could mean masks/b\.png, other/b\.jpg"):
-        load_dataset(tmp_path, [write("image,label\na,x\nb,y\n")], Reading(), "auto", False, notes, silent)
+        load_dataset(tmp_path, [write("image,label\na,x\nb,y\n")], Reading(), "auto", False, silent)
 
 
 @pytest.fixture
@@ -151,9 +151,9 @@ def test_padding_keeps_a_mark_that_the_crop_cuts_off():
     assert padded[[7, 8, 32, 55, 56], 1, 0].tolist() == [0, 100, 250, 100, 0]
 
 
-def test_ids_match_in_any_case_and_with_a_doubled_extension(tmp_path, write, notes):
+def test_ids_match_in_any_case_and_with_a_doubled_extension(tmp_path, write):
     for name in ["IMG_1.jpg.JPG", "b.png", "B.jpg"]:
         save(tmp_path / "images" / name)
     table = write("image,label\nimg_1,x\nb,y\nB,y\n")
-    dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, notes, silent)
+    dataset = load_dataset(tmp_path / "images", [table], Reading(), "auto", False, silent)
     assert [path.name for path in dataset.images] == ["B.jpg", "b.png", "IMG_1.jpg.JPG"]

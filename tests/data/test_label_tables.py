@@ -9,9 +9,9 @@ HAM_COUNTS = {"NV": 6705, "MEL": 1113, "BKL": 1099, "BCC": 514, "AKIEC": 327, "V
 
 
 @pytest.fixture
-def read(write, notes):
+def read(write):
     def read(*texts, by="auto", **columns):
-        return read_labels([write(text, f"{at}.csv") for at, text in enumerate(texts)], Reading(**columns), by, notes)
+        return read_labels([write(text, f"{at}.csv") for at, text in enumerate(texts)], Reading(**columns), by)
 
     return read
 
@@ -73,8 +73,8 @@ def test_doubtful_labels_are_refused(read, text, options, message):
 
 
 @pytest.mark.parametrize("pattern", ["ham10000/HAM*.csv", "label-tables/isic2018/*.csv"])
-def test_ham10000_in_both_published_shapes(real_data, notes, pattern):
-    labels = read_labels(sorted(real_data.glob(pattern)), Reading(), "auto", notes)
+def test_ham10000_in_both_published_shapes(real_data, pattern):
+    labels = read_labels(sorted(real_data.glob(pattern)), Reading(), "auto")
     assert dict(zip(map(str.upper, labels.classes), labels.counts(), strict=True)) == HAM_COUNTS
     assert len(set(labels.groups)) == 7470
 
@@ -123,9 +123,9 @@ def test_a_level_has_its_commonest_spelling_and_none_is_a_level(read):
     assert labels.traits["site"].tolist() == ["HIV", "HIV", "HIV", "None", "unknown", "unknown", "unknown"]
 
 
-def test_two_scales_of_skin_tone_are_never_merged(write, notes):
+def test_two_scales_of_skin_tone_are_never_merged(write):
     tables = [write("image,dx,skin_tone_class\na,x,1\n", "one.csv"), write("image,dx,fitzpatrick\nb,x,1\n", "two.csv")]
-    traits = read_labels(tables, Reading(), "auto", notes).traits
+    traits = read_labels(tables, Reading(), "auto").traits
     assert {trait_heading(name): levels.tolist() for name, levels in traits.items()} == {
         "skin tone (skin_tone_class)": ["1", "unknown"],
         "skin tone (fitzpatrick)": ["unknown", "1"],

@@ -9,11 +9,11 @@ from dermtail.data.labels.reading import read_labels
 
 
 @pytest.fixture
-def read(real_data, tmp_path, notes):
+def read(real_data, tmp_path):
     def read(pattern, **options):
         files = sorted((real_data / "label-tables").glob(pattern))
         renamed = [shutil.copyfile(file, tmp_path / f"{at}.csv") for at, file in enumerate(files)]
-        labels = read_labels(renamed, Reading(**options), "auto", notes)
+        labels = read_labels(renamed, Reading(**options), "auto")
         return labels, dict(zip(labels.classes, labels.counts(), strict=True))
 
     return read

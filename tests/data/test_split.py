@@ -33,12 +33,12 @@ def test_groups_stay_whole_and_cover_as_much_as_any_assignment_could(rows, seed)
 def test_a_class_of_three_lesions_reaches_every_part(notes):
     split = make_split(two_photos_each(("common", 100), ("rare", 3)), False, 0, DEFAULT_SHARES)
     assert [split.counts(part).tolist() for part in ("train", "val", "test")] == [[160, 2], [20, 2], [20, 2]]
-    review(split, notes)
+    review(split)
     assert len(notes.warnings) == 1
     assert "at most one lesion of rare (6 images in all)" in notes.warnings[0]
 
 
-def test_the_seed_sets_the_split(notes):
+def test_the_seed_sets_the_split():
     labels = two_photos_each(("a", 30), ("b", 30))
     first, again, other = (make_split(labels, False, seed, DEFAULT_SHARES).table() for seed in (1, 1, 2))
     assert first == again != other
@@ -48,7 +48,7 @@ def test_a_split_by_image_counts_its_leak(notes):
     split = make_split(two_photos_each(("a", 50), ("b", 50)), True, 0, DEFAULT_SHARES)
     trained = {image[:-2] for image, part in split.table() if part == "train"}
     leaked = sum(image[:-2] in trained for image, part in split.table() if part == "test")
-    review(split, notes)
+    review(split)
     assert leaked > 0
     assert f"{leaked} of 20 test images" in notes.warnings[0]
 
@@ -57,13 +57,13 @@ def test_a_supplied_split_that_leaks_needs_consent(write, notes):
     labels = two_photos_each(("a", 1), ("b", 1))
     file = write("image,split\na0-a,Train\na0-b,test\nb0-a,train\nb0-b,train\n")
     with pytest.raises(DermtailError, match=r"1 of 1 test images.*--allow-leak"):
-        load_split(file, labels, False, notes)
-    assert load_split(file, labels, True, notes).parts.tolist() == [0, 2, 0, 0]
-    review(load_split(file, labels, True, notes), notes)
+        load_split(file, labels, False)
+    assert load_split(file, labels, True).parts.tolist() == [0, 2, 0, 0]
+    review(load_split(file, labels, True))
     assert "leaks" in notes.warnings[0]
 
 
-def test_folds_hold_out_each_lesion_once_and_never_the_test_part(notes):
+def test_folds_hold_out_each_lesion_once_and_never_the_test_part():
     labels = two_photos_each(("a", 40), ("b", 10))
     split = make_split(labels, False, 0, DEFAULT_SHARES)
     folds = split.folds(3, False, 0)
@@ -73,8 +73,8 @@ def test_folds_hold_out_each_lesion_once_and_never_the_test_part(notes):
         assert labels.take(fold.held_out).counts().tolist() == [24, 6]
 
 
-def test_ham10000_is_split_in_proportion_and_fairly(real_data, notes):
-    labels = read_labels([real_data / "ham10000/HAM10000_metadata.csv"], Reading(), "auto", notes)
+def test_ham10000_is_split_in_proportion_and_fairly(real_data):
+    labels = read_labels([real_data / "ham10000/HAM10000_metadata.csv"], Reading(), "auto")
     split = make_split(labels, False, 0, DEFAULT_SHARES)
     assert split.leak() is None
     assert abs(split.counts("test") - labels.counts() / 10).max() <= 3

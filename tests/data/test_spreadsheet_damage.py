@@ -14,8 +14,8 @@ from dermtail.fusion.prevalence import load_prevalence
 
 
 @pytest.fixture
-def read(write, notes):
-    return lambda text: read_labels([write(text) if isinstance(text, str) else text], Reading(), "auto", notes)
+def read(write):
+    return lambda text: read_labels([write(text) if isinstance(text, str) else text], Reading(), "auto")
 
 
 def workbook(file, rows, change=lambda sheet: None):
@@ -61,22 +61,22 @@ def test_classes_marked_in_columns(read, yes, no):
     assert read(f"image,a,b,smoker\nx,1,0,{yes}\ny,0,1,{no}\n").classes == ("a", "b")
 
 
-def test_a_point_among_whole_numbers_is_in_doubt(write, notes):
+def test_a_point_among_whole_numbers_is_in_doubt(write):
     with pytest.raises(DermtailError, match=r"'6\.705' could be thousands"):
         load_prevalence(write("class,n\nnv,6.705\ndf,115\n"), ["nv", "df"])
     with pytest.raises(DermtailError, match=r"'5\.000' could be thousands"):
-        load_costs(write("true,nv,df\nnv,0,5.000\ndf,1,0\n"), ["nv", "df"], notes)
+        load_costs(write("true,nv,df\nnv,0,5.000\ndf,1,0\n"), ["nv", "df"])
     assert load_prevalence(write("class,n\nnv,1.500\ndf,0.5\n"), ["nv", "df"]).tolist() == [0.75, 0.25]
 
 
 @pytest.mark.parametrize("amount", ["$300", "€ 300", "EUR 300", "300 €", "~300", "(300)", "R$300"])
-def test_a_column_of_amounts_is_never_passed_over(write, notes, amount):
+def test_a_column_of_amounts_is_never_passed_over(write, amount):
     with pytest.raises(DermtailError, match="row 2, 'excise'"):
-        load_costs(write(f"true,dismiss,watch,excise\nmel,9,5,{amount}\nnv,0,1,{amount}\n"), ["mel", "nv"], notes)
+        load_costs(write(f"true,dismiss,watch,excise\nmel,9,5,{amount}\nnv,0,1,{amount}\n"), ["mel", "nv"])
 
 
 def test_a_column_of_text_is_named(write, notes):
-    costs = load_costs(write("true,dismiss,watch,code\nmel,9,5,C43.9\nnv,0,1,D22\n"), ["mel", "nv"], notes)
+    costs = load_costs(write("true,dismiss,watch,code\nmel,9,5,C43.9\nnv,0,1,D22\n"), ["mel", "nv"])
     assert costs.choices == ("dismiss", "watch")
     assert "no numbers under code" in notes.warnings[0]
 

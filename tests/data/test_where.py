@@ -11,9 +11,9 @@ LESIONS = "lesion_id,dx,ward\n1,mel,east\n2,nv,west\n3,nv,east\n"
 
 
 @pytest.fixture
-def kept(write, notes):
+def kept(write):
     tables = [write(IMAGES, "images.csv"), write(LESIONS, "lesions.csv")]
-    return lambda where: "".join(read_labels(tables, Reading(where=where), "auto", notes).ids)
+    return lambda where: "".join(read_labels(tables, Reading(where=where), "auto").ids)
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,9 @@ def test_a_condition_that_would_keep_or_drop_rows_unnoticed_is_refused(where, ca
         kept(where)
 
 
-def test_a_filter_chooses_between_rows_that_disagree(write, notes):
+def test_a_filter_chooses_between_rows_that_disagree(write):
     table = write("image,label,rater\na,mel,x\na,nv,y\nb,nv,x\nb,nv,y\n")
-    labels = read_labels([table], Reading(where="rater=x"), "auto", notes)
+    labels = read_labels([table], Reading(where="rater=x"), "auto")
     assert [labels.classes[at] for at in labels.targets] == ["mel", "nv"]
 
 

@@ -78,12 +78,12 @@ def test_an_absent_class_is_undefined_and_left_out_of_the_means():
     assert result["balanced_accuracy"] == 0.75
 
 
-def test_an_isic_submission_has_the_official_columns_and_an_even_mix(notes):
+def test_an_isic_submission_has_the_official_columns_and_an_even_mix():
     classes, prevalence = (
         ("ak", "bcc", "bkl", "df", "mel", "nv", "scc", "vasc"),
         np.array([1, 1, 1, 1, 1, 13, 1, 1]) / 20,
     )
     predictions = Predictions(("x",), classes, np.array([[0, 0, 0, 0, 0.35, 0.65, 0, 0]]), ("mel",))
-    frame = isic_submission(predictions, prevalence, notes).to_frame()
+    frame = isic_submission(predictions, prevalence).to_frame()
     assert list(frame) == ["image", "MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK"]
     assert frame.loc[0, ["MEL", "NV", "UNK"]].tolist() == pytest.approx([7 / 8, 1 / 8, 0])

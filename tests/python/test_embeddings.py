@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 import dermtail
 from dermtail import DermtailError
 from dermtail.data import embeddings as reading
-from dermtail.notes import Notes
 
 ONE_HEAD = {"method": "logit-adjustment", "distribution": 1, "folds": 2}
 
@@ -49,7 +48,7 @@ def test_a_backbones_embeddings_are_its_librarys_own(tmp_path, run):
     for file in (tmp_path / "e.csv", tmp_path / "e.npz", tmp_path / "e.csv"):
         status, _, error = run("embed", "test_resnet", tmp_path / "images", "--out", file, *options)
         assert (status, "cut" in error) == (3, True)
-        stored = reading.read_embeddings(file, Notes())[0]
+        stored = reading.read_embeddings(file)[0]
         assert stored.ids == ("=a", "b", "c")
         assert stored.values == pytest.approx(expected, abs=1e-5)
     simulated(5, 0).to_csv(tmp_path / "own.csv", index=False)

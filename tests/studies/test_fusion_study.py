@@ -20,13 +20,13 @@ def test_subsets_have_the_papers_sizes_and_no_member_twice():
 
 
 @pytest.mark.parametrize("size", [1, 4])
-def test_all_draws_at_once_equal_each_draw_alone(simulate, notes, size):
+def test_all_draws_at_once_equal_each_draw_alone(simulate, size):
     def stack(seed):
         members, targets = simulate(400, [0.3, 0.5, 0.2], [1, 1, 2, 2, 3, 3], seed)
         return Stack(Labels(("",) * 400, CLASSES, targets, np.arange(400), "image"), list("abcdef"), [members])
 
     val, test = stack(0), stack(1)
-    costs = {name: load_costs(f"csaf-{name}", CLASSES, notes) for name in "AB"}
+    costs = {name: load_costs(f"csaf-{name}", CLASSES) for name in "AB"}
     subsets, b = draw_subsets(6, size, 5, 0)[size], np.array(costs["B"].values)
     calls = Sweep(val, test, costs).calls(subsets)
     rules = {

@@ -72,6 +72,6 @@ def test_best_holds_the_members_of_quick_and_so_shares_their_cache():
 
 
 def test_dist_3_and_4_are_left_out_without_a_malignant_class(notes):
-    assert len(for_classes(load_recipe("quick"), ("mel", "nv"), notes).members) == 6
-    assert len(for_classes(load_recipe("quick"), ("cat", "dog"), notes).members) == 4
+    assert len(for_classes(load_recipe("quick"), ("mel", "nv")).members) == 6
+    assert len(for_classes(load_recipe("quick"), ("cat", "dog")).members) == 4
     assert "cross-entropy-dist3, cross-entropy-dist4" in notes.remarks[-1]

@@ -1,15 +1,15 @@
 """What a clinic's labelled cases can't support."""
 
+from dermtail import notes
 from dermtail.data.dataset import Dataset
 from dermtail.errors import listing
 from dermtail.fusion.conformal import lesions_needed
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.patterns import having
 from dermtail.model.manifest import Manifest
-from dermtail.notes import Notes
 
 
-def note_limits(dataset: Dataset, original: Manifest, costs: Costs, notes: Notes) -> None:
+def note_limits(dataset: Dataset, original: Manifest, costs: Costs) -> None:
     labels, present = dataset.labels, dataset.inputs.present()
     unit, per, needed = labels.unit, labels.per, lesions_needed(0.9)
     if unit == "image":

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools, Floats
 from dermtail.data.cases.grouping import Grouped, group_images, rows_of
 from dermtail.data.cases.named_inputs import NamedInputs
@@ -22,7 +23,6 @@ from dermtail.data.preparation import DataOptions, case_table, load_data, remark
 from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.model.folder import ModelFolder
-from dermtail.notes import Notes
 from dermtail.predictions.members import find_tables, read_members, tables_of
 from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress
@@ -32,28 +32,26 @@ LEAST_GROUPS, LEAST_OF_A_NEW_CLASS = 10, 5
 _ARCHIVE_ID = re.compile(r"(ISIC|IL|HAM)_\d{7}", re.IGNORECASE)
 
 
-def local_images(folder: ModelFolder, data: DataOptions, notes: Notes, progress: Progress) -> Dataset:
+def local_images(folder: ModelFolder, data: DataOptions, progress: Progress) -> Dataset:
     schema, reading = folder.manifest.cases, data.reading
     data = replace(data, cases=replace(schema.columns, id_column=reading.id_column, group_column=reading.group_column))
-    table = None if schema.is_plain else _with_known_modalities(case_table(data, notes, lenient=True), schema)
-    dataset = load_data(data, "auto", notes, progress, table)
+    table = None if schema.is_plain else _with_known_modalities(case_table(data, lenient=True), schema)
+    dataset = load_data(data, "auto", progress, table)
     folder.check_inputs(dataset.embedding_width)
-    remark_on_unused_modalities(data, notes)
+    remark_on_unused_modalities(data)
     lesions = [row.case for row in rows_of(dataset.labels, table)] if table and schema.per == "lesion" else None
-    dataset = dataset.without(_seen_rows(folder, dataset.labels, dataset.fingerprints, notes, lesions))
+    dataset = dataset.without(_seen_rows(folder, dataset.labels, dataset.fingerprints, lesions))
     if table is not None:
-        dataset = _as_cases(dataset, table, schema, notes)
-    return replace(dataset, labels=_in_model_classes(dataset.labels, folder, notes))
+        dataset = _as_cases(dataset, table, schema)
+    return replace(dataset, labels=_in_model_classes(dataset.labels, folder))
 
 
-def local_tables(
-    folder: ModelFolder, paths: Sequence[TablePlace], data: DataOptions, notes: Notes
-) -> tuple[Dataset, Floats]:
+def local_tables(folder: ModelFolder, paths: Sequence[TablePlace], data: DataOptions) -> tuple[Dataset, Floats]:
     """For a model fused from tables: the cases, which have no files, and their ``[case, member, class]``."""
     manifest = folder.manifest
     if not data.tables:
         raise DermtailError(f"{folder.path} was fused from tables. Give its members' local tables, and --labels.")
-    truth = read_truth(data.tables, data.reading, notes)
+    truth = read_truth(data.tables, data.reading)
     files = tables_of(manifest.tables, find_tables(paths, but=data.tables))
     ids, _, members = read_members(files, manifest.classes, data.reading.encodings, ClassMap(manifest.class_map))
     index = IdIndex(ids, files[0])
@@ -69,14 +67,14 @@ def local_tables(
     if spare := len(ids) - len(labels):
         subject = counted(spare, "row of the tables has no label and is", "rows of the tables have no label and are")
         notes.remark(f"{subject} not used.")
-    labels = labels.without(_seen_rows(folder, labels, Fingerprints.unknown(len(labels)), notes))
-    labels = _in_model_classes(labels, folder, notes)
+    labels = labels.without(_seen_rows(folder, labels, Fingerprints.unknown(len(labels))))
+    labels = _in_model_classes(labels, folder)
     dataset = Dataset(labels, NamedInputs.one_image_each(labels.ids), (), Fingerprints.unknown(len(labels)))
     return dataset, members[index.locate(labels.ids, "row", "")]
 
 
 def _seen_rows(
-    folder: ModelFolder, labels: Labels, fingerprints: Fingerprints, notes: Notes, lesions: Sequence[str] | None = None
+    folder: ModelFolder, labels: Labels, fingerprints: Fingerprints, lesions: Sequence[str] | None = None
 ) -> Bools:
     """Two clinics may both have an ``IMG_0001``, so an id alone counts only where no picture or archive settles it."""
     index, marks = folder.seen_index, np.array(folder.seen_index.marks(labels.ids, fingerprints))
@@ -125,7 +123,7 @@ def _with_known_modalities(table: CaseTable, schema: CaseSchema) -> CaseTable:
     return replace(table, rows=rows)
 
 
-def _as_cases(dataset: Dataset, table: CaseTable, schema: CaseSchema, notes: Notes) -> Dataset:
+def _as_cases(dataset: Dataset, table: CaseTable, schema: CaseSchema) -> Dataset:
     images = dataset.labels
     rows, grouped = rows_of(images, table), Grouped(images, np.arange(len(images)))
     if schema.per == "lesion":
@@ -133,14 +131,14 @@ def _as_cases(dataset: Dataset, table: CaseTable, schema: CaseSchema, notes: Not
     by_case: dict[int, list[ImageRow]] = defaultdict(list)
     for owner, row in zip(grouped.owners.tolist(), rows, strict=True):
         by_case[owner].append(row)
-    by_column = metadata_of({case: by_case[at] for at, case in enumerate(grouped.labels.ids)}, table, notes)
+    by_column = metadata_of({case: by_case[at] for at, case in enumerate(grouped.labels.ids)}, table)
     values = [{field.name: own.get(field.column) for field in schema.metadata.fields} for own in by_column]
-    codes = schema.metadata.code_all(grouped.labels.ids, values, notes)
+    codes = schema.metadata.code_all(grouped.labels.ids, values)
     kinds = np.array([schema.modalities.index(schema.modality(row.modality) or "") for row in rows])
     return replace(dataset, labels=grouped.labels, inputs=NamedInputs(schema, images.ids, grouped.owners, kinds, codes))
 
 
-def _in_model_classes(labels: Labels, folder: ModelFolder, notes: Notes) -> Labels:
+def _in_model_classes(labels: Labels, folder: ModelFolder) -> Labels:
     """The model's classes come first, and any new ones follow."""
     known, groups = np.array(among(labels.classes, folder.classes)), labels.group_counts()
     added = [name for name, is_known in zip(labels.classes, known, strict=True) if not is_known]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.adaptation.local_cases import LEAST_GROUPS
 from dermtail.adaptation.ways import Adapted, Clinic
 from dermtail.data.arrays import Ints
@@ -19,15 +20,12 @@ from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen
 from dermtail.networks.spec import NetworkEntry
-from dermtail.notes import Notes
 
 _TRAIN, _VAL, _TEST = range(len(PARTS))
 _TABLES = ("held_out.csv", "test.csv")
 
 
-def write_networks(
-    original: ModelFolder, clinic: Clinic, adapted: Adapted, root: Path, notes: Notes
-) -> dict[str, NetworkEntry]:
+def write_networks(original: ModelFolder, clinic: Clinic, adapted: Adapted, root: Path) -> dict[str, NetworkEntry]:
     """The members' own tables of predictions stay behind, since they are of the original's images."""
     entries = original.manifest.members
     if clinic.heads is None:

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from platformdirs import user_cache_path
 
+from dermtail import notes
 from dermtail.checksums import checksum
 from dermtail.data.arrays import Ints, Pixels
 from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image, unreadable
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.files import new_file, writing
-from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
 
 SHARD_ROWS = 512
@@ -133,7 +133,7 @@ class Store:
             try:
                 lock.acquire(blocking=False)
             except Timeout:
-                Notes().remark("Waiting for another run, which is filling the same cache.")
+                notes.remark("Waiting for another run, which is filling the same cache.")
                 lock.acquire()
         try:
             self.refresh()
@@ -157,7 +157,7 @@ class Store:
                 self._register(other, keys)
 
     def _remove(self, damaged: Path) -> None:
-        Notes().warn(f"{damaged} is damaged, so its rows are computed again.")
+        notes.warn(f"{damaged} is damaged, so its rows are computed again.")
         with writing(damaged):
             for suffix in (".keys", ".npy"):
                 damaged.with_suffix(suffix).unlink(missing_ok=True)

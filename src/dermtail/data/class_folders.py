@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.data.images.files import name_images
 from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.options import Reading
@@ -13,7 +14,6 @@ from dermtail.data.names import IdIndex
 from dermtail.data.tables.table import TABLE_SUFFIXES
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
-from dermtail.notes import Notes
 
 _PART_OF_A_SPLIT = re.compile(
     r"(train(ing)?|val(id|idation)?|test(ing)?|dev|eval|holdout|fold)(set|dir|data|images|imgs)?"
@@ -21,7 +21,7 @@ _PART_OF_A_SPLIT = re.compile(
 _PIECES = {"part", "batch", "chunk", "shard", "archive", "volume", "vol", "images", "zip"}
 
 
-def from_class_folders(files: Sequence[Path], folder: Path, notes: Notes) -> Labels:
+def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
     if loose := [file.name for file in files if file.parent == folder]:
         raise DermtailError(
             f"{folder} holds images that are in no class folder: {listing(loose, 3)}. "
@@ -32,7 +32,7 @@ def from_class_folders(files: Sequence[Path], folder: Path, notes: Notes) -> Lab
     if len(labels):
         _refuse_if_a_table_differs(labels, folder)
         _refuse_if_named_otherwise(labels.classes, folder)
-        _warn_if_alike_inside(paths, folder, notes)
+        _warn_if_alike_inside(paths, folder)
     return labels
 
 
@@ -58,7 +58,8 @@ def _refuse_if_a_table_differs(by_folder: Labels, folder: Path) -> None:
         if file.suffix.lower() not in TABLE_SUFFIXES or is_litter(file.name):
             continue
         try:
-            table = read_labels([file], Reading(), "auto", Notes(quiet=True))
+            with notes.gathering(quiet=True):
+                table = read_labels([file], Reading(), "auto")
         except DermtailError:
             continue
         index, classes = IdIndex(by_folder.ids, folder), defaultdict(list)
@@ -75,7 +76,7 @@ def _refuse_if_a_table_differs(by_folder: Labels, folder: Path) -> None:
             )
 
 
-def _warn_if_alike_inside(paths: Sequence[tuple[str, ...]], folder: Path, notes: Notes) -> None:
+def _warn_if_alike_inside(paths: Sequence[tuple[str, ...]], folder: Path) -> None:
     inside: dict[str, set[str]] = defaultdict(set)
     for parts in paths:
         inside[parts[0]].update(name.casefold() for name in parts[1:-1][:1])

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
+from dermtail import notes
 from dermtail.data.embeddings import Embeddings, finite, is_embeddings_file, read_embeddings
 from dermtail.data.images.arrays import as_array, is_array
 from dermtail.data.images.decoding import ImageInput
@@ -21,7 +22,6 @@ from dermtail.data.tables.frames import NamedFrame, TableInputs, TablePlace, as_
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
-from dermtail.notes import Notes
 
 OneImage: TypeAlias = StrPath | Image.Image | NDArray[Any]
 ImageSet: TypeAlias = StrPath | Mapping[Any, OneImage] | Sequence[OneImage] | NDArray[Any] | pd.DataFrame | Embeddings
@@ -65,10 +65,10 @@ def as_content(given: object, name: str) -> ImageInput:
     return finite(array[None], [name], "The inputs")[0] if array.ndim == 1 else array
 
 
-def of_embeddings(given: TablePlace | Embeddings, notes: Notes, encodings: Encodings = UTF8) -> Collection:
+def of_embeddings(given: TablePlace | Embeddings, encodings: Encodings = UTF8) -> Collection:
     if isinstance(given, Embeddings):
         return Collection("The table of embeddings", dict(zip(given.ids, given.values, strict=True)))
-    embeddings, others = read_embeddings(given, notes, encodings)
+    embeddings, others = read_embeddings(given, encodings)
     columns = [NamedFrame(given.name, others.cells.reset_index(drop=True))] if len(others.columns) > 1 else []
     return Collection(str(given), dict(zip(embeddings.ids, embeddings.values, strict=True)), columns)
 
@@ -79,7 +79,7 @@ def of_mapping(images: Mapping[Any, object]) -> Collection:
 
 
 def open_images(
-    images: ImageSet, labels: LabelInputs, reading: Reading, notes: Notes, unnamed: str = "row"
+    images: ImageSet, labels: LabelInputs, reading: Reading, unnamed: str = "row"
 ) -> tuple[Path | Collection, list[TablePlace]]:
     """The images and the label tables, in whichever form a program has them.
 
@@ -91,7 +91,7 @@ def open_images(
         return Path(images), tables
     if isinstance(images, str | PathLike | pd.DataFrame | Embeddings):
         place = images if isinstance(images, Embeddings) else as_table(images, "embeddings")
-        collection = of_embeddings(place, notes, reading.encodings)
+        collection = of_embeddings(place, reading.encodings)
         return collection, tables or list(collection.tables)
     if isinstance(images, Mapping):
         return of_mapping(images), tables

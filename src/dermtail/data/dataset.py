@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools
 from dermtail.data.cases.named_inputs import NamedInputs
 from dermtail.data.collection import Collection, embedding_width
@@ -23,7 +24,6 @@ from dermtail.data.sources.joining import remark_on_shared_pictures
 from dermtail.data.split import Split
 from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 from dermtail.progress import Progress
 
 
@@ -67,7 +67,6 @@ def load_dataset(
     reading: Reading,
     by: str,
     skip_bad: bool,
-    notes: Notes,
     progress: Progress,
     unplaced: Mapping[str, str] | None = None,
 ) -> Dataset:
@@ -76,7 +75,7 @@ def load_dataset(
     ``unplaced`` has images that are to be skipped for a fault of their rows, and the faults.
     """
     unplaced = unplaced or {}
-    listed = labelled_files(folder, tables, reading, by, notes)
+    listed = labelled_files(folder, tables, reading, by)
     if listed.unlabelled:
         place = "" if isinstance(folder, Collection) else " in the folder"
         subject = counted(
@@ -102,13 +101,13 @@ def load_dataset(
     skipped = {image: unplaced.get(image, "no such file") for image in missing}
     skipped |= {image: fault.cause for image, fault in faults.items()}
     if skipped:
-        labels = _without(labels, skipped, notes)
+        labels = _without(labels, skipped)
     images = tuple(found[image] for image in labels.ids)
     inputs = NamedInputs.one_image_each(labels.ids)
-    return Dataset(_with_copies(labels, fingerprints, notes), inputs, images, fingerprints, skipped)
+    return Dataset(_with_copies(labels, fingerprints), inputs, images, fingerprints, skipped)
 
 
-def _without(labels: Labels, skipped: dict[str, str], notes: Notes) -> Labels:
+def _without(labels: Labels, skipped: dict[str, str]) -> Labels:
     causes = (f"{image} ({cause})" for image, cause in skipped.items())
     notes.warn(f"{counted(len(skipped), 'image is', 'images are')} skipped: {listing(causes, len(skipped))}.")
     kept = labels.without(np.array([image in skipped for image in labels.ids]))
@@ -117,7 +116,7 @@ def _without(labels: Labels, skipped: dict[str, str], notes: Notes) -> Labels:
     return kept
 
 
-def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> Labels:
+def _with_copies(labels: Labels, fingerprints: Fingerprints) -> Labels:
     if not len(pairs := fingerprints.copies()):
         return labels
     labels = labels.tied(pairs)
@@ -125,7 +124,7 @@ def _with_copies(labels: Labels, fingerprints: Fingerprints, notes: Notes) -> La
     extra = len(labels) - len(np.unique(labels.pictures()))
     subject = counted(extra, "image is a copy of another, and counts", "images are copies of others, and count")
     notes.remark(f"{subject} as the same lesion: {examples}.")
-    remark_on_shared_pictures(labels, notes)
+    remark_on_shared_pictures(labels)
     if torn := mixed_groups(labels.pictures(), labels.targets):
         examples = listing((" = ".join(labels.ids[row] for row in rows[:3]) for rows in torn), 3)
         subject = counted(len(torn), "picture has", "pictures have")

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dermtail import notes
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import NamedFrame, TablePlace, frame_html, with_index
 from dermtail.data.tables.table import TABLE_SUFFIXES, Table, read_table, write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, in_units, new_file
-from dermtail.notes import Notes
 
 SUFFIXES = (".npz", ".npy", *TABLE_SUFFIXES)
 MOST_TEXT_BYTES = 300_000_000
@@ -76,7 +76,7 @@ def is_embeddings_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
-def read_embeddings(place: TablePlace, notes: Notes, encodings: Encodings = UTF8) -> tuple[Embeddings, Table]:
+def read_embeddings(place: TablePlace, encodings: Encodings = UTF8) -> tuple[Embeddings, Table]:
     """The embeddings, and the table of their ids with any other columns, which may hold labels."""
     if isinstance(place, Path) and place.suffix.lower() in (".npz", ".npy"):
         place = NamedFrame(str(place), _from_arrays(place))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from dermtail import notes
 from dermtail.data.class_folders import from_class_folders
 from dermtail.data.collection import Collection, of_embeddings
 from dermtail.data.download.published import downloaded_tables
@@ -21,7 +22,6 @@ from dermtail.data.sources.joining import join_labels
 from dermtail.data.sources.mixes import remark_on_classes
 from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 Item = TypeVar("Item")
 
@@ -35,36 +35,32 @@ class LabelledFiles:
     unlabelled: Mapping[str, ImageInput]
 
 
-def labelled_files(
-    place: Path | Collection, tables: Sequence[TablePlace], reading: Reading, by: str, notes: Notes
-) -> LabelledFiles:
+def labelled_files(place: Path | Collection, tables: Sequence[TablePlace], reading: Reading, by: str) -> LabelledFiles:
     """``place`` holds the images, or is a file of sources. Images that are left out on request are in neither."""
     if isinstance(place, Path) and is_embeddings_file(place):
-        place = of_embeddings(place, notes, reading.encodings)
+        place = of_embeddings(place, reading.encodings)
     if isinstance(place, Collection):
-        return _in_collection(place, tables, reading, by, notes)
+        return _in_collection(place, tables, reading, by)
     if not is_sources_file(place):
-        labels = mapped(labels_of(place, tables, reading, by, notes), reading, notes)
-        return with_files(labels, find_images(place, notes), place, notes)
+        labels = mapped(labels_of(place, tables, reading, by), reading)
+        return with_files(labels, find_images(place), place)
     sources, parts = read_sources(place, tables, reading), []
     files, unlabelled = dict[str, ImageInput](), dict[str, ImageInput]()
     for source in sources:
-        with source.named_in(notes) as own_notes:
-            own = labelled_files(source.images, source.tables, source.reading, by, own_notes)
+        with source.named():
+            own = labelled_files(source.images, source.tables, source.reading, by)
         parts.append(own.labels)
         files |= {source.qualified(image): file for image, file in own.files.items()}
         unlabelled |= {source.qualified(image): file for image, file in own.unlabelled.items()}
-    labels = mapped(join_labels(sources, parts, notes), reading, notes)
-    remark_on_classes(labels, notes)
+    labels = mapped(join_labels(sources, parts), reading)
+    remark_on_classes(labels)
     return LabelledFiles(labels, {image: files[image] for image in labels.ids if image in files}, unlabelled)
 
 
-def _in_collection(
-    collection: Collection, tables: Sequence[TablePlace], reading: Reading, by: str, notes: Notes
-) -> LabelledFiles:
+def _in_collection(collection: Collection, tables: Sequence[TablePlace], reading: Reading, by: str) -> LabelledFiles:
     if not (tables := tables or collection.tables):
         raise DermtailError(f"{collection} has no labels. Give their table with --labels.")
-    labels = mapped(read_labels(tables, reading, by, notes), reading, notes)
+    labels = mapped(read_labels(tables, reading, by), reading)
     names = list(collection.items)
     index = IdIndex(names, collection)
     owned = _owned(labels.ids, names, index)
@@ -73,9 +69,9 @@ def _in_collection(
     return LabelledFiles(labels, {image: collection.items[name] for image, name in owned.items()}, unlabelled)
 
 
-def with_files(labels: Labels, files: Sequence[Path], folder: Path, notes: Notes) -> LabelledFiles:
+def with_files(labels: Labels, files: Sequence[Path], folder: Path) -> LabelledFiles:
     """Match the labels to the files of a folder."""
-    files = _without_namesakes(labels.ids, files, folder, notes)
+    files = _without_namesakes(labels.ids, files, folder)
     index = _index_of(files, folder)
     owned = _owned(labels.ids, files, index)
     filtered = {files[at] for image in labels.left_out for at in index.matches(image)}
@@ -87,56 +83,50 @@ def with_files(labels: Labels, files: Sequence[Path], folder: Path, notes: Notes
 
 
 def labels_of(
-    folder: Path | None,
-    tables: Sequence[TablePlace],
-    reading: Reading,
-    by: str,
-    notes: Notes,
-    traits: Sequence[str] = (),
+    folder: Path | None, tables: Sequence[TablePlace], reading: Reading, by: str, traits: Sequence[str] = ()
 ) -> Labels:
     """The labels in the tables; with none, those that came with a download, or the folders by class."""
     if tables or folder is None or (tables := downloaded_tables(folder)):
-        return read_labels(tables, reading, by, notes, traits)
+        return read_labels(tables, reading, by, traits)
     named = reading.id_column or reading.label_column or reading.group_column or reading.where or traits
     if named or by in ("patient", "lesion"):
         raise DermtailError("Folders by class have no columns, patients or lesions. Give a label table.")
-    return from_class_folders(find_images(folder, Notes(quiet=True)), folder, notes)
+    with notes.gathering(quiet=True):
+        files = find_images(folder)
+    return from_class_folders(files, folder)
 
 
-def mapped(labels: Labels, reading: Reading, notes: Notes, predicted: Sequence[str] = ()) -> Labels:
+def mapped(labels: Labels, reading: Reading, predicted: Sequence[str] = ()) -> Labels:
     """The labels after ``--map`` and ``--drop``, which may also name the ``predicted`` classes."""
     reading.class_map.check([*labels.classes, *predicted])
-    return reading.class_map.in_labels(labels, notes)
+    return reading.class_map.in_labels(labels)
 
 
 def read_truth(
-    paths: Sequence[TablePlace],
-    reading: Reading,
-    notes: Notes,
-    predicted: Sequence[str] = (),
-    traits: Sequence[str] = (),
+    paths: Sequence[TablePlace], reading: Reading, predicted: Sequence[str] = (), traits: Sequence[str] = ()
 ) -> Labels:
     """The labels in tables, or in a folder or a file of sources that ``train`` would take alone."""
     if not paths:
         raise DermtailError("The true classes are missing. Give a label table with --truth.")
     on_disk = [path for path in paths if isinstance(path, Path)]
     if file := next(filter(is_sources_file, on_disk), None):
-        labels = _truth_of_sources(file, [path for path in paths if path != file], reading, notes, traits)
+        labels = _truth_of_sources(file, [path for path in paths if path != file], reading, traits)
     else:
         folder = on_disk[0] if len(paths) == len(on_disk) == 1 and on_disk[0].is_dir() else None
-        labels = labels_of(folder, () if folder else paths, reading, "auto", notes, traits)
+        labels = labels_of(folder, () if folder else paths, reading, "auto", traits)
     if labels.unit == "image":
         notes.warn("No lesion or patient ids are known. If a lesion has several images, the intervals are too narrow.")
-    return mapped(labels, reading, notes, predicted)
+    return mapped(labels, reading, predicted)
 
 
 def files_of(ids: Sequence[str], files: Sequence[Path], folder: Path) -> dict[str, Path]:
     """The file of each id that has one, among the files of a folder."""
-    files = _without_namesakes(ids, files, folder, Notes(quiet=True))
+    with notes.gathering(quiet=True):
+        files = _without_namesakes(ids, files, folder)
     return _owned(ids, files, _index_of(files, folder))
 
 
-def _without_namesakes(ids: Sequence[str], files: Sequence[Path], folder: Path, notes: Notes) -> list[Path]:
+def _without_namesakes(ids: Sequence[str], files: Sequence[Path], folder: Path) -> list[Path]:
     """Where an id matches several files that are one image, one of them is kept."""
     index, spare = _index_of(files, folder), set[Path]()
     for image in ids:
@@ -162,21 +152,19 @@ def _owned(ids: Sequence[str], files: Sequence[Item], index: IdIndex) -> dict[st
     return {image: files[at] for image, at in zip(present, index.locate(present, "file", ""), strict=True)}
 
 
-def _truth_of_sources(
-    file: Path, others: Sequence[TablePlace], reading: Reading, notes: Notes, traits: Sequence[str]
-) -> Labels:
+def _truth_of_sources(file: Path, others: Sequence[TablePlace], reading: Reading, traits: Sequence[str]) -> Labels:
     """The source is a trait too, so that the scores are broken down by it."""
     sources, parts = read_sources(file, others, reading), []
     columns = [name for name in traits if column_key(name) != SOURCE]
     if absent := [name for name in columns if not any(has_field(source, name) for source in sources)]:
         raise DermtailError(f"--by {absent[0]}: no source has such a column. Check its name.")
     for source in sources:
-        with source.named_in(notes) as own_notes:
+        with source.named():
             own_columns = [name for name in columns if has_field(source, name)]
-            own = labels_of(source.images, source.tables, source.reading, "auto", own_notes, own_columns)
+            own = labels_of(source.images, source.tables, source.reading, "auto", own_columns)
             if traits and not own_columns:
                 own = replace(own, traits={})
-            parts.append(mapped(own, source.reading, own_notes))
-    labels = join_labels(sources, parts, notes)
+            parts.append(mapped(own, source.reading))
+    labels = join_labels(sources, parts)
     assert labels.sources is not None
     return replace(labels, traits={SOURCE: labels.sources, **labels.traits})

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.labels.labels import Labels
 from dermtail.data.linking import linked, pairs_within
 from dermtail.data.names import IdIndex, name_key
@@ -11,14 +12,13 @@ from dermtail.data.tables.encodings import Encodings
 from dermtail.data.tables.frames import TableInput, as_table
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, counted
-from dermtail.notes import Notes
 
 PAIRS_FILE = "pairs.csv"
 
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0", ""), False)
 
 
-def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings, notes: Notes) -> Labels:
+def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings) -> Labels:
     """``given`` is the table or the audit's folder. Without a column ``confirmed``, every row counts."""
     path = as_table(given, "duplicates")
     table = read_table(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.cases.fitting import describe_images
 from dermtail.data.cases.grouping import Grouped
 from dermtail.data.cases.schema import CaseColumns
@@ -27,7 +28,6 @@ from dermtail.data.sources.hold_out import check_hold_out, hold_out_split, unusa
 from dermtail.data.split import DEFAULT_SHARES, MERGE_OR_DROP, Split, load_split, make_split, review
 from dermtail.data.tables.frames import TableInput, TablePlace
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 from dermtail.progress import Progress
 
 
@@ -78,76 +78,74 @@ def case_columns(per: str, modality: str | None, metadata: str | Sequence[str], 
     return CaseColumns(per, modality, as_names(metadata), reading.id_column, reading.group_column)
 
 
-def load_and_split(data: DataOptions, options: SplitOptions, notes: Notes, progress: Progress) -> tuple[Dataset, Split]:
+def load_and_split(data: DataOptions, options: SplitOptions, progress: Progress) -> tuple[Dataset, Split]:
     if options.hold_out:
         check_hold_out(options.hold_out, [source.name for source in data.sources()])
         if options.file is not None:
             raise DermtailError("--hold-out makes the split. Leave out --split, or put that source in its test part.")
-    table = None if data.cases.is_plain else case_table(data, notes)
-    dataset = load_data(data, options.by, notes, progress, table)
+    table = None if data.cases.is_plain else case_table(data)
+    dataset = load_data(data, options.by, progress, table)
     if options.hold_out:
-        dataset = dataset.without(unusable_rows(dataset.labels, options.hold_out, notes))
+        dataset = dataset.without(unusable_rows(dataset.labels, options.hold_out))
     if table is None:
-        return dataset, _reviewed_split(dataset.labels, data, options, notes)
-    described = describe_images(dataset.labels, table, data.cases, list(dataset.skipped), notes)
-    split = _reviewed_split(dataset.labels, data, options, notes, described.grouped)
-    inputs = described.named_inputs(split.rows("train", "val") if options.folds > 1 else split.rows("train"), notes)
+        return dataset, _reviewed_split(dataset.labels, data, options)
+    described = describe_images(dataset.labels, table, data.cases, list(dataset.skipped))
+    split = _reviewed_split(dataset.labels, data, options, described.grouped)
+    inputs = described.named_inputs(split.rows("train", "val") if options.folds > 1 else split.rows("train"))
     return replace(dataset, labels=split.labels, inputs=inputs), split
 
 
-def split_only(data: DataOptions, options: SplitOptions, notes: Notes, progress: Progress) -> Split:
+def split_only(data: DataOptions, options: SplitOptions, progress: Progress) -> Split:
     """The split, which can also be made from the tables alone."""
     if data.images is not None:
-        return load_and_split(data, options, notes, progress)[1]
+        return load_and_split(data, options, progress)[1]
     if not data.tables:
         raise DermtailError("There is nothing to split. Give a folder of images, or a table with --labels.")
-    labels = mapped(read_labels(data.tables, data.reading, options.by, notes), data.reading, notes)
+    labels = mapped(read_labels(data.tables, data.reading, options.by), data.reading)
     notes.remark("Without the folder of images, copies can't be found.")
-    return _reviewed_split(_tied(labels, data, notes), data, options, notes)
+    return _reviewed_split(_tied(labels, data), data, options)
 
 
-def load_data(data: DataOptions, by: str, notes: Notes, progress: Progress, table: CaseTable | None = None) -> Dataset:
+def load_data(data: DataOptions, by: str, progress: Progress, table: CaseTable | None = None) -> Dataset:
     assert data.images is not None
     unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
-    dataset = load_dataset(data.images, data.tables, data.reading, by, data.skip_bad, notes, progress, unplaced)
-    return replace(dataset, labels=_tied(dataset.labels, data, notes))
+    dataset = load_dataset(data.images, data.tables, data.reading, by, data.skip_bad, progress, unplaced)
+    return replace(dataset, labels=_tied(dataset.labels, data))
 
 
-def case_table(data: DataOptions, notes: Notes, lenient: bool = False) -> CaseTable:
+def case_table(data: DataOptions, lenient: bool = False) -> CaseTable:
     """With ``lenient``, a column of metadata may be absent."""
     if sources := data.sources():
-        return join_case_tables(sources, data.cases, notes, lenient)
+        return join_case_tables(sources, data.cases, lenient)
     if not (tables := _tables(data)):
         raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
-    return read_case_table(data.reading.tables(tables), data.cases, notes, lenient)
+    return read_case_table(data.reading.tables(tables), data.cases, lenient)
 
 
 def _tables(data: DataOptions) -> Sequence[TablePlace]:
     return data.tables or (downloaded_tables(data.images) if isinstance(data.images, Path) else [])
 
 
-def remark_on_unused_modalities(data: DataOptions, notes: Notes) -> None:
+def remark_on_unused_modalities(data: DataOptions) -> None:
     if data.cases.modality is not None:
         return
     readings = [(tables_of(source), source.reading) for source in data.sources()]
     for tables, reading in readings or [(data.reading.tables(_tables(data)), data.reading)]:
         kept = [replace(table, cells=table.cells[matching_rows(table, reading.where)]) for table in tables]
-        remark_on_modalities(kept, data.cases, notes)
+        remark_on_modalities(kept, data.cases)
 
 
-def _tied(labels: Labels, data: DataOptions, notes: Notes) -> Labels:
+def _tied(labels: Labels, data: DataOptions) -> Labels:
     if data.duplicates is None:
         return labels
-    return tie_pairs(labels, data.duplicates, data.reading.encodings, notes)
+    return tie_pairs(labels, data.duplicates, data.reading.encodings)
 
 
-def _reviewed_split(
-    images: Labels, data: DataOptions, options: SplitOptions, notes: Notes, cases: Grouped | None = None
-) -> Split:
+def _reviewed_split(images: Labels, data: DataOptions, options: SplitOptions, cases: Grouped | None = None) -> Split:
     """A split of the ``cases``, or else of the images. A file always lists images."""
     labels = cases.labels if cases else images
     if options.file is not None:
-        split = load_split(options.file, images, options.allow_leak, notes, data.reading.encodings)
+        split = load_split(options.file, images, options.allow_leak, data.reading.encodings)
         if cases:
             split = Split(labels, cases.parts(split.parts))
     elif options.hold_out:
@@ -161,5 +159,5 @@ def _reviewed_split(
                 "--set split_shares=0.8,0.1,0.1 keeps the test part."
             )
             split = Split(labels, np.zeros_like(split.parts))
-    review(split, notes)
+    review(split)
     return split

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.apportion import apportion
 from dermtail.data.arrays import Ints
 from dermtail.data.labels.labels import Labels
@@ -18,7 +19,6 @@ from dermtail.data.tables.frames import TableInput, as_table, frame_html
 from dermtail.data.tables.table import read_table, write_table
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.files import StrPath
-from dermtail.notes import Notes
 
 PARTS = ("train", "val", "test")
 UNITS = ("auto", "patient", "lesion", "image")
@@ -174,17 +174,17 @@ def _strata(labels: Labels, n_parts: int) -> Ints:
     return np.where(sizes[cells] >= n_parts, cells, labels.targets)
 
 
-def load_split(given: TableInput, labels: Labels, allow_leak: bool, notes: Notes, encodings: Encodings = UTF8) -> Split:
+def load_split(given: TableInput, labels: Labels, allow_leak: bool, encodings: Encodings = UTF8) -> Split:
     """The user's own split, which must place every labelled image."""
     _check_classes(labels)
     path = as_table(given, "the split")
-    split = Split(labels, parts_of(path, labels, notes, encodings))
+    split = Split(labels, parts_of(path, labels, encodings))
     if not allow_leak and (leak := split.leak()):
         raise DermtailError(f"{path}: {leak} Make another with `dermtail split`, or add --allow-leak.")
     return split
 
 
-def parts_of(given: TableInput, labels: Labels, notes: Notes, encodings: Encodings) -> Ints:
+def parts_of(given: TableInput, labels: Labels, encodings: Encodings) -> Ints:
     """The part that a split file gives each labelled image."""
     path = as_table(given, "the split")
     ids, parts = read_parts(path, encodings)
@@ -222,7 +222,7 @@ def _check_classes(labels: Labels) -> None:
         )
 
 
-def review(split: Split, notes: Notes) -> None:
+def review(split: Split) -> None:
     """Warn of whatever in a split would make its figures mislead."""
     if split.labels.unit == "image":
         notes.warn(

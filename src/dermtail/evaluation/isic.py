@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.names import among, name_key, positions
 from dermtail.errors import listing
 from dermtail.fusion.calibration import change_prevalence
-from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions
 
 ISIC_2018 = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
@@ -23,7 +23,7 @@ def is_milk10k(classes: Sequence[str], per: str = "lesion") -> bool:
     return per == "lesion" and all(among(classes, MILK10K)) and not all(among(classes, ISIC_2018))
 
 
-def milk10k_submission(predictions: Predictions, notes: Notes) -> Predictions:
+def milk10k_submission(predictions: Predictions) -> Predictions:
     """Scores that pass 0.5, where the challenge cuts each column, for the decided class alone.
 
     Each is 0.49 times the probability, plus 0.51 for the decision. So they add up to 1, and keep the probabilities'
@@ -39,7 +39,7 @@ def milk10k_submission(predictions: Predictions, notes: Notes) -> Predictions:
     return Predictions(predictions.ids, MILK10K, np.stack(columns, axis=1), per="lesion")
 
 
-def isic_submission(predictions: Predictions, prevalence: Floats | None, notes: Notes) -> Predictions:
+def isic_submission(predictions: Predictions, prevalence: Floats | None) -> Predictions:
     """Class columns alone, under an even class mix, so that the largest is the best call for balanced accuracy.
 
     The scorer wants exactly its own columns: they get its spelling and order, and 2019's ``UNK`` is added as zeros.

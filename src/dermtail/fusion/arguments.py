@@ -13,7 +13,6 @@ from dermtail.data.names import name_key
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.costs import Costs, align_costs, load_costs
 from dermtail.fusion.pooling import row_slices
-from dermtail.notes import Notes
 from dermtail.predictions.columns import sum_tolerance
 
 Cost = str | Path | pd.DataFrame | ArrayLike
@@ -100,9 +99,9 @@ def as_members(X: ArrayLike, n_classes: int) -> Floats:
 
 def as_costs(cost: Cost, classes: list[str]) -> Costs:
     if isinstance(cost, str | Path):
-        return load_costs(cost, classes, Notes())
+        return load_costs(cost, classes)
     values = np.asarray(cost, dtype=float)
     side, top = (list(map(str, axis)) for axis in cost.axes) if isinstance(cost, pd.DataFrame) else (classes, classes)
     if values.shape != (len(side), len(top)) or not np.isfinite(values).all():
         raise DermtailError(f"The cost must hold {len(side)} × {len(top)} finite numbers; its shape is {values.shape}.")
-    return align_costs("the cost table", side, top, values, classes, Notes())
+    return align_costs("the cost table", side, top, values, classes)

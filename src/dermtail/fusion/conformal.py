@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import positions
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.costs import Costs
-from dermtail.notes import Notes
 
 _ROUNDS = 500
 
@@ -33,7 +33,7 @@ class Floor:
     reward: float = 0.0
 
 
-def set_thresholds(held_out: CalibrationSet, coverage: float, notes: Notes) -> Floats:
+def set_thresholds(held_out: CalibrationSet, coverage: float) -> Floats:
     """The least probability that puts each class in a set. A class with too few lesions is in every set."""
     _check_level(coverage, "The coverage")
     labels = held_out.labels
@@ -47,15 +47,13 @@ def set_thresholds(held_out: CalibrationSet, coverage: float, notes: Notes) -> F
     return thresholds
 
 
-def fit_floors(
-    held_out: CalibrationSet, expected: Floats, costs: Costs, levels: Mapping[str, float], notes: Notes
-) -> list[Floor]:
+def fit_floors(held_out: CalibrationSet, expected: Floats, costs: Costs, levels: Mapping[str, float]) -> list[Floor]:
     """The least rewards that give each named class its best choice as often as asked.
 
     ``expected`` is the held-out ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
     the rewards are raised in turn until all the floors hold.
     """
-    floors = [_new_floor(held_out.labels, costs, name, level, notes) for name, level in levels.items()]
+    floors = [_new_floor(held_out.labels, costs, name, level) for name, level in levels.items()]
     for _ in range(_ROUNDS):
         before = list(floors)
         for at, level in enumerate(levels.values()):
@@ -89,7 +87,7 @@ def _floored(probabilities: Floats) -> Floats:
     return np.maximum(probabilities, 1e-12)
 
 
-def _new_floor(labels: Labels, costs: Costs, name: str, level: float, notes: Notes) -> Floor:
+def _new_floor(labels: Labels, costs: Costs, name: str, level: float) -> Floor:
     _check_level(level, f"The sensitivity for {name}")
     if (target := positions([name], labels.classes)[0]) is None:
         raise DermtailError(f"The model has no class '{name}'. Its classes are {listing(labels.classes)}.")

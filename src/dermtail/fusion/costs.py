@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.names import name_key, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
@@ -13,7 +14,6 @@ from dermtail.data.tables.frames import TableInput, TablePlace, as_table
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.severity import papers_order, severity_costs
-from dermtail.notes import Notes
 
 MACRO_F1 = "macro-f1"
 NAMED_COSTS = ("balanced", "accuracy", "csaf-a", "csaf-b")
@@ -65,27 +65,23 @@ def error_costs(classes: Sequence[str], balanced: bool) -> Costs:
 
 
 def load_objective(
-    cost: TableInput | None, classes: Sequence[str], notes: Notes, rewards: TableInput | None, encodings: Encodings
+    cost: TableInput | None, classes: Sequence[str], rewards: TableInput | None, encodings: Encodings
 ) -> Costs:
     """As ``load_costs``, for a caller that has held-out rows. ``macro-f1`` is a stand-in until it is tuned on them."""
     if rewards is None and str(cost).lower() == MACRO_F1:
         return replace(error_costs(classes, balanced=True), name=MACRO_F1)
-    return load_costs(cost, classes, notes, rewards, encodings)
+    return load_costs(cost, classes, rewards, encodings)
 
 
 def load_costs(
-    cost: TableInput | None,
-    classes: Sequence[str],
-    notes: Notes,
-    rewards: TableInput | None = None,
-    encodings: Encodings = UTF8,
+    cost: TableInput | None, classes: Sequence[str], rewards: TableInput | None = None, encodings: Encodings = UTF8
 ) -> Costs:
     """The costs that go by a name, or those in a table, in the order of ``classes``; by default, ``balanced``."""
     if rewards is not None:
         if cost is not None:
             raise DermtailError("Both costs and rewards were given. Give --cost or --rewards, not both.")
-        side, top, values = _read(place := as_table(rewards, "rewards"), classes, encodings, notes)
-        return replace(align_costs(place.name, side, top, 0 - values, classes, notes), rewards=True)
+        side, top, values = _read(place := as_table(rewards, "rewards"), classes, encodings)
+        return replace(align_costs(place.name, side, top, 0 - values, classes), rewards=True)
     name = "balanced" if cost is None else str(cost).lower()
     if name in ("balanced", "accuracy"):
         return error_costs(classes, balanced=name == "balanced")
@@ -96,26 +92,22 @@ def load_costs(
         )
     if name in NAMED_COSTS:
         order = papers_order(classes)
-        return align_costs(name, order, order, severity_costs(len(order), name[-1]), classes, notes)
+        return align_costs(name, order, order, severity_costs(len(order), name[-1]), classes)
     assert cost is not None
     if isinstance(place := as_table(cost, "costs"), Path) and not place.exists():
         raise DermtailError(
             f"The cost '{cost}' is neither a file nor one of: {listing([*NAMED_COSTS, MACRO_F1])}. Correct it."
         )
-    return align_costs(place.name, *_read(place, classes, encodings, notes), classes, notes)
+    return align_costs(place.name, *_read(place, classes, encodings), classes)
 
 
-def _read(
-    path: TablePlace, classes: Sequence[str], encodings: Encodings, notes: Notes
-) -> tuple[list[str], list[str], Floats]:
+def _read(path: TablePlace, classes: Sequence[str], encodings: Encodings) -> tuple[list[str], list[str], Floats]:
     table = read_table(path, encodings, typed=True)
-    side, top = table.by_class(classes, notes)
+    side, top = table.by_class(classes)
     return side, top, table.numbers(top, may_be_thousands=bool(table.delimiter))
 
 
-def align_costs(
-    name: str, side: Sequence[str], top: Sequence[str], values: Floats, classes: Sequence[str], notes: Notes
-) -> Costs:
+def align_costs(name: str, side: Sequence[str], top: Sequence[str], values: Floats, classes: Sequence[str]) -> Costs:
     """Match a table's rows and columns to ``classes`` by name. A column that names none of its rows is an action."""
     side_keys = [name_key(row) for row in side]
     if twice := [row for row, key in zip(side, side_keys, strict=True) if side_keys.count(key) > 1]:

@@ -13,7 +13,6 @@ from dermtail.errors import DermtailError
 from dermtail.fusion.calibration import change_prevalence
 from dermtail.fusion.conformal import CalibrationSet, Floor, fit_floors, net_costs, set_thresholds
 from dermtail.fusion.costs import Costs, error_costs
-from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions
 
 
@@ -64,20 +63,20 @@ class DecisionRule:
         moved = self._moved(probabilities)
         return Predictions(tuple(ids), self.costs.classes, moved, decisions, diagnoses, sets, floors=self.levels)
 
-    def with_floors(self, held_out: CalibrationSet, levels: Mapping[str, float], notes: Notes) -> "DecisionRule":
+    def with_floors(self, held_out: CalibrationSet, levels: Mapping[str, float]) -> "DecisionRule":
         """The rule that finds at least these shares of the named classes."""
 
         def fitted(rule: DecisionRule) -> list[Floor]:
-            return fit_floors(held_out, rule._expected_costs(held_out.probabilities), rule.costs, levels, notes)
+            return fit_floors(held_out, rule._expected_costs(held_out.probabilities), rule.costs, levels)
 
         diagnosis_floors = fitted(self._diagnosis_rule()) if self.costs.has_actions else []
         floors = fitted(self)
         named = {self.costs.classes[floor.target]: level for floor, level in zip(floors, levels.values(), strict=True)}
         return replace(self, floors=floors, diagnosis_floors=diagnosis_floors, levels=named)
 
-    def with_sets(self, held_out: CalibrationSet, coverage: float, notes: Notes) -> "DecisionRule":
+    def with_sets(self, held_out: CalibrationSet, coverage: float) -> "DecisionRule":
         """The rule whose sets hold each class this often."""
-        return replace(self, thresholds=set_thresholds(held_out, coverage, notes))
+        return replace(self, thresholds=set_thresholds(held_out, coverage))
 
     def _diagnosis_rule(self) -> "DecisionRule":
         return replace(self, costs=error_costs(self.costs.classes, balanced=True), floors=self.diagnosis_floors)

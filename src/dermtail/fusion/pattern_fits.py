@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools, Ints
 from dermtail.data.cases.schema import METADATA
 from dermtail.errors import listing
@@ -13,7 +14,6 @@ from dermtail.fusion.costs import Costs
 from dermtail.fusion.patterns import Pattern, choose_patterns, having, input_patterns
 from dermtail.fusion.prevalence import counted_mix
 from dermtail.fusion.rules import Fusion, Rule, fit_fusion, fold_fusions
-from dermtail.notes import Notes
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
@@ -42,7 +42,7 @@ class PatternFit:
 
 
 def fit_patterns(
-    held_out: Stack, costs: Costs, rule: Rule, notes: Notes, progress: Progress, by_source: bool = True
+    held_out: Stack, costs: Costs, rule: Rule, progress: Progress, by_source: bool = True
 ) -> list[PatternFit]:
     """The other inputs of a row are withheld, so a pattern is calibrated even if no training case came that way.
 

@@ -13,7 +13,6 @@ from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 Prevalence: TypeAlias = TableInput | Mapping[str, float]
 
@@ -65,7 +64,7 @@ def _read(path: TablePlace, classes: Sequence[str], encodings: Encodings) -> tup
     may_be_thousands = not isinstance(path, NamedFrame)
     if len(table.cells) == 1 and all(among(classes, table.columns)):
         return table.columns, table.numbers(table.columns, may_be_thousands)[0]
-    names, columns = table.by_class(classes, Notes())
+    names, columns = table.by_class(classes)
     if len(columns) != 1 or any(among(classes, table.columns)):
         raise DermtailError(f"{path} must have the header class,prevalence and then one row for each class.")
     return names, table.numbers(columns, may_be_thousands)[:, 0]

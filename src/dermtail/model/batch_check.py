@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.errors import listing
 from dermtail.explain.shift import LEAST_IMAGES, BatchReference
 from dermtail.fusion.prevalence import estimate_mix
 from dermtail.model.predictor import Answers
-from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions
 
 
@@ -28,7 +28,7 @@ class BatchCheck:
                 if mark != "content" and each.place is not None and np.isfinite(each.place).all():
                     self._places[modality][each.fingerprint] = each.place
 
-    def shifted(self, references: Mapping[str, BatchReference], notes: Notes) -> bool | None:
+    def shifted(self, references: Mapping[str, BatchReference]) -> bool | None:
         """``None`` if the batch can't be tested."""
         batches = {name: list(own.values()) for name, own in self._places.items() if len(own) >= LEAST_IMAGES}
         tested = [name for name in batches if name in references]
@@ -47,7 +47,7 @@ class BatchCheck:
         return bool(shifted)
 
 
-def with_estimated_mix(table: Predictions, assumed: Floats, notes: Notes) -> Predictions:
+def with_estimated_mix(table: Predictions, assumed: Floats) -> Predictions:
     if len(table) < LEAST_IMAGES:
         return table
     mix = estimate_mix(table.probabilities, assumed)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from dermtail import notes
 from dermtail.data.arrays import Pixels
 from dermtail.data.cases.inputs import is_table, named_images
 from dermtail.data.embeddings import Embeddings, finite
@@ -15,7 +16,6 @@ from dermtail.model.ensemble import load_ensemble
 from dermtail.model.folder import ModelFolder
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
-from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
 
 _BATCH = 64
@@ -34,7 +34,7 @@ class Embedder:
         folder.require_images("embed images")
         entries = {name: entry for name, entry in folder.manifest.members.items() if entry.backbone}
         if not all(entry.frozen for entry in entries.values()):
-            Notes().warn(
+            notes.warn(
                 f"{folder.path} was fine-tuned, so the embeddings of its own training images hold their labels. Scores "
                 "of anything that is trained on those will flatter."
             )
@@ -47,7 +47,7 @@ class Embedder:
     def embed(self, inputs: Sequence[object], progress: Progress, skip_bad: bool) -> Embeddings:
         if any(map(is_table, inputs)):
             raise DermtailError("Embeddings are made from images, and a table was given. Give images or folders.")
-        images = named_images(inputs, Notes())
+        images = named_images(inputs)
         names, faults, pieces = list(images), dict[str, UnreadableError](), []
         with decoding_pool() as pool, memory_advice("--device cpu"):
             for backbone in self.views:
@@ -66,7 +66,7 @@ class Embedder:
         if faults and not (skip_bad and pieces):
             raise unreadable(list(faults.values()))
         if faults:
-            Notes().warn(str(unreadable(list(faults.values()), "They have no row.")))
+            notes.warn(str(unreadable(list(faults.values()), "They have no row.")))
         ids = tuple(name for name in names if name not in faults)
         values = finite(torch.cat(pieces).numpy(), ids, "The backbone")
         return Embeddings(ids, values, {name: fault.cause for name, fault in faults.items()})

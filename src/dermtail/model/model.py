@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dermtail import notes
 from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import parse_encodings
@@ -60,6 +61,7 @@ class Model:
         calibration = self._manifest.fusion.calibration
         return dict(zip(self.classes, calibration.prevalence, strict=True)) if calibration else None
 
+    @notes.gathering()
     def predict(
         self,
         inputs: Inputs,
@@ -110,6 +112,7 @@ class Model:
             self.predictor(options), Request(as_list(inputs), as_tables(cases, "cases"), explain), progress
         )
 
+    @notes.gathering()
     def embed(self, images: Inputs, *, progress: Progress = silent) -> NDArray[np.float32]:
         """Give the features that the model's heads read, averaged over test-time augmentation.
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.names import among, name_key
@@ -20,7 +21,6 @@ from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.prevalence import Prevalence, counted_mix, load_prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Manifest
-from dermtail.notes import Notes
 
 _NOT_WITH_ISIC = "--isic writes no decisions and takes an even class mix. Drop it, or the other options."
 
@@ -51,7 +51,7 @@ class DecisionOptions:
         return self.coverage is not None or bool(self.min_sensitivity)
 
 
-def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) -> list[DecisionRule]:
+def decision_rules(folder: ModelFolder, options: DecisionOptions) -> list[DecisionRule]:
     """One for each pattern of inputs; they differ only in their floors and sets.
 
     A promise that can't be kept is refused here, before any network runs.
@@ -68,9 +68,9 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
     if options.isic and options.prevalence is not None and not for_milk10k:
         raise DermtailError(_NOT_WITH_ISIC)
     if options.recosted:
-        costs = load_objective(options.cost, classes, notes, options.rewards, options.encodings)
+        costs = load_objective(options.cost, classes, options.rewards, options.encodings)
     elif for_milk10k and calibration:
-        costs = load_objective(MACRO_F1, classes, notes, None, options.encodings)
+        costs = load_objective(MACRO_F1, classes, None, options.encodings)
     else:
         costs = _own_costs(manifest, classes)
     mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), manifest.classes)
@@ -82,7 +82,7 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions, notes: Notes) 
     patterns = range(len(manifest.all_patterns()))
     if not options.promised:
         return [rule for _ in patterns]
-    return [_with_promises(rule, folder, pattern, options, notes) for pattern in patterns]
+    return [_with_promises(rule, folder, pattern, options) for pattern in patterns]
 
 
 def _tuned_for_macro_f1(folder: ModelFolder, options: DecisionOptions, mix: Floats, new_mix: Floats | None) -> Costs:
@@ -111,9 +111,7 @@ def _prevalence(manifest: Manifest, prevalence: Prevalence, options: DecisionOpt
     return load_prevalence(prevalence, options.class_map.merge(manifest.classes)[0], options.encodings)
 
 
-def _with_promises(
-    rule: DecisionRule, folder: ModelFolder, pattern: int, options: DecisionOptions, notes: Notes
-) -> DecisionRule:
+def _with_promises(rule: DecisionRule, folder: ModelFolder, pattern: int, options: DecisionOptions) -> DecisionRule:
     held_out = for_floors = folder.held_out(options.class_map, pattern)
     labels = held_out.labels
     notes.remark(
@@ -127,8 +125,8 @@ def _with_promises(
             f"No held-out {labels.per} of {listing(absent)} has {listing(inputs)}. For cases with just those inputs, "
             "the floors come from all the held-out cases, and may not hold."
         )
-    rule = rule.with_floors(for_floors, options.min_sensitivity, notes)
-    return rule if options.coverage is None else rule.with_sets(held_out, options.coverage, notes)
+    rule = rule.with_floors(for_floors, options.min_sensitivity)
+    return rule if options.coverage is None else rule.with_sets(held_out, options.coverage)
 
 
 def _own_costs(manifest: Manifest, classes: tuple[str, ...]) -> Costs:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
+from dermtail import notes
 from dermtail.data.cases.inputs import (
     Case,
     Gathered,
@@ -47,7 +48,7 @@ class Request:
 
 
 def predict_table(predictor: Predictor, request: Request, progress: Progress) -> Predictions:
-    folder, rule, notes = predictor.folder, predictor.rule, predictor.notes
+    folder, rule = predictor.folder, predictor.rule
     if predictor.options.coverage is not None and any(SET_SEPARATOR in name for name in rule.costs.classes):
         raise DermtailError(f"A class has '{SET_SEPARATOR}' in its name, which divides a set. Rename the class.")
     if request.explain is not None:
@@ -74,13 +75,13 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
         if rule.mix is not None:
             shares = (f"{name} {100 * share:.3g}%" for name, share in zip(table.classes, rule.mix, strict=True))
             notes.remark(f"The probabilities assume this class mix: {listing(shares, 30)}.{_whose_mix(predictor)}")
-            table = with_estimated_mix(table, rule.mix, notes)
+            table = with_estimated_mix(table, rule.mix)
         return table
     if not is_milk10k(table.classes, table.per):
-        return replace(isic_submission(table, rule.mix, notes), failures=table.failures, shifted=table.shifted)
+        return replace(isic_submission(table, rule.mix), failures=table.failures, shifted=table.shifted)
     if rule.mix is None:
         notes.warn("This model's rule has no calibration, so its decisions are not tuned for macro F1.")
-    return replace(milk10k_submission(table, notes), failures=table.failures, shifted=table.shifted)
+    return replace(milk10k_submission(table), failures=table.failures, shifted=table.shifted)
 
 
 def _whose_mix(predictor: Predictor) -> str:
@@ -97,9 +98,9 @@ def _whose_mix(predictor: Predictor) -> str:
 
 
 def _gathered(predictor: Predictor, request: Request) -> Gathered:
-    schema, notes, path = predictor.folder.manifest.cases, predictor.notes, predictor.folder.path
+    schema, path = predictor.folder.manifest.cases, predictor.folder.path
     if predictor.folder.manifest.embedding_width:
-        request = replace(request, inputs=opened_embeddings(request.inputs, notes, predictor.options.encodings))
+        request = replace(request, inputs=opened_embeddings(request.inputs, predictor.options.encodings))
         own = [table for each in request.inputs if isinstance(each, Collection) for table in each.tables]
         request = replace(request, cases=request.cases or ([] if schema.is_plain else own))
     elif any(map(is_table, request.inputs)):
@@ -108,17 +109,17 @@ def _gathered(predictor: Predictor, request: Request) -> Gathered:
     if request.inputs and all(isinstance(each, Case) for each in request.inputs):
         if request.cases:
             raise DermtailError("The cases are given twice, as objects and as a table. Keep one of them.")
-        return gather_cases(cast(list[Case], request.inputs), schema, notes)
+        return gather_cases(cast(list[Case], request.inputs), schema)
     if schema.is_plain:
-        return gather_images(request.inputs, notes)
+        return gather_images(request.inputs)
     if not request.cases:
         raise DermtailError(
             f"{path} needs to know each image's {schema.needs()}. Give a table of those with --cases, in the form of "
             "the label table that it was trained on. In Python, give cases=TABLE, or dermtail.Case objects."
         )
     tables = [read_table(each, predictor.options.encodings, typed=True) for each in request.cases]
-    table = read_case_table(tables, schema.columns, notes, lenient=True)
-    return gather_table(request.inputs, table, schema, notes)
+    table = read_case_table(tables, schema.columns, lenient=True)
+    return gather_table(request.inputs, table, schema)
 
 
 def _from_tables(predictor: Predictor, paths: Sequence[TablePlace]) -> Predictions:
@@ -145,7 +146,7 @@ def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, prog
             pieces.append(answers.table)
         if maps:
             maps.write([image for own in answers.images for image in own])
-    per, notes = predictor.folder.manifest.cases.per, predictor.notes
+    per = predictor.folder.manifest.cases.per
     predicted = {case for piece in pieces for case in piece.ids}
     lost = [case for case in gathered.cases if case.id not in predicted]
     if per == "image":
@@ -155,7 +156,7 @@ def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, prog
     if not pieces:
         raise DermtailError(f"No case has an image: {listing((case.id for case in lost), 20)}. Each needs one.")
     table, failures = Predictions.join(pieces), {image: fault.cause for image, fault in faults.items()}
-    table = replace(table, shifted=batch.shifted(predictor.folder.inference.batch_references(), notes))
+    table = replace(table, shifted=batch.shifted(predictor.folder.inference.batch_references()))
     if per == "image":
         if faults:
             notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))
@@ -177,7 +178,6 @@ def _warn_of_marks(predictor: Predictor, table: Predictions) -> None:
     def where(column: str) -> str:
         return "A submission can't mark them." if predictor.options.isic else column
 
-    notes = predictor.notes
     if known := [case for case, mark in zip(table.ids, table.seen or (), strict=True) if mark]:
         notes.warn(
             f"The model has seen {len(known):,} of these {table.per}s, by id or content: {listing(known, 3)}. "

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cases.inputs import CaseImage, GatheredCase
 from dermtail.data.cases.named_inputs import NamedInputs
@@ -17,7 +18,6 @@ from dermtail.fusion.calibration import FLOOR, normalised
 from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern, input_patterns
 from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions, decision_rules
-from dermtail.notes import Notes
 from dermtail.predictions.table import SET_SEPARATOR, UNFAMILIAR, Predictions
 from dermtail.progress import Progress
 
@@ -53,11 +53,11 @@ class Predictor:
     """``rule`` decides for a case with every input. The other patterns' rules have the same costs and class mix."""
 
     def __init__(self, folder: ModelFolder, options: DecisionOptions) -> None:
-        self.folder, self.options, self.notes = folder, options, Notes()
-        self._rules = decision_rules(folder, options, self.notes)
+        self.folder, self.options = folder, options
+        self._rules = decision_rules(folder, options)
         self.rule = self._rules[0]
         if not (folder.manifest.tables or folder.manifest.warns):
-            self.notes.warn(f"{folder.path} has no check for out-of-distribution images. Training it again adds one.")
+            notes.warn(f"{folder.path} has no check for out-of-distribution images. Training it again adds one.")
         self._warn_of_unfused_inputs()
 
     def answers(self, cases: Sequence[GatheredCase], explain: bool, progress: Progress) -> Iterator[Answers]:
@@ -100,7 +100,7 @@ class Predictor:
         for inputs in input_patterns(schema.inputs, schema.per):
             if inputs not in fitted:
                 used = next(each for each in fitted if set(each) < set(inputs))
-                self.notes.warn(
+                notes.warn(
                     f"A case with {listing(inputs)} is predicted from {listing(used)} alone: too few held-out cases "
                     "had these inputs together."
                 )

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.files import in_gib, size_of
 from dermtail.model.manifest import Layout, Manifest, judges_of
 from dermtail.networks.runtime import PLAIN_CPU, Runtime
 from dermtail.networks.spec import NetworkEntry
-from dermtail.notes import Notes
 
 _SHARE_FOR_WEIGHTS = 0.6
 
@@ -39,7 +39,7 @@ def residency(root: Path, manifest: Manifest, runtime: Runtime) -> Residency:
         return Residency(needed, [])
     staying = checking | {name for modality in manifest.cases.modalities for name in manifest.explainers(modality)}
     if visiting := [own for own in trunks.values() if not staying & own.keys()]:
-        Notes().warn(
+        notes.warn(
             f"The networks take {in_gib(size)}, and there is {in_gib(room)} of memory, so most are loaded in turn for "
             "each batch. That is slow for a few images at a time, as in the server or with heat maps."
         )

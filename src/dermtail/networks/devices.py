@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
+from dermtail import notes
 from dermtail.errors import DermtailError
-from dermtail.notes import Notes
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -88,4 +88,4 @@ def _runs_on(capability: tuple[int, int], built: Sequence[str]) -> bool:
 
 @cache
 def _warn_once(text: str) -> None:
-    Notes().warn(text)
+    notes.warn(text)

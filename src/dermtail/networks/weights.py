@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from dermtail import notes
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 WEIGHTS_FILE = "model.safetensors"
 
@@ -75,7 +75,7 @@ def load_from_checkpoint(file: Path, prefix: str, load: Callable[[Weights], Load
             f"{file} holds this network more than once, under {listing(fitting)}. "
             f"Choose one, as in --set weights_prefix={fitting[0]}"
         )
-    Notes().remark(f"The weights are those under '{fitting[0]}' in {file.name}.")
+    notes.remark(f"The weights are those under '{fitting[0]}' in {file.name}.")
     return load(under(fitting[0], state))
 
 
@@ -98,7 +98,7 @@ def warn_of_unused(unused: Collection[str], network: nn.Module, source: object, 
     chains = (nn.Sequential, nn.ModuleList)
     blocks = tuple(f"{path}." for path, module in network.named_modules() if isinstance(module, chains))
     if inside := sorted(key for key in unused if key.startswith(blocks) and not key.startswith("head.")):
-        Notes().warn(
+        notes.warn(
             f"{source} has {len(inside)} weights that {name} has no place for ({listing(inside, 3)}). If they were "
             "saved from another architecture, the features are not that network's."
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.cases.schema import METADATA
 from dermtail.data.labels.labels import Labels
@@ -15,7 +16,6 @@ from dermtail.fusion.conformal import CalibrationSet, set_thresholds
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.pattern_fits import PatternFit
 from dermtail.fusion.patterns import choose_patterns, having
-from dermtail.notes import Notes
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
 
@@ -108,4 +108,5 @@ class Ablation:
 
     def _thresholds(self, rows: Ints, probabilities: Floats) -> Floats:
         known = CalibrationSet(self.held_out.labels.take(rows), probabilities)
-        return set_thresholds(known, COVERAGE, Notes(quiet=True))
+        with notes.gathering(quiet=True):
+            return set_thresholds(known, COVERAGE)

@@ -8,6 +8,7 @@ from typing import Any, Unpack, cast
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.adaptation.limits import note_limits
 from dermtail.adaptation.local_cases import local_images, local_tables
 from dermtail.adaptation.selection import Crossed, choose_way
@@ -34,7 +35,6 @@ from dermtail.model.folder import ModelFolder
 from dermtail.model.integrity import seal
 from dermtail.model.manifest import FORMAT, AdaptationRecord, Layout
 from dermtail.model.seen import write_seen
-from dermtail.notes import Notes
 from dermtail.pipeline.model_report import describe_adapted
 from dermtail.predictions.members import MemberInputs, as_members
 from dermtail.predictions.table import Predictions
@@ -97,6 +97,7 @@ class Adaptation:
         return vars(self) | {"model": str(self.model), "added": list(self.added)} | scores | tables
 
 
+@notes.gathering()
 def adapt(
     model: StrPath,
     images: ImageSet | MemberInputs,
@@ -148,18 +149,18 @@ def adapt(
         print(adapted.way, adapted.differences.balanced_accuracy)
         ```
     """
-    original, reading, notes = ModelFolder(Path(model), device, precision), Reading(**options), Notes()
+    original, reading = ModelFolder(Path(model), device, precision), Reading(**options)
     _check(original, Path(out), overwrite)
     if original.manifest.tables:
         data = DataOptions(None, as_tables(cast(TableInputs, labels), "labels"), reading, duplicates, skip_bad)
-        dataset, members = local_tables(original, as_members(cast(MemberInputs, images)), data, notes)
+        dataset, members = local_tables(original, as_members(cast(MemberInputs, images)), data)
     else:
-        opened = open_images(_one_set(cast(ImageSet, images)), labels, reading, notes, unnamed="local row")
+        opened = open_images(_one_set(cast(ImageSet, images)), labels, reading, unnamed="local row")
         data = DataOptions(*opened, reading, duplicates, skip_bad)
-        dataset = local_images(original, data, notes, progress)
+        dataset = local_images(original, data, progress)
     classes = dataset.labels.classes
-    costs, cancers = _costs(original, classes, cost, rewards, data, notes), _cancers(original, classes, malignant)
-    note_limits(dataset, original.manifest, costs, notes)
+    costs, cancers = _costs(original, classes, cost, rewards, data), _cancers(original, classes, malignant)
+    note_limits(dataset, original.manifest, costs)
     if original.manifest.tables:
         clinic = Clinic(dataset, original.manifest.all_patterns(), [members], None)
     else:
@@ -174,7 +175,7 @@ def adapt(
     choice, crossed = choose_way(clinic, progress)
     progress(Step("Writing the model", 0, 1))
     with new_folder(Path(out), overwrite) as draft:
-        report = _write(draft, original, choice, crossed, costs, cancers, notes, Path(out).resolve().name)
+        report = _write(draft, original, choice, crossed, costs, cancers, Path(out).resolve().name)
     progress(Step("Writing the model", 1, 1))
     before, after = (part.scores for part in report.parts.values())
     return Adaptation(
@@ -220,7 +221,6 @@ def _costs(
     cost: TableInput | None,
     rewards: TableInput | None,
     data: DataOptions,
-    notes: Notes,
 ) -> Costs:
     own, added = original.manifest.costs, classes[len(original.classes) :]
     if cost is None and rewards is None:
@@ -231,7 +231,7 @@ def _costs(
                 f"The model's costs '{own.name}' don't price {listing(added)}. Give new ones with --cost."
             )
         cost = own.name
-    return load_objective(cost, classes, notes, rewards, data.reading.encodings)
+    return load_objective(cost, classes, rewards, data.reading.encodings)
 
 
 def _cancers(original: ModelFolder, classes: tuple[str, ...], named: Sequence[str]) -> tuple[str, ...]:
@@ -247,7 +247,6 @@ def _write(
     crossed: Crossed,
     costs: Costs,
     cancers: tuple[str, ...],
-    notes: Notes,
     name: str,
 ) -> ComparisonReport:
     clinic, layout = crossed.clinic, Layout(root)
@@ -262,7 +261,7 @@ def _write(
     changes = {
         "format": FORMAT,
         "classes": labels.classes,
-        "members": write_networks(original, clinic, adapted, root, notes),
+        "members": write_networks(original, clinic, adapted, root),
         "fusion": adapted.patterns[0].fusion,
         "patterns": tuple(adapted.patterns) if original.manifest.patterns else (),
         "costs": costs,
@@ -299,7 +298,7 @@ def _write(
     gains = {"After": differences(parts["Before"].cases, parts["After"].cases, labels.counts(), cancers)}
     pictures = () if dataset.embedding_width else dataset.images
     files = {labels.ids[row]: image for row, image in zip(dataset.inputs.owners, pictures, strict=False)}
-    report = ComparisonReport(parts, gains, notes, files, None, choice)
+    report = ComparisonReport(parts, gains, notes.current(), files, None, choice)
     describe_adapted(root, manifest, f"Adaptation report: {name}", report, local_split(dataset))
     seal(root, manifest)
     return report

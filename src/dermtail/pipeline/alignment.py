@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.labelled_files import read_truth
@@ -18,7 +19,6 @@ from dermtail.data.tables.table import Table, read_table
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.fusion.costs import Costs, load_costs
-from dermtail.notes import Notes
 from dermtail.pipeline.calls import with_decisions, without_truth
 from dermtail.pipeline.cautions import note_absent_classes, note_hidden_cancers, note_mixed_traits, note_zeros
 from dermtail.pipeline.lesion_rows import grouped_truth, keyed_by_lesion, pooled
@@ -96,7 +96,6 @@ def align(
     sources: Mapping[str, TableInput | Predictions],
     truth: Sequence[TablePlace],
     options: CaseOptions,
-    notes: Notes,
     progress: Progress = silent,
 ) -> Aligned:
     """``sources`` has each table under the name that messages call it by. The first sets the order of the classes."""
@@ -111,12 +110,10 @@ def align(
     if sum(len(each.ids) for each in outlines.values()) < _MANY_ROWS:
         progress = silent
     progress(Step("Joining the tables", 1, 4))
-    known = _read_truth(truth, outlines, options, notes)
+    known = _read_truth(truth, outlines, options)
     has_costs = options.cost is not None or options.rewards is not None
     expected = Expected(known.labels.classes, [*reading.class_map.renames, *reading.class_map.dropped], has_costs)
-    tables = {
-        name: as_predictions(each, notes, expected) if isinstance(each, Table) else each for name, each in given.items()
-    }
+    tables = {name: as_predictions(each, expected) if isinstance(each, Table) else each for name, each in given.items()}
     del given
     progress(Step("Joining the tables", 2, 4))
     labels, split = known.labels, known.split
@@ -124,28 +121,28 @@ def align(
     first = next(iter(tables))
     classes = tables[first].classes
     malignant = malignant_classes(classes, options.malignant)
-    note_hidden_cancers(reading.class_map, classes, malignant, notes)
+    note_hidden_cancers(reading.class_map, classes, malignant)
     in_part = split.rows(options.part or "test") if split else np.arange(len(labels))
     chosen = labels.take(in_part).in_classes(classes, first)
-    costs = load_costs(options.cost, classes, notes, options.rewards, reading.encodings)
-    tables = {name: _in_rows(name, table, known, in_part, costs, options, notes) for name, table in tables.items()}
-    chosen, tables = matched_rows(chosen, tables, options.skip_bad, notes)
+    costs = load_costs(options.cost, classes, options.rewards, reading.encodings)
+    tables = {name: _in_rows(name, table, known, in_part, costs, options) for name, table in tables.items()}
+    chosen, tables = matched_rows(chosen, tables, options.skip_bad)
     progress(Step("Joining the tables", 3, 4))
-    rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"), notes)
+    rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"))
     scored, per = chosen.take(rows), labels.per
-    note_absent_classes(scored, notes)
+    note_absent_classes(scored)
     cases = []
     for name, whole in tables.items():
-        table = without_truth(whole.take(rows), scored.targets, costs, name, notes)
+        table = without_truth(whole.take(rows), scored.targets, costs, name)
         if strange := table.unfamiliar():
             model = model_of(name, tables)
             notes.warn(
                 f"{model} marked {len(strange):,} of the scored {per}s as out of distribution: {listing(strange, 3)}."
             )
-        note_zeros(table, name, notes)
+        note_zeros(table, name)
         if table.floors:
             notes.remark(f"{name}: {floors_sentence(table.floors)}")
-        table = with_decisions(table, costs, has_costs, name, notes)
+        table = with_decisions(table, costs, has_costs, name)
         try:
             cases.append(make_cases(scored, table, costs))
         except DermtailError as error:
@@ -159,9 +156,7 @@ def align(
     return Aligned(cases, malignant, training.counts_of(classes), split, len(chosen) - len(rows), title, pictures)
 
 
-def _read_truth(
-    truth: Sequence[TablePlace], tables: Mapping[str, _Outline], options: CaseOptions, notes: Notes
-) -> _Truth:
+def _read_truth(truth: Sequence[TablePlace], tables: Mapping[str, _Outline], options: CaseOptions) -> _Truth:
     per, of_lesions = CaseColumns(options.per).per, [name for name, table in tables.items() if table.per == "lesion"]
     if of_lesions and per != "lesion":
         notes.remark(f"The rows of {listing(of_lesions)} are lesions, so each lesion is scored once (--per lesion).")
@@ -169,22 +164,22 @@ def _read_truth(
     lesion_reading = keyed_by_lesion(truth, options.reading) if per == "lesion" else None
     predicted = [name for table in tables.values() for name in table.classes]
     traits = [options.by] if isinstance(options.by, str) else options.by
-    labels = read_truth(truth, lesion_reading or options.reading, notes, predicted, traits)
+    labels = read_truth(truth, lesion_reading or options.reading, predicted, traits)
     if lesion_reading:
         labels = replace(labels, per="lesion")
-    split = _read_split(labels, options, notes)
+    split = _read_split(labels, options)
     labels = split.labels if split else labels
     # The truth may give the lesions' ids under any heading.
     same_ids = len(of_lesions) == len(tables) and not set(labels.ids).isdisjoint(tables[of_lesions[0]].ids)
     if per == "image" or lesion_reading or (same_ids and labels.lesions is None):
         return _Truth(labels, split)
-    grouped = grouped_truth(labels, truth, options.reading, notes)
-    note_mixed_traits(labels, grouped.labels, grouped.owners, notes)
+    grouped = grouped_truth(labels, truth, options.reading)
+    note_mixed_traits(labels, grouped.labels, grouped.owners)
     return _Truth(grouped.labels, split and Split(grouped.labels, grouped.parts(split.parts)), labels, grouped.owners)
 
 
 def _in_rows(
-    name: str, table: Predictions, truth: _Truth, rows: Ints, costs: Costs, options: CaseOptions, notes: Notes
+    name: str, table: Predictions, truth: _Truth, rows: Ints, costs: Costs, options: CaseOptions
 ) -> Predictions:
     """A table of images as one of these rows' lesions, if lesions are scored."""
     if truth.images is None or truth.owners is None or table.per == "lesion":
@@ -192,12 +187,12 @@ def _in_rows(
     if set(truth.images.ids).isdisjoint(table.ids) and not set(truth.labels.ids).isdisjoint(table.ids):
         return replace(table, per="lesion")
     wanted = truth.images.take(np.flatnonzero(np.isin(truth.owners, rows)))
-    images, matched = matched_rows(wanted, {name: table}, options.skip_bad, notes)
+    images, matched = matched_rows(wanted, {name: table}, options.skip_bad)
     owner_of = dict(zip(truth.images.ids, truth.owners.tolist(), strict=True))
-    return pooled(matched[name], truth.labels.ids, np.array([owner_of[i] for i in images.ids]), costs, name, notes)
+    return pooled(matched[name], truth.labels.ids, np.array([owner_of[i] for i in images.ids]), costs, name)
 
 
-def _read_split(labels: Labels, options: CaseOptions, notes: Notes) -> Split | None:
+def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
     path, part, encodings = options.split, options.part or "test", options.reading.encodings
     if path is None:
         if options.part is not None:
@@ -206,8 +201,8 @@ def _read_split(labels: Labels, options: CaseOptions, notes: Notes) -> Split | N
     if part not in PARTS:
         raise DermtailError(f"There is no part '{part}'. {suggestion(part, PARTS)}")
     if options.skip_bad:
-        labels = listed_rows(labels, IdIndex(read_parts(path, encodings)[0], path), "part", notes)
-    split = Split(labels, parts_of(path, labels, notes, encodings))
+        labels = listed_rows(labels, IdIndex(read_parts(path, encodings)[0], path), "part")
+    split = Split(labels, parts_of(path, labels, encodings))
     if not len(split.rows(part)):
         raise DermtailError(f"{path} puts no labelled {labels.per} in the part '{part}'. Choose another with --part.")
     if leak := split.leak():

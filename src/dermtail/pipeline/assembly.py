@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.cases.inputs import CaseImage, GatheredCase
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.tables.table import write_table
@@ -47,9 +48,9 @@ class _TrainedMembers:
 
 def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Progress) -> ScoredFusion:
     dataset, trained = plan.dataset, _gather(plan, store, Layout(root))
-    plan.notes.remark(f"Networks trained on {'; on '.join(f'{how}: {n}' for how, n in trained.hows.items())}.")
+    notes.remark(f"Networks trained on {'; on '.join(f'{how}: {n}' for how, n in trained.hows.items())}.")
     options = _scoring_options(plan)
-    outcome = fuse_and_score(root, trained.held_out, trained.test, options, plan.notes, progress)
+    outcome = fuse_and_score(root, trained.held_out, trained.test, options, progress)
     if options.lacks is not None:
         outcome = _with_ablation(outcome, plan, trained, root, options.lacks)
     sources = plan.source_counts()
@@ -77,7 +78,7 @@ def assemble(plan: Plan, store: RunStore, root: Path, title: str, progress: Prog
     files = {case: dataset.images[image] for case, image in shown.items()}
     training = Training(plan.split, plan.to_dict(), trained.histories, trained.preprocessings)
     explain = partial(heat_maps, root, manifest, partial(_alone, plan, shown)) if shown else None
-    report = Report(title, outcome.parts, plan.notes, files, outcome.fused, training, explain)
+    report = Report(title, outcome.parts, notes.current(), files, outcome.fused, training, explain)
     report = replace(
         report, schema=manifest.cases, inputs=outcome.inputs, sources=outcome.sources, suspects=outcome.suspects
     )
@@ -108,7 +109,7 @@ def _gather(plan: Plan, store: RunStore, layout: Layout) -> _TrainedMembers:
             histories[name].append(facts.history)
             hows[facts.how] += 1
             if facts.diverged:
-                plan.notes.warn(divergence_warning(name))
+                notes.warn(divergence_warning(name))
     inputs = [entry.input for entry in entries.values()]
     held_out = Stack(labels, names, [everything], inputs).take(np.flatnonzero(plan.held_by()))
     test = Stack(labels.take(test_rows), names, tested, inputs) if len(test_rows) else None

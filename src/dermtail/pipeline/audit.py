@@ -8,6 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.auditing.findings import LISTED_PAIRS, Audit, Pair, torn_groups, write_pairs
 from dermtail.auditing.keypoints import cached_keypoints
 from dermtail.auditing.near_duplicates import CONFIRMING_MATCHES, match_images
@@ -31,7 +32,6 @@ from dermtail.data.split import PARTS, read_parts
 from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_table, as_tables
 from dermtail.errors import DermtailError, counted
 from dermtail.files import StrPath, check_out_folder, new_folder
-from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
 from dermtail.report.audit import write_audit
 
@@ -48,6 +48,7 @@ class _Likenesses:
     ties: Ints
 
 
+@notes.gathering()
 def audit(
     images: ImageSet | None = None,
     labels: TableInputs = (),
@@ -88,16 +89,14 @@ def audit(
     """
     if out is not None:
         check_out_folder(Path(out), overwrite)
-    notes, reading = Notes(), Reading(**options)
-    place, tables = (
-        (None, as_tables(labels, "labels")) if images is None else open_images(images, labels, reading, notes)
-    )
-    known, files = _gather(place, tables, reading, notes)
+    reading = Reading(**options)
+    place, tables = (None, as_tables(labels, "labels")) if images is None else open_images(images, labels, reading)
+    known, files = _gather(place, tables, reading)
     if embedding_width(list(files.values())):
         raise DermtailError("The audit compares pictures, which embeddings lack. Give the images, or only --labels.")
     # The labelled images come first. Each of the others is a lesion of its own.
     ids = list(dict.fromkeys([*known.ids, *files]))
-    parts = None if split is None else _parts(as_table(split, "the split"), ids, reading, notes)
+    parts = None if split is None else _parts(as_table(split, "the split"), ids, reading)
     alone = len(known.left_out) + np.arange(len(known), len(ids))
     groups = np.r_[known.groups, alone]
     lesions = np.arange(len(ids)) if known.lesions is None else np.r_[known.lesions, alone]
@@ -123,19 +122,19 @@ def audit(
         with new_folder(Path(out), overwrite) as draft:
             write_pairs(draft / PAIRS_FILE, result.pairs, names)
             (draft / "audit.json").write_text(json.dumps(result.to_dict(), indent=1), encoding="utf-8")
-            write_audit(draft / "report.html", result, files, names, parts or {}, notes)
+            write_audit(draft / "report.html", result, files, names, parts or {})
     return result
 
 
 def _gather(
-    folder: Path | Collection | None, tables: list[TablePlace], reading: Reading, notes: Notes
+    folder: Path | Collection | None, tables: list[TablePlace], reading: Reading
 ) -> tuple[Labels, Mapping[str, ImageInput]]:
     """The labels, which may be none, and each image's file under its id."""
     if folder is None and not tables:
         raise DermtailError("There is nothing to audit. Give a folder of images, or a table with --labels.")
     if folder is None:
         notes.remark("Without the folder of images, only the tables are checked.")
-        found = LabelledFiles(mapped(read_labels(tables, reading, "auto", notes), reading, notes), {}, {})
+        found = LabelledFiles(mapped(read_labels(tables, reading, "auto"), reading), {}, {})
     elif (
         isinstance(folder, Collection)
         or tables
@@ -143,17 +142,17 @@ def _gather(
         or is_sources_file(folder)
         or downloaded_tables(folder)
     ):
-        found = labelled_files(folder, tables, reading, "auto", notes)
+        found = labelled_files(folder, tables, reading, "auto")
     else:  # Here, an image may lie in no class folder.
-        files = find_images(folder, notes)
-        labels = from_class_folders([file for file in files if file.parent != folder], folder, notes)
-        found = with_files(mapped(labels, reading, notes) if len(labels) else labels, files, folder, notes)
+        files = find_images(folder)
+        labels = from_class_folders([file for file in files if file.parent != folder], folder)
+        found = with_files(mapped(labels, reading) if len(labels) else labels, files, folder)
     if found.labels.unit == "image":
         notes.warn("No lesion or patient ids are known. Only the pairs found here can keep a lesion on one side.")
     return found.labels, {**found.files, **found.unlabelled}
 
 
-def _parts(split: TablePlace, ids: Sequence[str], reading: Reading, notes: Notes) -> dict[str, str]:
+def _parts(split: TablePlace, ids: Sequence[str], reading: Reading) -> dict[str, str]:
     listed, parts = read_parts(split, reading.encodings)
     index = IdIndex(listed, split)
     placed = {image: PARTS[parts[at]] for image in ids if (at := index.find(image)) is not None}

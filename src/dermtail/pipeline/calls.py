@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.names import among, positions
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
-from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions
 
 _ERROR_RATIO = 4
@@ -17,7 +17,7 @@ _ERROR_RATIO = 4
 _ROUNDING = 1e-4
 
 
-def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, notes: Notes) -> Predictions:
+def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str) -> Predictions:
     """The table less its ``diagnosis`` column, where that is not the model's: many tools keep the truth there."""
     names_classes = table.decisions is not None and None not in positions(table.decisions, table.classes)
     if names_classes and _too_right(table.decisions or (), table, targets):
@@ -57,7 +57,7 @@ def without_truth(table: Predictions, targets: Ints, costs: Costs, source: str, 
     return table
 
 
-def with_decisions(table: Predictions, costs: Costs, chosen: bool, source: str, notes: Notes) -> Predictions:
+def with_decisions(table: Predictions, costs: Costs, chosen: bool, source: str) -> Predictions:
     """The table, with decisions that the costs can price where it has none or no costs were ``chosen``."""
     names_classes = table.decisions is not None and None not in positions(table.decisions, table.classes)
     prices_only_actions = not any(among(table.classes, costs.choices))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.labels import Labels
@@ -11,13 +12,12 @@ from dermtail.data.labels.malignant import is_malignant_name
 from dermtail.data.names import among
 from dermtail.errors import listing
 from dermtail.evaluation.calibration import FLOOR, states_risks
-from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions
 
 _MANY_ZEROS = 0.01
 
 
-def note_absent_classes(scored: Labels, notes: Notes) -> None:
+def note_absent_classes(scored: Labels) -> None:
     if absent := [name for name, count in zip(scored.classes, scored.counts(), strict=True) if not count]:
         notes.warn(
             f"No scored {scored.per} is {listing(absent)}: its sensitivity is undefined, and balanced accuracy and "
@@ -25,7 +25,7 @@ def note_absent_classes(scored: Labels, notes: Notes) -> None:
         )
 
 
-def note_hidden_cancers(class_map: ClassMap, classes: Sequence[str], malignant: Sequence[str], notes: Notes) -> None:
+def note_hidden_cancers(class_map: ClassMap, classes: Sequence[str], malignant: Sequence[str]) -> None:
     benign = [name for name in classes if name not in malignant]
     for old, new in class_map.renames.items():
         if is_malignant_name(old) and any(among(benign, [new])):
@@ -35,7 +35,7 @@ def note_hidden_cancers(class_map: ClassMap, classes: Sequence[str], malignant: 
             )
 
 
-def note_mixed_traits(images: Labels, lesions: Labels, owners: Ints, notes: Notes) -> None:
+def note_mixed_traits(images: Labels, lesions: Labels, owners: Ints) -> None:
     """``owners`` has each image's row in ``lesions``."""
     for name, levels in images.traits.items():
         lost = (levels != "unknown") & (lesions.traits[name][owners] == "unknown")
@@ -46,7 +46,7 @@ def note_mixed_traits(images: Labels, lesions: Labels, owners: Ints, notes: Note
             )
 
 
-def note_zeros(table: Predictions, source: str, notes: Notes) -> None:
+def note_zeros(table: Predictions, source: str) -> None:
     share = float((table.probabilities == 0).any(axis=1).mean())
     if share > _MANY_ZEROS and states_risks(table.probabilities):
         notes.remark(

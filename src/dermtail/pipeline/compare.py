@@ -7,13 +7,13 @@ from typing import Any, TypeAlias, Unpack
 
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.differences import Differences, differences
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath
-from dermtail.notes import Notes
 from dermtail.pipeline.alignment import CaseOptions, align
 from dermtail.pipeline.evaluate import UNKNOWN_TRAINING, picture_files
 from dermtail.predictions.table import Predictions
@@ -50,6 +50,7 @@ class Comparison:
         }
 
 
+@notes.gathering()
 def compare(
     predictions: Sequence[Source] | Mapping[str, Source],
     truth: TableInputs,
@@ -106,12 +107,12 @@ def compare(
         print(comparison.differences["new"].balanced_accuracy)
         ```
     """
-    notes, outputs = Notes(), Outputs.checked(report, figures)
+    outputs = Outputs.checked(report, figures)
     if isinstance(predictions, str | Path | Predictions | pd.DataFrame) or len(predictions) < 2:
         raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
     sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
     choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
-    aligned = align(sources, as_tables(truth, "labels"), choice, notes, progress)
+    aligned = align(sources, as_tables(truth, "labels"), choice, progress)
     cases = dict(zip(sources, aligned.cases, strict=True))
     bare = [name for name, each in cases.items() if not (each.predictions.decisions or each.predictions.diagnoses)]
     if 0 < len(bare) < len(cases):
@@ -128,9 +129,9 @@ def compare(
         from dermtail.report.comparison import comparison_page  # Plotting takes a second to import.
 
         parts = {name: Part(aligned.title, UNKNOWN_TRAINING, cases[name], result.models[name]) for name in cases}
-        files = picture_files(aligned, images, notes)
-        content = ComparisonReport(parts, result.differences, notes, files, aligned.split)
-        outputs.write(comparison_page(content), notes, progress)
+        files = picture_files(aligned, images)
+        content = ComparisonReport(parts, result.differences, notes.current(), files, aligned.split)
+        outputs.write(comparison_page(content), progress)
     return result
 
 

@@ -3,16 +3,17 @@
 import shutil
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.data.download.published import HOST, MARKER, PUBLISHED
 from dermtail.data.download.transfer import fetch, unpack
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
 from dermtail.errors import DermtailError, suggestion
 from dermtail.files import StrPath, is_litter, writing
-from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
 
 
+@notes.gathering()
 def download(name: str, folder: StrPath, *, mirror: str = HOST, progress: Progress = silent) -> Path:
     """Download a public training set, for non-commercial use. A broken transfer resumes at the next call.
 
@@ -33,7 +34,7 @@ def download(name: str, folder: StrPath, *, mirror: str = HOST, progress: Progre
         raise DermtailError(f"There is no data set '{name}'. {suggestion(name, PUBLISHED)}")
     if not mirror.startswith(("https://", "http://")):
         raise DermtailError(f"The mirror '{mirror}' is no web address. Give one that starts with https://.")
-    published, folder, notes = PUBLISHED[name], Path(folder), Notes()
+    published, folder = PUBLISHED[name], Path(folder)
     work = folder / ".partial"
     with writing(folder):
         _claim(folder, name)
@@ -73,7 +74,8 @@ def _claim(folder: Path, name: str) -> None:
 def _check_tables(work: Path, paths: tuple[str, ...]) -> None:
     """A proxy's error page may come with a good status. It is caught here, before the large file is fetched."""
     try:
-        read_labels(sorted((work / "labels").glob("*.csv")), Reading(), "auto", Notes(quiet=True))
+        with notes.gathering(quiet=True):
+            read_labels(sorted((work / "labels").glob("*.csv")), Reading(), "auto")
     except DermtailError as error:
         for path in paths:
             (work / Path(path).name).unlink()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dermtail import notes
 from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.embeddings import MOST_TEXT_BYTES, Embeddings, read_embeddings
 from dermtail.errors import DermtailError, listing
@@ -13,7 +14,6 @@ from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Layout
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU, choose_runtime
-from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
 from dermtail.training.recipe import validated
 from dermtail.training.settings import MemberSettings
@@ -21,6 +21,7 @@ from dermtail.training.settings import MemberSettings
 _KEYS = ("weights", "weights_prefix", "layers", "summaries", "size", "colour", "framing", "views")
 
 
+@notes.gathering()
 def embed(
     model: StrPath,
     inputs: Inputs,
@@ -70,7 +71,7 @@ def embed(
     if out is not None:
         embeddings.write(out)
         if Path(out).suffix.lower() == ".csv" and Path(out).stat().st_size > MOST_TEXT_BYTES:
-            Notes().warn(f"dermtail reads embeddings as text only up to {in_units(MOST_TEXT_BYTES)}. Prefer .npz.")
+            notes.warn(f"dermtail reads embeddings as text only up to {in_units(MOST_TEXT_BYTES)}. Prefer .npz.")
     return embeddings
 
 
@@ -85,4 +86,5 @@ def _of_backbone(name: str, settings: Mapping[str, Any], device: str, precision:
 
 def _is_ours(path: Path) -> bool:
     """A table with any other column, such as labels, is somebody's own work."""
-    return read_embeddings(path, Notes(quiet=True))[1].columns == ["image"]
+    with notes.gathering(quiet=True):
+        return read_embeddings(path)[1].columns == ["image"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from dermtail import notes
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images
 from dermtail.data.labelled_files import files_of, labelled_files
@@ -14,7 +15,6 @@ from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import counted
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath
-from dermtail.notes import Notes
 from dermtail.pipeline.alignment import Aligned, CaseOptions, align
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
@@ -27,6 +27,7 @@ UNKNOWN_TRAINING = (
 )
 
 
+@notes.gathering()
 def evaluate(
     predictions: TableInput | Predictions,
     truth: TableInputs,
@@ -79,23 +80,23 @@ def evaluate(
         print(scores.balanced_accuracy, scores.malignant.missed)
         ```
     """
-    notes, outputs = Notes(), Outputs.checked(report, figures)
+    outputs = Outputs.checked(report, figures)
     choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
     source = str(predictions) if isinstance(predictions, str | Path) else "The table of predictions"
-    aligned = align({source: predictions}, as_tables(truth, "labels"), choice, notes, progress)
+    aligned = align({source: predictions}, as_tables(truth, "labels"), choice, progress)
     (cases,) = aligned.cases
     scores = replace(score(cases, aligned.training_counts, aligned.malignant, progress), seen=aligned.seen)
     if outputs.wanted:
         from dermtail.report.page import score_page  # Plotting takes a second to import.
 
-        files = picture_files(aligned, images, notes)
+        files = picture_files(aligned, images)
         parts = [Part(aligned.title, UNKNOWN_TRAINING, cases, scores)]
-        content = Report(f"Evaluation of {Path(source).name}", parts, notes, files, split=aligned.split)
-        outputs.write(score_page(content), notes, progress)
+        content = Report(f"Evaluation of {Path(source).name}", parts, notes.current(), files, split=aligned.split)
+        outputs.write(score_page(content), progress)
     return scores
 
 
-def picture_files(aligned: Aligned, images: StrPath | None, notes: Notes) -> Mapping[str, ImageInput]:
+def picture_files(aligned: Aligned, images: StrPath | None) -> Mapping[str, ImageInput]:
     """A file for each scored row that has one."""
     if not images:
         return {}
@@ -103,10 +104,11 @@ def picture_files(aligned: Aligned, images: StrPath | None, notes: Notes) -> Map
     shown = {aligned.pictures.get(row, row): row for row in labels.ids}
     files: Mapping[str, ImageInput]
     if is_sources_file(Path(images)):
-        every = labelled_files(Path(images), (), Reading(), "auto", Notes(quiet=True)).files
+        with notes.gathering(quiet=True):
+            every = labelled_files(Path(images), (), Reading(), "auto").files
         files = {image: every[image] for image in shown if image in every}
     else:
-        files = files_of(list(shown), find_images(Path(images), notes), Path(images))
+        files = files_of(list(shown), find_images(Path(images)), Path(images))
     if len(files) < len(labels):
         subject = counted(len(labels) - len(files), f"scored {labels.per} has", f"scored {labels.per}s have")
         notes.remark(f"{subject} no file to show.")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.data.tables.encodings import parse_encodings
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import require_extra
@@ -13,6 +14,7 @@ from dermtail.model.options import DecisionOptions
 from dermtail.progress import Progress, Step, silent
 
 
+@notes.gathering()
 def export(
     model: StrPath,
     *,

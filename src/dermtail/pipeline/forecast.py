@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from dermtail import notes
 from dermtail.errors import UnreachableError
 from dermtail.networks.loading.factory import check_backbone, create_without_weights
 from dermtail.networks.runtime import PLAIN_CPU, Runtime
-from dermtail.notes import Notes
 from dermtail.training.memory import MemoryNeed, Saving, memory_need
 from dermtail.training.recipe import Recipe
 
@@ -19,7 +19,7 @@ class MemberMemory:
     saving: Saving
 
 
-def check_backbones(recipe: Recipe, notes: Notes) -> None:
+def check_backbones(recipe: Recipe) -> None:
     """Of a model on the Hub, only the configuration is fetched."""
     requests = (member.backbone_request() for member in recipe.members.values() if member.has_backbone)
     for request in dict.fromkeys(requests):

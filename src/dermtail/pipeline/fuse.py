@@ -6,6 +6,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Unpack, cast
 
+from dermtail import notes
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import among
@@ -18,7 +19,6 @@ from dermtail.model.integrity import seal
 from dermtail.model.manifest import Manifest
 from dermtail.model.seen import write_seen
 from dermtail.model.stored_members import copy_networks
-from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members
 from dermtail.pipeline.model_report import describe
 from dermtail.pipeline.scored_fusion import Result, ScoringOptions, fuse_and_score
@@ -37,6 +37,7 @@ _TEST_OF_TABLES = (
 )
 
 
+@notes.gathering()
 def fuse(
     members: MemberInputs,
     truth: TableInputs = (),
@@ -87,10 +88,10 @@ def fuse(
         ```
     """
     check_out_folder(out := Path(out), overwrite)
-    notes, reading = Notes(), Reading(**options)
-    pool = load_members(as_members(members), as_tables(truth, "labels"), split, reading, notes)
+    reading = Reading(**options)
+    pool = load_members(as_members(members), as_tables(truth, "labels"), split, reading)
     classes, stored = pool.held_out.labels.classes, pool.stored
-    costs = load_objective(cost, classes, notes, rewards, reading.encodings)
+    costs = load_objective(cost, classes, rewards, reading.encodings)
     check_rule(rule, costs)
     cancers = malignant_classes(classes, malignant)
     if stored and not malignant:
@@ -102,7 +103,7 @@ def fuse(
     )
     with new_folder(out, overwrite) as draft:
         progress(Step("Fusing and reporting", 0, 1))
-        outcome = fuse_and_score(draft, pool.held_out, pool.test, scoring, notes, progress)
+        outcome = fuse_and_score(draft, pool.held_out, pool.test, scoring, progress)
         sources = source_counts(pool.held_out.labels)
         outcome = outcome.with_sources(sources, cancers)
         copy_networks(stored, classes, draft)
@@ -122,7 +123,7 @@ def fuse(
         pool.seen.split.write(draft / "split.csv")
         title = f"Fusion report: {out.resolve().name}"
         report = Report(
-            title, outcome.parts, notes, {}, outcome.fused, sources=outcome.sources, suspects=outcome.suspects
+            title, outcome.parts, notes.current(), {}, outcome.fused, sources=outcome.sources, suspects=outcome.suspects
         )
         describe(draft, manifest, report, pool.seen.split)
         seal(draft, manifest)

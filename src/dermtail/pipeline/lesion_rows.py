@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.cases.grouping import Grouped, by_lesion, group_images, rows_of
 from dermtail.data.cases.schema import CaseColumns
@@ -19,7 +20,6 @@ from dermtail.data.sources.file import is_sources_file, read_sources
 from dermtail.data.tables.frames import TablePlace
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
-from dermtail.notes import Notes
 from dermtail.predictions.table import UNFAMILIAR, Predictions
 
 _LEAST_SHARE = 1e-9
@@ -40,11 +40,11 @@ def keyed_by_lesion(truth: Sequence[TablePlace], reading: Reading) -> Reading | 
     return keyed
 
 
-def grouped_truth(images: Labels, truth: Sequence[TablePlace], reading: Reading, notes: Notes) -> Grouped:
+def grouped_truth(images: Labels, truth: Sequence[TablePlace], reading: Reading) -> Grouped:
     """The lesions of the labels that were read from ``truth``."""
     if not (isinstance(truth[0], Path) and is_sources_file(truth[0])):
-        return by_lesion(images, [path for path in truth if not _is_folder(path)], reading, notes)
-    table = join_case_tables(read_sources(truth[0], (), reading), CaseColumns("lesion"), notes)
+        return by_lesion(images, [path for path in truth if not _is_folder(path)], reading)
+    table = join_case_tables(read_sources(truth[0], (), reading), CaseColumns("lesion"))
     return group_images(images, [row.case for row in rows_of(images, table)])
 
 
@@ -52,9 +52,7 @@ def _is_folder(place: TablePlace) -> bool:
     return isinstance(place, Path) and place.is_dir()
 
 
-def pooled(
-    table: Predictions, lesions: Sequence[str], owners: Ints, costs: Costs, name: str, notes: Notes
-) -> Predictions:
+def pooled(table: Predictions, lesions: Sequence[str], owners: Ints, costs: Costs, name: str) -> Predictions:
     """The mean of each lesion's rows. ``owners`` has each row's position in ``lesions``."""
     present, owners = np.unique(owners, return_inverse=True)
     ids = tuple(lesions[at] for at in present)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, positions
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 from dermtail.predictions.table import Predictions
 
 
@@ -36,14 +36,14 @@ def in_same_classes(tables: Mapping[str, Predictions], labels: Labels) -> dict[s
 
 
 def matched_rows(
-    labels: Labels, tables: Mapping[str, Predictions], skip_bad: bool, notes: Notes
+    labels: Labels, tables: Mapping[str, Predictions], skip_bad: bool
 ) -> tuple[Labels, dict[str, Predictions]]:
     """The labelled rows and each table's predictions for them, in one order."""
     indexes = {name: IdIndex(table.ids, name) for name, table in tables.items()}
     places = {name: f" in {name}" if len(tables) > 1 else "" for name in tables}
     if skip_bad:
         for name, index in indexes.items():
-            labels = listed_rows(labels, index, f"prediction{places[name]}", notes)
+            labels = listed_rows(labels, index, f"prediction{places[name]}")
     remedy = "Predict them too, or leave them out with --split and --part, or with --skip-bad."
     matched = {}
     for name, table in tables.items():
@@ -55,7 +55,7 @@ def matched_rows(
     return labels, matched
 
 
-def listed_rows(labels: Labels, index: IdIndex, what: str, notes: Notes) -> Labels:
+def listed_rows(labels: Labels, index: IdIndex, what: str) -> Labels:
     """The rows that the index has; all of them if it has none, so that the mismatch is reported as one."""
     found = np.array([index.find(image) is not None for image in labels.ids])
     if found.all() or not found.any():
@@ -68,7 +68,7 @@ def listed_rows(labels: Labels, index: IdIndex, what: str, notes: Notes) -> Labe
     return labels.take(np.flatnonzero(found))
 
 
-def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool, notes: Notes) -> Ints:
+def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool) -> Ints:
     """The rows that no model has seen or, with ``keep_seen``, all of them."""
     seen: Bools = np.zeros(len(labels), dtype=bool)
     for name, table in tables.items():

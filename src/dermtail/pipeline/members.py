@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labelled_files import read_truth
 from dermtail.data.labels.labels import Labels
@@ -18,7 +19,6 @@ from dermtail.errors import DermtailError, counted, listing
 from dermtail.model.manifest import Layout
 from dermtail.model.seen import Seen
 from dermtail.model.stored_members import TO_ADAPT, StoredMember, merge_seen, open_models, read_stack
-from dermtail.notes import Notes
 from dermtail.predictions.members import find_tables, read_members
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import check_class_names
@@ -35,7 +35,7 @@ class Members:
 
 
 def load_members(
-    paths: Sequence[TablePlace], truth: Sequence[TablePlace], split: TableInput | None, reading: Reading, notes: Notes
+    paths: Sequence[TablePlace], truth: Sequence[TablePlace], split: TableInput | None, reading: Reading
 ) -> Members:
     """No held-out row belongs to a lesion that a member is known to have trained on."""
     models = [path for path in paths if isinstance(path, Path) and Layout(path).manifest.is_file()]
@@ -48,17 +48,17 @@ def load_members(
         raise DermtailError("Model folders know their own splits. Leave out --split.")
     if not models:
         files = find_tables(paths, but=[*truth, split])
-        members = _from_tables(files, read_truth_for(files, truth, reading, notes), split, reading, notes)
+        members = _from_tables(files, read_truth_for(files, truth, reading), split, reading)
     elif reading.where or reading.class_map.dropped or (reading.class_map.renames and not truth):
         raise DermtailError(
             "Model folders keep their classes and their rows. Give --map, --drop or --where to `train`, or --map to "
             f"`predict`. {TO_ADAPT}"
         )
     else:
-        labels = read_truth(truth, reading, notes) if truth else None
-        members = _from_models(open_models(models), labels, notes)
+        labels = read_truth(truth, reading) if truth else None
+        members = _from_models(open_models(models), labels)
         if labels is not None:
-            _check_used(labels, members.seen, notes)
+            _check_used(labels, members.seen)
     counts, classes = members.held_out.labels.counts(), members.held_out.labels.classes
     if np.count_nonzero(counts) < 2:
         raise DermtailError(
@@ -71,7 +71,7 @@ def load_members(
     return members
 
 
-def _check_used(truth: Labels, seen: Seen, notes: Notes) -> None:
+def _check_used(truth: Labels, seen: Seen) -> None:
     """Model folders are fused on their own held-out predictions, so labels of other images can't count."""
     index = IdIndex(seen.split.labels.ids, "The models")
     if unused := sum(not index.matches(image) for image in truth.ids):
@@ -82,13 +82,13 @@ def _check_used(truth: Labels, seen: Seen, notes: Notes) -> None:
         )
 
 
-def read_truth_for(files: dict[str, TablePlace], truth: Sequence[TablePlace], reading: Reading, notes: Notes) -> Labels:
+def read_truth_for(files: dict[str, TablePlace], truth: Sequence[TablePlace], reading: Reading) -> Labels:
     """The truth, where ``--map`` may also name a class that only the tables have."""
     tables = [read_table(file, reading.encodings).columns for file in files.values() if reading.class_map.renames]
-    return read_truth(truth, reading, notes, [name for columns in tables for name in columns])
+    return read_truth(truth, reading, [name for columns in tables for name in columns])
 
 
-def read_table_stack(files: dict[str, TablePlace], labels: Labels, reading: Reading, notes: Notes) -> Stack:
+def read_table_stack(files: dict[str, TablePlace], labels: Labels, reading: Reading) -> Stack:
     """The labelled rows of the tables, in the truth's order of classes."""
     ids, classes, probabilities = read_members(
         list(files.values()), labels.classes, reading.encodings, reading.class_map, open_ended=True
@@ -109,10 +109,8 @@ def read_table_stack(files: dict[str, TablePlace], labels: Labels, reading: Read
     return Stack(chosen, list(files), [probabilities[[found[at] for at in rows]]])
 
 
-def _from_tables(
-    files: dict[str, TablePlace], truth: Labels, split: TableInput | None, reading: Reading, notes: Notes
-) -> Members:
-    stack = read_table_stack(files, truth, reading, notes)
+def _from_tables(files: dict[str, TablePlace], truth: Labels, split: TableInput | None, reading: Reading) -> Members:
+    stack = read_table_stack(files, truth, reading)
     labels = stack.labels
     if split is None:
         notes.remark(
@@ -121,7 +119,7 @@ def _from_tables(
         )
         parts = np.full(len(labels), PARTS.index("val"))
     else:
-        whole = Split(truth, parts_of(split, truth, notes, reading.encodings))
+        whole = Split(truth, parts_of(split, truth, reading.encodings))
         # A lesion counts as lying in the earliest part that has any image of it.
         earliest = np.full(truth.groups.max() + 1, len(PARTS))
         np.minimum.at(earliest, truth.groups, whole.parts)
@@ -137,7 +135,7 @@ def _from_tables(
     return Members(seen, stack.take(seen.split.rows("val")), stack.take(test) if len(test) else None)
 
 
-def _from_models(stored: dict[str, StoredMember], truth: Labels | None, notes: Notes) -> Members:
+def _from_models(stored: dict[str, StoredMember], truth: Labels | None) -> Members:
     seen = merge_seen(stored, truth)
     labels, val, test = seen.split.labels, seen.split.rows("val"), seen.split.rows("test")
     notes.remark(

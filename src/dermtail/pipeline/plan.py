@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.dataset import Dataset
@@ -103,6 +104,7 @@ class PlanOptions:
     hold_out: Sequence[str] = ()
 
 
+@notes.gathering()
 def plan(
     images: ImageSet,
     labels: LabelInputs = (),
@@ -162,13 +164,13 @@ def plan(
     """
     reading = Reading(**options)
     columns = case_columns(per, modality, metadata, reading)
-    data = DataOptions(*open_images(images, labels, reading, Notes()), reading, duplicates, skip_bad, columns)
+    data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad, columns)
     asked = PlanOptions(
         data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
     )
     with launch(device, ray) if ray else nullcontext(Launcher(device)) as launcher:
         planned = make_plan(asked, launcher, progress)
-    check_backbones(planned.recipe, planned.notes)
+    check_backbones(planned.recipe)
     # A worker's card is not known from here, so its need is given in float32, and with no saving.
     runtime = launcher.runtime("float32" if ray else planned.recipe.run.precision)
     room = math.inf if ray else runtime.free_memory()
@@ -176,44 +178,43 @@ def plan(
 
 
 def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Plan:
-    notes = Notes()
     if has_embeddings := asked.data.has_embeddings:
         recipe = load_recipe(asked.recipe or "quick", settings_for_embeddings(asked.settings))
     else:
-        recipe = load_recipe(default_recipe(launcher, notes) if asked.recipe is None else asked.recipe, asked.settings)
+        recipe = load_recipe(default_recipe(launcher) if asked.recipe is None else asked.recipe, asked.settings)
     run = recipe.run
     place = launcher.describe(run.precision)
     splitting = replace(run.split_options(asked.split, asked.allow_leak), hold_out=asked.hold_out)
     if asked.split is None and not asked.hold_out and not _insists_on_test(run):
         splitting = replace(splitting, fallback_folds=run.folds if run.folds > 1 else _SMALL_DATA_FOLDS)
-    dataset, split = load_and_split(asked.data, splitting, notes, progress)
-    remark_on_unused_modalities(asked.data, notes)
+    dataset, split = load_and_split(asked.data, splitting, progress)
+    remark_on_unused_modalities(asked.data)
     classes = dataset.labels.classes
     check_class_names(classes)
     if splitting.fallback_folds and not len(split.rows("test")):
         recipe = _cross_validated(recipe, splitting.fallback_folds, set(asked.settings))
     folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
     if run.source_mix == "own":
-        check_comparable(dataset.labels.take(split.rows("train", "val")), notes)
+        check_comparable(dataset.labels.take(split.rows("train", "val")))
     cost = run.cost if asked.cost is None and asked.rewards is None else asked.cost
-    costs = load_objective(cost, classes, notes, asked.rewards, asked.data.reading.encodings)
+    costs = load_objective(cost, classes, asked.rewards, asked.data.reading.encodings)
     check_rule(run.rule, costs)
-    recipe = for_inputs(for_classes(recipe, classes, notes), dataset, folds, notes).with_cost(costs.name)
+    recipe = for_inputs(for_classes(recipe, classes), dataset, folds).with_cost(costs.name)
     if has_embeddings:
         notes.warn(
             "The images are known only by their embeddings. The scores hold only if the network that made those never "
             "trained on these lesions' labels. Of the copies of an image, only exact ones can be noticed."
         )
         if "epochs" not in asked.settings:
-            recipe = with_enough_steps(recipe, len(folds[0].train), notes)
-    remark_on_caps(recipe, split, notes)
+            recipe = with_enough_steps(recipe, len(folds[0].train))
+    remark_on_caps(recipe, split)
     size = f"{len(dataset.images):,} images"
     if dataset.labels.per == "lesion":
         size += f" of {len(dataset.labels):,} lesions"
     notes.remark(
         f"{size}, {len(classes)} classes. Members: {len(recipe.members)}; folds: {len(folds)}; device: {place}."
     )
-    return Plan(recipe, dataset, split, folds, costs, notes, asked.hold_out)
+    return Plan(recipe, dataset, split, folds, costs, notes.current(), asked.hold_out)
 
 
 def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> dict[str, Any]:
@@ -225,14 +226,14 @@ def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> d
     return {**(settings or {}), "malignant": as_names(malignant)}
 
 
-def default_recipe(launcher: Launcher, notes: Notes) -> str:
+def default_recipe(launcher: Launcher) -> str:
     accelerated = launcher.accelerated
     recipe = "best" if accelerated else "quick"
     notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
     return recipe
 
 
-def remark_on_caps(recipe: Recipe, split: Split, notes: Notes) -> None:
+def remark_on_caps(recipe: Recipe, split: Split) -> None:
     if caps := {m.negatives_per_positive for m in recipe.members.values() if surplus(m, split.counts("train"))}:
         notes.remark(
             f"A capped network trains on {listing(sorted(caps))} images of the common class for each rare one, "

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import parse_encodings
@@ -20,6 +21,7 @@ from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
 
 
+@notes.gathering()
 def predict(
     model: StrPath,
     inputs: Inputs,

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.tables.table import read_table
 from dermtail.errors import listing
@@ -22,7 +23,6 @@ from dermtail.fusion.pattern_fits import PatternFit, cross_predict, fit_patterns
 from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern
 from dermtail.fusion.rules import RULES, Rule, cross_fit
 from dermtail.model.manifest import Layout
-from dermtail.notes import Notes
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress
@@ -146,11 +146,11 @@ class ScoredFusion:
 
 
 def fuse_and_score(
-    root: Path, held_out: Stack, test: Stack | None, options: ScoringOptions, notes: Notes, progress: Progress
+    root: Path, held_out: Stack, test: Stack | None, options: ScoringOptions, progress: Progress
 ) -> ScoredFusion:
     """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
     layout, costs = Layout(root), options.costs
-    fits = fit_patterns(held_out, costs, options.rule, notes, progress, options.by_source)
+    fits = fit_patterns(held_out, costs, options.rule, progress, options.by_source)
     patterns = [fit.pattern for fit in fits]
     if costs.name == MACRO_F1:
         mix = patterns[0].fusion.decision_rule(costs).mix

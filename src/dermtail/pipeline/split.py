@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from dermtail import notes
 from dermtail.data.collection import ImageSet, open_images
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.preparation import DataOptions, SplitOptions, split_only
@@ -11,10 +12,10 @@ from dermtail.data.split import DEFAULT_SHARES, UNITS, Split, read_parts
 from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import DermtailError, suggestion
 from dermtail.files import StrPath, check_out_file
-from dermtail.notes import Notes
 from dermtail.progress import Progress, silent
 
 
+@notes.gathering()
 def split(
     images: ImageSet | None = None,
     labels: TableInputs = (),
@@ -62,11 +63,9 @@ def split(
     if seed < 0:
         raise DermtailError(f"The seed is {seed}. Give a number from 0 up.")
     reading = Reading(**options)
-    place, tables = (
-        (None, as_tables(labels, "labels")) if images is None else open_images(images, labels, reading, Notes())
-    )
+    place, tables = (None, as_tables(labels, "labels")) if images is None else open_images(images, labels, reading)
     data = DataOptions(place, tables, reading, duplicates, skip_bad)
-    made = split_only(data, SplitOptions(by, seed, shares), Notes(), progress)
+    made = split_only(data, SplitOptions(by, seed, shares), progress)
     if out is not None:
         # Results may rest on an earlier split, so not even a split file is replaced by a different one.
         check_out_file(Path(out), "this same split", lambda path: _holds(path, made))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from dermtail import notes
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.images.files import content_hash
 from dermtail.data.labels.options import Reading, ReadingOptions
@@ -15,7 +16,6 @@ from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, check_out_folder, discard, new_file, new_folder
 from dermtail.model.manifest import Layout
-from dermtail.notes import Notes
 from dermtail.pipeline.assembly import assemble
 from dermtail.pipeline.plan import Plan, PlanOptions, make_plan, overrides
 from dermtail.pipeline.scored_fusion import Result
@@ -30,6 +30,7 @@ from dermtail.workdir import BusyError, WorkDir
 _SECONDS_FOR_A_TURN = 120  # The jobs of an array start together, and each holds the folder for a moment.
 
 
+@notes.gathering()
 def train(
     images: ImageSet,
     labels: LabelInputs = (),
@@ -107,7 +108,7 @@ def train(
     check_out_folder(output.folder, output.may_be_replaced())
     reading = Reading(**options)
     columns = case_columns(per, modality, metadata, reading)
-    data = DataOptions(*open_images(images, labels, reading, Notes()), reading, duplicates, skip_bad, columns)
+    data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad, columns)
     asked = PlanOptions(
         data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
     )
@@ -172,7 +173,7 @@ class _Run:
         with suppress(BusyError), self._workdir.held(_SECONDS_FOR_A_TURN):
             if len(self._store.finished_members()) == len(self._plan.recipe.members):
                 return self._deliver()
-        Notes().remark(f"{name} is trained. The job that finishes the last member writes {self._output.folder}.")
+        notes.remark(f"{name} is trained. The job that finishes the last member writes {self._output.folder}.")
         return None
 
     def train(self, names: Sequence[str]) -> None:
@@ -181,8 +182,8 @@ class _Run:
         tasks = tasks_for(members, run, planned.dataset, planned.folds, planned.split.rows("test"), self._store)
         inputs = InputCache(planned.dataset, self._launcher.runtime(run.precision))
         if self._launcher.world.is_main:
-            inputs.announce_space(tasks, root, keeps_weights=True, notes=Notes())
-            self._store.hold_to(inputs.revisions(tasks), self._output.overwrite, Notes())
+            inputs.announce_space(tasks, root, keeps_weights=True)
+            self._store.hold_to(inputs.revisions(tasks), self._output.overwrite)
         failures = self._launcher.train(tasks, inputs, self._progress)
         remedy = f"The other members are kept in {root}. Mend the cause, or take the failed ones out of the recipe."
         report_failures(failures, remedy if self._store.finished_members() else "")
@@ -191,7 +192,7 @@ class _Run:
         check_out_folder(
             self._output.folder, self._output.may_be_replaced()
         )  # Another run may have ended since the first look.
-        self._store.open(names, self._output.overwrite, Notes())
+        self._store.open(names, self._output.overwrite)
 
     def _deliver(self) -> Result:
         self._progress(Step("Fusing and reporting", 0, 1))

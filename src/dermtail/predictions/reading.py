@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools, Floats
 from dermtail.data.labels.joining import GROUP_COLUMNS
 from dermtail.data.names import check_class_count, positions
@@ -15,7 +16,6 @@ from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import TableInput, as_table
 from dermtail.data.tables.table import ID_COLUMNS, Table, read_table
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 from dermtail.predictions.columns import class_names, positive_class, probability_columns, sum_tolerance
 from dermtail.predictions.table import FLOORS, OTHER_COLUMNS, SET_SEPARATOR, Predictions, lacks_column, warning_column
 
@@ -33,23 +33,19 @@ class Expected:
     actions: bool = False
 
 
-def read_predictions(
-    given: TableInput, encodings: Encodings = UTF8, notes: Notes | None = None, expected: Expected | None = None
-) -> Predictions:
-    return as_predictions(
-        read_table(as_table(given, "predictions"), encodings), notes or Notes(), expected or Expected()
-    )
+def read_predictions(given: TableInput, encodings: Encodings = UTF8, expected: Expected | None = None) -> Predictions:
+    return as_predictions(read_table(as_table(given, "predictions"), encodings), expected or Expected())
 
 
 def row_kind(table: Table) -> str:
     return "lesion" if table.key_column() in table.matching(GROUP_COLUMNS["lesion"]) else "image"
 
 
-def as_predictions(table: Table, notes: Notes, expected: Expected) -> Predictions:
+def as_predictions(table: Table, expected: Expected) -> Predictions:
     """Any tool's table. The named columns of numbers that add up to 1 are the classes."""
     ids = table.unique_ids()
-    classes, probabilities = _classes(table, expected, notes)
-    diagnoses = _diagnoses(table, classes, probabilities, expected.actions, notes)
+    classes, probabilities = _classes(table, expected)
+    diagnoses = _diagnoses(table, classes, probabilities, expected.actions)
 
     def optional(name: str, read: Callable[[str], Value]) -> Value | None:
         found = table.matching([name])
@@ -72,11 +68,12 @@ def as_predictions(table: Table, notes: Notes, expected: Expected) -> Prediction
 
 def is_prediction_file(path: Path, isic: bool) -> bool:
     """Whether a file has the shape that ``predict`` writes. A table of only 0 and 1 may be somebody's labels."""
-    table = read_predictions(path, notes=Notes(quiet=True))
+    with notes.gathering(quiet=True):
+        table = read_predictions(path)
     return bool(table.decisions) or (isic and not np.isin(table.probabilities, (0, 1)).all())
 
 
-def _classes(table: Table, expected: Expected, notes: Notes) -> tuple[list[str], Floats]:
+def _classes(table: Table, expected: Expected) -> tuple[list[str], Floats]:
     path, known = table.path, [*expected.classes, *expected.other_names]
     ours = {table.key_column(), *table.matching([*ID_COLUMNS, *OTHER_COLUMNS])}
     # A column without a name is a data frame's index.
@@ -175,9 +172,7 @@ def _seen(table: Table, column: str) -> tuple[str, ...]:
     return tuple("" if mark in ("no", "false", "0") else mark for mark in table.cells[column].str.lower())
 
 
-def _diagnoses(
-    table: Table, classes: list[str], probabilities: Floats, has_costs: bool, notes: Notes
-) -> tuple[str, ...] | None:
+def _diagnoses(table: Table, classes: list[str], probabilities: Floats, has_costs: bool) -> tuple[str, ...] | None:
     """The column ``diagnosis``, if it names classes. Beside actions without one, the likeliest classes stand in."""
     decisions, diagnoses = table.matching(["decision"]), table.matching(["diagnosis"])
     odd_diagnosis = _first_stranger(table, diagnoses[0], classes) if diagnoses else None

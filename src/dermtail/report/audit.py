@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.auditing.findings import Audit
 from dermtail.data.images.decoding import ImageInput
 from dermtail.evaluation.scores import tier_of
-from dermtail.notes import Notes
 from dermtail.report.page import render
 from dermtail.report.photos import photo
 
@@ -14,18 +14,13 @@ _SHOWN = 60
 
 
 def write_audit(
-    path: Path,
-    audit: Audit,
-    files: Mapping[str, ImageInput],
-    labels: Mapping[str, str],
-    parts: Mapping[str, str],
-    notes: Notes,
+    path: Path, audit: Audit, files: Mapping[str, ImageInput], labels: Mapping[str, str], parts: Mapping[str, str]
 ) -> None:
     page = render(
         "audit.html",
         title="Data audit",
         audit=audit,
-        notes=notes,
+        notes=notes.current(),
         has_images=bool(files),
         labels=labels,
         parts=parts,

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dermtail import notes
 from dermtail.data.labels.labels import Labels
 from dermtail.fusion.costs import Costs
-from dermtail.notes import Notes
 from dermtail.report.canvas import COLOURS, Plot, as_picture, numbered, styled
 from dermtail.report.grid import Line, Panel, Scale, sheets
 from dermtail.report.page import render
@@ -29,11 +29,11 @@ class StudyTables:
     members: pd.DataFrame
 
 
-def write_study(path: Path, tables: StudyTables, labels: Labels, costs: Mapping[str, Costs], notes: Notes) -> None:
+def write_study(path: Path, tables: StudyTables, labels: Labels, costs: Mapping[str, Costs]) -> None:
     page = render(
         "fusion_study.html",
         title="Fusion study",
-        notes=notes,
+        notes=notes.current(),
         labels=labels,
         groups=len(np.unique(labels.groups)),
         floors={name: labels.counts() @ np.diagonal(each.values) for name, each in costs.items()},

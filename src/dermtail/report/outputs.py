@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dermtail import notes
 from dermtail.errors import DermtailError, listing
 from dermtail.files import INVENTORY, StrPath, check_out_file, new_file, writing
-from dermtail.notes import Notes
 from dermtail.progress import Progress, Step
 from dermtail.report.table_files import latex, write_csv
 
@@ -45,9 +45,9 @@ class Outputs:
     def wanted(self) -> bool:
         return bool(self.report or self.figures)
 
-    def write(self, page: "Page", notes: Notes, progress: Progress) -> None:
+    def write(self, page: "Page", progress: Progress) -> None:
         if self.figures:
-            _replace(self.figures, _contents(page, notes, progress))
+            _replace(self.figures, _contents(page, progress))
         if self.report:
             with new_file(self.report) as draft:
                 draft.write_text(page.html, encoding="utf-8")
@@ -58,7 +58,7 @@ def _is_report(path: Path) -> bool:
         return _SIGNATURE in file.read(1024)
 
 
-def _contents(page: "Page", notes: Notes, progress: Progress) -> dict[str, bytes]:
+def _contents(page: "Page", progress: Progress) -> dict[str, bytes]:
     contents = {"notes.txt": "".join(f"{text}\n" for text in page.notes).encode()}
     for done, plot in enumerate(page.plots, 1):
         contents[f"{plot.name}.svg"] = plot.svg

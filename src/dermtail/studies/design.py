@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dermtail import notes
 from dermtail.data.dataset import Dataset
 from dermtail.data.preparation import DataOptions, load_and_split, load_data
 from dermtail.data.split import Split, make_split
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath
-from dermtail.notes import Notes
 from dermtail.pipeline.plan import default_recipe
 from dermtail.progress import Progress
 from dermtail.training.execution.launcher import Launcher
@@ -56,14 +56,14 @@ class Design:
             raise DermtailError(f"--seeds is {seeds}. Give a number from 1 up.")
         for key in _OWN_KEYS.keys() & (settings or {}).keys():
             raise DermtailError(f"A study sets '{key}' itself. {_OWN_KEYS[key]}")
-        self.notes, self.seeds = Notes(), range(seeds)
-        self._source = default_recipe(launcher, self.notes) if recipe is None else recipe
+        self.seeds = range(seeds)
+        self._source = default_recipe(launcher) if recipe is None else recipe
         self._settings = dict(settings or {})
         whole = load_recipe(self._source, settings)
         name, self.member = next(iter(whole.members.items()))
         self.recipe = Recipe(whole.name, whole.run.model_copy(update={"folds": 1}), {name: self.member})
         if len(whole.members) > 1 or whole.run.folds > 1:
-            self.notes.remark(f"Each run is one network, with the settings of the recipe's first member, {name}.")
+            notes.remark(f"Each run is one network, with the settings of the recipe's first member, {name}.")
         self.launcher = launcher
 
     def member_with(self, method: str, **changes: float) -> MemberSettings:
@@ -74,13 +74,13 @@ class Design:
     def on_one_split(
         self, data: DataOptions, file: TableInput | None, allow_leak: bool, progress: Progress
     ) -> tuple[Dataset, Split]:
-        dataset, split = load_and_split(data, self.recipe.run.split_options(file, allow_leak), self.notes, progress)
-        for_classes(self.recipe, dataset.labels.classes, self.notes)
+        dataset, split = load_and_split(data, self.recipe.run.split_options(file, allow_leak), progress)
+        for_classes(self.recipe, dataset.labels.classes)
         return dataset, _whole(split)
 
     def unsplit(self, data: DataOptions, progress: Progress) -> Dataset:
-        dataset = load_data(data, self.recipe.run.split_by, self.notes, progress)
-        for_classes(self.recipe, dataset.labels.classes, self.notes)
+        dataset = load_data(data, self.recipe.run.split_by, progress)
+        for_classes(self.recipe, dataset.labels.classes)
         return dataset
 
     def new_split(self, dataset: Dataset, by_image: bool, number: int) -> Split:

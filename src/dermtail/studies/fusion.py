@@ -8,6 +8,7 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_tables, frame_html
@@ -19,7 +20,6 @@ from dermtail.evaluation.scores import compare
 from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.fusion.costs import align_costs
 from dermtail.fusion.severity import papers_order, read_order, severity_costs
-from dermtail.notes import Notes
 from dermtail.pipeline.members import load_members, read_table_stack, read_truth_for
 from dermtail.predictions.members import MemberInputs, as_members, find_tables, tables_of
 from dermtail.predictions.stack import Stack
@@ -49,6 +49,7 @@ class FusionStudy(StudyTables):
         return frame_html(self.pool, f"The report is {self.report}")
 
 
+@notes.gathering()
 def study_fusion(
     members: MemberInputs,
     truth: TableInputs = (),
@@ -96,12 +97,12 @@ def study_fusion(
     check_out_folder(out := Path(out), overwrite)
     if step < 1 or draws < 1 or seed < 0:
         raise DermtailError("--step and --draws must be at least 1, and --seed at least 0. Correct them.")
-    notes, reading, truths = Notes(), Reading(**options), as_tables(truth, "labels")
-    pool = load_members(as_members(members), truths, split, reading, notes)
+    reading, truths = Reading(**options), as_tables(truth, "labels")
+    pool = load_members(as_members(members), truths, split, reading)
     if as_members(test) and (split is not None or pool.stored):
         raise DermtailError("A split or a model folder has its own test part. Leave out --test.")
     held_out = pool.held_out
-    tested = _test_tables(as_members(test), truths, reading, held_out, notes) if as_members(test) else pool.test
+    tested = _test_tables(as_members(test), truths, reading, held_out) if as_members(test) else pool.test
     if tested is None:
         raise DermtailError("The study needs test rows. Give their tables with --test, or a --split with a test part.")
     if balance:
@@ -112,24 +113,20 @@ def study_fusion(
         notes.remark("Each class is cut down or repeated to {} held-out and {} test rows.".format(*_EVEN_SIZES))
     classes = held_out.labels.classes
     order = read_order(severity) if severity else papers_order(classes)
-    costs = {
-        m: align_costs(f"matrix {m}", order, order, severity_costs(len(order), m.lower()), classes, notes) for m in "AB"
-    }
+    costs = {m: align_costs(f"matrix {m}", order, order, severity_costs(len(order), m.lower()), classes) for m in "AB"}
     sweep = Sweep(held_out, tested, costs)
     tables = _run(sweep, draw_subsets(len(held_out.members), step, draws, seed), auto, progress)
     with new_folder(out, overwrite) as draft:
         for name, frame in vars(tables).items():
             write_table(draft / f"{name}.csv", list(frame.columns), frame.itertuples(index=False))
-        write_study(draft / "report.html", tables, tested.labels, costs, notes)
+        write_study(draft / "report.html", tables, tested.labels, costs)
     return FusionStudy(**vars(tables), report=out / "report.html")
 
 
-def _test_tables(
-    paths: list[TablePlace], truths: list[TablePlace], reading: Reading, held_out: Stack, notes: Notes
-) -> Stack:
+def _test_tables(paths: list[TablePlace], truths: list[TablePlace], reading: Reading, held_out: Stack) -> Stack:
     files = dict(zip(held_out.members, tables_of(held_out.members, find_tables(paths, truths)), strict=True))
-    labels = read_truth_for(files, truths, reading, notes).in_classes(held_out.labels.classes, "The held-out tables")
-    stack = read_table_stack(files, labels, reading, notes)
+    labels = read_truth_for(files, truths, reading).in_classes(held_out.labels.classes, "The held-out tables")
+    stack = read_table_stack(files, labels, reading)
     if stack.labels.classes != labels.classes:
         raise DermtailError(f"The test tables have the classes {listing(stack.labels.classes)}. Use the same in all.")
     fitted = set(held_out.labels.ids)

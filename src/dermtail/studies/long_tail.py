@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from dermtail import notes
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.options import Reading, ReadingOptions
@@ -14,7 +15,6 @@ from dermtail.data.preparation import DataOptions
 from dermtail.data.tables.frames import TableInput, frame_html
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
-from dermtail.notes import Notes
 from dermtail.pipeline.plan import remark_on_caps
 from dermtail.progress import Progress, Step, silent
 from dermtail.report import study_figures
@@ -78,6 +78,7 @@ class MethodStudy(Tables):
         return records | {"report": str(self.report)}
 
 
+@notes.gathering()
 def study_long_tail(
     images: ImageSet,
     labels: LabelInputs = (),
@@ -115,13 +116,14 @@ def study_long_tail(
             names = [name for name in BUILT_IN if name not in _ABLATIONS]
             if study.design.member.has_prefix:
                 unfit = [name for name in names if METHODS[name].needs_images]
-                study.design.notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
+                notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
                 names = [name for name in names if name not in unfit]
         main = _PAPERS if _PAPERS in names else names[0]
         arms = [Arm(name, study.design.member_with(name), None if name == main else main) for name in names]
         return study.on_one_split(arms, split, allow_leak)
 
 
+@notes.gathering()
 def study_ablation(
     images: ImageSet,
     labels: LabelInputs = (),
@@ -164,6 +166,7 @@ def study_ablation(
         return study.on_one_split(arms, split, allow_leak)
 
 
+@notes.gathering()
 def study_leakage(
     images: ImageSet,
     labels: LabelInputs = (),
@@ -215,7 +218,7 @@ def _names(methods: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for name in given if name.strip()))
 
 
-def _warn_of_first_stages(specs: Sequence[RunSpec], runs: Sequence[RunResult], notes: Notes) -> None:
+def _warn_of_first_stages(specs: Sequence[RunSpec], runs: Sequence[RunResult]) -> None:
     early = Counter(
         spec.arm.name
         for spec, run in zip(specs, runs, strict=True)
@@ -252,7 +255,7 @@ def _begun(
     with folder.workdir.held(), launch(device, ray) as launcher:
         design = Design(recipe, settings, seeds, launcher)
         reading = Reading(**options)
-        data = DataOptions(*open_images(images, labels, reading, design.notes), reading, duplicates, skip_bad)
+        data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad)
         if data.has_embeddings:
             raise DermtailError("This study takes images, and not their embeddings. Give the folder of images.")
         yield _Study(kind, folder, design, data, progress)
@@ -273,10 +276,10 @@ class _Study:
     def run(self, specs: Sequence[RunSpec], dataset: Dataset) -> MethodStudy:
         design, first = self.design, specs[0]
         if len(design.seeds) == 1:
-            design.notes.warn("There is one seed, so no interval counts the chance in training. Add more with --seeds.")
-        remark_on_caps(design.recipe, first.split, design.notes)
+            notes.warn("There is one seed, so no interval counts the chance in training. Add more with --seeds.")
+        remark_on_caps(design.recipe, first.split)
         runs = self._folder.runs(self._kind, specs, design, dataset, self._progress)
-        _warn_of_first_stages(specs, runs, design.notes)
+        _warn_of_first_stages(specs, runs)
         self._progress(Step("Scoring and drawing", 0, 1))
         tiers = tiers_of(first.split.counts("train"))
         tables = tabulate(specs, runs, tiers)
@@ -290,7 +293,7 @@ class _Study:
             figures |= paper_figures.of_networks(specs, runs)
         settings = design.member.model_dump(mode="json", exclude={"method", "seed"})
         settings["device"] = design.launcher.describe(design.recipe.run.precision)
-        page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, design.notes)
+        page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, notes.current())
         write_method_study(self._folder.out, page)
         self._progress(Step("Scoring and drawing", 1, 1))
         return MethodStudy(tables.table, tables.runs, self._folder.out / "report.html")

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.data.dataset import Dataset
 from dermtail.errors import DermtailError, listing
 from dermtail.files import check_out_folder, discard, new_folder, remove_drafts, reserve
-from dermtail.notes import Notes
 from dermtail.progress import Progress
 from dermtail.report.method_study import FILES
 from dermtail.studies.design import Design, RunSpec
@@ -44,7 +44,7 @@ class StudyFolder:
         record = {"kind": kind, **data_record(dataset, specs[0].split, design.recipe.run), **own}
         store = replace(self.store(record), with_features={spec.key for spec in specs if spec.seed == 0})
         if not self._fresh():
-            self._remark_on_earlier(specs, store, design.notes)
+            self._remark_on_earlier(specs, store)
         tasks = _tasks(specs, design, dataset, store)
         inputs = InputCache(dataset, design.launcher.runtime(design.recipe.run.precision))
         self.open(record, tasks, inputs, [*FILES, *(store.file(spec.key) for spec in specs)])
@@ -54,7 +54,7 @@ class StudyFolder:
         )
         runs = {spec.key: run for spec in specs if (run := store.read(spec.key))}
         if diverged := [key for key, run in runs.items() if run.diverged]:
-            design.notes.warn(divergence_warning(listing(diverged)))
+            notes.warn(divergence_warning(listing(diverged)))
         return list(runs.values())
 
     def store(self, record: Record, folds: int = 1) -> StudyStore:
@@ -66,7 +66,7 @@ class StudyFolder:
 
     def open(self, record: Record, tasks: Sequence[TrainingTask], inputs: InputCache, files: Sequence[str]) -> None:
         """Ready the folder for the tasks, and for the ``files`` that the study will write."""
-        inputs.announce_space(tasks, self.workdir.root, keeps_weights=False, notes=Notes())
+        inputs.announce_space(tasks, self.workdir.root, keeps_weights=False)
         if self._fresh():
             self.clear_checkpoints()
             with new_folder(self.out, self._overwrite) as draft:
@@ -74,7 +74,7 @@ class StudyFolder:
         remove_drafts(self.out)
         revisions = {f"backbones/{name}.json": each for name, each in inputs.revisions(tasks).items()}
         for file, now in revisions.items():
-            if change := now.change_from(Revision.read(self.out / file), Notes()):
+            if change := now.change_from(Revision.read(self.out / file)):
                 raise DermtailError(f"{change} Or start the study again, with --overwrite.")
         reserve(self.out, [*files, *revisions])
         for file, now in revisions.items():
@@ -95,7 +95,7 @@ class StudyFolder:
         if changed:
             raise DermtailError(f"{self.out} holds a study that differs in its {listing(changed)}. {remedy}")
 
-    def _remark_on_earlier(self, specs: Sequence[RunSpec], store: StudyStore, notes: Notes) -> None:
+    def _remark_on_earlier(self, specs: Sequence[RunSpec], store: StudyStore) -> None:
         done = {spec.key: spec for spec in specs if store.read(spec.key)}
         notes.remark(f"{len(done)} of the {len(specs)} runs had been finished earlier.")
         if own := {spec.arm.member.method for spec in done.values()} - set(BUILT_IN):

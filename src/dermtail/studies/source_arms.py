@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.malignant import malignant_classes
@@ -13,7 +14,6 @@ from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.pattern_fits import fit_patterns
-from dermtail.notes import Notes
 from dermtail.pipeline.plan import Plan
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
@@ -69,11 +69,11 @@ class ArmModel:
 
         A held-out row is predicted by the networks of its own fold, whether or not the arm trained on its source.
         """
-        held_out, others = self._member_probabilities(store, plan.notes)
+        held_out, others = self._member_probabilities(store)
         own = np.sort(np.concatenate([fold.held_out for fold in self.folds]))
         labels, costs = self.labels.take(own), error_costs(self.labels.classes, balanced=True)
         stack = Stack(labels, list(self.members), [held_out[own]])
-        (fit,) = fit_patterns(stack, costs, "auto", plan.notes, silent, self.arm.source_mix == "own")
+        (fit,) = fit_patterns(stack, costs, "auto", silent, self.arm.source_mix == "own")
 
         def fused(rows: Ints, folds: Sequence[Floats]) -> Predictions:
             return fit.pattern.fusion.predict([self.labels.ids[row] for row in rows.tolist()], folds, costs)
@@ -87,7 +87,7 @@ class ArmModel:
             tables["test"] = fused(self.others[at], list(others[:, at]))
         return {part: _in_classes(table, plan.dataset.labels.classes) for part, table in tables.items()}
 
-    def _member_probabilities(self, store: StudyStore, notes: Notes) -> tuple[Floats, Floats]:
+    def _member_probabilities(self, store: StudyStore) -> tuple[Floats, Floats]:
         """``[row, member, class]`` for the arm's held-out rows, and ``[fold, other row, member, class]``."""
         shape = (len(self.members), len(self.labels.classes))
         held_out, others = np.empty((len(self.labels), *shape)), np.empty((len(self.folds), len(self.others), *shape))
@@ -106,7 +106,7 @@ def design_model(arm: Arm, plan: Plan) -> ArmModel | None:
     try:
         return _designed(arm, plan)
     except DermtailError as error:
-        plan.notes.warn(f"The row '{arm.title}' is left out. {error}")
+        notes.warn(f"The row '{arm.title}' is left out. {error}")
         return None
 
 
@@ -125,10 +125,10 @@ def _designed(arm: Arm, plan: Plan) -> ArmModel:
     classes = tuple(name for name, is_learned in zip(labels.classes, learned, strict=True) if is_learned)
     arm_labels = replace(labels, classes=classes, targets=np.where(own, learned.cumsum()[labels.targets] - 1, 0))
     if arm.source_mix == "own":
-        check_comparable(arm_labels.take(np.flatnonzero(own)), plan.notes, advise=False)
+        check_comparable(arm_labels.take(np.flatnonzero(own)), advise=False)
     members = _members(arm, plan, classes)
     if unknown := [name for name in labels.classes if name not in classes]:
-        plan.notes.warn(
+        notes.warn(
             f"The model '{arm.title}' has too few training images of {listing(unknown, 30)} to learn, or none, and "
             "misses every such image. To compare on the shared classes alone, leave the others out with --drop."
         )

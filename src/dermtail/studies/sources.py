@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.preparation import DataOptions
 from dermtail.data.tables.frames import TableInput, frame_html
@@ -65,6 +66,7 @@ class SourceStudy:
         return {"table": frame.where(frame.notna(), None).to_dict("records"), "report": str(self.report)}
 
 
+@notes.gathering()
 def study_sources(
     sources: StrPath,
     *,
@@ -136,7 +138,9 @@ def study_sources(
         titles["val"] = "Cross-validation" if len(plan.folds) > 1 else "Validation"
         entries = [entry for part in titles for entry in _score(part, tables, plan)]
         hopeful = any(map(watches_held_out, plan.recipe.members.values()))
-        write_source_study(folder.out, SourcePage(entries, titles, plan.split, plan.to_dict(), hopeful, plan.notes))
+        write_source_study(
+            folder.out, SourcePage(entries, titles, plan.split, plan.to_dict(), hopeful, notes.current())
+        )
         folder.clear_checkpoints()
         progress(Step("Fusing and scoring", len(models), len(models)))
     return SourceStudy(entries, titles, folder.out / "report.html")
@@ -156,7 +160,7 @@ def _train(
     inputs = InputCache(plan.dataset, launcher.runtime(run.precision))
     folder.open(record, tasks, inputs, [*FILES, *tables, *(store.file(*each) for each in runs)])
     if done := sum(store.has(*each) for each in runs):
-        plan.notes.remark(f"{done} of the {len(runs)} networks had been finished earlier.")
+        notes.remark(f"{done} of the {len(runs)} networks had been finished earlier.")
     report_failures(launcher.train(tasks, inputs, progress), "The same command resumes the study.")
     return store
 

@@ -9,8 +9,8 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import Tensor
 
+from dermtail import notes
 from dermtail.files import new_file
-from dermtail.notes import Notes
 from dermtail.training.distributed import World
 
 State = dict[str, Any]
@@ -62,7 +62,7 @@ class Checkpoint:
                     raise BadZipFile
             return _with_named_parts(torch.load(file, "cpu", weights_only=True))
         except Exception:  # Damage can raise nearly anything in the archive's reader or in torch's.
-            Notes().warn(f"{file} is damaged, so its network starts again.")
+            notes.warn(f"{file} is damaged, so its network starts again.")
             return None
 
     def _write(self, state: State) -> None:

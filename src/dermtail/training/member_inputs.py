@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools
 from dermtail.data.cases.schema import IMAGE, METADATA, CaseSchema
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.labels import Labels
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 from dermtail.training.recipe import Recipe
 from dermtail.training.settings import MemberSettings
 
@@ -23,7 +23,7 @@ LEAST_HELD_OUT = 10
 _METADATA_STEPS, _METADATA_BATCH = 500, 128
 
 
-def for_inputs(recipe: Recipe, dataset: Dataset, folds: Sequence[Fold], notes: Notes) -> Recipe:
+def for_inputs(recipe: Recipe, dataset: Dataset, folds: Sequence[Fold]) -> Recipe:
     schema, members = dataset.inputs.schema, {}
     for name, member in recipe.members.items():
         if member.input:
@@ -42,7 +42,7 @@ def for_inputs(recipe: Recipe, dataset: Dataset, folds: Sequence[Fold], notes: N
         if present.all():
             continue
         _refuse_if_rare(name, present, dataset.labels, folds)
-        if name != METADATA and _lacks_a_class(name, present, dataset.labels, folds, notes):
+        if name != METADATA and _lacks_a_class(name, present, dataset.labels, folds):
             own = [key for key, member in members.items() if member.input == name]
             members |= {key: members[key].model_copy(update={"all_modalities": True}) for key in own}
     return replace(recipe, members=members)
@@ -102,7 +102,7 @@ def _refuse_if_rare(name: str, present: Bools, labels: Labels, folds: Sequence[F
         )
 
 
-def _lacks_a_class(modality: str, present: Bools, labels: Labels, folds: Sequence[Fold], notes: Notes) -> bool:
+def _lacks_a_class(modality: str, present: Bools, labels: Labels, folds: Sequence[Fold]) -> bool:
     """Whether some fold has no training image of a class in this modality."""
     trained = [labels.take(fold.train[present[fold.train]]).counts() for fold in folds]
     if absent := [labels.classes[at] for at in np.flatnonzero(np.min(trained, axis=0) == 0)]:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dermtail import notes
 from dermtail.errors import DermtailError
-from dermtail.notes import Notes
 from dermtail.training.recipe import Recipe
 from dermtail.training.settings import EMBEDDINGS, MemberSettings
 
@@ -31,7 +31,7 @@ def settings_for_embeddings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, **_FIXED}
 
 
-def with_enough_steps(recipe: Recipe, n_rows: int, notes: Notes) -> Recipe:
+def with_enough_steps(recipe: Recipe, n_rows: int) -> Recipe:
     """A recipe's epochs suit thousands of rows of wide features. A head on fewer of either would barely move."""
 
     def lengthened(member: MemberSettings) -> MemberSettings:

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from dermtail import notes
 from dermtail.data.labels.malignant import malignant_classes, malignant_sentence
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.files import StrPath
-from dermtail.notes import Notes
 from dermtail.training.methods import METHODS
 from dermtail.training.sampling import class_shares
 from dermtail.training.settings import MemberSettings, RunSettings
@@ -73,7 +73,7 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
     return Recipe(Path(recipe).stem, run, dict(zip(_names(list(members)), members, strict=True)))
 
 
-def for_classes(recipe: Recipe, classes: tuple[str, ...], notes: Notes) -> Recipe:
+def for_classes(recipe: Recipe, classes: tuple[str, ...]) -> Recipe:
     """The recipe without the members whose class distribution these classes don't allow."""
     for member in recipe.members.values():
         cancers = malignant_classes(classes, member.malignant)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dermtail import notes
 from dermtail.data.cases.inputs import CaseImage, GatheredCase
 from dermtail.data.cases.schema import IMAGE, CaseSchema
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 MOST_BYTES = 50 * 10**6
 MOST_IMAGES = 16
@@ -28,16 +28,17 @@ class Form:
 
 @dataclass(frozen=True)
 class Question:
-    """``notes`` has what was assumed or passed over."""
+    """``warnings`` has what was assumed or ignored."""
 
     case: GatheredCase
-    notes: Notes
+    warnings: list[str]
     explain: bool
 
 
+@notes.gathering(quiet=True)
 def question_of(form: Form, schema: CaseSchema, usual_modality: str, explain: bool) -> Question:
     """A lone file in the field ``image`` is taken to be of the ``usual_modality``."""
-    notes, images = Notes(quiet=True), []
+    images = []
     for file in form.files:
         modality = schema.modality(file.field)
         if modality is None and file.field == IMAGE and (len(form.files) == 1 or len(schema.modalities) == 1):
@@ -52,10 +53,10 @@ def question_of(form: Form, schema: CaseSchema, usual_modality: str, explain: bo
             )
         images.append(CaseImage(file.name, modality, file.content))
     if schema.is_plain:
-        return Question(GatheredCase(images[0].id, images), notes, explain)
+        return Question(GatheredCase(images[0].id, images), notes.current().warnings, explain)
     values = dict(form.texts)
     if len(values) < len(set(form.texts)):
         raise DermtailError("The form gives one field two values. Send each field once.")
     case = values.pop(LESION_ID, "").strip() or images[0].id
-    codes = schema.metadata.code_all([case], [schema.metadata.named(values, notes)], notes)
-    return Question(GatheredCase(case, images, codes[0]), notes, explain)
+    codes = schema.metadata.code_all([case], [schema.metadata.named(values)])
+    return Question(GatheredCase(case, images, codes[0]), notes.current().warnings, explain)

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from dermtail import notes
 from dermtail.data.tables.encodings import parse_encodings
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, require_extra
@@ -14,6 +15,7 @@ from dermtail.model.options import DecisionOptions
 from dermtail.notes import log
 
 
+@notes.gathering()
 def serve(
     model: StrPath,
     *,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import cast
 
+from dermtail import notes
 from dermtail.data.cases.inputs import CaseImage
 from dermtail.data.images.decoding import UnreadableError
 from dermtail.data.images.files import content_hash
@@ -29,8 +30,8 @@ class PredictionService:
         self._schema, self._usual_modality = folder.manifest.cases, folder.manifest.modalities_by_weight()[0]
         cancers = malignant_classes(folder.classes, malignant) if malignant else folder.manifest.cancers()
         sentence = malignant_sentence(folder.classes, cancers)
-        predictor.notes.remark(sentence)
-        warnings = [text.replace(str(folder.path), "This model") for text in predictor.notes.warnings]
+        notes.remark(sentence)
+        warnings = [text.replace(str(folder.path), "This model") for text in notes.current().warnings]
         about = About(
             name=folder.path.resolve().name,
             classes=list(folder.classes),
@@ -61,7 +62,7 @@ class PredictionService:
         for answers in self._predictor.answers(cases, explain, silent):
             for row, faults in answers.failures.items():
                 found[row] = Refusal(detail=_cannot_read(faults))
-                questions[row].notes.warn(f"{_cannot_read(faults)} The case is predicted from its other images.")
+                questions[row].warnings.append(f"{_cannot_read(faults)} The case is predicted from its other images.")
             for at, row in enumerate(answers.rows):
                 found[row] = self._case(questions[row], answers, at)
         return [found[row] for row in range(len(questions))]
@@ -86,7 +87,7 @@ class PredictionService:
             picture=images[0].picture,
             heat_map=images[0].heat_map,
             lacks=table.lacks[at].split(SET_SEPARATOR) if table.lacks and table.lacks[at] else [],
-            notes=question.notes.warnings,
+            notes=question.warnings,
             images=[] if self._schema.is_plain else images,
         )
 

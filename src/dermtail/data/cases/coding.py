@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.labels.joining import NO_VALUE
 from dermtail.data.labels.metadata import SEXES, kind_of, means_unknown
 from dermtail.data.names import column_key, name_key
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 MOST_CATEGORIES = 100
 REACH = 4.0
@@ -62,7 +62,7 @@ class MetadataCoding:
         """``[field]`` from one case's values, under the fields' names."""
         return np.array([field.code(values.get(field.name)) for field in self.fields], np.float32)
 
-    def named(self, values: Mapping[str, object], notes: Notes) -> dict[str, object]:
+    def named(self, values: Mapping[str, object]) -> dict[str, object]:
         """The values under the fields' names. A field also goes by its column's name; any other name is warned of."""
         names = {column_key(each): field.name for field in self.fields for each in (field.column, field.name)}
         if unknown := [str(key) for key in values if column_key(str(key)) not in names]:
@@ -70,7 +70,7 @@ class MetadataCoding:
             notes.warn(f"The model has no metadata {listing(unknown)}, so that is not used. It has: {known}.")
         return {names[column_key(str(key))]: value for key, value in values.items() if str(key) not in unknown}
 
-    def code_all(self, ids: Sequence[str], cases: Sequence[Mapping[str, object]], notes: Notes) -> Floats:
+    def code_all(self, ids: Sequence[str], cases: Sequence[Mapping[str, object]]) -> Floats:
         """``[case, field]``, with one warning for each field and kind of doubt."""
         coded = np.empty((len(cases), len(self.fields)), np.float32)
         for at, field in enumerate(self.fields):
@@ -88,7 +88,7 @@ class MetadataCoding:
         return coded
 
 
-def fit_field(name: str, column: str, cells: Sequence[str], notes: Notes) -> Field:
+def fit_field(name: str, column: str, cells: Sequence[str]) -> Field:
     """From the training cases' cells. A column that is mostly numbers is a number; skin tone is always a category."""
     kind = kind_of(column)
     counts = Counter(cell for cell in cells if level(cell, kind))

@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.cases.coding import MetadataCoding, fit_field
 from dermtail.data.cases.giveaways import warn_of_giveaway
@@ -17,7 +18,6 @@ from dermtail.data.cases.table import CaseTable, ImageRow, metadata_of
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import column_key
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class DescribedImages:
     rows: list[ImageRow]
     grouped: Grouped
 
-    def named_inputs(self, training: Ints, notes: Notes) -> NamedInputs:
+    def named_inputs(self, training: Ints) -> NamedInputs:
         """The metadata are coded by the ``training`` cases alone."""
         labels, asked = self.grouped.labels, self.asked
         by_case: dict[int, list[ImageRow]] = defaultdict(list)
         for owner, row in zip(self.grouped.owners.tolist(), self.rows, strict=True):
             by_case[owner].append(row)
-        values = metadata_of({case: by_case[at] for at, case in enumerate(labels.ids)}, self.table, notes)
+        values = metadata_of({case: by_case[at] for at, case in enumerate(labels.ids)}, self.table)
         fields = [
-            fit_field(name, column, [values[row].get(name, "") for row in training], notes)
+            fit_field(name, column, [values[row].get(name, "") for row in training])
             for name, column in self.table.columns.items()
         ]
         coding, modalities = MetadataCoding(tuple(fields)), self._modalities()
@@ -50,9 +50,9 @@ class DescribedImages:
             asked.group_column,
             self.table.ids_by_patient,
         )
-        coded = coding.code_all(labels.ids, values, notes)
+        coded = coding.code_all(labels.ids, values)
         for at, field in enumerate(fields):
-            warn_of_giveaway(field, coded[training, at], labels.take(training), notes)
+            warn_of_giveaway(field, coded[training, at], labels.take(training))
         kinds = np.array([modalities.index(schema.modality(row.modality) or "") for row in self.rows])
         return NamedInputs(schema, [row.image for row in self.rows], self.grouped.owners, kinds, coded)
 
@@ -71,9 +71,7 @@ class DescribedImages:
         return tuple(spellings[key] for key in sorted(spellings))
 
 
-def describe_images(
-    images: Labels, table: CaseTable, asked: CaseColumns, skipped: Sequence[str], notes: Notes
-) -> DescribedImages:
+def describe_images(images: Labels, table: CaseTable, asked: CaseColumns, skipped: Sequence[str]) -> DescribedImages:
     """``skipped`` has the images that were missing or unreadable."""
     rows = rows_of(images, table)
     if asked.per == "image":

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.cases.coding import Field
 from dermtail.data.labels.columns import LABEL_COLUMNS
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import column_key
-from dermtail.notes import Notes
 
 _AFTER_DIAGNOSIS = (
     *LABEL_COLUMNS,
@@ -19,7 +19,7 @@ _MOST_FOUND = 0.02
 _LEAST_SHARE = 0.1
 
 
-def warn_of_giveaway(field: Field, values: Floats, labels: Labels, notes: Notes) -> None:
+def warn_of_giveaway(field: Field, values: Floats, labels: Labels) -> None:
     """By its name, or if for a tenth of the cases one value of it all but settles the class."""
     settled = _settled_share(field, values, labels)
     if settled >= _LEAST_SHARE:

@@ -14,7 +14,6 @@ from dermtail.data.linking import linked, mixed_groups, pairs_within
 from dermtail.data.names import IdIndex
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 _REMEDY = "Correct their rows; `train --skip-bad` goes on without them."
 
@@ -37,12 +36,12 @@ class Grouped:
         return of_images[np.unique(self.owners, return_index=True)[1]]
 
 
-def by_lesion(images: Labels, tables: Sequence[TableInput], reading: Reading, notes: Notes) -> Grouped:
+def by_lesion(images: Labels, tables: Sequence[TableInput], reading: Reading) -> Grouped:
     """Group the labels that were read from these tables."""
     if not tables:
         raise DermtailError("Folders by class have no lesions. For --per lesion, give a table with a lesion_id column.")
     asked = CaseColumns("lesion", id_column=reading.id_column, group_column=reading.group_column)
-    rows = rows_of(images, read_case_table(reading.tables(tables), asked, notes))
+    rows = rows_of(images, read_case_table(reading.tables(tables), asked))
     return group_images(images, [row.case for row in rows])
 
 

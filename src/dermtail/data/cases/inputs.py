@@ -9,6 +9,7 @@ from typing import TypeAlias, cast
 import numpy as np
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.cases.schema import IMAGE, CaseSchema
 from dermtail.data.cases.table import CaseTable, ImageRow, metadata_of
@@ -21,7 +22,6 @@ from dermtail.data.names import IMAGE_SUFFIXES, IdIndex, mismatch
 from dermtail.data.tables.encodings import Encodings
 from dermtail.data.tables.frames import as_table
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 Images: TypeAlias = OneImage | Sequence[OneImage]
 
@@ -90,29 +90,27 @@ def is_table(given: object) -> bool:
     return isinstance(given, pd.DataFrame | Embeddings)
 
 
-def opened_embeddings(inputs: Iterable[object], notes: Notes, encodings: Encodings) -> list[object]:
+def opened_embeddings(inputs: Iterable[object], encodings: Encodings) -> list[object]:
     """The inputs, with each table and each ``[image, width]`` array opened into its rows."""
     opened: list[object] = []
     for each in inputs:
         if isinstance(each, Embeddings):
-            opened.append(of_embeddings(each, notes))
+            opened.append(of_embeddings(each))
         elif isinstance(each, pd.DataFrame) or (isinstance(each, str | Path) and is_embeddings_file(Path(each))):
-            opened.append(of_embeddings(as_table(each, "embeddings"), notes, encodings))
+            opened.append(of_embeddings(as_table(each, "embeddings"), encodings))
         else:
             opened += list(as_array(each)) if is_array(each) and as_array(each).ndim == 2 else [each]
     return opened
 
 
-def gather_images(inputs: Iterable[object], notes: Notes) -> Gathered:
+def gather_images(inputs: Iterable[object]) -> Gathered:
     """A case for each image, in the order given."""
-    return Gathered(
-        [GatheredCase(name, [CaseImage(name, IMAGE, each)]) for name, each in named_images(inputs, notes).items()]
-    )
+    return Gathered([GatheredCase(name, [CaseImage(name, IMAGE, each)]) for name, each in named_images(inputs).items()])
 
 
-def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema, notes: Notes) -> Gathered:
+def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema) -> Gathered:
     """The table's cases, in its order, with their images from among the inputs."""
-    found = named_images(inputs, notes)
+    found = named_images(inputs)
     if any(name.startswith(_UNNAMED) and not isinstance(each, Path) for name, each in found.items()):
         raise DermtailError(
             "A table can't name an image that has no id. Give the images in a dictionary, or as dermtail.Case objects."
@@ -157,15 +155,15 @@ def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema,
         )
         text = f"{subject} not used: {listing(spare, 5)}."
         notes.warn(f"{text} {hint}".strip())
-    by_column = metadata_of(rows, table, notes)
+    by_column = metadata_of(rows, table)
     fields = schema.metadata.fields
     values = [{each.name: own.get(each.column) for each in fields} for own in by_column]
-    codes = schema.metadata.code_all(list(rows), values, notes)
+    codes = schema.metadata.code_all(list(rows), values)
     cases = [GatheredCase(case, images[case], own) for case, own in zip(rows, codes, strict=True)]
     return Gathered([*cases, *(GatheredCase(lesion, []) for lesion in table.imageless)], failures)
 
 
-def gather_cases(cases: Sequence[Case], schema: CaseSchema, notes: Notes) -> Gathered:
+def gather_cases(cases: Sequence[Case], schema: CaseSchema) -> Gathered:
     """An image is named by its file or, if it has none to itself, by its case and position."""
     ids = [str(case.id) for case in cases]
     if twice := [name for name, count in Counter(ids).items() if count > 1]:
@@ -173,7 +171,7 @@ def gather_cases(cases: Sequence[Case], schema: CaseSchema, notes: Notes) -> Gat
     given = [_by_modality(case, schema) for case in cases]
     files = Counter(each.absolute() for own in given for _, each in own if isinstance(each, Path))
     names = dict(zip(files, name_images(list(files)), strict=True))
-    codes = schema.metadata.code_all(ids, [schema.metadata.named(case.metadata, notes) for case in cases], notes)
+    codes = schema.metadata.code_all(ids, [schema.metadata.named(case.metadata) for case in cases])
     gathered, failures = [], {}
     for case, own, metadata in zip(ids, given, codes, strict=True):
         images = []
@@ -213,7 +211,7 @@ def _unknown_modality(written: str, schema: CaseSchema) -> str:
     return f"its modality '{written}' is none of the model's: {listing(schema.modalities)}"
 
 
-def named_images(inputs: Iterable[object], notes: Notes) -> dict[str, ImageInput]:
+def named_images(inputs: Iterable[object]) -> dict[str, ImageInput]:
     """Each image under its id. One in memory is named by its key in a dictionary, or else by its position."""
     images: list[tuple[str | None, ImageInput]] = []
     for each in inputs:
@@ -222,7 +220,7 @@ def named_images(inputs: Iterable[object], notes: Notes) -> dict[str, ImageInput
         elif is_array(each) and as_array(each).ndim == 4:
             images += [(None, one) for one in as_array(each)]
         elif isinstance(content := as_content(each, "An input"), Path) and _is_a_folders_name(content):
-            images += [(None, file) for file in find_images(content, notes)]
+            images += [(None, file) for file in find_images(content)]
         else:
             images.append((None, content))
     if not images:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dermtail import notes
 from dermtail.data.cases.coding import level
 from dermtail.data.cases.lesion_ids import LesionIds
 from dermtail.data.cases.schema import CaseColumns
@@ -12,7 +13,6 @@ from dermtail.data.labels.metadata import SUBGROUP_COLUMNS, kind_of, same_scale
 from dermtail.data.names import column_key, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 _MODALITY_COLUMNS = ("image_type", "modality", "image_modality")
 
@@ -44,13 +44,14 @@ class CaseTable:
     ids_by_patient: bool
 
 
-def read_case_table(tables: Sequence[Table], asked: CaseColumns, notes: Notes, lenient: bool = False) -> CaseTable:
+def read_case_table(tables: Sequence[Table], asked: CaseColumns, lenient: bool = False) -> CaseTable:
     """Join the tables on their images. With ``lenient``, a column of metadata may be absent."""
     id_column = asked.id_column if any(table.id_column(asked.id_column) for table in tables) else None
-    of_images = [_with_images(table, id_column, notes) for table in tables]
-    joined = line_up(of_images, id_column, asked.group_column, Notes(quiet=True))
+    of_images = [_with_images(table, id_column) for table in tables]
+    with notes.gathering(quiet=True):
+        joined = line_up(of_images, id_column, asked.group_column)
     images = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
-    lesion_names = _lesion_columns(joined, asked, notes) if asked.per == "lesion" else ()
+    lesion_names = _lesion_columns(joined, asked) if asked.per == "lesion" else ()
     patient_names = list(GROUP_COLUMNS["patient"])
     if asked.group_column and asked.group_column not in lesion_names:
         patient_names.insert(0, asked.group_column)
@@ -59,7 +60,7 @@ def read_case_table(tables: Sequence[Table], asked: CaseColumns, notes: Notes, l
     pairs = {key: (values[0], patients.get(key, [""])[0]) for key, values in lesions.items()}
     ids = LesionIds(pairs.values(), asked.ids_by_patient)
     modalities = _cells(joined, [_modality_column(joined, asked.modality)] if asked.modality else ())
-    columns = _metadata_columns(joined, asked.metadata, lenient, notes)
+    columns = _metadata_columns(joined, asked.metadata, lenient)
     metadata = {name: _cells(joined, [column], keep=True) for name, column in columns.items()}
     rows = []
     for key in dict.fromkeys(key for keyed in joined for key in keyed.keys):
@@ -76,7 +77,7 @@ def read_case_table(tables: Sequence[Table], asked: CaseColumns, notes: Notes, l
     return CaseTable(rows, columns, ids.without_images(named), ids.by_patient)
 
 
-def remark_on_modalities(tables: Sequence[Table], asked: CaseColumns, notes: Notes) -> None:
+def remark_on_modalities(tables: Sequence[Table], asked: CaseColumns) -> None:
     """Say so if a table shows several kinds of image, which no option tells apart."""
     for table in tables:
         for column in table.matching(_MODALITY_COLUMNS):
@@ -90,7 +91,7 @@ def remark_on_modalities(tables: Sequence[Table], asked: CaseColumns, notes: Not
                 )
 
 
-def metadata_of(cases: Mapping[str, Sequence[ImageRow]], table: CaseTable, notes: Notes) -> list[dict[str, str]]:
+def metadata_of(cases: Mapping[str, Sequence[ImageRow]], table: CaseTable) -> list[dict[str, str]]:
     """One value of each field for each case. Rows that disagree leave it missing."""
     found: list[dict[str, str]] = [{} for _ in cases]
     for name, column in table.columns.items():
@@ -107,7 +108,7 @@ def metadata_of(cases: Mapping[str, Sequence[ImageRow]], table: CaseTable, notes
     return found
 
 
-def _with_images(table: Table, id_column: str | None, notes: Notes) -> Table:
+def _with_images(table: Table, id_column: str | None) -> Table:
     """A lesion that lacks one kind of image may keep that row, with no id in it."""
     column = table.id_column(id_column) or table.id_column()
     if column is None:
@@ -143,7 +144,7 @@ def _has(joined: Sequence[KeyedTable], names: Sequence[str]) -> list[str]:
     return [column for name in names for keyed in joined for column in keyed.table.matching([name])]
 
 
-def _lesion_columns(joined: Sequence[KeyedTable], asked: CaseColumns, notes: Notes) -> Sequence[str]:
+def _lesion_columns(joined: Sequence[KeyedTable], asked: CaseColumns) -> Sequence[str]:
     if _has(joined, GROUP_COLUMNS["lesion"]):
         return GROUP_COLUMNS["lesion"]
     if asked.group_column and "patient" not in asked.group_column.lower() and _has(joined, [asked.group_column]):
@@ -161,9 +162,7 @@ def _modality_column(joined: Sequence[KeyedTable], name: str) -> str:
     return name
 
 
-def _metadata_columns(
-    joined: Sequence[KeyedTable], names: Sequence[str], lenient: bool, notes: Notes
-) -> dict[str, str]:
+def _metadata_columns(joined: Sequence[KeyedTable], names: Sequence[str], lenient: bool) -> dict[str, str]:
     columns: dict[str, str] = {}
     for name in names:
         found = _has(joined, [name]) or _has(joined, _other_names(name, names, lenient))

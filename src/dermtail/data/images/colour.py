@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
-from dermtail.notes import Notes
 
 Primaries = tuple[float, ...]
 """The x and y of red, green and blue. White is D65."""
@@ -59,9 +59,7 @@ def in_srgb(image: Image.Image, original: Image.Image, codes: tuple[int, int] | 
 def _by_profile(image: Image.Image, profile: bytes) -> Image.Image:
     mode, transform = _transform(profile)
     if mode != image.mode and (mode, image.mode) != ("RGB", "L"):
-        Notes().warn(
-            f"Some {image.mode} images carry a colour profile for {mode} pixels. As in viewers, it is ignored."
-        )
+        notes.warn(f"Some {image.mode} images carry a colour profile for {mode} pixels. As in viewers, it is ignored.")
         return image.convert("RGB")
     if transform is None:
         return image if image.mode == "RGB" else image.convert("RGB")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pi_heif import register_heif_opener
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from dermtail import notes
 from dermtail.data.images.arrays import image_of
 from dermtail.data.images.colour import declared_codes, in_srgb
 from dermtail.data.images.dicom import is_dicom, read_dicom
@@ -40,7 +41,7 @@ class UnreadableError(DermtailError):
 
 def decoding_pool() -> ThreadPoolExecutor:
     """Threads suffice, because Pillow decodes and resizes without the interpreter's lock."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16), initializer=notes.thread_initializer())
 
 
 def load_image(source: ImageInput, side: int | None = None) -> Image.Image:

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from dermtail import notes
 from dermtail.data.images.decoding import ImageInput, UnreadableError, load_image
 from dermtail.data.images.dicom import is_dicom
 from dermtail.data.images.masks import find_masks
 from dermtail.data.names import IMAGE_SUFFIXES
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.files import is_litter
-from dermtail.notes import Notes
 
 _RAW = ".cr2 .cr3 .nef .nrw .arw .dng .orf .raf .rw2 .pef .srw .raw"
 _OTHER_PICTURES = (
@@ -24,7 +24,7 @@ _OTHER_PICTURES = (
 _LATER_FORMATS = (".dcm", ".dicom", ".avif")
 
 
-def find_images(folder: Path, notes: Notes) -> list[Path]:
+def find_images(folder: Path) -> list[Path]:
     """Every photograph in a folder and the folders below it, sorted. Masks and other files are counted."""
     if not folder.is_dir():
         cause = "is not a folder" if folder.exists() else "does not exist"

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import among, name_key
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class ClassMap:
         merged, places = self.merge(classes)
         return values @ np.eye(len(merged))[places] if self.renames else values
 
-    def in_labels(self, labels: Labels, notes: Notes) -> Labels:
+    def in_labels(self, labels: Labels) -> Labels:
         classes, places = self.merge(labels.classes)
         if self.renames:
             notes.remark(f"Classes are mapped: {', '.join(f'{old} to {new}' for old, new in self.renames.items())}.")

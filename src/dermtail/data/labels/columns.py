@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.labels.joining import Key, KeyedTable, all_columns
 from dermtail.data.names import column_key, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 LABEL_COLUMNS = (
     *("label", "dx", "diagnosis", "diagnostic", "class", "target", "category", "benign_malignant"),
@@ -23,17 +23,15 @@ _ISIC_2017 = ("melanoma", "seborrheic_keratosis")
 _ISIC_2020 = ("diagnosis", "target", "benign_malignant")
 
 
-def find_classes(
-    joined: Sequence[KeyedTable], label_column: str | None, notes: Notes
-) -> tuple[dict[Key, str], list[str]]:
+def find_classes(joined: Sequence[KeyedTable], label_column: str | None) -> tuple[dict[Key, str], list[str]]:
     """Each labelled image's class and, for one column a class, the order of the columns."""
     names: dict[Key, str] = {}
     order: list[str] = []
     for keyed in joined:
         table = keyed.table
-        if column := _label_column(table, label_column, notes):
+        if column := _label_column(table, label_column):
             cells = table.cells[column]
-        elif not label_column and (marked := _one_column_a_class(table, len(joined) == 1, notes)) is not None:
+        elif not label_column and (marked := _one_column_a_class(table, len(joined) == 1)) is not None:
             cells = marked.idxmax(axis="columns").astype(str)
             order += [column for column in marked.columns if name_key(column) not in map(name_key, order)]
         else:
@@ -57,7 +55,7 @@ def find_classes(
     return names, order if all(name_key(name) in ordered for name in set(names.values())) else []
 
 
-def _label_column(table: Table, asked: str | None, notes: Notes) -> str | None:
+def _label_column(table: Table, asked: str | None) -> str | None:
     found = table.matching([asked] if asked else LABEL_COLUMNS)
     if not found:
         return None
@@ -87,15 +85,15 @@ def _is_isic_2020(table: Table, found: list[str]) -> bool:
     )
 
 
-def _one_column_a_class(table: Table, strict: bool, notes: Notes) -> pd.DataFrame | None:
+def _one_column_a_class(table: Table, strict: bool) -> pd.DataFrame | None:
     """The columns of 0 and 1 as booleans, if they mark one class in each row; or else those of X and blank."""
-    found = _marked_columns(table, strict, notes, _WORDS)
-    if found is None and (found := _marked_columns(table, strict, notes, _MARKS)) is not None:
+    found = _marked_columns(table, strict, _WORDS)
+    if found is None and (found := _marked_columns(table, strict, _MARKS)) is not None:
         notes.remark(f"In {table.path.name}, a mark such as X or yes gives the class: {listing(found.columns)}.")
     return found
 
 
-def _marked_columns(table: Table, strict: bool, notes: Notes, words: Mapping[str, str]) -> pd.DataFrame | None:
+def _marked_columns(table: Table, strict: bool, words: Mapping[str, str]) -> pd.DataFrame | None:
     numbers = table.cells.apply(_as_numbers, words=words)
     yes, valid = numbers == 1, numbers.isin([0, 1])
     # A column with a stray value still counts, so that the value is named and its class does not vanish.

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.names import IdIndex, id_keys, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 GROUP_COLUMNS = {
     unit: (f"{unit}_id", unit, f"{unit}_no", f"{unit}_nr", f"{unit}_number") for unit in ("patient", "lesion")
@@ -48,7 +48,7 @@ class KeyedTable:
         return first
 
 
-def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | None, notes: Notes) -> list[KeyedTable]:
+def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | None) -> list[KeyedTable]:
     """Tables of images first; then any table of lesions, with each row repeated for its lesion's images."""
     if id_column and not any(table.id_column(id_column) for table in tables):
         tables[0].column(id_column)
@@ -58,7 +58,7 @@ def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | 
         if column:
             joined.append(_of_images(table, column, joined))
     others = [table for table, column in zip(tables, columns, strict=True) if not column]
-    return joined + [_of_lesions(table, joined, group_column, notes) for table in others]
+    return joined + [_of_lesions(table, joined, group_column) for table in others]
 
 
 def all_columns(joined: Sequence[KeyedTable]) -> str:
@@ -84,7 +84,7 @@ def _of_images(table: Table, column: str, earlier: list[KeyedTable]) -> KeyedTab
     )
 
 
-def _of_lesions(table: Table, joined: list[KeyedTable], group_column: str | None, notes: Notes) -> KeyedTable:
+def _of_lesions(table: Table, joined: list[KeyedTable], group_column: str | None) -> KeyedTable:
     kinds = [*GROUP_COLUMNS.values(), *([(group_column,)] if group_column else [])]
     for keyed in joined:
         if not (shared := [names for names in kinds if table.matching(names) and keyed.table.matching(names)]):

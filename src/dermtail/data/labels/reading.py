@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dermtail import notes
 from dermtail.data.labels.columns import find_classes
 from dermtail.data.labels.joining import GROUP_COLUMNS, Key, KeyedTable, all_columns, group_names, line_up
 from dermtail.data.labels.labels import Labels, make_labels
@@ -12,17 +13,14 @@ from dermtail.data.labels.options import Reading
 from dermtail.data.labels.where import keep_matching
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 
-def read_labels(
-    paths: Sequence[TableInput], reading: Reading, by: str, notes: Notes, traits: Sequence[str] = ()
-) -> Labels:
+def read_labels(paths: Sequence[TableInput], reading: Reading, by: str, traits: Sequence[str] = ()) -> Labels:
     """Join the tables on their image ids. ``by`` is the unit to group by, or ``auto`` for the widest one known."""
-    joined = line_up(reading.tables(paths), reading.id_column, reading.group_column, notes)
-    joined, filtered = keep_matching(joined, reading.where, notes)
+    joined = line_up(reading.tables(paths), reading.id_column, reading.group_column)
+    joined, filtered = keep_matching(joined, reading.where)
     ids = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
-    names, order = find_classes(joined, reading.label_column, notes)
+    names, order = find_classes(joined, reading.label_column)
     if unlabelled := [ids[key] for key in ids if key not in names]:
         subject = counted(len(unlabelled), "image has no label and is", "images have no label and are")
         notes.warn(f"{subject} left out: {listing(unlabelled, 5)}.")

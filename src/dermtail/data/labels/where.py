@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools
 from dermtail.data.labels.joining import Key, KeyedTable, all_columns
 from dermtail.data.names import as_names, column_key, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 Where = str | Sequence[str] | Mapping[str, object]
 """Texts ``COLUMN=VALUE`` and ``COLUMN!=VALUE``, or each column's value or list of values."""
@@ -58,9 +58,7 @@ def matching_rows(table: Table, conditions: Sequence[Condition]) -> Bools:
     return rows
 
 
-def keep_matching(
-    joined: Sequence[KeyedTable], conditions: Sequence[Condition], notes: Notes
-) -> tuple[list[KeyedTable], list[str]]:
+def keep_matching(joined: Sequence[KeyedTable], conditions: Sequence[Condition]) -> tuple[list[KeyedTable], list[str]]:
     """The tables with only the images that meet every condition, and the ids of the other images."""
     if not conditions:
         return list(joined), []

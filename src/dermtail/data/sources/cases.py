@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dermtail import notes
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.cases.table import CaseTable, ImageRow, read_case_table
 from dermtail.data.download.published import downloaded_tables
@@ -11,7 +12,6 @@ from dermtail.data.labels.metadata import SUBGROUP_COLUMNS, kind_of, same_scale
 from dermtail.data.sources.file import Source
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 
 def tables_of(source: Source) -> list[Table]:
@@ -23,12 +23,12 @@ def has_field(source: Source, name: str) -> bool:
     return any(table.matching([name, *_other_names(name)]) for table in tables_of(source))
 
 
-def join_case_tables(sources: Sequence[Source], asked: CaseColumns, notes: Notes, lenient: bool = False) -> CaseTable:
+def join_case_tables(sources: Sequence[Source], asked: CaseColumns, lenient: bool = False) -> CaseTable:
     """A source may lack its lesions' ids, or a field of the metadata. With ``lenient``, all may lack a field."""
     parts = []
     for source in sources:
-        with source.named_in(notes) as own_notes:
-            parts.append(_own_table(source, asked, own_notes))
+        with source.named():
+            parts.append(_own_table(source, asked))
     columns = {}
     for name in asked.metadata:
         found = [part.columns[name] for part in parts if name in part.columns]
@@ -51,7 +51,7 @@ def join_case_tables(sources: Sequence[Source], asked: CaseColumns, notes: Notes
     return CaseTable(rows, columns, imageless, any(part.ids_by_patient for part in parts))
 
 
-def _own_table(source: Source, asked: CaseColumns, notes: Notes) -> CaseTable:
+def _own_table(source: Source, asked: CaseColumns) -> CaseTable:
     tables, reading = tables_of(source), source.reading
     if not tables:
         raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
@@ -72,7 +72,7 @@ def _own_table(source: Source, asked: CaseColumns, notes: Notes) -> CaseTable:
     if absent := [name for name in asked.metadata if name not in metadata]:
         notes.warn(f"No table has {listing(absent)}, so every case lacks that.")
     own = replace(own, modality=None if source.modality else asked.modality, metadata=metadata)
-    return read_case_table(tables, own, notes)
+    return read_case_table(tables, own)
 
 
 def _other_names(name: str) -> Sequence[str]:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dermtail import notes
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.where import Condition
 from dermtail.data.names import among, column_key, name_key, positions
 from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, listing, suggestion
-from dermtail.notes import Notes
 
 SOURCE = "source"
 """What ``--where`` and ``--by`` call the source, as if it were a column."""
@@ -47,15 +47,10 @@ class Source:
         return f"{self.name}/{own_id}"
 
     @contextmanager
-    def named_in(self, notes: Notes) -> Iterator[Notes]:
-        """Notes for work on this source. They, and any error, get its name."""
-        own = Notes(quiet=True)
-        with _located(self.file, f"the source '{self.name}'"):
-            yield own
-        for text in own.remarks:
-            notes.remark(f"{self.name}: {text}")
-        for text in own.warnings:
-            notes.warn(f"{self.name}: {text}")
+    def named(self) -> Iterator[None]:
+        """Any note or error from work on this source gets its name."""
+        with notes.about(self.name), _located(self.file, f"the source '{self.name}'"):
+            yield
 
 
 def is_sources_file(path: Path) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import among
 from dermtail.data.split import PARTS, Split, make_split
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.notes import Notes
 
 
 def check_hold_out(hold_out: Sequence[str], names: Sequence[str]) -> None:
@@ -22,7 +22,7 @@ def check_hold_out(hold_out: Sequence[str], names: Sequence[str]) -> None:
         raise DermtailError("--hold-out leaves no source to train on. Hold out fewer, or add another.")
 
 
-def unusable_rows(labels: Labels, hold_out: Sequence[str], notes: Notes) -> Bools:
+def unusable_rows(labels: Labels, hold_out: Sequence[str]) -> Bools:
     """The other sources' images of a held-out lesion, and the held-out images of a class that can't be learned."""
     held = _held_rows(labels, hold_out)
     shared = ~held & np.isin(labels.groups, labels.groups[held])

@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.metadata import trait_heading
@@ -15,10 +16,9 @@ from dermtail.data.linking import linked, mixed_groups
 from dermtail.data.names import check_class_count, name_key
 from dermtail.data.sources.file import Source
 from dermtail.errors import counted, listing
-from dermtail.notes import Notes
 
 
-def join_labels(sources: Sequence[Source], parts: Sequence[Labels], notes: Notes) -> Labels:
+def join_labels(sources: Sequence[Source], parts: Sequence[Labels]) -> Labels:
     """The rows of each source in turn. A class is spelled as in the first source that has it."""
     spellings = {name_key(name): name for part in parts[::-1] for name in part.classes}
     check_class_count(len(spellings), "The sources")
@@ -29,8 +29,8 @@ def join_labels(sources: Sequence[Source], parts: Sequence[Labels], notes: Notes
         ids=tuple(source.qualified(image) for source, part in pairs for image in part.ids),
         classes=classes,
         targets=np.concatenate([part.in_classes(classes, "The sources").targets for part in parts]),
-        groups=_groups(sources, parts, notes),
-        unit=_unit(sources, parts, notes),
+        groups=_groups(sources, parts),
+        unit=_unit(sources, parts),
         lesions=_apart(lesions) if any(part.lesions is not None for part in parts) else None,
         traits=_traits(parts),
         left_out=tuple(source.qualified(image) for source, part in pairs for image in part.left_out),
@@ -38,7 +38,7 @@ def join_labels(sources: Sequence[Source], parts: Sequence[Labels], notes: Notes
     )
 
 
-def remark_on_shared_pictures(labels: Labels, notes: Notes) -> None:
+def remark_on_shared_pictures(labels: Labels) -> None:
     numbers = labels.source_numbers()
     if labels.sources is None or numbers is None:
         return
@@ -57,7 +57,7 @@ def _apart(numbers: Sequence[Ints]) -> Ints:
     return np.concatenate([own + start for own, start in zip(numbers, starts, strict=True)])
 
 
-def _groups(sources: Sequence[Source], parts: Sequence[Labels], notes: Notes) -> Ints:
+def _groups(sources: Sequence[Source], parts: Sequence[Labels]) -> Ints:
     """Two sources mean one patient by one id only if they share a table, or the file says so."""
     groups = _apart([part.groups for part in parts])
     named: list[dict[str, int]] = []
@@ -93,7 +93,7 @@ def _know_the_same_patients(a: Source, b: Source) -> bool:
     return not ours.isdisjoint(theirs)
 
 
-def _unit(sources: Sequence[Source], parts: Sequence[Labels], notes: Notes) -> str:
+def _unit(sources: Sequence[Source], parts: Sequence[Labels]) -> str:
     """The narrowest of the sources' units. Each source still keeps its own together."""
     units = {source.name: part.unit for source, part in zip(sources, parts, strict=True)}
     unit = next((unit for unit in ("lesion", "group", "patient") if unit in units.values()), "image")

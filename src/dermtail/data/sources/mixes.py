@@ -4,11 +4,11 @@ from itertools import combinations
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.linking import linked
 from dermtail.errors import DermtailError, listing
-from dermtail.notes import Notes
 
 _NEVER = 1e-20
 """Stands for 0. It keeps every logarithm finite, and products in single precision normal."""
@@ -38,7 +38,7 @@ def source_counts(labels: Labels) -> dict[str, dict[str, int]]:
     }
 
 
-def remark_on_classes(labels: Labels, notes: Notes) -> None:
+def remark_on_classes(labels: Labels) -> None:
     """Say what each source never records, and where two of them may have two names for one class."""
     recorded = _recorded(labels)
     for name, own in recorded.items():
@@ -53,7 +53,7 @@ def remark_on_classes(labels: Labels, notes: Notes) -> None:
             )
 
 
-def check_comparable(training: Labels, notes: Notes, advise: bool = True) -> None:
+def check_comparable(training: Labels, advise: bool = True) -> None:
     """Adjusted for its own mix, a source teaches only how its own classes differ from each other."""
     recorded = _recorded(training)
     pooled = " With --set source_mix=pooled, the source may be a clue to the class." if advise else ""

@@ -15,6 +15,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
+from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.names import among, column_key, id_keys, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
@@ -23,7 +24,6 @@ from dermtail.data.tables.numbers import NumberError, parse_numbers
 from dermtail.data.tables.workbooks import count_rows, sheet_rows
 from dermtail.errors import DermtailError, listing
 from dermtail.files import new_file
-from dermtail.notes import Notes
 
 ID_COLUMNS = ("image", "image_id", "image_name", "isic_id", "img_id", "img", "filename", "file", "image_path", "path")
 
@@ -80,7 +80,7 @@ class Table:
         """The columns with a number anywhere in them. The others are names or remarks."""
         return [name for name in self.columns if any(map(_NUMBER_START.match, np.asarray(self.cells[name])))]
 
-    def by_class(self, classes: Sequence[str], notes: Notes) -> tuple[list[str], list[str]]:
+    def by_class(self, classes: Sequence[str]) -> tuple[list[str], list[str]]:
         """In a table with one row a class: the rows' names, and the columns of numbers. The others are named."""
         named = {name: sum(among(classes, self.cells[name].tolist())) for name in self.columns}
         side = max(named, key=named.__getitem__)
@@ -228,7 +228,7 @@ def _without_errors(table: Table) -> Table:
     for name in table.columns:
         if errors := [cell for cell in cells[name].unique().tolist() if _SPREADSHEET_ERROR.fullmatch(cell)]:
             rows = cells[name].isin(errors)
-            Notes().warn(
+            notes.warn(
                 f"{table.path.name}, row {listing(cells.index[rows], 5)}: '{name}' holds a spreadsheet's error "
                 f"({listing(errors, 3)}), which counts as an empty cell."
             )

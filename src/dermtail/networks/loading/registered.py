@@ -11,11 +11,11 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from dermtail import notes
 from dermtail.errors import DermtailError, UnavailableError
 from dermtail.networks.backbone import Backbone, Readout, no_blocks, no_drop_path, refuse_layers
 from dermtail.networks.spec import BackboneRequest, BackboneSpec, Origin
 from dermtail.networks.weights import WEIGHTS_FILE, fill, load_from_checkpoint, read_weights, save_weights
-from dermtail.notes import Notes
 
 _PROBE_FILE = "probe.safetensors"
 
@@ -70,7 +70,7 @@ class Registration:
         backbone = RegisteredBackbone(spec, network)
         backbone.origin = Origin("module")
         if not backbone.has_grid:
-            Notes().remark(f"The module '{name}' gives one vector an image, so it has no summaries and no heat maps.")
+            notes.remark(f"The module '{name}' gives one vector an image, so it has no summaries and no heat maps.")
         return backbone
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from dermtail import notes
 from dermtail.errors import DermtailError, first_line
 from dermtail.files import in_gib
 from dermtail.networks.runtime import is_out_of_memory
-from dermtail.notes import Notes
 from dermtail.training import compiling
 from dermtail.training.job import Job
 from dermtail.training.memory import MemoryNeed, Saving
@@ -20,7 +20,6 @@ class Fallbacks:
     """It remembers what each member needed, so that the later folds start from there."""
 
     def __init__(self) -> None:
-        self._notes = Notes()
         self._savings: dict[str, list[Saving]] = {}
         self._uncompiled: set[str] = set()
 
@@ -42,7 +41,7 @@ class Fallbacks:
                     self._say(f"{name} ran out of memory, and goes on with", savings[0], asked)
                 elif job.compiled:
                     self._uncompiled.add(name)
-                    self._notes.warn(f"{name} failed when compiled, and goes on without: {first_line(error)}")
+                    notes.warn(f"{name} failed when compiled, and goes on without: {first_line(error)}")
                 else:
                     raise
                 release_locals(error)
@@ -62,17 +61,17 @@ class Fallbacks:
         if not job.compiled or name in self._uncompiled:
             return False
         if job.checkpointing:
-            self._notes.remark(f"{name} is not compiled, since it uses activation checkpointing.")
+            notes.remark(f"{name} is not compiled, since it uses activation checkpointing.")
             return False
         if fault := next(filter(None, job.world.all_gather(compiling.compiling_fault(job.runtime.device))), None):
-            self._notes.warn(f"torch.compile fails here, so training goes on without it: {fault} {compiling.REMEDY}")
+            notes.warn(f"torch.compile fails here, so training goes on without it: {fault} {compiling.REMEDY}")
         return not fault
 
     def _say(self, text: str, saving: Saving, asked: Job) -> None:
         if saving.pieces > asked.accumulation:
-            self._notes.warn(f"{text} {saving}. Any batch normalisation then sees one piece at a time.")
+            notes.warn(f"{text} {saving}. Any batch normalisation then sees one piece at a time.")
         else:
-            self._notes.remark(f"{text} {saving}, which is slower and gives the same weights.")
+            notes.remark(f"{text} {saving}, which is slower and gives the same weights.")
 
 
 def release_locals(error: BaseException | None) -> None:

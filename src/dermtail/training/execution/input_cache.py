@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows, cache_root, cached_pixels, pixel_store
 from dermtail.data.cases.schema import IMAGE
@@ -16,7 +17,6 @@ from dermtail.networks.encoder import GivenEmbeddings
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU, Runtime
 from dermtail.networks.top_blocks import Prefix, reading_blocks
-from dermtail.notes import Notes
 from dermtail.progress import Progress
 from dermtail.training.case_images import CaseImages
 from dermtail.training.device_rows import DeviceRows, RowsInMemory
@@ -111,7 +111,7 @@ class InputCache:
         given = (task for task in tasks if task.first.has_backbone and task.first.weights != "random")
         return {name: Revision.of(self.backbone(task.first)) for task in given for name in task.members}
 
-    def announce_space(self, tasks: Sequence[TrainingTask], folder: Path, keeps_weights: bool, notes: Notes) -> None:
+    def announce_space(self, tasks: Sequence[TrainingTask], folder: Path, keeps_weights: bool) -> None:
         """Say how much disk the tasks need. It builds every backbone, so a wrong one stops the run here."""
         tasks = [task for task in tasks if task.first.has_backbone]
         if not tasks:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from dermtail import notes
 from dermtail.errors import DermtailError
 from dermtail.files import new_file
 from dermtail.networks.backbone import Backbone
-from dermtail.notes import Notes
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Revision:
         with new_file(file) as draft:
             draft.write_bytes(_AS_JSON.dump_json(self, indent=1))
 
-    def change_from(self, then: "Revision | None", notes: Notes) -> str | None:
+    def change_from(self, then: "Revision | None") -> str | None:
         """What changed and how to undo it, or ``None`` if the weights are the same."""
         if then is None or then == self:
             return None

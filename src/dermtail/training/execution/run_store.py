@@ -10,6 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import TypeAdapter
 
+from dermtail import notes
 from dermtail.checksums import changed_files, checksums_of
 from dermtail.data.arrays import Floats
 from dermtail.data.dataset import Dataset
@@ -19,7 +20,6 @@ from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.history import Epoch
 from dermtail.files import discard, new_file, new_part, remove_drafts
 from dermtail.networks.spec import NetworkEntry
-from dermtail.notes import Notes
 from dermtail.training.checkpoints import SUFFIX
 from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
 from dermtail.training.execution.revisions import Revision
@@ -105,7 +105,7 @@ class RunStore:
         backbone = self._backbone(facts.entry.backbone) if facts.entry.backbone else None
         return FinishedNetwork(facts, held_out, test, folder / "network", backbone)
 
-    def open(self, members: Collection[str], overwrite: bool, notes: Notes) -> None:
+    def open(self, members: Collection[str], overwrite: bool) -> None:
         """Ready these members' folders. Work under other data or settings is refused, unless ``overwrite``."""
         root, held = self._workdir.root, self._workdir.held_members()
         others = [each for each in self._earlier() if each.name not in self.keys.values()]
@@ -130,11 +130,11 @@ class RunStore:
             ended = sum(name in begun for name in self.finished_members())
             notes.remark(f"Resuming from {root}. Members finished: {ended}; partly trained: {len(begun) - ended}.")
 
-    def hold_to(self, revisions: Mapping[str, Revision], overwrite: bool, notes: Notes) -> None:
+    def hold_to(self, revisions: Mapping[str, Revision], overwrite: bool) -> None:
         """Record each member's backbone. Work on other weights of the same name is refused, unless ``overwrite``."""
         for name, now in revisions.items():
             folder = self.folder(name, 0).parent
-            if _has_work(folder) and (change := now.change_from(Revision.read(folder / _REVISION), notes)):
+            if _has_work(folder) and (change := now.change_from(Revision.read(folder / _REVISION))):
                 if not overwrite:
                     raise DermtailError(f"{change} Or add --overwrite, which trains its members again.")
                 notes.remark(f"Discarding the unfinished members on {now.backbone}, which has changed.")

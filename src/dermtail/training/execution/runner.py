@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, DiskError, first_line, listing
@@ -15,7 +16,6 @@ from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime, memory_advice
-from dermtail.notes import Notes
 from dermtail.progress import EpochScores, Progress, Step
 from dermtail.training.checkpoints import SUFFIX, Checkpoint
 from dermtail.training.compiling import wants_compiling
@@ -65,7 +65,7 @@ class Runner:
                         train = partial(self._one, task, name, fold, *ticks)
                         if name not in failures and (error := self._tried(train)):
                             failures[name] = error
-                            Notes().warn(f"{name} failed: {cause_of(error)}")
+                            notes.warn(f"{name} failed: {cause_of(error)}")
                         done += refit_epochs(METHODS[task.members[name].method].refit, task.first)
                     done += task.first.epochs
                 if self._world.is_main and not failures.keys() & names:
