@@ -323,8 +323,8 @@ class Given(Encoder):
 
 @pytest.fixture(scope="session")
 def linear():
-    """A network that is only a last layer, on the input ``x``."""
-    return lambda width, n_classes: Network({"x": Given()}, Head(width, 0, n_classes))
+    """A network that is only a last layer."""
+    return lambda width, n_classes: Network(Given(), Head(width, 0, n_classes))
 
 
 @pytest.fixture(params=["vit", "resnet"])

@@ -17,6 +17,10 @@ class UnavailableError(DermtailError):
     """A model folder is whole, and this process lacks something that it needs."""
 
 
+class ChangedError(UnavailableError):
+    """A model folder was replaced or altered after it was opened."""
+
+
 class UnreachableError(DermtailError):
     """Something has to be downloaded, and there is no connection."""
 

@@ -18,28 +18,23 @@ def backbones():
 
 
 @torch.no_grad()
-def test_two_named_inputs_give_in_prediction_the_mean_over_views_of_what_they_give_in_training(backbones):
-    head = Head(sum(each.width for each in backbones), 0, 3)
-    network = Network({"close.up": backbones[0], "dermoscopic": backbones[1]}, head).eval()
-    upright = PIXELS.permute(0, 1, 4, 2, 3).float()
+def test_prediction_is_the_mean_over_views_of_what_training_sees(backbones):
+    backbone, head = backbones[0], Head(backbones[0].width, 0, 3)
+    network, upright = Network(backbone, head).eval(), PIXELS[0].permute(0, 3, 1, 2).float()
     expected = []
-    for near, deep in (upright, upright.rot90(1, (3, 4))):
-        logits = head(torch.cat([backbones[0](near), backbones[1](deep)], dim=1))
-        assert torch.equal(network({"dermoscopic": deep, "close.up": near})[0], logits)
-        expected.append(logits.softmax(dim=1))
-    encoded = network.encode({"dermoscopic": PIXELS[1], "close.up": PIXELS[0]}, 2, PLAIN_CPU)
-    torch.testing.assert_close(network.probabilities(encoded, 2), sum(expected) / 2)
+    for view in (upright, upright.rot90(1, (2, 3))):
+        assert torch.equal(network(view)[0], head(backbone(view)))
+        expected.append(head(backbone(view)).softmax(dim=1))
+    torch.testing.assert_close(head.probabilities(backbone.encode(PIXELS[0], range(2), PLAIN_CPU)), sum(expected) / 2)
 
 
 @torch.no_grad()
 def test_a_shared_encoder_runs_once_for_all_members_and_folds(backbones):
     backbone, passes = backbones[0], []
-    first, second, third = (Network({"image": backbone}, Head(backbone.width, 0, 3)) for _ in range(3))
+    first, second, third = (Network(backbone, Head(backbone.width, 0, 3)) for _ in range(3))
     ensemble = Ensemble({"folded": Member([first, second], views=1), "alone": Member([third], views=3)})
     with backbone.register_forward_hook(lambda _, given, features: passes.append(len(features))):
         found = ensemble.probabilities(ensemble.encode({backbone.prepare: PIXELS[0]}, {}, PLAIN_CPU, {}), {})
     assert (sum(passes), found.shape) == (5 * 3, (2, 5, 2, 3))
     for network, views, own in ((second, 1, found[1, :, 0]), (third, 3, found[1, :, 1])):
-        torch.testing.assert_close(
-            own, network.probabilities(network.encode({"image": PIXELS[0]}, views, PLAIN_CPU), views)
-        )
+        torch.testing.assert_close(own, network.head.probabilities(backbone.encode(PIXELS[0], range(views), PLAIN_CPU)))

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
-from safetensors.torch import load_file
 
 import dermtail
 
@@ -63,11 +61,7 @@ def test_a_recipe_trains_the_same_members_and_json_keeps_its_keys():
         pd.testing.assert_frame_equal(pd.read_csv(now.model / file.relative_to("frozen")), pd.read_csv(file), atol=1e-3)
 
 
-def test_a_stopped_run_resumes_from_its_checkpoint():
-    train("stopped", out="stopped", progress=(steps := []).append)
-    assert min(step.done for step in steps if step.task == "Training") == 3
-    for file in ("head", "model"):
-        now, then = (load_file(f"{name}/members/lf-lc/fold-1/{file}.safetensors") for name in ("stopped", "unstopped"))
-        # Attention ignores its keys' bias, so Adam moves that by rounding alone.
-        kept = [name for name in then if "key.bias" not in name and "k_proj.bias" not in name]
-        torch.testing.assert_close([now[name] for name in kept], [then[name] for name in kept], atol=2e-3, rtol=0)
+def test_a_stopped_run_is_kept_until_the_user_lets_it_go():
+    with pytest.raises(dermtail.DermtailError, match=r"unfinished run that differs.*--overwrite"):
+        train("stopped", out="stopped")
+    assert list(Path("stopped.unfinished").rglob("fit.*"))

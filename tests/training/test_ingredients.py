@@ -21,7 +21,7 @@ from dermtail.training.settings import MemberSettings
 
 class BlankFeed:
     def batches(self, rows, copies, edit):
-        return ({"x": torch.zeros(len(batch), 1)} for batch in rows)
+        return (torch.zeros(len(batch), 1) for batch in rows)
 
 
 def biases(linear, epochs, **settings):
@@ -56,7 +56,7 @@ def test_adjustment_takes_its_share_of_the_prior_out_of_the_logits(linear, adjus
 
 def test_each_block_further_down_learns_more_slowly():
     backbone = create_backbone(BackboneRequest("test_vit", "random", 32))
-    network = Network({"image": backbone}, Head(backbone.width, 0, 2))
+    network = Network(backbone, Head(backbone.width, 0, 2))
     member = MemberSettings(backbone="test_vit", learning_rate=1, backbone_rate=0.1, layer_decay=0.5)
     groups = make_optimizer(network, member, 1).optimizer.param_groups
     rates = {weight: group["lr"] for group in groups for weight in group["params"]}

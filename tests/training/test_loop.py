@@ -26,7 +26,7 @@ class ScriptedFeed:
 
     def batches(self, rows, copies, edit):
         self.sizes.add(rows.shape)
-        return ({"x": torch.full((len(batch), 1), self.value)} for batch in rows)
+        return (torch.full((len(batch), 1), self.value) for batch in rows)
 
     def predict(self, network, rows, views):
         self.weights.append(network.head.output.weight.clone())

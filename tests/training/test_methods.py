@@ -18,7 +18,7 @@ from dermtail import DermtailError
 from dermtail.networks.outputs import Cosine
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training import decoupling
-from dermtail.training.feeds import Feed, NamedInput
+from dermtail.training.feeds import Feed
 from dermtail.training.job import Job, LossContext
 from dermtail.training.methods import BUILT_IN, METHODS
 from dermtail.training.sampling import Sample, balanced_order
@@ -84,7 +84,7 @@ def job_on(features, targets, training):
     member = MemberSettings(backbone="none")
     return Job(
         member,
-        Feed({"x": NamedInput.by_case(ArrayFeed(features), len(targets))}, member, runtime),
+        Feed.by_case(ArrayFeed(features), len(targets), member, runtime),
         np.array(targets),
         sample,
         held_out,

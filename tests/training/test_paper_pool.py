@@ -52,10 +52,10 @@ def test_each_architecture_runs_at_its_size_and_takes_a_step_from_random_weights
     """Building a backbone runs it once at its size. The step is on smaller images, for speed."""
     torch.manual_seed(0)
     backbone = create_backbone(BackboneRequest(member.backbone, "random", member.size))
-    network = Network({"image": backbone}, Head(backbone.width, 0, 8)).train()
+    network = Network(backbone, Head(backbone.width, 0, 8)).train()
     first = next(network.parameters())
     before, optimizer = first.detach().clone(), make_optimizer(network, member, 1).optimizer
-    logits, _ = network({"image": torch.rand(2, 3, 96, 96) * 255})
+    logits, _ = network(torch.rand(2, 3, 96, 96) * 255)
     torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()
     optimizer.step()
     assert first.isfinite().all()

@@ -23,8 +23,8 @@ def seeded():
 
 
 def test_mixup_blends_inputs_and_losses_by_one_share():
-    batch, target = mixup({"x": torch.tensor([[0.0], [1.0]])}, torch.tensor([0, 2]), 3)
-    inputs = batch["x"]
+    batch, target = mixup([torch.tensor([[0.0], [1.0]])], torch.tensor([0, 2]), 3)
+    inputs = batch[0]
     share, logits = inputs[0].item(), torch.randn(2, 3)
     assert 0 < share < 1
     assert inputs[1].item() == pytest.approx(1 - share)

@@ -100,8 +100,8 @@ class LocalHeads:
         present, positions = dataset.inputs.present(), dict[tuple[Encoder, str], int]()
         for member_name, member in self._ensemble.members.items():
             for network in member.networks:
-                (name,) = network.inputs
-                key = network.encoder(name), name
+                name = member.input
+                key = network.encoder, name
                 if present[name].any() and key not in positions:
                     positions[key] = len(self.encoded)
                     self.encoded.append(Encoded(self._features(*key, progress), present[name], network.head.scale))
@@ -167,10 +167,10 @@ class LocalHeads:
         """For each member with a check and enough local images: the clinic's check, and the ids that it marks."""
         inputs, found = self._dataset.inputs, {}
         for member_name, member in self._ensemble.members.items():
-            (name,) = member.networks[0].inputs
+            name = member.input
             if member.check is None or len(images := np.flatnonzero(inputs.images_of(name))) < least:
                 continue
-            encoder, statistics = member.networks[0].encoder(name), None
+            encoder, statistics = member.networks[0].encoder, None
             if member.check.statistics is not None:
                 assert isinstance(encoder, Backbone)
                 statistics = statistics_of(cached_pixels(*self._files(images), encoder.prepare, silent))

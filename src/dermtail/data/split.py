@@ -88,7 +88,7 @@ class Split:
         """
         write_table(Path(path), ("image", "split"), self.table())
 
-    def leak(self) -> str | None:
+    def leak(self, examples: bool = True) -> str | None:
         """Sentences that count the copies and the groups on more than one side, if there are any."""
         groups, unit = self.labels.groups, self.labels.unit
         copies, crossing = self.crossing(self.labels.pictures()), self.crossing(groups)
@@ -97,7 +97,7 @@ class Split:
         text = "The split leaks."
         if copies:
             subject = counted(len(copies), "picture has", "pictures have")
-            text += f" {subject} a copy or a near-duplicate in another part ({self._first(copies)})."
+            text += f" {subject} a copy or a near-duplicate in another part{self._example(copies) if examples else ''}."
         if unit == "image":
             return text
         counts = [
@@ -106,7 +106,7 @@ class Split:
         ]
         subject = counted(len(crossing), f"{unit} lies", f"{unit}s lie")
         return (
-            f"{text} {subject} in more than one part ({self._first(crossing)}), "
+            f"{text} {subject} in more than one part{self._example(crossing) if examples else ''}, "
             f"and {' and '.join(counts)} have their {unit} in the training part."
         )
 
@@ -120,8 +120,8 @@ class Split:
         few = np.flatnonzero((labels.take(rows).group_counts() < 2) & (len(rows) > 0))
         return [f"{labels.classes[at]} ({labels.counts()[at]:,} images in all)" for at in few]
 
-    def _first(self, groups: list[Ints]) -> str:
-        return "one of them is " + listing((self.labels.ids[row] for row in groups[0]), 3)
+    def _example(self, groups: list[Ints]) -> str:
+        return f" (one of them is {listing((self.labels.ids[row] for row in groups[0]), 3)})"
 
     def folds(self, k: int, by_image: bool, seed: int) -> list[Fold]:
         """For ``k`` = 1, the validation part; otherwise ``k`` folds of the training and validation parts together."""

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from dermtail.checksums import Stored
 from dermtail.data.cache import CachedRows
 from dermtail.data.labels.labels import Labels
 from dermtail.explain.image_statistics import image_statistics
@@ -15,7 +16,7 @@ from dermtail.explain.ood import OodDetector, fit_ood_detector, limit_of
 from dermtail.explain.shift import BatchReference, fit_batch_reference
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.spec import OOD_REFERENCE, OOD_STATISTICS
-from dermtail.networks.weights import read_weights, under
+from dermtail.networks.weights import stored_weights, under
 
 _STATISTICS, _REFERENCE = f"{OOD_STATISTICS}.", f"{OOD_REFERENCE}."
 _PIECE = 64
@@ -73,8 +74,8 @@ class ImageCheck(nn.Module):
         save_file({name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}, file)
 
     @staticmethod
-    def load(file: Path) -> "ImageCheck":
-        state = read_weights(file)
+    def load(file: Stored) -> "ImageCheck":
+        state = stored_weights(file)
         statistics, reference = under(_STATISTICS, state), under(_REFERENCE, state)
         return ImageCheck(
             OodDetector(state),

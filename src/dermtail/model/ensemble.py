@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from dermtail.data.cases.schema import IMAGE
 from dermtail.errors import DermtailError, UnavailableError, listing
 from dermtail.explain.image_check import ImageCheck
 from dermtail.model.manifest import Layout, damaged, judges_of, read_spec
@@ -20,7 +21,7 @@ from dermtail.networks.metadata import MetadataEncoder
 from dermtail.networks.network import Network, mean_by_case
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import NetworkEntry
-from dermtail.networks.weights import read_weights
+from dermtail.networks.weights import stored_weights
 
 Encoded = Mapping[Encoder, Tensor]
 """Each encoder's ``[row, view, width]`` features."""
@@ -35,6 +36,7 @@ class Member:
 
     networks: Sequence[Network]
     views: int
+    input: str = IMAGE
     check: ImageCheck | None = None
 
 
@@ -51,10 +53,8 @@ class Ensemble(nn.Module):
             if member.check:
                 self.parts.append(member.check)
             for network in member.networks:
-                for name in network.inputs:
-                    encoder = network.encoder(name)
-                    self.views[encoder] = max(self.views.get(encoder, 0), member.views)
-                    self.inputs[encoder].add(name)
+                self.views[network.encoder] = max(self.views.get(network.encoder, 0), member.views)
+                self.inputs[network.encoder].add(member.input)
         self.eval()
 
     @property
@@ -66,8 +66,7 @@ class Ensemble(nn.Module):
         found = {}
         for member in self.members.values():
             if member.check:
-                (name,) = member.networks[0].inputs
-                found[name] = member.networks[0].encoder(name), member.check
+                found[member.input] = member.networks[0].encoder, member.check
         return found
 
     def encode(
@@ -95,9 +94,7 @@ class Ensemble(nn.Module):
         }
         members = [
             [
-                network.probabilities(
-                    {name: by_case[network.encoder(name), name] for name in network.inputs}, each.views
-                )
+                network.head.probabilities(by_case[network.encoder, each.input][:, : each.views])
                 for network in each.networks
             ]
             for each in self.members.values()
@@ -142,8 +139,8 @@ def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: in
         head = Head(encoders[folder].width, entry.hidden, n_classes - entry.added, kind=entry.output)
         if entry.corrected:
             head.add_correction(n_classes)
-        head.load_state_dict(read_weights(layout.head(name, fold)))
-        return Network({entry.input: encoders[folder]}, head)
+        head.load_state_dict(stored_weights(layout.head(name, fold)))
+        return Network(encoders[folder], head)
 
     try:
         # Building a network draws its initial weights, which must not disturb the caller's random state.
@@ -151,7 +148,7 @@ def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: in
             for name, entry in entries.items():
                 networks = [load_network(name, entry, fold) for fold in range(entry.folds)]
                 check = ImageCheck.load(layout.image_check(name)) if name in judges.values() else None
-                members[name] = Member(networks, entry.views, check)
+                members[name] = Member(networks, entry.views, entry.input, check)
     except UnavailableError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, DermtailError) as error:

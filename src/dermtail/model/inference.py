@@ -88,7 +88,7 @@ class Inference:
         for modality in self._schema.modalities:
             for name, weight in manifest.explainers(modality).items():
                 network = self._ensemble.members[name].networks[0]
-                if isinstance(backbone := network.encoder(modality), Backbone) and backbone.has_grid:
+                if isinstance(backbone := network.encoder, Backbone) and backbone.has_grid:
                     self._explainers[backbone, modality].append((network.head, weight))
 
     @property

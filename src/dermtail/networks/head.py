@@ -1,4 +1,4 @@
-"""The classifier on top of the encoders' features."""
+"""The classifier on top of an encoder's features."""
 
 import math
 
@@ -58,3 +58,7 @@ class Head(nn.Module):
         )
         corrected: Tensor = padded + self.correction((features - self.centre) / self.scale)
         return corrected
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        """``[case, view, width]`` to ``[case, class]``, averaged over the views."""
+        return self(features).float().softmax(dim=-1).mean(dim=1)

@@ -8,6 +8,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
+from dermtail.checksums import Stored
 from dermtail.data.cases.coding import REACH, MetadataCoding
 from dermtail.networks.encoder import Encoder
 from dermtail.networks.runtime import Runtime
@@ -66,5 +67,5 @@ class MetadataEncoder(Encoder):
         (folder / METADATA_FILE).write_bytes(TypeAdapter(MetadataSpec).dump_json(self.spec, indent=1))
 
     @staticmethod
-    def load(folder: Path) -> "MetadataEncoder":
+    def load(folder: Stored) -> "MetadataEncoder":
         return MetadataEncoder(TypeAdapter(MetadataSpec).validate_json((folder / METADATA_FILE).read_bytes()))

@@ -8,10 +8,12 @@ from pickle import UnpicklingError
 from typing import Any, TypeVar
 
 import torch
+from safetensors.torch import load as load_bytes
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from dermtail import notes
+from dermtail.checksums import Stored
 from dermtail.errors import DermtailError, listing
 
 WEIGHTS_FILE = "model.safetensors"
@@ -25,6 +27,11 @@ _DEEPEST_PREFIX = 4
 def save_weights(module: nn.Module, file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     save_file({name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}, file)
+
+
+def stored_weights(file: Stored) -> Weights:
+    """What ``save_weights`` wrote, in memory of its own: a mapped file could change under a running model."""
+    return load_bytes(file.read_bytes())
 
 
 def require_weights(file: Path) -> None:

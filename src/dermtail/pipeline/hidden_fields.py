@@ -33,7 +33,9 @@ def without_each_field(
         codes[:, number] = torch.nan
         found = {}  # [fold, case, class] for each member.
         for name, member in members.items():
-            folds = [each.probabilities(each.encode({METADATA: codes}, 1, PLAIN_CPU), 1) for each in member.networks]
+            folds = [
+                each.head.probabilities(each.encoder.encode(codes, range(1), PLAIN_CPU)) for each in member.networks
+            ]
             found[name] = torch.stack(folds).numpy().astype(float)
         own_fold = {name: each[held_by[val_rows] - 1, val_rows][None] for name, each in found.items()}
         hidden_val[field.name] = _with_members(held_out, own_fold)

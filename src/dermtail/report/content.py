@@ -73,6 +73,7 @@ class Report:
     inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
     sources: Mapping[str, Mapping[str, SourceScores]] = field(default_factory=dict)
     suspects: Suspects | None = None
+    shareable: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,4 @@ class ComparisonReport:
     files: Mapping[str, ImageInput]
     split: Split | None
     adaptation: Choice | None = None
+    shareable: bool = False

@@ -8,13 +8,16 @@ from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.sources.mixes import mix_ratios
-from dermtail.networks.network import Batch, Network
+from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime
 from dermtail.training.distributed import SINGLE_PROCESS, World
 from dermtail.training.feeds import Feed
 from dermtail.training.input_feeds import Edit
 from dermtail.training.sampling import Sample, natural_order
 from dermtail.training.settings import MemberSettings
+
+Batch = list[Tensor]
+"""The inputs and, with several sources, each row's ``mix_ratios``, which are blended and cut with them."""
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
-from dermtail.networks.network import Batch, Network
+from dermtail.networks.network import Network
 from dermtail.training.checkpoints import State, copied
 from dermtail.training.distributed import no_sync
 from dermtail.training.ema import MovingAverage
 from dermtail.training.input_feeds import Edit
-from dermtail.training.job import Job, LossContext, Stage
+from dermtail.training.job import Batch, Job, LossContext, Stage
 from dermtail.training.optimisation import make_optimizer
-
-_MIX_RATIOS = ""
-"""The ratios travel in a batch under a name that no input has, so that they are blended and cut with its rows."""
 
 
 class Learner:
@@ -71,9 +68,9 @@ class Learner:
         total = torch.zeros((), device=job.runtime.device)
         self._swap()
         self._network.train()
-        self._network.encoders.train(not self._stage.holds_statistics)
+        self._network.encoder.train(not self._stage.holds_statistics)
         for step, batch in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
-            inputs, target = batch if ratios is None else {**batch, _MIX_RATIOS: ratios[step]}, targets[step]
+            inputs, target = [batch] if ratios is None else [batch, ratios[step]], targets[step]
             if self._graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             if self._stage.mix:
@@ -127,10 +124,10 @@ class Learner:
     def _backward(self, inputs: Batch, target: Tensor) -> Tensor:
         """Add a piece's gradient, weighted by its share of the batch. Several processes take their mean."""
         with self._job.runtime.autocast():
-            logits, features = self._forward(inputs)
+            logits, features = self._forward(inputs[0])
         logits = logits.float() + self._adjustment
-        if _MIX_RATIOS in inputs:  # The source's mix is given, so the network gains nothing by telling the source.
-            logits = logits + inputs[_MIX_RATIOS].log()
+        for ratios in inputs[1:]:  # The source's mix is given, so the network gains nothing by telling the source.
+            logits = logits + ratios.log()
         if self._stage.reads_features:
             loss = self._criterion(logits, target, features.float())
         else:
@@ -141,6 +138,5 @@ class Learner:
 
 
 def _cut(batch: Batch, target: Tensor, pieces: int) -> Iterator[tuple[Batch, Tensor]]:
-    parts = {name: tensor.tensor_split(pieces) for name, tensor in batch.items()}
-    for at, own in enumerate(target.tensor_split(pieces)):
-        yield {name: tensors[at] for name, tensors in parts.items()}, own
+    for *own, own_target in zip(*(tensor.tensor_split(pieces) for tensor in (*batch, target)), strict=True):
+        yield own, own_target

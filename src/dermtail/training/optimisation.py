@@ -23,9 +23,8 @@ _OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
 def make_optimizer(network: Network, member: MemberSettings, steps_per_epoch: int) -> LambdaLR:
     """The schedule, which holds the optimiser. Biases and norms get no weight decay."""
     parts = [(list(network.head.parameters()), 1.0)]
-    for encoder in map(network.encoder, network.inputs):
-        for down, weights in enumerate(reversed(_by_block(encoder, member))):
-            parts.append((weights, member.backbone_rate * member.layer_decay**down))
+    for down, weights in enumerate(reversed(_by_block(network.encoder, member))):
+        parts.append((weights, member.backbone_rate * member.layer_decay**down))
     groups = []
     for weights, factor in parts:
         trained = [weight for weight in weights if weight.requires_grad]

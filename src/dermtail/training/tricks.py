@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from dermtail.data.arrays import Ints
-from dermtail.networks.network import Batch, Network
+from dermtail.networks.network import Network
 from dermtail.training.input_feeds import Edit
-from dermtail.training.job import Job
+from dermtail.training.job import Batch, Job
 
 _FOREGROUND = 0.75
 _TURN, _ZOOM, _SHIFT = math.pi / 4, 0.2, 0.25
@@ -19,7 +19,7 @@ _TURN, _ZOOM, _SHIFT = math.pi / 4, 0.2, 0.25
 def mixup(batch: Batch, target: Tensor, n_classes: int) -> tuple[Batch, Tensor]:
     """Blend each input and its target with the next, by one uniform share. The batch is in a random order already."""
     share, marks = torch.rand((), device=target.device), torch.eye(n_classes, device=target.device)[target]
-    blended = {name: inputs.lerp(inputs.roll(1, 0), share) for name, inputs in batch.items()}
+    blended = [inputs.lerp(inputs.roll(1, 0), share) for inputs in batch]
     return blended, marks.lerp(marks.roll(1, 0), share)
 
 

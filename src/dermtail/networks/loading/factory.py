@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from dermtail.checksums import Stored
 from dermtail.errors import DermtailError, first_line
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.loading.registered import REGISTERED
@@ -51,7 +52,7 @@ def check_backbone(request: BackboneRequest) -> None:
             from_timm.built_in(request.name)
 
 
-def load_backbone(spec: BackboneSpec, folder: Path) -> Backbone:
+def load_backbone(spec: BackboneSpec, folder: Stored) -> Backbone:
     """Read what ``Backbone.save`` wrote, with no network."""
     backbone: Backbone = import_module(f"{__package__}.{_LOADERS[spec.library]}").load(spec, folder)
     return backbone

@@ -14,11 +14,19 @@ from pydantic import TypeAdapter
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from dermtail.checksums import Stored
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone, Readout, no_blocks, no_drop_path, refuse_layers
 from dermtail.networks.loading.repository import Repository
 from dermtail.networks.spec import BackboneRequest, BackboneSpec, Origin, unpinned
-from dermtail.networks.weights import WEIGHTS_FILE, Weights, fill, load_from_checkpoint, read_weights, save_weights
+from dermtail.networks.weights import (
+    WEIGHTS_FILE,
+    Weights,
+    fill,
+    load_from_checkpoint,
+    save_weights,
+    stored_weights,
+)
 
 _ARCHITECTURE_FILE = "architecture.json"
 _PUBLISHED_WEIGHTS = (WEIGHTS_FILE, "pytorch_model.bin")
@@ -155,12 +163,12 @@ def build(
     return TimmBackbone(spec, network, blueprint.architecture)
 
 
-def load(spec: BackboneSpec, folder: Path) -> Backbone:
+def load(spec: BackboneSpec, folder: Stored) -> Backbone:
     architecture = Architecture(spec.name)
     if (file := folder / _ARCHITECTURE_FILE).exists():
         architecture = TypeAdapter(Architecture).validate_json(file.read_bytes())
     network = _network(architecture, spec.preprocessing.size, pretrained=False)
-    network.load_state_dict(read_weights(folder / WEIGHTS_FILE))
+    network.load_state_dict(stored_weights(folder / WEIGHTS_FILE))
     return TimmBackbone(spec, network, architecture)
 
 

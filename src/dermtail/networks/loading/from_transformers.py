@@ -1,6 +1,7 @@
 """Backbones from the Hugging Face Hub, or from a folder in its format, through transformers."""
 
 import inspect
+import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,11 +13,12 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from dermtail.checksums import Stored
 from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone, Readout, no_blocks, no_drop_path, refuse_layers
 from dermtail.networks.loading.repository import Repository
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
-from dermtail.networks.weights import load_from_checkpoint, refuse_missing, warn_of_unused
+from dermtail.networks.weights import WEIGHTS_FILE, load_from_checkpoint, refuse_missing, stored_weights, warn_of_unused
 
 _LEADING_TOKENS = ("cls_token", "class_embedding", "distillation_token")
 
@@ -101,9 +103,9 @@ def create(repository: Repository, request: BackboneRequest) -> Backbone:
     return HubBackbone(spec, network)
 
 
-def load(spec: BackboneSpec, folder: Path) -> Backbone:
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
-    return HubBackbone(spec, _with_weights(config, folder, folder, use_safetensors=True, local_files_only=True))
+def load(spec: BackboneSpec, folder: Stored) -> Backbone:
+    config = transformers.AutoConfig.for_model(**json.loads((folder / "config.json").read_bytes()))
+    return HubBackbone(spec, _with_weights(config, None, folder, state_dict=stored_weights(folder / WEIGHTS_FILE)))
 
 
 def _spec(repository: Repository, request: BackboneRequest) -> BackboneSpec:

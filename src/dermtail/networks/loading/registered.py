@@ -12,10 +12,17 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from dermtail import notes
+from dermtail.checksums import Stored
 from dermtail.errors import DermtailError, UnavailableError
 from dermtail.networks.backbone import Backbone, Readout, no_blocks, no_drop_path, refuse_layers
 from dermtail.networks.spec import BackboneRequest, BackboneSpec, Origin
-from dermtail.networks.weights import WEIGHTS_FILE, fill, load_from_checkpoint, read_weights, save_weights
+from dermtail.networks.weights import (
+    WEIGHTS_FILE,
+    fill,
+    load_from_checkpoint,
+    save_weights,
+    stored_weights,
+)
 
 _PROBE_FILE = "probe.safetensors"
 
@@ -113,19 +120,19 @@ def add_backbone(
     REGISTERED[name] = Registration(own, size, tuple(map(float, mean)), tuple(map(float, std)))
 
 
-def load(spec: BackboneSpec, folder: Path) -> Backbone:
+def load(spec: BackboneSpec, folder: Stored) -> Backbone:
     if spec.name not in REGISTERED:
         raise UnavailableError(
             f"This model needs the module '{spec.name}', and a model folder holds no code. Use it from Python, after "
             f"dermtail.add_backbone('{spec.name}', module); or export it from there to ONNX."
         )
-    network, state = copy.deepcopy(REGISTERED[spec.name].module), read_weights(folder / WEIGHTS_FILE)
+    network, state = copy.deepcopy(REGISTERED[spec.name].module), stored_weights(folder / WEIGHTS_FILE)
     remedy = "Give dermtail.add_backbone the module that this model was trained with."
     try:
         network.load_state_dict(state)
     except RuntimeError as error:
         raise UnavailableError(f"The model's weights don't fit the module '{spec.name}'. {remedy}") from error
-    backbone, then = RegisteredBackbone(spec, network), read_weights(folder / _PROBE_FILE)["features"]
+    backbone, then = RegisteredBackbone(spec, network), stored_weights(folder / _PROBE_FILE)["features"]
     now = backbone.probe()
     if now.shape != then.shape or not torch.allclose(now, then, rtol=1e-2, atol=1e-3 * float(then.abs().max())):
         raise UnavailableError(f"The module '{spec.name}' gives other features than it did in training. {remedy}")

@@ -23,7 +23,7 @@ from dermtail.training.device_rows import DeviceRows, RowsInMemory
 from dermtail.training.execution.revisions import Revision
 from dermtail.training.execution.tasks import TrainingTask
 from dermtail.training.features import cached_features, feature_stores
-from dermtail.training.feeds import Feed, NamedInput
+from dermtail.training.feeds import Feed
 from dermtail.training.input_feeds import FeatureFeed, InputFeed, MetadataFeed, PixelFeed
 from dermtail.training.memory import MemoryNeed, memory_need
 from dermtail.training.settings import MemberSettings
@@ -73,14 +73,12 @@ class InputCache:
         inputs, name = self._dataset.inputs, member.input or IMAGE
         if not member.reads_images:
             coded = MetadataFeed(inputs.metadata, inputs.schema.metadata, training, self._runtime)
-            return Feed({name: NamedInput.by_case(coded, len(inputs.metadata))}, member, self._runtime)
+            return Feed.by_case(coded, len(inputs.metadata), member, self._runtime)
         own = inputs.images_of(name)
         # A case without this modality is never predicted. Its other images serve a member that trains on all.
         images = CaseImages(inputs.owners, own | ~inputs.present()[name][inputs.owners])
         training_images = CaseImages(inputs.owners, own | member.all_modalities)
-        return Feed(
-            {name: NamedInput(self._image_feed(member, progress), images, training_images)}, member, self._runtime
-        )
+        return Feed(self._image_feed(member, progress), images, training_images, member, self._runtime)
 
     def _image_feed(self, member: MemberSettings, progress: Progress) -> InputFeed:
         """Members with the same cached rows share their place on the device while they follow one another."""

@@ -28,7 +28,7 @@ from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.recipe import Recipe
 from dermtail.workdir import WorkDir
 
-_FORMAT = 1
+_FORMAT = 2
 _RECORD, _REVISION, _FINISHED = "member.json", "revision.json", "finished"
 _CHECKSUMS = ".checksums.json"
 

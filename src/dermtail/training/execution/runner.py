@@ -107,7 +107,7 @@ class Runner:
             own_rng = copy.deepcopy(rng)
             with runtime.seeded(int(own_rng.integers(2**63))), ExitStack() as stack:
                 network = feed.new_network(len(labels.classes), fold.train, method.output)
-                if need and job.checkpointing and isinstance(backbone := network.encoders[0], Backbone):
+                if need and job.checkpointing and isinstance(backbone := network.encoder, Backbone):
                     stack.enter_context(recomputing(backbone.network, need.activations.segments))
                 yield network, own_rng
 

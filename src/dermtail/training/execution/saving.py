@@ -47,7 +47,7 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
     name, detects = member.input or IMAGE, member.reads_images and trained.fold == 0
     with _as_os_error():
         save_weights(trained.network.head, folder / HEAD_FILE)
-        trained.network.encoder(name).save(folder)
+        trained.network.encoder.save(folder)
         if detects:
             summary = summarise_features(trained)
             summary.check.save(folder / OOD_FILE)
