@@ -10,9 +10,6 @@ from collections.abc import Sequence
 from dermtail.data.names import as_names, name_key
 from dermtail.errors import DermtailError, listing
 
-# Models made before the list was stored hold this in place of "nothing was named".
-FORMER_DEFAULT = ("MEL", "BCC", "SCC", "AK", "AKIEC", "melanoma", "malignant")
-
 # These count only as a whole name: within a longer one, "mm" is a length.
 _SHORT_CODES = frozenset({"mm", "lm", "nm", "mis", "mal", "ka", "ks", "mf", "bd", "bow"})
 _CODES = (
@@ -65,7 +62,7 @@ def malignant_classes(classes: Sequence[str], named: str | Sequence[str] = ()) -
     """
     texts = as_names(named)
     texts = [text for text in texts if _pieces(text)]
-    if not texts or tuple(texts) == FORMER_DEFAULT:
+    if not texts:
         return tuple(filter(is_malignant_name, classes))
     known = {_pieces(name): name for name in classes}
     listed = [part for text in texts for part in ([text] if text in classes else text.split(";"))]

@@ -8,19 +8,15 @@ from typing import Any
 
 from dermtail.data.dataset import Dataset
 from dermtail.data.images.files import content_hash
-from dermtail.data.labels.malignant import FORMER_DEFAULT, malignant_classes
-from dermtail.data.names import among
+from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.split import Split
 from dermtail.networks.spec import unpinned
 from dermtail.training.settings import MemberSettings, RunSettings
 
 Record = dict[str, Any]
 
-_DIGESTS = ("images", "inputs", "labels", "split", "folds", "sources", "members")
-# Recorded only when they are in use, so that a run begun under a release without them keeps its digest and goes on.
-_OPTIONAL = ["top_blocks", "drop_path", "shift", "cast", "adjustment", "layer_decay", "ema_decay"]
-_OPTIONAL += ["input", "all_modalities", "weights_prefix"]
-_UNUSED = {key: MemberSettings.model_fields[key].default for key in _OPTIONAL}
+_DIGESTS = ("images", "inputs", "labels", "split", "folds", "sources", "members", "weights")
+_DEFAULTS = {"inputs": "", **MemberSettings(backbone="").model_dump(mode="json")}
 
 
 def digest(*parts: object) -> str:
@@ -44,23 +40,19 @@ def data_record(dataset: Dataset, split: Split, run: RunSettings) -> Record:
 
 
 def member_record(member: MemberSettings, classes: Sequence[str]) -> Record:
-    weights, unused = Path(member.weights), {key for key, value in _UNUSED.items() if getattr(member, key) == value}
-    record = member.model_dump(mode="json", exclude=unused)
+    weights, record = Path(member.weights), member.model_dump(mode="json", exclude={"malignant"})
     record["backbone"] = unpinned(member.backbone)  # The weights themselves are compared, once they are fetched.
     record["weights"] = content_hash(weights) if weights.is_file() else member.weights
-    # The first release recorded its default list. That stays, unless today's names give Dist-3 or 4 other classes.
-    record["malignant"] = list(member.malignant or FORMER_DEFAULT)
-    cancers = malignant_classes(classes, member.malignant)
-    if member.distribution > 2 and among(classes, cancers) != among(classes, record["malignant"]):
-        record["malignant"] = list(cancers)
+    if member.distribution > 2:  # Only Dist-3 and Dist-4 train by the cancers.
+        record["malignant"] = list(malignant_classes(classes, member.malignant))
     return record
 
 
 def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Each key that differs, with its values unless they are digests."""
-    then, now = {"inputs": "", **_UNUSED, **then}, {"inputs": "", **_UNUSED, **now}
+    """Each key that differs, with its values unless they are digests. A setting that ``then`` lacks had its default."""
+    then, now = {**_DEFAULTS, **then}, {"inputs": "", **now}
     return [
-        key if key in (*_DIGESTS, "weights") else f"{key} ({then[key]} then, {now[key]} now)"
+        key if key in _DIGESTS else f"{key} ({then[key]} then, {now[key]} now)"
         for key in sorted(then.keys() & now.keys())
         if then[key] != now[key]
     ]
