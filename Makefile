@@ -41,5 +41,4 @@ pytest: install
 	$(PYTEST) -m "$(MARKS)"
 
 docs: install
-	$(BIN)/python tools/reference.py
 	$(SITE)

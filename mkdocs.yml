@@ -7,7 +7,25 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer]
 
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options: { warn_missing_types: false, returns_multiple_items: false, returns_named_value: false }
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
 markdown_extensions:
+  - admonition
+  - pymdownx.details
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 

@@ -1,22 +1,35 @@
-"""Write the manual's reference from the code: `make docs`.
-
-The pages are plain Markdown and are committed, so that they can be read without building the site.
-"""
+"""The tables of the manual's reference pages, made from the code whenever the site is built."""
 
 import ast
 import inspect
 import json
+import typing
 from itertools import pairwise
-from pathlib import Path
 
-import python_reference
 from typer.main import get_command
 
+import dermtail
+import dermtail.fusion
+import dermtail.losses
 from dermtail.cli.main import app
+from dermtail.data.labels.options import ReadingOptions
+from dermtail.evaluation.intervals import Estimate
+from dermtail.progress import EpochScores, Step
+from dermtail.studies.long_tail import StudyOptions
 from dermtail.training.settings import MemberSettings, RunSettings
 
-FOLDER = Path(__file__).parent.parent / "docs/reference"
-NOTICE = "<!-- Written by tools/reference.py from the code. Change the code, and run `make docs`. -->"
+# Types that users meet, though no public function returns them.
+OTHER_TYPES = (Estimate, ReadingOptions, StudyOptions, Step, EpochScores)
+
+# Methods that only the package itself has a use for.
+INTERNAL = {
+    "Audit": {"summary"},
+    "Model": {"predictor"},
+    "Plan": {"held_by", "source_counts"},
+    "Predictions": {"mapped", "without_unused"},
+    "Split": {"barely_tested", "counts", "crossing", "folds", "rows", "table", "take"},
+    "Loss": {"log_p", "of_log_p", "reduced", "shifted", "weighted"},
+}
 
 # The first key of each group of a member's keys.
 KEY_GROUPS = {
@@ -27,13 +40,14 @@ KEY_GROUPS = {
 }
 
 
+class UndocumentedError(Exception):
+    pass
+
+
 def commands():
     found = dict(_leaves(get_command(app), "dermtail"))
     lines = [
-        "# Commands",
-        "`dermtail COMMAND --help` prints the same. [Outputs](outputs.md) describes what the commands write, and their "
-        "exit statuses. `dermtail --version` prints the version.",
-        python_reference.table(
+        _table(
             ["Command", "What it does"],
             [[f"[`{name}`](#{name.replace(' ', '-')})", each.help] for name, each in found.items()],
         ),
@@ -75,29 +89,24 @@ def _options(parameters):
     rows = []
     for each in parameters:
         if not each.help:
-            raise python_reference.UndocumentedError(f"The option {each.opts[0]} has no help.")
+            raise UndocumentedError(f"The option {each.opts[0]} has no help.")
         default = "" if each.default is None or each.default is False else f"`{each.default}`"
         variable = f" It can also be set by `{each.envvar}`." if each.envvar else ""
         rows.append([f"`{_usage(each)}`", "required" if each.required else default, each.help + variable])
-    return python_reference.table(["Argument or option", "Default", "Meaning"], rows)
+    return _table(["Argument or option", "Default", "Meaning"], rows)
 
 
 def recipe_keys():
-    lines = [
-        "# Recipe keys",
-        "Set a key with `--set KEY=VALUE`, with `settings` in Python, or in a TOML file. "
-        "[Training a model](../guides/training.md) explains how. These defaults hold where the recipe is silent.",
-    ]
-    groups = {}
+    lines, groups = [], {}
     for settings, title in ((RunSettings, "The whole run"), (MemberSettings, None)):
         meanings = _field_docstrings(settings)
         for name, field in settings.model_fields.items():
             if name not in meanings:
-                raise python_reference.UndocumentedError(f"The recipe key {name} has no docstring.")
+                raise UndocumentedError(f"The recipe key {name} has no docstring.")
             title = KEY_GROUPS.get(name, title)
             groups.setdefault(title, []).append([f"`{name}`", _default(field), meanings[name]])
     for title, rows in groups.items():
-        lines += [f"## {title}", python_reference.table(["Key", "Default", "Meaning"], rows)]
+        lines += [f"## {title}", _table(["Key", "Default", "Meaning"], rows)]
     return lines
 
 
@@ -116,12 +125,51 @@ def _field_docstrings(settings):
     }
 
 
-def pages():
-    """Each page's text, by its file."""
-    parts = {"commands.md": commands(), "recipe-keys.md": recipe_keys(), "python.md": python_reference.page()}
-    return {FOLDER / name: "\n\n".join([NOTICE, *lines]) + "\n" for name, lines in parts.items()}
+def python():
+    """One instruction to mkdocstrings for each public function and class."""
+    sections = {title: [] for title in ("Functions", "Classes and results", "Fusion estimators", "Losses")}
+    for name, thing in public_names().items():
+        title = "Classes and results" if inspect.isclass(thing) else "Functions"
+        title = {"dermtail.fusion": "Fusion estimators", "dermtail.losses": "Losses"}.get(
+            name.rpartition(".")[0], title
+        )
+        options = {"heading": name, "toc_label": name, "members": list(public_members(thing)) or False}
+        sections[title].append(f"::: {thing.__module__}.{thing.__name__}\n    options: {json.dumps(options)}")
+    return [line for title, entries in sections.items() for line in (f"## {title}", *entries)]
 
 
-if __name__ == "__main__":
-    for file, text in pages().items():
-        file.write_text(text, encoding="utf-8")
+def public_names():
+    """What the packages export, and the types of their results."""
+    modules = (dermtail, dermtail.fusion, dermtail.losses)
+    names = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
+    returned = [inspect.signature(each).return_annotation for each in names.values() if not inspect.isclass(each)]
+    kinds = [*(kind for each in returned for kind in _own_types(each)), *OTHER_TYPES]
+    return names | {kind.__name__: kind for kind in kinds if kind not in names.values()}
+
+
+def public_members(kind):
+    """A class's methods and properties, with those that it inherits from dermtail's own classes."""
+    hidden = INTERNAL.get("Loss" if kind.__name__.endswith("Loss") else kind.__name__, ())
+    bases = [each for each in getattr(kind, "__mro__", ()) if each.__module__.startswith("dermtail")]
+    members = {name: getattr(each, "__func__", each) for base in bases[::-1] for name, each in vars(base).items()}
+    return {
+        name: each
+        for name, each in members.items()
+        if (isinstance(each, property) or inspect.isfunction(each)) and name[0] != "_" and name not in hidden
+    }
+
+
+def _own_types(annotation):
+    if inspect.isclass(annotation) and annotation.__module__.startswith("dermtail"):
+        return [annotation]
+    return [each for argument in typing.get_args(annotation) for each in _own_types(argument)]
+
+
+def _table(header, rows):
+    def line(cells):
+        return "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in cells) + " |"
+
+    return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
+
+
+PAGES = {"reference/commands.md": commands, "reference/recipe-keys.md": recipe_keys, "reference/python.md": python}

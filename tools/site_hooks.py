@@ -1,10 +1,12 @@
-"""MkDocs hooks that add the benchmarks' pages to the site, though they lie beside their scripts and not in docs/."""
+"""MkDocs hooks: they complete the reference from the code, and add the benchmarks' pages, which lie outside docs/."""
 
 from pathlib import Path
 
+import reference
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent.parent
+PLACEHOLDER = "*`make docs` builds the rest of this page"
 
 
 def on_files(files, config):
@@ -14,6 +16,8 @@ def on_files(files, config):
     return files
 
 
-def on_page_markdown(markdown, **_):
-    """In the site, docs/ is the root and benchmarks/ lies inside it."""
+def on_page_markdown(markdown, page, **_):
+    if lines := reference.PAGES.get(page.file.src_uri):
+        markdown = "\n\n".join([markdown[: markdown.index(PLACEHOLDER)], *lines()])
+    # In the site, docs/ is the root and benchmarks/ lies inside it.
     return markdown.replace("../benchmarks/", "benchmarks/").replace("../docs/", "../")

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dermtail.data.arrays import Ints
+from dermtail.data.labels.malignant import malignant_sentence
+from dermtail.data.tables.frames import frame_html
 from dermtail.evaluation.actions import ActionScores, score_actions
 from dermtail.evaluation.binary import BinaryScores, score_binary
 from dermtail.evaluation.cases import Cases
@@ -97,9 +100,28 @@ class Scores:
     seen: int = 0
 
     def _repr_html_(self) -> str:
-        from dermtail.report import notebook
+        def table(title: str, rows: Mapping[str, object], fields: str, *sentences: str) -> str:
+            columns = {name.replace("_", " "): [getattr(row, name) for row in rows.values()] for name in fields.split()}
+            return frame_html(pd.DataFrame({title: list(rows), **columns}).map(text), *sentences)
 
-        return notebook.html(*notebook.of_scores({"Scored": self}))
+        def text(cell: object) -> str:
+            if not isinstance(cell, Estimate):
+                return str(cell)
+            limits = "" if np.isnan(cell.low) else f" ({cell.low:.3f} to {cell.high:.3f})"
+            return "–" if np.isnan(cell.value) else f"{cell.value:.3f}{limits}"
+
+        cancers = self.malignant
+        about = [f"The 95% intervals count {self.unit}s. Costs: {self.cost}."]
+        about += [malignant_sentence(list(self.per_class), cancers.classes)]
+        if self.seen:
+            about += [f"Left out, because a model has seen them: {self.seen:,} {self.per}s."]
+        overall = "balanced_accuracy accuracy macro_f1 auroc total_cost"
+        tables = [table("scored", {f"{self.n:,} {self.per}s": self}, overall, *about)]
+        if cancers.classes:
+            tables += [table("cancer", cancers.cancers, "missed n share", cancers.missed_means)]
+        tables += [table("class", self.per_class, "tier n groups sensitivity specificity f1 auroc")]
+        by_trait = "n groups too_small balanced_accuracy accuracy auroc"
+        return "".join([*tables, *(table(trait, levels, by_trait) for trait, levels in self.subgroups.items())])
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
