@@ -1,17 +1,24 @@
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import dermtail
+from dermtail.data.labelled_files import read_truth
+from dermtail.data.labels.options import Reading
+from dermtail.data.sources.file import read_sources
+from dermtail.data.sources.hold_out import unusable_rows
 
 
 def block(name, folder, extra=""):
     return f"[[sources]]\nname = '{name}'\nimages = '{folder}/images'\nlabels = '{folder}/labels.csv'\n{extra}\n"
 
 
-def test_sources_keep_their_own_ids_lesions_filters_and_maps(sources, lesions, elsewhere):
-    labels = dermtail.split(sources).labels
+def test_sources_keep_their_own_ids_lesions_filters_and_maps(lesions, elsewhere, write):
+    extra = "where = 'ward=east'\nmap = { light = 'synthetic-pale' }\ndrop = 'synthetic-red'\nown_ids = true"
+    text = block("home", lesions) + block("away", elsewhere, extra).replace("labels.csv", "own-names.csv")
+    labels = dermtail.split(write(text, "sources.toml")).labels
     home, away = pd.read_csv(lesions / "labels.csv"), pd.read_csv(elsewhere / "labels.csv")
     away = away[(away.ward == "east") & (away.label != "synthetic-red")]
     expected = pd.concat([away.assign(source="away"), home.assign(source="home")])
@@ -23,7 +30,7 @@ def test_sources_keep_their_own_ids_lesions_filters_and_maps(sources, lesions, e
 def test_a_copy_in_another_source_stays_with_its_original(lesions, elsewhere, write, tmp_path):
     other = shutil.copytree(elsewhere, tmp_path / "other")
     shutil.copyfile(lesions / "images/synthetic_00007.jpg", other / "images/synthetic_00300.jpg")
-    file = write(block("home", lesions) + block("away", "other"), "sources.toml")
+    file = write(block("home", lesions) + block("away", "other", "own_ids = true"), "sources.toml")
     labels = dermtail.split(file).labels
     groups = dict(zip(labels.ids, labels.groups, strict=True))
     assert groups["home/synthetic_00007"] == groups["away/synthetic_00300"] != groups["away/synthetic_00007"]
@@ -33,12 +40,41 @@ def test_a_copy_in_another_source_stays_with_its_original(lesions, elsewhere, wr
     assert {image.split("/")[0] for image in plan.split.labels.take(plan.split.rows("train", "val")).ids} == {"home"}
 
 
-@pytest.mark.parametrize(("extra", "shared"), [("", False), ("same_patients_as = 'home'", True)])
-def test_equal_lesion_ids_are_one_lesion_only_if_the_file_says_so(extra, shared, lesions, elsewhere, write, caplog):
-    labels = dermtail.split(write(block("home", lesions) + block("away", elsewhere, extra), "s.toml")).labels
-    groups = dict(zip(labels.ids, labels.groups, strict=True))
-    assert (groups["home/synthetic_00000"] == groups["away/synthetic_00000"]) == shared
-    assert ("taken for different lesions" in caplog.text) != shared
+def joined(write, home, away, extra=""):
+    write(home, "home.csv"), write(away, "away.csv")
+    text = "".join(f"[[sources]]\nname = '{name}'\nimages = '.'\nlabels = '{name}.csv'\n" for name in ("home", "away"))
+    return read_truth(
+        [write(text + extra, "s.toml")], Reading(class_map={"anm": "amelanotic"} if "anm" in away else {})
+    )
+
+
+@pytest.mark.parametrize(
+    ("extra", "shared"), [("", True), ("own_ids = true", False), ("own_ids = true\nsame_patients_as = 'home'", True)]
+)
+@pytest.mark.parametrize("home", ["lesion_id\nc,x,HAM_1\nd,y,HAM_3", "lesion_id,patient\nc,x,HAM_1,P\nd,y,HAM_3,Q"])
+def test_equal_ids_are_one_lesion_unless_the_file_says_otherwise(write, home, extra, shared):
+    labels = joined(write, f"image,dx,{home}", "image,dx,lesion_id\na,x,ham_1\nb,y,HAM_2\n", extra)
+    assert labels.groups.tolist() == ([0, 1, 0, 2] if shared else [0, 1, 2, 3])
+    assert unusable_rows(labels.take(np.array([0, 2, 3, 1])), ["away"])[1] == shared
+
+
+def test_lesions_that_are_numbered_within_patients_tie_no_sources(write):
+    header = "image,dx,patient,lesion\n"
+    labels = joined(write, f"{header}c,x,P,1\nd,y,R,1\n", f"{header}a,x,P,1\nb,y,Q,1\n")
+    assert labels.groups.tolist() == [0, 1, 0, 2]
+
+
+def test_a_sources_own_split_cancers_and_copies_are_kept(write):
+    away = "image,dx,split,malignancy\na1,anm,test,malignant\na1_flip,anm,test,malignant\n"
+    labels = joined(write, "image,dx\nc,nv\nd,odd\n", away)
+    assert (labels.parts.tolist(), labels.pictures().tolist()) == ([2, 2, -1, -1], [0, 0, 1, 2])
+    assert labels.malignancies() == {"amelanotic": True, "nv": False, "odd": None}
+
+
+@pytest.mark.parametrize("name", ["Clínica", "Cli\u0301nica", "दिल्ली", "St. Mary's (north)"])
+def test_a_name_may_be_in_any_script(write, name):
+    (source,) = read_sources(write(f'[[sources]]\nname = "{name}"\nimages = "."', "s.toml"), (), Reading())
+    assert source.name == name.replace("i\u0301", "í")
 
 
 def test_a_file_as_people_write_it_reads_like_a_clean_one(lesions, write, tmp_path):

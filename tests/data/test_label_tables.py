@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from dermtail import DermtailError
+from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
@@ -146,3 +149,105 @@ def test_a_lesion_number_that_several_patients_use_names_no_patient(read, notes)
 def test_lesions_are_still_known_under_another_group_column(read):
     labels = read("image,dx,MRN,lesion_id\na,x,7,1\nb,y,7,1\nc,y,7,2\nd,y,8,1\n", group_column="MRN")
     assert labels.lesions.tolist() == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("column", ["subject_id", "Participant No", "MRN"])
+def test_other_names_of_a_patient(read, column):
+    labels = read(f"image,dx,{column}\na,x,7\nb,y,7\nc,y,8\n")
+    assert (labels.unit, labels.groups.tolist()) == ("patient", [0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("column", "lesions"), [("case_id", ""), ("Record", ""), ("id", ""), ("StudyUID", ",lesion_id")]
+)
+def test_a_column_that_may_be_a_group_is_asked_about_and_both_answers_work(read, column, lesions):
+    rows = (f"i{at},{'xy'[at % 2]},{at // 2}{lesions and f',L{at}'}\n" for at in range(6))
+    text = f"image,dx,{column}{lesions}\n" + "".join(rows)
+    with pytest.raises(DermtailError, match="If it names patients or lesions") as error:
+        read(text)
+    yes, no = re.findall("--group-column '(.+?)'", str(error.value))
+    assert read(text, group_column=yes).groups.tolist() == [0, 0, 1, 1, 2, 2]
+    apart = read(text, group_column=no)
+    assert (apart.unit, apart.groups.tolist()) == ("lesion" if lesions else "image", list(range(6)))
+
+
+def test_ids_of_classes_sites_and_single_images_are_no_groups(read):
+    rows = "".join(f"i{at},{'xyz'[at % 3]},{at % 3},{at // 2},{at}\n" for at in range(6))
+    assert read(f"image,dx,class_id,site_id,case_id\n{rows}").groups.tolist() == list(range(6))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image_1,image_2,dx\np,q,x\nr,,y\n",
+        "image,image2,dx\np,q,x\nr,NA,y\n",
+        "close-up,dermoscopy,mask,dx\np.jpg,q.jpg,m.png,x\nr.jpg,,n.png,y\n",
+        "image,dx\np.jpg; q.jpg,x\nr.jpg,y\n",
+        "image,pair,dx\np1,q1,x\nq1,,x\nr1,,y\n",
+    ],
+)
+def test_the_images_of_one_row_are_one_lesion(read, text):
+    labels = read(text)
+    assert ([image[0] for image in labels.ids], labels.targets.tolist()) == (["p", "q", "r"], [0, 0, 1])
+    assert (labels.unit, labels.groups.tolist()) == ("lesion", [0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("names", "groups"),
+    [
+        ("a_jpg.rf.0f1.jpg a_jpg.rf.9e2.jpg b_jpg.rf.77a.jpg", [0, 0, 1]),
+        ("IMG_1 IMG_1_rot90_flip IMG_2_aug1", [0, 0, 1]),
+        ("patient1_a patient1_b patient2_a", [0, 0, 1]),
+        ("mel_aug_1 mel_aug_2 mel_aug_3", [0, 1, 2]),
+        ("one/1 three/1 two/1", [0, 1, 2]),
+    ],
+)
+def test_groups_that_the_names_show(read, names, groups):
+    assert read("image,dx\n" + "".join(f"{name},x\n" for name in names.split())).groups.tolist() == groups
+
+
+@pytest.mark.parametrize("column", ["split", "Subset"])
+def test_a_tables_own_split_goes_with_its_rows(read, column):
+    labels = read(f"image,dx,{column}\nc,x,Training\na,x,test\nb,y,valid\nd,y,\n")
+    assert (labels.parts.tolist(), labels.take([2, 0]).parts.tolist()) == ([2, 1, 0, -1], [0, 2])
+
+
+def test_folds_under_split_are_no_parts(read, notes):
+    assert read("image,dx,split\na,x,0\nb,y,1\n").parts is None
+    assert "'split' holds 0, 1" in notes.warnings[0]
+
+
+@pytest.mark.parametrize(("column", "yes", "no"), [("malignancy", "Malignant", "benign"), ("malignant", "True", "0")])
+def test_a_tables_own_cancers_outrank_the_names_and_survive_a_map(read, column, yes, no):
+    labels = read(f"image,label,{column}\na,q,{yes}\nb,ak,{no}\nc,r,{no}\nd,mel,\ne,s,\n")
+    assert labels.malignancies() == {"ak": False, "mel": True, "q": True, "r": False, "s": None}
+    mapped = ClassMap({"q": "new", "ak": "mixed", "mel": "new"}, ["r"]).in_labels(labels)
+    assert mapped.malignancies() == {"mixed": False, "new": True, "s": None}
+    assert ClassMap({"q": "r"}).in_labels(labels).malignancies()["r"] is None
+
+
+def test_rows_that_where_leaves_out_need_no_image(read):
+    text = "patient,form,image,dx\n1,intake,,\n1,photo,a,x\n2,intake,,\n2,photo,b,y\n"
+    assert named(read(text, where="form=photo")) == named(read(text, where="form!=intake")) == {"a": "x", "b": "y"}
+
+
+@pytest.mark.parametrize("last", ["Total,1,1", "Grand total:,,", "TOTAL (n=2),50%,50%", "image,x,y"])
+def test_a_total_or_a_second_header_is_no_image(read, last):
+    assert named(read(f"image,x,y\na,1,0\nb,0,1\n{last}\n")) == {"a": "x", "b": "y"}
+    assert named(read("image,dx\ntotal,x\n")) == {"total": "x"}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("P_01,x\nP_02,y\n", {}, "has no header"),
+        ("P_01,x\nP_02,y\n", {"id_column": "P_01", "label_column": "x"}, "has no header"),
+        ("x,left.jpg\ny,right.jpg\n", {}, "has no header"),
+        ("id,photo,dx\n1,2.jpg,x\n2,1.jpg,y\n", {}, "'id' and 'photo' could each name the images"),
+        ("image,male,female,finding\na,1,0,mel\nb,1,0,nv\nc,0,1,nv\n", {}, "'finding' could each be the label"),
+        ("image,category,finding\na,new,mel\nb,new,nv\nc,old,nv\n", {}, "'finding' could each be the label"),
+    ],
+)
+def test_a_guess_that_the_table_contradicts_is_refused(read, text, options, message):
+    with pytest.raises(DermtailError, match=message):
+        read(text, **options)

@@ -1,6 +1,6 @@
 import pytest
 
-from dermtail.data.labels.malignant import FORMER_DEFAULT, is_malignant_name, malignant_classes, malignant_sentence
+from dermtail.data.labels.malignant import is_malignant_name, malignancy, malignant_classes, malignant_sentence
 from dermtail.errors import DermtailError
 
 CANCERS = """MEL|bcc|SCC|AK|AKIEC|ACK|SCCKA|MAL_OTH|MM|0_mel|3_MM|nBCC|NMSC|Melanoma|melanoma (less than 0.76 mm)
@@ -17,7 +17,7 @@ melanoma mimic|benign keratosis|seborrheic keratosis|melanocytic nevus|mel. nevu
 sarcoidosis|pseudolymphoma|lymphomatoid papulosis|bowenoid papulosis|solar lentigo|basal cell papilloma|back|normal
 disseminated actinic porokeratosis|benign juvenile melanoma|non-neoplastic|acanthosis nigricans|dermatofibroma
 no signs of malignancy|Not suspicious for melanoma|neither melanoma nor BCC|non-SCC/BCC|not melanoma or BCC|nodular 6 mm
-trichoepithelioma|pagetoid Spitz nevus|not basal cell ca|benign-looking nevus|cafe au lait"""
+trichoepithelioma|pagetoid Spitz nevus|not basal cell ca|benign-looking nevus|cafe au lait|porokeratosis actinic"""
 
 
 def names(text):
@@ -32,11 +32,18 @@ def test_negations_and_look_alikes_are_not_cancers():
     assert [name for name in names(OTHERS) if is_malignant_name(name)] == []
 
 
+def test_an_unknown_name_is_not_benign():
+    assert {malignancy(name) for name in names(CANCERS)} == {True}
+    benign = "NV|BKL|DF|VASC|BEN_OTH|INF|SEK|NEV|benign|not malignant|Nævus|seborrheic_keratosis|porokeratosis actinic"
+    assert [name for name in names(benign) if malignancy(name) is not False] == []
+    unknown = "0|1|positive|invasive|anm|other|UNK|non-melanoma|atypical|dermatofibrosomething else"
+    assert [name for name in names(unknown) if malignancy(name) is not None] == []
+
+
 @pytest.mark.parametrize(
     ("named", "expected"),
     [
         ((), ["SCC", "SCC, invasive"]),
-        (FORMER_DEFAULT, ["SCC", "SCC, invasive"]),
         ("odd", ["Odd"]),
         (["scc,invasive, odd"], ["SCC, invasive", "Odd"]),
         ("SCC; SCC, invasive; Odd", ["SCC", "SCC, invasive", "Odd"]),

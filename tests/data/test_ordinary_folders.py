@@ -1,11 +1,13 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
 
 import dermtail
 from dermtail import DermtailError
+from dermtail.data.class_folders import from_class_folders
 
 
 @pytest.fixture
@@ -90,3 +92,16 @@ def test_namesakes_with_equal_bytes_are_one_image(folder, write):
 def test_an_unmatched_id_is_shown_beside_an_unmatched_file(folder, write, pattern, message):
     with pytest.raises(DermtailError, match=message):
         dermtail.split(folder(*(pattern.format(letter, at) for letter in "mn" for at in range(3))), write(TABLE))
+
+
+@pytest.mark.parametrize("name", ["{}_jpg.rf.{}f.jpg", "patient {}/{}.jpg", "visit-{}/{}.jpg"])
+def test_groups_that_files_and_folders_show(tmp_path, name):
+    files = [tmp_path / ("mel", "nv")[at // 6] / name.format(10 + at // 2, at) for at in range(12)]
+    labels = from_class_folders(files, tmp_path)
+    groups = dict(zip(labels.ids, labels.groups.tolist(), strict=True))
+    assert pd.factorize(pd.Series([groups[file.stem] for file in files]))[0].tolist() == [at // 2 for at in range(12)]
+
+
+def test_a_split_inside_each_class_folder_is_kept(tmp_path):
+    files = [tmp_path / name for name in ("mel/train/b.jpg", "mel/test/a.jpg", "nv/train/d.jpg", "nv/val/c.jpg")]
+    assert from_class_folders(files, tmp_path).parts.tolist() == [2, 0, 1, 0]

@@ -46,7 +46,7 @@ def test_a_workbook_keeps_text_and_row_numbers(tmp_path):
         ("image,label\na,b\n".encode("utf-16-le"), "not UTF-8.*--encoding"),
         ('image,label\na,"mel\nb,nv\n', "row 2: a quotation mark"),
         ("image,label\na,mel\nb,nv,atypical\n", "row 3: more cells"),
-        ("image,label,Label\na,b,c\n", "more than one column is named 'label'"),
+        ("image,label,Label\na,b,c\n", "More than one column of .* is named 'label'"),
     ],
 )
 def test_an_unreadable_table_names_the_cause(write, content, message):

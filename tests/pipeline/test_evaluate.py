@@ -95,50 +95,62 @@ def test_a_class_named_1_is_positive_even_if_it_is_commoner(write):
     assert dermtail.evaluate(predictions, write("image,target\nx,0\ny,1\nz,1\n")).binary.positive == "1"
 
 
-@pytest.mark.parametrize(
-    ("decisions", "cost"),
-    [
-        (None, None),
-        (None, "true,dismiss,excise\nmel,9,0\nnv,0,1\n"),
-        ("nv mel nv nv", None),
-        ("nv mel nv nv", "true,mel,nv,unsure\nmel,0,9,1\nnv,2,0,1\n"),
-        ("dismiss excise dismiss dismiss", None),
-        ("dismiss excise dismiss dismiss", "true,dismiss,excise\nmel,9,0\nnv,0,1\n"),
-    ],
-)
+ACTIONS = "true,dismiss,excise\nmel,9,0\nnv,0,1\n"
+
+
+def with_diagnosis(decisions, early):
+    rows = [["image,mel,nv", "diagnosis"], ["a,.2,.8", "mel"], ["b,.7,.3", "nv"], ["c,0,1", "nv"], ["d,0,1", "nv"]]
+    for row, name in zip(rows, ["decision", *decisions.split()] if decisions else [], strict=False):
+        row.insert(2 if early else 1, name)
+    return "\n".join(map(",".join, rows))
+
+
+@pytest.mark.parametrize(("decisions", "cost"), [(None, None), (None, ACTIONS), ("nv mel nv nv", None)])
 def test_the_truth_in_a_column_named_diagnosis_is_not_scored(write, caplog, decisions, cost):
-    rows = ["image,mel,nv,diagnosis", "a,.2,.8,mel", "b,.7,.3,nv", "c,0,1,nv", "d,0,1,nv"]
-    if decisions:
-        rows = [f"{row},{name}" for row, name in zip(rows, ["decision", *decisions.split()], strict=True)]
-    scores = dermtail.evaluate(write("\n".join(rows), "p.csv"), write(TRUTH), cost=cost and write(cost, "costs.csv"))
-    assert (scores.accuracy.value, scores.malignant.missed) == (0.5, int(not cost or bool(decisions)))
+    caplog.set_level("INFO", "dermtail")
+    table = write(with_diagnosis(decisions, early=True), "p.csv")
+    scores = dermtail.evaluate(table, write(TRUTH), cost=cost and write(cost, "costs.csv"))
+    assert (scores.accuracy.value, scores.malignant.missed) == (0.5, int(not cost))
     assert "'diagnosis'" in caplog.text
 
 
-def test_a_models_own_diagnoses_are_scored(write):
-    called = write("image,mel,nv,diagnosis\na,.2,.8,mel\nb,.7,.3,mel\nc,0,1,nv\nd,0,1,nv\n", "p.csv")
-    assert dermtail.evaluate(called, write(TRUTH)).accuracy.value == 0.75
-
-
+@pytest.mark.parametrize("early", [False, True])
 @pytest.mark.parametrize(
-    ("wrong", "seen", "accuracy"), [(0, "", 0.5), (0, ",seen", 0.5), (1, "", 0.9), (1, ",seen", 0.9)]
+    ("decisions", "cost"),
+    [
+        ("nv mel nv nv", "true,mel,nv,unsure\nmel,0,9,1\nnv,2,0,1\n"),
+        ("dismiss excise dismiss dismiss", None),
+        ("dismiss excise dismiss dismiss", ACTIONS),
+    ],
 )
-def test_weights_excuse_only_a_diagnosis_that_errs(write, caplog, wrong, seen, accuracy):
+def test_the_truth_beside_actions_is_refused(write, decisions, cost, early):
+    table = write(with_diagnosis(decisions, early), "p.csv")
+    with pytest.raises(DermtailError, match="Remove it if it is the truth"):
+        dermtail.evaluate(table, write(TRUTH), cost=cost and write(cost, "costs.csv"))
+
+
+def test_a_models_own_diagnoses_are_scored_under_the_name_decision(write):
+    text = "image,mel,nv,diagnosis\na,.2,.8,mel\nb,.7,.3,mel\nc,0,1,nv\nd,0,1,nv\n"
+    with pytest.raises(DermtailError, match="Rename it to 'decision'"):
+        dermtail.evaluate(write(text, "p.csv"), write(TRUTH))
+    assert dermtail.evaluate(write(text.replace("diagnosis", "decision"), "p.csv"), write(TRUTH)).accuracy.value == 0.75
+
+
+@pytest.mark.parametrize(("wrong", "accuracy"), [(0, 1), (1, 0.9)])
+def test_dermtails_own_diagnoses_are_scored_however_good(write, caplog, wrong, accuracy):
     truth = write("image,dx\n" + "".join(f"i{at},{'mel' if at < 5 else 'nv'}\n" for at in range(10)))
-    rows = ["i{},.4,.6,wait,mel"] * (5 + wrong) + ["i{},.1,.9,wait,nv"] * (5 - wrong)
-    text = "".join(row.format(at) + (",no\n" if seen else "\n") for at, row in enumerate(rows))
-    table = write(f"image,mel,nv,decision,diagnosis{seen}\n{text}", "p.csv")
-    costs = write("true,wait,cut\nmel,9,0\nnv,0,1\n", "costs.csv")
-    assert dermtail.evaluate(table, truth, cost=costs).accuracy.value == accuracy
-    assert ("'diagnosis'" in caplog.text) == (not wrong or not seen)
+    rows = ["i{},.4,.6,dismiss,mel\n"] * (5 + wrong) + ["i{},.1,.9,dismiss,nv\n"] * (5 - wrong)
+    table = write("image,mel,nv,decision,diagnosis\n" + "".join(map(str.format, rows, range(10))), "p.csv")
+    assert dermtail.evaluate(table, truth, cost=write(ACTIONS, "costs.csv")).accuracy.value == accuracy
+    assert ("Are they the truth?" in caplog.text) == (not wrong)
 
 
 @pytest.mark.parametrize("word", ["unknown", "1", ""])
-def test_a_diagnosis_of_other_words_is_passed_over(write, caplog, word):
+def test_a_diagnosis_of_other_words_is_ignored(write, caplog, word):
     rows = "".join(f"{image},.2,.8,{word}\n" for image in "abcd")
     assert dermtail.evaluate(write(f"image,mel,nv,diagnosis\n{rows}", "p.csv"), write(TRUTH)).accuracy.value == 0.75
-    assert "is passed over" in caplog.text
-    with pytest.raises(DermtailError, match="must hold the model's own calls"):
+    assert "is ignored" in caplog.text
+    with pytest.raises(DermtailError, match="must hold the predicted classes"):
         read_predictions(write(f"image,mel,nv,decision,diagnosis\na,.2,.8,cut,{word}\n", "q.csv"))
 
 

@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import dermtail
 from dermtail import DermtailError
+from dermtail.predictions.reading import Expected, is_prediction_file, read_predictions
 
 RNG = np.random.default_rng(0)
 SICK = np.arange(60) % 3 == 0
@@ -14,6 +15,7 @@ RISK = np.clip(0.35 + 0.25 * SICK + RNG.normal(0, 0.15, 60), 0.01, 0.99).round(4
 IDS = pd.Index([f"i{at}" for at in range(60)], name="image")
 TRUTH = pd.Series(np.where(SICK, "mel", "nv"), IDS, name="label")
 RIGHT = np.mean((RISK > 0.5) == SICK)
+CALLED, CONFIDENCE = np.where(RISK > 0.5, "mel", "nv"), np.maximum(RISK, 1 - RISK)
 EXTRAS = {"case": [f"{at}b" for at in range(60)], "fold": np.arange(60) % 2, "age": 50, "target": SICK.astype(int)}
 
 
@@ -31,6 +33,8 @@ def table(**columns):
         ({"p_mel": RISK, "p_nv": 1 - RISK, "confidence": np.maximum(RISK, 1 - RISK)}, "confidence"),
         ({"Prob mel": RISK, "Prob nv": 1 - RISK}, "'Prob mel' is mel."),
         ({"target": RISK}, "probability of mel"),
+        ({"label": TRUTH, "pred": CALLED, "score": RISK}, "probability of mel"),
+        ({"decision": CALLED, "confidence": CONFIDENCE}, "probability of the decision"),
         ({"prob_nv": 1 - RISK, "fold": EXTRAS["fold"]}, "probability of nv"),
     ],
 )
@@ -58,7 +62,16 @@ def test_a_map_still_names_the_columns_as_they_are():
     [
         ({"benign": 1 - RISK}, "could be those of mel or of nv"),
         ({"not_mel": 1 - RISK}, "could be those of mel or of nv"),
-        ({"mel": RISK, "nv": RISK}, "add up to"),
+        ({"mel": RISK / 2, "nv": 0.5 - RISK / 2}, "add up to 0.5, not 1. Add the column of the class"),
+        ({"mel": [0.999, *RISK[1:]], "nv": 1 - RISK}, "row 0.*Correct the row"),
+        ({"mel": RISK, "nv": RISK[::-1], "quality": RISK}, "Remove quality or"),
+        ({"first": RISK, "second": RISK[::-1]}, "separate tasks"),
+        ({"label": CALLED, "score": CONFIDENCE}, "never below 0.5, and may be those of the class under 'label'"),
+        ({"output": np.where(RISK > 0.5, "LABEL_1", "LABEL_0"), "prob": CONFIDENCE}, "never below 0.5"),
+        ({"decision": CALLED, "score": CONFIDENCE}, "never below 0.5"),
+        ({"prediction": CALLED, "score": CONFIDENCE - 0.2}, "disagree with the classes under 'prediction'"),
+        ({"label": TRUTH, "score": 1 - RISK}, "disagree with the classes under 'label'"),
+        ({"mel": 1 - RISK, "nv": RISK, "predicted": CALLED}, "Check the headings"),
         ({"p_mel": 100 * RISK, "p_nv": 100 - 100 * RISK, "target": 1 * SICK}, "not between 0 and 1"),
         ({"mel": ["0.5x", *RISK[1:]], "nv": 1 - RISK}, "'0.5x' is not a number"),
     ],
@@ -66,6 +79,44 @@ def test_a_map_still_names_the_columns_as_they_are():
 def test_what_would_be_a_guess_is_refused(columns, message):
     with pytest.raises(DermtailError, match=message):
         dermtail.evaluate(table(**columns), TRUTH)
+
+
+def test_a_top_label_and_its_score_are_not_fused_as_a_risk(tmp_path):
+    with pytest.raises(DermtailError, match="name it 'confidence', and that class 'decision'"):
+        dermtail.fuse(table(label=CALLED, score=CONFIDENCE), TRUTH, out=tmp_path / "m")
+
+
+def test_a_predicted_class_outranks_the_likeliest():
+    scores = dermtail.evaluate(table(mel=RISK, nv=1 - RISK, y_pred=np.where(RISK > 0.4, "mel", "nv")), TRUTH)
+    assert scores.accuracy.value == pytest.approx(np.mean((RISK > 0.4) == SICK)) != RIGHT
+
+
+def test_classes_1_and_2_have_no_positive_one():
+    with pytest.raises(DermtailError, match="could be those of 1 or of 2"):
+        dermtail.evaluate(table(score=RISK), pd.Series(1 + SICK, IDS, name="label"))
+
+
+def test_one_sigmoid_a_class_keeps_each_class_its_auroc(tmp_path):
+    classes, targets = ["bcc", "mel", "nv"], np.arange(60) % 3
+    scores = 1 / (1 + np.exp(-RNG.normal(2 * np.eye(3)[targets], 1.5)))
+    given, truth = pd.DataFrame(scores, IDS, classes), pd.Series(np.take(classes, targets), IDS, name="label")
+    result = dermtail.evaluate(given, truth)
+    assert result.accuracy.value == pytest.approx(np.mean(scores.argmax(axis=1) == targets))
+    assert result.auroc.value == pytest.approx(
+        np.mean([roc_auc_score(targets == at, scores[:, at]) for at in range(3)])
+    )
+    model = dermtail.fuse(given, truth, rule="average", out=tmp_path / "m").model
+    assert dermtail.predict(model, given).probabilities == pytest.approx(scores / scores.sum(axis=1, keepdims=True))
+
+
+def test_of_two_tasks_the_truths_own_is_read():
+    read = read_predictions(table(first=RISK, second=RISK[::-1]), expected=Expected(["0", "1"], label_column="Second"))
+    assert read.probabilities[:, 1] == pytest.approx(RISK[::-1])
+
+
+def test_a_table_with_a_users_column_is_not_ours(write):
+    assert is_prediction_file(write("image,mel,nv,decision,seen\na,1,0,mel,\n"), isic=False)
+    assert not is_prediction_file(write("image,mel,nv,decision,checked by\na,1,0,mel,AB\n"), isic=False)
 
 
 def test_actions_without_a_diagnosis_and_classes_under_actions():

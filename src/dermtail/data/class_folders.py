@@ -3,14 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from dermtail import notes
 from dermtail.data.images.files import name_images
+from dermtail.data.labels.columns import part_number
+from dermtail.data.labels.groups import groups_in_names, with_exported_copies
 from dermtail.data.labels.labels import Labels, make_labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
-from dermtail.data.names import IdIndex
+from dermtail.data.names import IdIndex, words_of
 from dermtail.data.tables.table import TABLE_SUFFIXES
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
@@ -27,17 +32,27 @@ def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
             f"{folder} holds images that are in no class folder: {listing(loose, 3)}. "
             "Give their labels with --labels, or put each image in a folder named after its class."
         )
-    paths = [file.relative_to(folder).parts for file in files]
-    labels = make_labels(name_images(files), [parts[0].strip() for parts in paths])
-    if len(labels):
-        _refuse_if_a_table_differs(labels, folder)
-        _refuse_if_named_otherwise(labels.classes, folder)
+    ids = name_images(files)
+    paths = [file.relative_to(folder).parts for _, file in sorted(zip(ids, files, strict=True))]
+    classes, inner = [parts[0].strip() for parts in paths], ["/".join(parts[1:-1]).casefold() for parts in paths]
+    unit, groups = groups_in_names(["/".join(parts[1:]) for parts in paths])
+    if groups is None and len(set(inner)) >= max(3 * len(set(classes)), len(paths) ** 0.5):  # Too many for subtypes.
+        notes.remark(f"The images of each inner folder, such as '{max(inner)}', stay together.")
+        unit, groups = "group", inner
+    labels = make_labels(sorted(ids), classes, groups, unit)
+    if not len(labels):
+        return labels
+    _refuse_if_a_table_differs(labels, folder)
+    _refuse_if_named_otherwise(labels.classes, folder)
+    if (own_split := np.array([part_number(name.partition("/")[0]) for name in inner])).min() >= 0:
+        labels = replace(labels, parts=own_split)
+    else:
         _warn_if_alike_inside(paths, folder)
-    return labels
+    return with_exported_copies(labels)
 
 
 def _refuse_if_named_otherwise(names: Sequence[str], folder: Path) -> None:
-    words = [re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) for name in names]
+    words = list(map(words_of, names))
     parts = [own for own in words if any(map(_PART_OF_A_SPLIT.fullmatch, own))]
     is_numbered = all(re.search(r"\d", name) for name in names) and all(own == words[0] for own in words)
     if len(parts) > 1 or any("train" in word for own in parts for word in own):
@@ -59,7 +74,7 @@ def _refuse_if_a_table_differs(by_folder: Labels, folder: Path) -> None:
             continue
         try:
             with notes.gathering(quiet=True):
-                table = read_labels([file], Reading(), "auto")
+                table = read_labels([file], Reading(), "image")
         except DermtailError:
             continue
         index, classes = IdIndex(by_folder.ids, folder), defaultdict(list)

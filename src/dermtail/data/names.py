@@ -10,21 +10,9 @@ from itertools import islice
 
 from dermtail.errors import DermtailError, listing
 
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".heic",
-    ".heif",
-    ".hif",
-    ".avif",
-    ".dcm",
-    ".dicom",
+IMAGE_SUFFIXES = tuple(
+    f".{name}"
+    for name in "jpg jpeg jfif png bmp tif tiff webp heic heif hif avif dcm dicom".split()  # noqa: SIM905
 )
 MOST_CLASSES = 1000
 
@@ -45,6 +33,14 @@ def name_key(name: str) -> str:
 def column_key(name: str) -> str:
     """Columns are known by letters and digits alone: ``Image ID`` is ``image_id``."""
     return "".join(filter(str.isalnum, name_key(name)))
+
+
+def words_of(name: str) -> list[str]:
+    """Lower-case words without accents, whether hyphens, underscores, digits or capitals parted them."""
+    plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    return re.findall(
+        "[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", re.sub("['’]", "", plain)).casefold().replace("æ", "ae")
+    )
 
 
 def as_names(given: str | Sequence[str]) -> list[str]:

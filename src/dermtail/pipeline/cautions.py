@@ -21,7 +21,8 @@ def note_absent_classes(scored: Labels) -> None:
     if absent := [name for name, count in zip(scored.classes, scored.counts(), strict=True) if not count]:
         notes.warn(
             f"No scored {scored.per} is {listing(absent)}: its sensitivity is undefined, and balanced accuracy and "
-            "AUROC leave it out. Macro F1 counts it as 0 if it is ever called."
+            "AUROC leave it out. Macro F1 counts it as 0 if it is ever predicted.",
+            public=True,
         )
 
 
@@ -31,7 +32,8 @@ def note_hidden_cancers(class_map: ClassMap, classes: Sequence[str], malignant: 
         if is_malignant_name(old) and any(among(benign, [new])):
             notes.warn(
                 f"--map turns {old}, a cancer's name, into {new}, which is taken as benign: no miss of it is counted. "
-                "If it is a cancer, name it with --malignant."
+                "If it is a cancer, name it with --malignant.",
+                public=True,
             )
 
 

@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from dermtail.data.arrays import Floats
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.names import IdIndex, among, name_key, positions
 from dermtail.data.tables.encodings import Encodings
-from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table, is_frame
+from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table
 from dermtail.data.tables.table import TABLE_SUFFIXES
 from dermtail.errors import DermtailError, listing
 from dermtail.files import is_litter
-from dermtail.predictions.reading import Expected, read_predictions
+from dermtail.predictions.reading import Expected, adds_up, read_predictions
 from dermtail.predictions.table import Predictions
 
 MemberTable: TypeAlias = TableInput | Predictions
@@ -29,8 +31,12 @@ def as_members(given: MemberInputs) -> list[TablePlace]:
         if files := [name for name, table in named.items() if isinstance(table, str | Path)]:
             raise DermtailError(f"The member '{files[0]}' is a path. Give files in a list, which names them.")
     else:
-        tables = [given] if isinstance(given, str | Path | Predictions) or is_frame(given) else list(given)  # type: ignore[arg-type]
-        named = {f"member-{number}": table for number, table in enumerate(tables, 1)}  # type: ignore[misc]
+        tables = (
+            [given]
+            if isinstance(given, str | PathLike | Predictions | pd.DataFrame | pd.Series | NamedFrame)
+            else given
+        )
+        named = {f"member-{number}": table for number, table in enumerate(tables, 1)}
     places = []
     for name, table in named.items():
         place = as_table(table.to_frame() if isinstance(table, Predictions) else table, "predictions")
@@ -66,7 +72,7 @@ def find_tables(places: Sequence[TablePlace], but: Sequence[object] = ()) -> dic
 
 
 def tables_of(members: Sequence[str], found: Mapping[str, TablePlace]) -> list[TablePlace]:
-    """The table of each member, from what ``find_tables`` found. Other tables are passed over."""
+    """The table of each member, from what ``find_tables`` found. Other tables are ignored."""
     at = positions(members, list(found))
     if lacking := [name for name, place in zip(members, at, strict=True) if place is None]:
         raise DermtailError(
@@ -94,7 +100,10 @@ def read_members(
         others = {name_key(name): name for table in tables.values() for name in _other_classes(table, classes)}
         classes = [*classes, *(others[key] for key in sorted(others))]
     ids = max(tables.values(), key=len).ids
-    return ids, tuple(classes), np.stack([aligned(table, ids, classes, file) for file, table in tables.items()], axis=1)
+    members = [aligned(table, ids, classes, file) for file, table in tables.items()]
+    # A fusion takes distributions, so a member with a separate score for each class is scaled to one.
+    members = [each if adds_up(each).all() else each / each.sum(axis=1, keepdims=True) for each in members]
+    return ids, tuple(classes), np.stack(members, axis=1)
 
 
 def aligned(table: Predictions, ids: Sequence[str], classes: Sequence[str], source: object) -> Floats:

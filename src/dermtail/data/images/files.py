@@ -63,12 +63,12 @@ def find_images(folder: Path) -> list[Path]:
             "image is taken for a segmentation mask, and is",
             "images are taken for segmentation masks, and are",
         )
-        notes.warn(f"{subject} passed over: {names}.")
+        notes.warn(f"{subject} ignored: {names}.")
         images = list(set(images) - set(masks))
     if not images:
         raise DermtailError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}). Check the path.")
     if others:
-        notes.remark(f"Passed over {len(others):,} hidden or non-image items: {listing(sorted(others), 3)}.")
+        notes.remark(f"Ignored {len(others):,} hidden or non-image items: {listing(sorted(others), 3)}.")
     return sorted(images)
 
 

@@ -1,11 +1,15 @@
-"""Finding the classes in label tables: a label column, or one column a class."""
+"""What label tables say of each image: its class, whether it is a cancer, and its place in their own split."""
 
+import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from dermtail import notes
-from dermtail.data.labels.joining import Key, KeyedTable, all_columns
+from dermtail.data.arrays import Ints
+from dermtail.data.labels.joining import NO_VALUE, Key, KeyedTable, all_columns
+from dermtail.data.labels.malignant import malignancy
 from dermtail.data.names import column_key, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
@@ -21,6 +25,11 @@ _MARKS = (
 )
 _ISIC_2017 = ("melanoma", "seborrheic_keratosis")
 _ISIC_2020 = ("diagnosis", "target", "benign_malignant")
+_MALIGNANCY_COLUMNS = (
+    *("benign_malignant", "malignant_benign", "malignancy", "malignant", "is_malignant"),
+    *("diagnosis_1", "three_partition_label"),
+)
+_PART = re.compile(r"(?:(train(?:ing)?)|(val(?:id|idation)?|dev)|(test(?:ing)?|holdout))(?:set|data|\d)?")
 
 
 def find_classes(joined: Sequence[KeyedTable], label_column: str | None) -> tuple[dict[Key, str], list[str]]:
@@ -31,8 +40,11 @@ def find_classes(joined: Sequence[KeyedTable], label_column: str | None) -> tupl
         table = keyed.table
         if column := _label_column(table, label_column):
             cells = table.cells[column]
+            if not label_column and column_key(column) in ("class", "category"):
+                _refuse_rival(table, cells, f"'{column}'")
         elif not label_column and (marked := _one_column_a_class(table, len(joined) == 1)) is not None:
             cells = marked.idxmax(axis="columns").astype(str)
+            _refuse_rival(table, cells, f"the marks under {listing(marked.columns)}")
             order += [column for column in marked.columns if name_key(column) not in map(name_key, order)]
         else:
             continue
@@ -53,6 +65,60 @@ def find_classes(joined: Sequence[KeyedTable], label_column: str | None) -> tupl
         )
     ordered = set(map(name_key, order))
     return names, order if all(name_key(name) in ordered for name in set(names.values())) else []
+
+
+def part_number(name: str) -> int:
+    """0, 1 or 2 for a name of the training, validation or test set, and -1 for any other."""
+    return (found.lastindex or 0) - 1 if (found := _PART.fullmatch(column_key(name))) else -1
+
+
+def find_parts(joined: Sequence[KeyedTable], keys: Sequence[Key]) -> Ints | None:
+    """The tables' own split: the column ``split``, or any that holds only names such as ``train`` and ``test``."""
+    found: dict[Key, str] = {}
+    for keyed in joined:
+        table = keyed.table
+        own = [name for name in table.columns if all(part_number(cell) >= 0 for cell in table.cells[name] if cell)]
+        columns = table.matching(["split"]) or [name for name in own if (table.cells[name] != "").any()]
+        if len(columns) > 1:
+            notes.warn(f"{table.path.name} has several splits ({listing(columns)}). Rename one 'split' to use it.")
+        elif columns:
+            found |= keyed.values(table.cells[columns[0]], "split")
+    numbers = {name: part_number(name) for name in set(found.values())}
+    if odd := sorted(name for name, number in numbers.items() if number < 0):
+        notes.warn(f"The column 'split' holds {listing(odd, 5)}. That is not train, val or test, and is ignored.")
+    return _per_row([numbers.get(found.get(key, ""), -1) for key in keys])
+
+
+def find_malignant(joined: Sequence[KeyedTable], keys: Sequence[Key]) -> Ints | None:
+    """What a column such as ``benign_malignant`` says, in words or as 1 and 0."""
+    found: dict[Key, float] = {}
+    for keyed in joined:
+        for column in keyed.table.matching(_MALIGNANCY_COLUMNS)[:1]:
+            cells = keyed.table.cells[column]
+            words = {cell.lower(): said for cell in cells.unique() if (said := malignancy(cell)) is not None}
+            numbers = _as_numbers(cells, {**_MARKS, "": "", **{cell: f"{said:d}" for cell, said in words.items()}})
+            if numbers.dropna().isin([0, 1]).all():  # Other numbers are grades, or codes that can't be read.
+                found |= dict(zip(keyed.keys, numbers.fillna(-1).tolist(), strict=True))
+    return _per_row([int(found.get(key, -1)) for key in keys])
+
+
+def _per_row(numbers: list[int]) -> Ints | None:
+    return np.array(numbers, dtype=np.int64) if max(numbers) >= 0 else None
+
+
+def _refuse_rival(table: Table, guessed: "pd.Series[str]", place: str) -> None:
+    """Refuse classes that are no known diagnoses, beside a column of known ones that cuts across them."""
+    if any(malignancy(name) is not None for name in guessed.unique()):
+        return
+    for name in table.columns:
+        cells = table.cells[name]
+        values = [cell for cell in cells.unique() if name_key(cell) not in NO_VALUE]
+        is_diagnosis = 1 < len(values) < min(len(cells), 100) and all(malignancy(each) is not None for each in values)
+        if is_diagnosis and cells.groupby(guessed.to_numpy()).nunique().max() > 1:
+            raise DermtailError(
+                f"{table.path}: {place} and '{name}' could each be the label. Choose a column with --label-column, "
+                f"or remove '{name}'."
+            )
 
 
 def _label_column(table: Table, asked: str | None) -> str | None:

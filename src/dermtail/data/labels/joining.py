@@ -1,5 +1,6 @@
 """Lining label tables up by image."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,31 +8,41 @@ import pandas as pd
 
 from dermtail import notes
 from dermtail.data.arrays import Ints
-from dermtail.data.names import IdIndex, id_keys, name_key
+from dermtail.data.names import IMAGE_SUFFIXES, IdIndex, column_key, id_key, id_keys, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, counted, listing
 
+_ID_ENDINGS = ("_id", "", "_no", "_nr", "_number", "_code")
 GROUP_COLUMNS = {
-    unit: (f"{unit}_id", unit, f"{unit}_no", f"{unit}_nr", f"{unit}_number") for unit in ("patient", "lesion")
+    "patient": (
+        *(name + end for name in ("patient", "subject", "participant", "person") for end in _ID_ENDINGS),
+        "mrn",
+    ),
+    "lesion": tuple(f"lesion{end}" for end in _ID_ENDINGS[:-1]),
 }
 
 # What statistics packages write in an empty cell. Taken as a name, it would tie strangers into one patient.
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "unk", "-", "?"}
+
+_BETWEEN_FILES = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\s*[;,|\s]\s*", re.IGNORECASE)
+_NO_PHOTOGRAPH = re.compile(r"mask|seg|thumb|url|link|orig|source|annot|label")
 
 Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class KeyedTable:
-    """A table, and the name and key of the image in each of its rows."""
+    """A table, and the name and key of the image in each of its rows. ``column`` is the one that it is joined on."""
 
     table: Table
+    column: str
     ids: list[str]
     keys: list[Key]
+    of_lesions: bool = False
 
     def take(self, rows: Ints) -> "KeyedTable":
         table = replace(self.table, cells=self.table.cells.iloc[rows])
-        return KeyedTable(table, [self.ids[row] for row in rows], [self.keys[row] for row in rows])
+        return replace(self, table=table, ids=[self.ids[row] for row in rows], keys=[self.keys[row] for row in rows])
 
     def values(self, cells: "pd.Series[str]", what: str) -> dict[Key, str]:
         """One value an image; rows that repeat an image must agree."""
@@ -52,13 +63,19 @@ def line_up(tables: Sequence[Table], id_column: str | None, group_column: str | 
     """Tables of images first; then any table of lesions, with each row repeated for its lesion's images."""
     if id_column and not any(table.id_column(id_column) for table in tables):
         tables[0].column(id_column)
-    columns = [table.id_column(id_column) or table.id_column() for table in tables]
     joined: list[KeyedTable] = []
-    for table, column in zip(tables, columns, strict=True):
-        if column:
-            joined.append(_of_images(table, column, joined))
-    others = [table for table, column in zip(tables, columns, strict=True) if not column]
+    others = []
+    for table in tables:
+        if columns := _image_columns(table, id_column):
+            joined.append(_of_images(table, columns, joined))
+        else:
+            others.append(table)
     return joined + [_of_lesions(table, joined, group_column) for table in others]
+
+
+def _images_in(cell: str) -> list[str]:
+    """A cell may list several files."""
+    return list(filter(None, _BETWEEN_FILES.sub("\\1\0", cell).split("\0"))) if "." in cell else [cell] * bool(cell)
 
 
 def all_columns(joined: Sequence[KeyedTable]) -> str:
@@ -70,18 +87,49 @@ def group_names(cells: "pd.Series[str]") -> "pd.Series[str]":
     return names.where(~names.isin(NO_VALUE), "")
 
 
-def _of_images(table: Table, column: str, earlier: list[KeyedTable]) -> KeyedTable:
-    """An image that an earlier table has keeps its key from there, however this table writes its id."""
-    ids = table.filled(column)
-    if not earlier:
-        return KeyedTable(table, ids, id_keys(ids))
-    known = {key: image for keyed in earlier for key, image in zip(keyed.keys, keyed.ids, strict=True)}
-    keys, index = list(known), IdIndex(list(known.values()), listing(keyed.table.path for keyed in earlier))
-    return KeyedTable(
-        table,
-        ids,
-        [own if at is None else keys[at] for own, at in zip(id_keys(ids), map(index.find, ids), strict=True)],
-    )
+def _image_columns(table: Table, asked: str | None) -> list[str]:
+    """The column of ids with its numbered fellows, such as ``image_2``; or else those that hold files' names."""
+    if asked and (named := table.id_column(asked)):
+        return [named]
+    column, files = table.id_column(), []
+    for name in table.columns:
+        cells = (cell for cell in table.cells[name] if cell and name_key(cell) not in NO_VALUE)
+        if next(cells, "").lower().endswith(IMAGE_SUFFIXES) and not _NO_PHOTOGRAPH.search(name.lower()):
+            files.append(name)
+    stem = re.escape(column_key(column)) if column else "(image|img|photo)"
+    numbered = [name for name in table.columns if re.fullmatch(rf"{stem}\d(id|path|name|file)?", column_key(name))]
+    if column is None:
+        return numbered or files
+    ids = table.cells[column]
+    if column_key(column) == "id" or ids.str.isdigit().all():  # Such ids may only count the rows.
+        for name in files:
+            if [id_key(cell)[-1] for cell in table.cells[name]] != [id_key(cell)[-1] for cell in ids]:
+                raise DermtailError(
+                    f"{table.path}: '{column}' and '{name}' could each name the images. Choose with --id-column, "
+                    "or remove the other."
+                )
+    return [column, *numbered]
+
+
+def _of_images(table: Table, columns: list[str], earlier: list[KeyedTable]) -> KeyedTable:
+    """A row is repeated for each of its images. An image that an earlier table has keeps its key from there."""
+    named = [_images_in(cell) for cell in table.names(columns[0]).tolist()]
+    for column in columns[1:]:
+        for own, cell in zip(named, table.names(column).tolist(), strict=True):
+            stems = [id_key(image)[-1] for image in own]
+            own += [
+                each for each in _images_in(cell) if name_key(each) not in NO_VALUE and id_key(each)[-1] not in stems
+            ]
+    if not all(named):
+        replace(table, cells=table.cells[[not own for own in named]]).filled(columns[0])
+    ids = [image for own in named for image in own]
+    keys = id_keys(ids)
+    if earlier:
+        known = {key: image for keyed in earlier for key, image in zip(keyed.keys, keyed.ids, strict=True)}
+        theirs, index = list(known), IdIndex(list(known.values()), listing(keyed.table.path for keyed in earlier))
+        keys = [own if at is None else theirs[at] for own, at in zip(keys, map(index.find, ids), strict=True)]
+    cells = table.cells.loc[table.cells.index.repeat(list(map(len, named)))]
+    return KeyedTable(replace(table, cells=cells), columns[0], ids, keys)
 
 
 def _of_lesions(table: Table, joined: list[KeyedTable], group_column: str | None) -> KeyedTable:
@@ -101,9 +149,9 @@ def _of_lesions(table: Table, joined: list[KeyedTable], group_column: str | None
         if unused := len(table.cells) - pairs.row_lesion.nunique():
             subject = counted(unused, f"row of {table.path.name} has", f"rows of {table.path.name} have")
             notes.warn(f"{subject} no image in {keyed.table.path.name}.")
-        rows = pairs.row_image.tolist()
         repeated = replace(table, cells=table.cells.iloc[pairs.row_lesion.to_numpy()])
-        return KeyedTable(repeated, [keyed.ids[row] for row in rows], [keyed.keys[row] for row in rows])
+        own = keyed.take(pairs.row_image.to_numpy())
+        return KeyedTable(repeated, table.matching(shared[0])[0], own.ids, own.keys, of_lesions=True)
     raise DermtailError(
         f"{table.path}: no column names the images. Its columns are: {listing(table.columns, 30)}. Name the right "
         "one with --id-column or, if its rows are lesions, also give the table that lists each lesion's images."

@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dermtail.data.arrays import Bools, Ints
+from dermtail.data.labels.malignant import malignancy
 from dermtail.data.linking import linked
 from dermtail.data.names import check_class_count, name_key, positions
 from dermtail.errors import DermtailError, listing
@@ -21,8 +23,11 @@ class Labels:
     ``lesions`` numbers the lesions, where a table names them.
     Images that share a number in ``copies`` are one picture or a confirmed pair, and stay together even in a split by
     image. ``traits`` gives each image's sex, age band and the like. ``left_out`` holds the ids dropped on request.
-    ``per`` says what a row is: an ``image``, or a ``lesion`` with all its images. ``group_names`` has each row's
-    group as its table writes it, and ``sources`` the name of its data set, where several were joined.
+    ``per`` says what a row is: an ``image``, or a ``lesion`` with all its images. ``group_names`` and ``lesion_names``
+    have each row's ids as its table writes them, and ``sources`` the name of its data set, where several were joined.
+
+    Two fields hold what a table's own columns say of each row, and -1 where they say nothing: ``parts`` (0 for
+    training, 1 for validation, 2 for test) and ``malignant`` (1 or 0).
     """
 
     ids: tuple[str, ...]
@@ -37,22 +42,25 @@ class Labels:
     per: str = "image"
     group_names: NDArray[np.object_] | None = None
     sources: NDArray[np.object_] | None = None
+    lesion_names: NDArray[np.object_] | None = None
+    parts: Ints | None = None
+    malignant: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: Ints) -> "Labels":
-        return replace(
-            self,
-            ids=tuple(self.ids[row] for row in np.asarray(rows).tolist()),
-            targets=self.targets[rows],
-            groups=self.groups[rows],
-            lesions=None if self.lesions is None else self.lesions[rows],
-            copies=None if self.copies is None else self.copies[rows],
-            traits={name: levels[rows] for name, levels in self.traits.items()},
-            group_names=None if self.group_names is None else self.group_names[rows],
-            sources=None if self.sources is None else self.sources[rows],
-        )
+        arrays: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        ids = tuple(self.ids[row] for row in np.asarray(rows).tolist())
+        return replace(self, ids=ids, traits={name: levels[rows] for name, levels in self.traits.items()}, **arrays)
+
+    def malignancies(self) -> dict[str, bool | None]:
+        """Whether each class is a cancer: by the table's own column, else by its name. ``None`` is not known."""
+        found = {}
+        for at, name in enumerate(self.classes):
+            said = set() if self.malignant is None else set(self.malignant[self.targets == at].tolist()) - {-1}
+            found[name] = malignancy(name) if not said else None if len(said) > 1 else 1 in said
+        return found
 
     def by_source(self) -> dict[str, Ints]:
         """The rows of each source; nothing for one plain data set."""
@@ -141,4 +149,5 @@ def make_labels(
         lesions=numbered(lesions) if lesions else None,
         traits={name: np.array(levels, dtype=object)[rows] for name, levels in (traits or {}).items()},
         group_names=np.array(groups, dtype=object)[rows] if groups else None,
+        lesion_names=np.array([name.rpartition("\0")[2] for name in lesions], object)[rows] if lesions else None,
     )

@@ -4,10 +4,9 @@ Actinic keratosis and keratoacanthoma count, since ISIC's and MILK10k's classes 
 """
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
-from dermtail.data.names import as_names, name_key
+from dermtail.data.names import as_names, name_key, words_of
 from dermtail.errors import DermtailError, listing
 
 # These count only as a whole name: within a longer one, "mm" is a length.
@@ -40,12 +39,25 @@ _NOT_CANCER = re.compile(
             rf"{_DENIED}(?: n?or {_DENIED})*",
             rf"(?:(?:{_QUALIFIER}) )*{_CANCER} (?:negative|neg|free|absent|like|mimic[a-z]*|simula[a-z]*)\b",
             r"^benign (?!looking|appearing|.*\bmalignant\b).*",
-            r"lymphomatoid|bowenoid papulosis|pagetoid(?! reticulos)|\bmel (?:na?ev|nv\b)",
+            r"poro[kqc]e[a-z]*|lymphomatoid|bowenoid papulosis|pagetoid(?! reticulos)|\bmel (?:na?ev|nv\b)",
             r"kaposiform|kaposis? varicelliform",
             r"malignant atrophic papulosis|metastatic (?:crohn|calci)",
         ]
     )
 )
+_BENIGN = re.compile(
+    r"\b(?:nv|nev|bkl|df|vasc|sk|sek|lplk|ben|inf|normal|healthy|warts?|cysts?|scars?|skin tags?|lichen|acne)\b"
+    r"|benign|na?ev(?:us|i|o)\b|(?:seborr|lichenoid|poro)[a-z]*|lentig|fibrom|angiom|angiokeratom|lipom|papillom"
+    r"|vascular lesion|granulom|verruca|dermatitis|eczema|psoriasis|inflammatory"
+    r"|^(?:non|not|no) ?(?:malignan|cancer|neoplas)[a-z]*$"
+)
+
+
+def malignancy(name: str) -> bool | None:
+    """True for a skin cancer's name, false for a benign diagnosis's, and ``None`` for a name that doesn't say."""
+    if is_malignant_name(name):
+        return True
+    return False if _BENIGN.search(_words(name)) else None
 
 
 def is_malignant_name(name: str) -> bool:
@@ -87,14 +99,8 @@ def malignant_sentence(classes: Sequence[str], malignant: Sequence[str]) -> str:
 
 
 def _words(name: str) -> str:
-    """Lower-case words without accents, whether hyphens, underscores, digits or capitals parted them.
-
-    A length such as ``6 mm`` is left out, and a slash reads as ``or``.
-    """
-    plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
-    plain = re.sub(r"\d ?mm\b", " ", plain).replace("/", " or ")
-    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", re.sub("['’]", "", plain))
-    return " ".join(re.findall("[a-z]+", parted.casefold()))
+    """A length such as ``6 mm`` is left out, and a slash reads as ``or``."""
+    return " ".join(words_of(re.sub(r"\d ?mm\b", " ", name).replace("/", " or ")))
 
 
 def _pieces(text: str) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dermtail import notes
 from dermtail.data.arrays import Bools
-from dermtail.data.labels.joining import Key, KeyedTable, all_columns
+from dermtail.data.labels.joining import Key, KeyedTable
 from dermtail.data.names import as_names, column_key, name_key
 from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, listing
@@ -34,13 +34,6 @@ class Condition:
     def holds(self, cell: str) -> bool:
         return (_value_key(cell) in map(_value_key, self.values)) != self.negated
 
-    def rows(self, table: Table) -> Bools:
-        """Every row of a table that lacks the column."""
-        if not table.matching([self.column]):
-            return np.ones(len(table.cells), dtype=bool)
-        cells = table.cells[table.column(self.column)]
-        return cells.isin([cell for cell in cells.unique() if self.holds(cell)]).to_numpy()
-
 
 def parse_where(where: Where) -> tuple[Condition, ...]:
     """The values that are given for one column are alternatives."""
@@ -52,9 +45,13 @@ def parse_where(where: Where) -> tuple[Condition, ...]:
 
 
 def matching_rows(table: Table, conditions: Sequence[Condition]) -> Bools:
+    """A condition on a column that the table lacks holds for every row."""
     rows = np.ones(len(table.cells), dtype=bool)
     for condition in conditions:
-        rows = rows & condition.rows(table)
+        for column in table.matching([condition.column])[:1]:
+            rows = (
+                rows & table.cells[column].isin(list(filter(condition.holds, table.cells[column].unique()))).to_numpy()
+            )
     return rows
 
 
@@ -66,7 +63,6 @@ def keep_matching(joined: Sequence[KeyedTable], conditions: Sequence[Condition])
     matches = [matching_rows(keyed.table, conditions) for keyed in joined]
     kept = set(ids)
     for condition in conditions:
-        _check(condition, joined)
         listed, matched = set[Key](), set[Key]()
         for keyed, rows in zip(joined, matches, strict=True):
             if keyed.table.matching([condition.column]):
@@ -79,11 +75,10 @@ def keep_matching(joined: Sequence[KeyedTable], conditions: Sequence[Condition])
     if not kept:
         raise DermtailError(f"No image has {described}. Leave out a condition of --where.")
     notes.remark(f"{len(kept):,} of {len(ids):,} images have {described}. The others are left out, as asked.")
-    narrowed = []
-    for keyed, rows in zip(joined, matches, strict=True):
-        own = np.flatnonzero(rows & np.array([key in kept for key in keyed.keys], dtype=bool))
-        if len(own):
-            narrowed.append(keyed.take(own))
+    own = [
+        rows & np.array([key in kept for key in each.keys], bool) for each, rows in zip(joined, matches, strict=True)
+    ]
+    narrowed = [keyed.take(np.flatnonzero(rows)) for keyed, rows in zip(joined, own, strict=True) if rows.any()]
     return narrowed, [image for key, image in ids.items() if key not in kept]
 
 
@@ -112,16 +107,14 @@ def _value_key(cell: str) -> str:
     return whole[1] if whole else key
 
 
-def _check(condition: Condition, joined: Sequence[KeyedTable]) -> None:
+def check_conditions(conditions: Sequence[Condition], tables: Sequence[Table]) -> None:
     """Refuse a column or a value that no table has, which would otherwise keep or drop rows unnoticed."""
-    tables = [keyed.table for keyed in joined if keyed.table.matching([condition.column])]
-    if not tables:
-        raise DermtailError(f"--where {condition}: no table has that column. Choose from: {all_columns(joined)}.")
-    cells = (cell for table in tables for cell in table.cells[table.column(condition.column)].unique())
-    known = {_value_key(cell): cell for cell in cells if cell}
-    for value in condition.values:
-        if value and _value_key(value) not in known:
-            hint = " Repeat --where for each value." if "," in value else ""
-            raise DermtailError(
-                f"--where {condition}: no row has '{value}'. Choose from: {listing(sorted(known.values()), 20)}.{hint}"
-            )
+    for condition in conditions:
+        columns = [table.cells[name] for table in tables for name in table.matching([condition.column])[:1]]
+        if not columns:
+            choices = listing(dict.fromkeys(name for table in tables for name in table.columns), 30)
+            raise DermtailError(f"--where {condition}: no table has that column. Choose from: {choices}.")
+        known = {_value_key(cell): cell for cells in columns for cell in cells.unique() if cell}
+        if absent := [value for value in condition.values if value and _value_key(value) not in known]:
+            choices, hint = listing(sorted(known.values()), 20), " Repeat --where for each value." * ("," in absent[0])
+            raise DermtailError(f"--where {condition}: no row has '{absent[0]}'. Choose from: {choices}.{hint}")

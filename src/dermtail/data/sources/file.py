@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,9 +21,9 @@ SOURCE = "source"
 
 _COLUMNS = ("id_column", "label_column", "group_column")
 _TEXTS = ("name", "images", *_COLUMNS, "encoding", "modality", "same_patients_as")
-KEYS = (*_TEXTS, "labels", "where", "map", "drop")
+KEYS = (*_TEXTS, "labels", "where", "map", "drop", "own_ids")
 
-_NAME = re.compile(r"\w([\w .+-]{0,58}[\w+])?")
+_NAME = re.compile(r"\w([\w .+&'’()-]{0,58}[\w+)])?")
 _OPTION = re.compile(r"--(labels|(?:id|label|group)-column|encoding|where|map|drop)\b")
 _BACKSLASHES = "Write paths with / between their folders, or in 'single quotes'."
 
@@ -31,7 +32,8 @@ _BACKSLASHES = "Write paths with / between their folders, or in 'single quotes'.
 class Source:
     """One data set. With no ``tables``, ``images`` is a download or holds one folder a class.
 
-    ``modality`` is the kind of all its images. ``same_patients_as`` names a source whose patient ids mean the same.
+    ``modality`` is the kind of all its images. With ``own_ids``, its patient and lesion ids mean other people
+    than any other source's, except the one that ``same_patients_as`` names.
     """
 
     file: Path
@@ -41,6 +43,7 @@ class Source:
     reading: Reading
     modality: str | None = None
     same_patients_as: str | None = None
+    own_ids: bool = False
 
     def qualified(self, own_id: str) -> str:
         """The id of an image or a lesion, among those of all the sources."""
@@ -139,7 +142,10 @@ def _checked(written: Mapping[str, Any]) -> dict[str, Any]:
     for key in ("name", "images"):
         if key not in block:
             raise DermtailError(f"The key '{key}' is missing. Every source needs a name and a folder of images.")
-    if not _NAME.fullmatch(block["name"]):
+    if not isinstance(block.get("own_ids", False), bool):
+        raise DermtailError("'own_ids' is true or false, with no quotation marks.")
+    block["name"] = unicodedata.normalize("NFC", block["name"])
+    if not _NAME.fullmatch("".join(char for char in block["name"] if unicodedata.category(char)[0] != "M")):
         raise DermtailError(f"'{block['name']}' can't name a source. Use up to 60 letters, digits, spaces and hyphens.")
     return block
 
@@ -156,7 +162,8 @@ def _source(file: Path, block: Mapping[str, Any], shared: Reading) -> Source:
     reading.encodings = replace(reading.encodings, files={**shared.encodings.files, **reading.encodings.files})
     images = _path(file, block["images"])
     tables = tuple(_path(file, text) for text in _texts("labels", block.get("labels", [])))
-    return Source(file, block["name"], images, tables, reading, block.get("modality"), block.get("same_patients_as"))
+    optional = {key: block[key] for key in ("modality", "same_patients_as", "own_ids") if key in block}
+    return Source(file, block["name"], images, tables, reading, **optional)
 
 
 def _path(file: Path, text: str) -> Path:

@@ -1,4 +1,4 @@
-"""``--hold-out``: whole sources as the test part."""
+"""``--hold-out``: whole sources as the test set."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,8 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.names import among
 from dermtail.data.split import PARTS, Split, make_split
 from dermtail.errors import DermtailError, counted, listing
+
+_OWN_IDS = " If equal ids mean different people there, add own_ids = true to its block."
 
 
 def check_hold_out(hold_out: Sequence[str], names: Sequence[str]) -> None:
@@ -28,13 +30,11 @@ def unusable_rows(labels: Labels, hold_out: Sequence[str]) -> Bools:
     shared = ~held & np.isin(labels.groups, labels.groups[held])
     if not held.any() or (held | shared).all():
         cause = "Every other image shares its group with one of" if held.any() else "No image is left of"
-        raise DermtailError(f"{cause} {listing(hold_out)}. Hold out another source.")
+        raise DermtailError(f"{cause} {listing(hold_out)}. Hold out another source.{_OWN_IDS * bool(held.any())}")
     if shared.any():
         subject = counted(shared.sum(), "image of the other sources is", "images of the other sources are")
-        notes.warn(
-            f"{subject} not trained on: {listing(hold_out)} has a copy of each, "
-            f"or its {labels.unit}. They are {listing((labels.ids[row] for row in np.flatnonzero(shared)), 5)}."
-        )
+        text = f"{subject} not trained on: {listing(hold_out)} has a copy of each, or its {labels.unit}."
+        notes.warn(f"{text} They are {listing((labels.ids[row] for row in np.flatnonzero(shared)), 5)}.", public=text)
     unknown = held & ~np.isin(labels.targets, labels.targets[~held & ~shared])
     classes = listing((labels.classes[at] for at in np.unique(labels.targets[unknown])), 30)
     if unknown.sum() == held.sum():
@@ -44,7 +44,8 @@ def unusable_rows(labels: Labels, hold_out: Sequence[str]) -> Bools:
     if unknown.any():
         notes.warn(
             f"{unknown.sum():,} of the {held.sum():,} images of {listing(hold_out)} are not tested, because no other "
-            f"source has their class ({classes}). The model would call every one of them wrongly."
+            f"source has their class ({classes}). The model would misclassify every one of them.",
+            public=True,
         )
     return shared | unknown
 

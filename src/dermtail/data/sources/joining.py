@@ -1,4 +1,4 @@
-"""Joining the sources' labels. Classes match by name, and ids and patients stay apart."""
+"""Joining the sources' labels. Classes match by name, and so do patients and lesions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,14 +24,16 @@ def join_labels(sources: Sequence[Source], parts: Sequence[Labels]) -> Labels:
     check_class_count(len(spellings), "The sources")
     classes = tuple(spellings[key] for key in sorted(spellings))
     pairs = list(zip(sources, parts, strict=True))
-    lesions = [np.arange(len(part)) if part.lesions is None else part.lesions for part in parts]
     return Labels(
         ids=tuple(source.qualified(image) for source, part in pairs for image in part.ids),
         classes=classes,
         targets=np.concatenate([part.in_classes(classes, "The sources").targets for part in parts]),
         groups=_groups(sources, parts),
         unit=_unit(sources, parts),
-        lesions=_apart(lesions) if any(part.lesions is not None for part in parts) else None,
+        lesions=_joined(parts, "lesions", apart=True),
+        copies=_joined(parts, "copies", apart=True),
+        parts=_joined(parts, "parts"),
+        malignant=_joined(parts, "malignant"),
         traits=_traits(parts),
         left_out=tuple(source.qualified(image) for source, part in pairs for image in part.left_out),
         sources=np.repeat(np.array([source.name for source in sources], dtype=object), [len(part) for part in parts]),
@@ -47,50 +49,51 @@ def remark_on_shared_pictures(labels: Labels) -> None:
         subject = counted(len(shared), "picture is", "pictures are")
         notes.remark(
             f"{subject} in more than one source ({listing(names)}). Each counts in every source "
-            "that has it, and its copies stay on one side of a split."
+            "that has it, and its copies stay on one side of a split.",
+            public=True,
         )
 
 
-def _apart(numbers: Sequence[Ints]) -> Ints:
-    """One numbering, in which no two sources share a number."""
+def _joined(parts: Sequence[Labels], field: str, apart: bool = False) -> Ints | None:
+    """An optional field, with -1 where a source lacks it; or numbers that are kept ``apart``, one for each such row."""
+    given = [getattr(part, field) for part in parts]
+    if all(own is None for own in given):
+        return None
+    fillers = (np.arange(len(part)) if apart else np.full(len(part), -1) for part in parts)
+    numbers = [filler if own is None else own for own, filler in zip(given, fillers, strict=True)]
+    return np.concatenate(_apart(numbers) if apart else numbers)
+
+
+def _apart(numbers: Sequence[Ints]) -> list[Ints]:
+    """Renumbered, so that no two sources share a number."""
     starts = np.cumsum([0, *(own.max() + 1 for own in numbers[:-1])])
-    return np.concatenate([own + start for own, start in zip(numbers, starts, strict=True)])
+    return [own + start for own, start in zip(numbers, starts, strict=True)]
 
 
 def _groups(sources: Sequence[Source], parts: Sequence[Labels]) -> Ints:
-    """Two sources mean one patient by one id only if they share a table, or the file says so."""
-    groups = _apart([part.groups for part in parts])
-    named: list[dict[str, int]] = []
-    for part, own in zip(parts, np.split(groups, np.cumsum([len(part) for part in parts])[:-1]), strict=True):
-        names = [""] * len(part) if part.group_names is None else part.group_names.tolist()
-        named.append({name: group for name, group in zip(names, own.tolist(), strict=True) if name})
-    pairs = list(combinations(range(len(sources)), 2))
-    related = [(a, b) for a, b in pairs if _know_the_same_patients(sources[a], sources[b])]
-    families = linked(np.array(related, dtype=np.int64).reshape(-1, 2), len(sources))
-    ties = []
-    for a, b in pairs:
-        common = named[a].keys() & named[b].keys() if parts[a].unit == parts[b].unit else set()
-        both, unit = f"{sources[a].name} and {sources[b].name}", parts[a].unit
-        if families[a] != families[b]:
-            if common:
-                notes.warn(
-                    f"{len(common):,} {unit} ids occur in both {both}, and are taken for different {unit}s. If they "
-                    f'are the same, add same_patients_as = "{sources[a].name}" to the block of {sources[b].name}.'
-                )
-        elif parts[a].unit != parts[b].unit:
-            notes.warn(f"{both} are grouped by {unit} and by {parts[b].unit}, so no {unit} that they share is found.")
-        else:
-            subject = counted(len(common), unit, f"{unit}s")
-            notes.remark(f"{both} share {subject}, each of which stays on one side of a split.")
-            ties += [(named[a][name], named[b][name]) for name in sorted(common)]
+    """An id that two sources have is one patient or lesion, unless one of them has ``own_ids``."""
+    numbers, ties = _apart([part.groups for part in parts]), []
+    named = [_named_groups(part, own) for part, own in zip(parts, numbers, strict=True)]
+    for (a, ours), (b, theirs) in combinations(zip(sources, named, strict=True), 2):
+        declared = any(name_key(one.same_patients_as or "") == name_key(two.name) for one, two in ((a, b), (b, a)))
+        if (common := ours.keys() & theirs.keys()) and (declared or not (a.own_ids or b.own_ids)):
+            ties += [(ours[name], theirs[name]) for name in common]
+            (notes.remark if declared else notes.warn)(
+                f"{a.name} and {b.name} share {len(common):,} patient or lesion ids, each of which stays on one side "
+                "of a split. If they mean different people, add own_ids = true to the block of either.",
+                public=True,
+            )
+    groups = np.concatenate(numbers)
     return linked(np.array(ties, dtype=np.int64).reshape(-1, 2), groups.max() + 1)[groups]
 
 
-def _know_the_same_patients(a: Source, b: Source) -> bool:
-    if name_key(a.same_patients_as or "") == name_key(b.name) or name_key(b.same_patients_as or "") == name_key(a.name):
-        return True
-    ours, theirs = ({path.resolve() for path in each.tables or [each.images]} for each in (a, b))
-    return not ours.isdisjoint(theirs)
+def _named_groups(part: Labels, groups: Ints) -> dict[tuple[bool, str], int]:
+    """The group of each id, with whether it is a lesion's. A number that recurs between patients names no lesion."""
+    found = defaultdict(set)
+    for of_lesion, names in ((part.unit == "lesion", part.group_names), (True, part.lesion_names)):
+        for name, group in zip(() if names is None else names, groups.tolist(), strict=False):
+            found[of_lesion, name].add(group)
+    return {key: min(own) for key, own in found.items() if key[1] and len(own) == 1}
 
 
 def _unit(sources: Sequence[Source], parts: Sequence[Labels]) -> str:
@@ -99,11 +102,14 @@ def _unit(sources: Sequence[Source], parts: Sequence[Labels]) -> str:
     unit = next((unit for unit in ("lesion", "group", "patient") if unit in units.values()), "image")
     if len(set(units.values())) > 1:
         each = listing((f"{name} by {own}" for name, own in units.items()), 30)
-        notes.remark(f"The sources are grouped differently: {each}. Every such group is counted as one {unit}.")
+        notes.remark(
+            f"The sources are grouped differently: {each}. Every such group is counted as one {unit}.", public=True
+        )
         if ungrouped := [name for name, own in units.items() if own == "image"]:
             notes.warn(
                 f"No lesion or patient ids are known for {listing(ungrouped)}. If a lesion was photographed twice "
-                "there, the scores will be too high."
+                "there, the scores will be too high.",
+                public=True,
             )
     return unit
 

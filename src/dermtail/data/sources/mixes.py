@@ -1,4 +1,4 @@
-"""Each source's class mix, and which classes the sources can teach apart."""
+"""Each source's prevalences, and which classes the sources can teach apart."""
 
 from itertools import combinations
 
@@ -17,7 +17,7 @@ _NEVER = 1e-20
 def mix_ratios(sources: Ints | None, targets: Ints, n_classes: int) -> Floats | None:
     """``[row, class]``: the class's share in the row's source, over its share in all the rows. ``None`` for one source.
 
-    By Bayes' rule, probabilities for the mix of all the rows times these are those for the source's own mix.
+    By Bayes' rule, these turn probabilities for all the rows' prevalences into those for the source's own.
     """
     if sources is None:
         return None
@@ -43,18 +43,19 @@ def remark_on_classes(labels: Labels) -> None:
     recorded = _recorded(labels)
     for name, own in recorded.items():
         if absent := [each for each in labels.classes if each not in own]:
-            notes.remark(f"{name} never records {listing(absent, 30)}.")
+            notes.remark(f"{name} never records {listing(absent, 30)}.", public=True)
     for a, b in combinations(recorded, 2):
         ours, theirs = sorted(set(recorded[a]) - set(recorded[b])), sorted(set(recorded[b]) - set(recorded[a]))
         if ours and theirs:
             notes.warn(
                 f"{a} has {listing(ours)}, which {b} lacks, and {b} has {listing(theirs)}, which {a} lacks. If two of "
-                "these names mean one class, join them with the key 'map'."
+                "these names mean one class, join them with the key 'map'.",
+                public=True,
             )
 
 
 def check_comparable(training: Labels, advise: bool = True) -> None:
-    """Adjusted for its own mix, a source teaches only how its own classes differ from each other."""
+    """Adjusted for its own prevalences, a source teaches only how its own classes differ from each other."""
     recorded = _recorded(training)
     pooled = " With --set source_mix=pooled, the source may be a clue to the class." if advise else ""
     if len(recorded) < 2:
@@ -71,7 +72,8 @@ def check_comparable(training: Labels, advise: bool = True) -> None:
     if lone := [name for name, own in recorded.items() if len(own) == 1]:
         notes.warn(
             f"The training images of {listing(lone)} are of one class each, and so teach nothing: whatever sets them "
-            f"apart could be their camera.{pooled}"
+            f"apart could be their camera.{pooled}",
+            public=True,
         )
 
 

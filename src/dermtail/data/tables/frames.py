@@ -32,10 +32,6 @@ TableInput: TypeAlias = StrPath | pd.DataFrame | pd.Series | NamedFrame
 TableInputs: TypeAlias = TableInput | Sequence[TableInput]
 
 
-def is_frame(given: object) -> bool:
-    return isinstance(given, pd.DataFrame | pd.Series | NamedFrame)
-
-
 def as_table(given: TableInput, role: str) -> TablePlace:
     """``role`` says what the table holds, such as ``labels``."""
     if isinstance(given, NamedFrame):

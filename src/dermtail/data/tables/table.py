@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -17,11 +16,10 @@ import pandas as pd
 
 from dermtail import notes
 from dermtail.data.arrays import Floats
-from dermtail.data.names import among, column_key, id_keys, name_key
+from dermtail.data.names import IMAGE_SUFFIXES, among, column_key, id_keys, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import NamedFrame, TableInput, TablePlace, as_table, cell_text, with_index
-from dermtail.data.tables.numbers import NumberError, parse_numbers
-from dermtail.data.tables.workbooks import count_rows, sheet_rows
+from dermtail.data.tables.workbooks import count_tags, sheet_rows
 from dermtail.errors import DermtailError, listing
 from dermtail.files import new_file
 
@@ -38,6 +36,11 @@ _NUMBER_START = re.compile(r"[-+−]?[.,]?\d")
 _AMOUNT = re.compile(r"(\W{1,3}|[A-Za-z]{1,3}\W{1,2}|[A-Z]{3})\d[\d.,' ]*\D{0,4}")  # $300, EUR 300, (300), ~300
 # In the commoner languages of Excel, and in LibreOffice. A row of hashes is a cell that was too narrow.
 _SPREADSHEET_ERROR = re.compile(r"#(N/[ADB]|NV|Н/Д|SAKNAS|YOK|[^\s#]+[!?]|##+|GETTING_DATA)|Err:\d{3}", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(total[es]?|totaal|sum|summ[ae]|gesamt|итого)( (images|lesions|cases|patients))? ?([:(=].*)?",
+    re.IGNORECASE,
+)
 _ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d+")
 
 # Tuples of text, unlike lists, are not searched again at every garbage collection.
@@ -87,7 +90,7 @@ class Table:
         amounts = [name for name in self.columns if self.cells[name].map(_AMOUNT.fullmatch).notna().mean() >= 0.5]
         numbers = {*self.number_columns(), *amounts} - {side}
         if others := [name for name in self.columns if name not in numbers and name != side]:
-            notes.warn(f"{self.path.name} has no numbers under {listing(others)}, so that is passed over.")
+            notes.warn(f"{self.path.name} has no numbers under {listing(others)}, so that is ignored.")
         return self.filled(side), [name for name in self.columns if name in numbers]
 
     def names(self, column: str) -> "pd.Series[str]":
@@ -113,7 +116,9 @@ class Table:
         first: dict[tuple[str, ...], int] = {}
         for row, image, key in zip(self.cells.index.tolist(), ids, id_keys(ids), strict=True):
             if (earlier := first.setdefault(key, row)) != row:
-                raise DermtailError(f"{self.path}, rows {earlier} and {row}: both are '{image}'. Keep one of them.")
+                raise DermtailError(
+                    f"{self.path}, rows {earlier} and {row}: both are '{image}'. Give each image one row."
+                )
         return ids
 
     def numbers(self, columns: Sequence[str], may_be_thousands: bool = False) -> Floats:
@@ -122,12 +127,20 @@ class Table:
         If they ``may_be_thousands``, ``6.705`` among whole numbers is refused.
         """
         cells = self.cells[list(columns)].to_numpy().ravel().tolist()
-        is_point_in_doubt = self.delimiter == ";" or (may_be_thousands and any(map(str.isdigit, cells)))
-        try:
-            values = parse_numbers(cells, thousands_marks=",." if is_point_in_doubt else ",")
-        except NumberError as error:
-            row, column = divmod(error.position, len(columns))
-            raise DermtailError(f"{self.path}, row {self.cells.index[row]}, '{columns[column]}': {error}") from None
+
+        def fault(at: int, text: str) -> DermtailError:
+            row, column = divmod(at, len(columns))
+            return DermtailError(f"{self.path}, row {self.cells.index[row]}, '{columns[column]}': '{cells[at]}' {text}")
+
+        text = "".join(cells)
+        for mark in ",." if self.delimiter == ";" or (may_be_thousands and any(map(str.isdigit, cells))) else ",":
+            if mark in text and all(_MAYBE_THOUSANDS.fullmatch(cell) for cell in cells if mark in cell):
+                at = next(at for at, cell in enumerate(cells) if mark in cell)
+                raise fault(at, "could be thousands or a decimal. Write it as 1000, or as 1.0.")
+        plain = [cell.replace("−", "-").replace(",", ".") for cell in cells] if "," in text or "−" in text else cells
+        values = np.fromiter(map(_number, plain), float, len(plain))
+        if not (finite := np.isfinite(values)).all():
+            raise fault(int(finite.argmin()), "is not a number. Write a plain number there.")
         return values.reshape(-1, len(columns))
 
 
@@ -136,17 +149,19 @@ def read_table(
 ) -> Table:
     """Read the first sheet of an ``.xlsx`` file, or text divided by commas, semicolons or tabs.
 
-    Titles above the header, empty rows and columns, and spaces around cells are passed over.
+    Titles above the header, empty rows and columns, and spaces around cells are ignored.
     """
     path = as_table(given, "this table")
     if isinstance(path, NamedFrame):
-        table = Table(path, _frame_cells(path, may_be_empty), "")
-        return _without_errors(table) if typed else table
+        return _cleaned(Table(path, _frame_cells(path, may_be_empty), ""), typed)
     if path.suffix.lower() in (".xls", ".xlsb", ".xlsm", ".ods", ".numbers"):
         raise DermtailError(f"{path} is a kind of workbook that dermtail can't read. Save it as .xlsx or as CSV.")
     encoding = encodings.of(path, typed)
     try:
-        rows, delimiter = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path, encoding)
+        is_sheet = path.suffix.lower() == ".xlsx"
+        if is_sheet and count_tags(path, rb"</(?:\w+:)?row>") > MOST_ROWS + 1:
+            raise _too_long(path)
+        rows, delimiter = (sheet_rows(path), "") if is_sheet else _text_rows(path, encoding)
     except UnicodeError as error:
         raise DermtailError(
             f"{path} is not {encoding.upper()} text. Save it as 'CSV UTF-8' or as .xlsx, or name its encoding, as in "
@@ -157,21 +172,25 @@ def read_table(
     except (csv.Error, BadZipFile, KeyError, ValueError, SyntaxError, zlib.error) as error:
         raise DermtailError(f"{path} is not a readable table ({error}). Save it again as CSV or .xlsx.") from error
     filled = {number: cells for number, row in enumerate(rows, 1) if row and any(cells := _read_row(row))}
-    table = Table(path, _frame(path, filled, may_be_empty), delimiter)
-    return _without_errors(table) if typed else table
+    return _cleaned(Table(path, _frame(path, filled, may_be_empty), delimiter), typed)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a CSV file whose text cells stay text in a spreadsheet."""
     with new_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        for cells in map(_write_row, chain([header], rows)):
-            line = ",".join(cells)
-            # The writer looks at every digit twice, so it gets only the rows that may need quotes.
-            if not line or line.count(",") >= len(cells) or '"' in line or "\n" in line or "\r" in line:
-                writer.writerow(cells)
-            else:
-                file.write(line + "\n")
+        csv.writer(file, lineterminator="\n").writerows(map(_disarmed, row) for row in chain([header], rows))
+
+
+def _disarmed(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _number(cell: str) -> float:
+    """NaN for anything but a plain number. Python alone would also take 1_000 and other scripts' digits."""
+    try:
+        return float(cell) if cell.isascii() and "_" not in cell else np.nan
+    except ValueError:
+        return np.nan
 
 
 def _read_row(row: Row) -> Row:
@@ -181,23 +200,13 @@ def _read_row(row: Row) -> Row:
     return tuple(cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell for cell in cells)
 
 
-def _write_row(row: Sequence[object]) -> list[str]:
-    return [repr(cell) if type(cell) is float else _write_cell(cell) for cell in row]
-
-
-def _write_cell(cell: object) -> str:
-    if isinstance(cell, str):
-        return f"'{cell}" if _FORMULA.match(cell) else cell
-    return "" if cell is None else str(cell)
-
-
 def _frame_cells(named: NamedFrame, may_be_empty: bool) -> pd.DataFrame:
     frame = with_index(named)
     if len(frame) > MOST_ROWS:
         raise _too_long(named)
-    if twice := [key for key, count in Counter(map(name_key, frame.columns)).items() if count > 1]:
-        raise DermtailError(f"More than one column of {named} is named '{twice[0]}'. Rename or remove one.")
-    cells = pd.DataFrame({name: _texts(frame[name]) for name in frame.columns}, dtype=str)
+    _check_headings(list(frame.columns), named)
+    # Read as a file's cells are, so that a table which dermtail wrote and pandas read gives the same.
+    cells = pd.DataFrame({name: _read_row(tuple(map(cell_text, frame[name].array))) for name in frame}, dtype=str)
     cells = cells[(cells != "").any(axis="columns")]
     if len(cells.columns) < 2 or (cells.empty and not may_be_empty):
         raise DermtailError(
@@ -207,25 +216,19 @@ def _frame_cells(named: NamedFrame, may_be_empty: bool) -> pd.DataFrame:
     return cells
 
 
-def _texts(column: "pd.Series[Any]") -> list[str]:
-    """Read as a file's cells are, so that a table which dermtail wrote and pandas read gives the same."""
-    return list(_read_row(tuple(map(cell_text, column.array))))
-
-
-def _sheet_rows(path: Path) -> tuple[list[Row], str]:
-    if count_rows(path, MOST_ROWS + 1) > MOST_ROWS + 1:
-        raise _too_long(path)
-    return sheet_rows(path), ""
-
-
 def _too_long(path: TablePlace) -> DermtailError:
     return DermtailError(f"{path} has more rows than the limit of {MOST_ROWS:,}. Divide it into several tables.")
 
 
-def _without_errors(table: Table) -> Table:
-    """A spreadsheet's error is no value, though it looks like a name."""
+def _cleaned(table: Table, typed: bool) -> Table:
+    """Without rows of totals. In a ``typed`` table, a spreadsheet's error is no value, though it looks like a name."""
     cells = table.cells
-    for name in table.columns:
+    labelled = (row for name in table.columns[:3] for row, cell in cells[name].items() if _TOTAL.fullmatch(cell))
+    for row in sorted(set(labelled)):  # type: ignore[type-var]
+        if sum(not _NUMBER_START.match(cell) for cell in cells.loc[[row]].to_numpy()[0] if cell) == 1:
+            notes.warn(f"{table.path.name}, row {row}: a row of totals is ignored.")
+            cells = cells.drop(row)
+    for name in table.columns if typed else ():
         if errors := [cell for cell in cells[name].unique().tolist() if _SPREADSHEET_ERROR.fullmatch(cell)]:
             rows = cells[name].isin(errors)
             notes.warn(
@@ -269,18 +272,36 @@ def _frame(path: Path, rows: dict[int, Row], may_be_empty: bool) -> pd.DataFrame
     wider = (number for number, width in widths.items() if number > top and width > widths[top])
     top = next((number for number in (top, *wider) if _HEADINGS & set(map(column_key, rows[number]))), top)
     header = rows[top]
-    body = {number: row for number, row in rows.items() if number > top}
+    body = {number: row for number, row in rows.items() if number > top and row != header}  # As in joined files.
+    if not _HEADINGS & set(map(column_key, header)) and _is_like(header, next(iter(body.values()), ())):
+        raise DermtailError(
+            f"{path}, row {top} looks like data ({listing(header, 3)}), so the table has no header. "
+            "Add a first row that names the columns, such as image and label."
+        )
     uneven = {number: row for number, row in body.items() if len(row) != len(header)}
     for number, row in uneven.items():
         if any(row[len(header) :]):
             raise DermtailError(
                 f"{path}, row {number}: more cells than the header in row {top} has. "
-                "Put quotation marks around a cell that holds the separator."
+                "Put quotation marks around a cell that holds the separator, or add the heading that is missing."
             )
         body[number] = (row + ("",) * len(header))[: len(header)]
     frame = pd.DataFrame(list(body.values()), index=list(body), columns=range(len(header)), dtype=str)
     kept = [at for at, name in enumerate(header) if name or (frame[at] != "").any()]
     names = [header[at] or f"(column {at + 1})" for at in kept]
-    if twice := [key for key, count in Counter(map(name_key, names)).items() if count > 1]:
-        raise DermtailError(f"{path}, row {top}: more than one column is named '{twice[0]}'. Rename or remove one.")
+    _check_headings(names, f"{path} (row {top})")
     return frame[kept].set_axis(names, axis="columns")
+
+
+def _is_like(first: Row, second: Row) -> bool:
+    """Whether the first row names a file, or has an id that differs from the one below it only in its digits."""
+    return any(
+        cell.lower().endswith(IMAGE_SUFFIXES)
+        or (re.search(r"\D\d" if at else r"\d", cell) and re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", below))
+        for at, (cell, below) in enumerate(zip(first, second, strict=False))
+    )
+
+
+def _check_headings(names: list[str], place: object) -> None:
+    if twice := [key for key, count in Counter(map(name_key, names)).items() if count > 1]:
+        raise DermtailError(f"More than one column of {place} is named '{twice[0]}'. Rename or remove one.")

@@ -1,28 +1,19 @@
 """The first sheet of an ``.xlsx`` file, as rows of text."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from zipfile import ZipFile
 
-_MERGED = re.compile(rb"""mergeCell [^>]*ref=["']([A-Z]+)(\d+):\1(\d+)["']""")
 _ZERO_PADDED = re.compile(r"0{2,}")
 _MOST_DIGITS = 15  # A spreadsheet keeps no more, and turns the rest into zeros.
 
 
-def count_rows(path: Path, most: int) -> int:
-    """In its longest sheet, as far as past ``most``. The XML is only unpacked, which is far quicker than reading it."""
-    longest = 0
+def count_tags(path: Path, pattern: bytes) -> int:
+    """In the sheet that has most. The XML is only unpacked, which is far quicker than parsing it."""
     with ZipFile(path) as archive:
-        for name in [each for each in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", each)]:
-            rows = 0
-            with archive.open(name) as sheet:
-                for piece in _pieces(sheet):
-                    if (rows := rows + piece.count(b"</row>") + piece.count(b":row>")) > most:
-                        return rows
-            longest = max(longest, rows)
-    return longest
+        sheets = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        return max((sum(1 for _ in re.finditer(pattern, xml)) for xml in sheets), default=0)
 
 
 def sheet_rows(path: Path) -> list[tuple[str, ...]]:
@@ -33,15 +24,14 @@ def sheet_rows(path: Path) -> list[tuple[str, ...]]:
         sheet = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets[0]
         sheet.reset_dimensions()  # What a sheet says of its size counts every cell that was ever formatted.
         rows = {number: cells for number, row in enumerate(sheet.iter_rows(), 1) if row and (cells := _texts(row))}
-        with sheet._get_source() as source:  # Only the slow reader tells the merged cells.
-            merged = [found for piece in _pieces(source) if b"mergeCell" in piece for found in _MERGED.findall(piece)]
+        # Only the slower reader tells the merged cells.
+        merged = openpyxl.load_workbook(stream).worksheets[0].merged_cells if count_tags(path, b"mergeCell ") else ()
     last, width = max(rows, default=0), max(map(len, rows.values()), default=0)
     padded = {number: cells + [""] * (width - len(cells)) for number, cells in rows.items()}
-    for letters, top, bottom in merged:
-        column = openpyxl.utils.column_index_from_string(letters.decode()) - 1
-        if column < width and int(top) in padded:
-            for number in range(int(top) + 1, min(int(bottom), last) + 1):
-                padded.setdefault(number, [""] * width)[column] = padded[int(top)][column]
+    for left, top, right, bottom in (block.bounds for block in merged):
+        if left == right <= width and top in padded:
+            for number in range(top + 1, min(bottom, last) + 1):
+                padded.setdefault(number, [""] * width)[left - 1] = padded[top][left - 1]
     return [tuple(padded.get(number, ())) for number in range(1, last + 1)]
 
 
@@ -61,11 +51,3 @@ def _text(cell: Any) -> str:
     if len(digits.lstrip("-")) > _MOST_DIGITS:
         return f"{value:.{_MOST_DIGITS - 1}E}"
     return digits.zfill(len(cell.number_format)) if _ZERO_PADDED.fullmatch(cell.number_format) else digits
-
-
-def _pieces(xml: IO[bytes]) -> Iterator[bytes]:
-    """Each ends with a whole tag."""
-    rest = b""
-    while piece := xml.read(2**22):
-        whole, end, rest = (rest + piece).rpartition(b">")
-        yield whole + end
