@@ -1,6 +1,6 @@
 """Synthetic test sets for benchmarks/intervals.py, each scored by three synthetic models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -13,6 +13,7 @@ from dermtail.predictions.table import Predictions
 ACTIONS = ("dismiss", "treat", "excise")
 ACTION_COSTS = {"benign": (0.0, 1.0, 3.0), "mild": (5.0, 0.0, 1.0), "grave": (50.0, 30.0, 0.0)}
 SEVEN = (0.67, 0.11, 0.11, 0.05, 0.03, 0.015, 0.015)
+F1 = ("macro F1",)
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Scenario:
     An image's evidence for each class is normal noise, plus ``signal`` for its own class. The share ``deceptive`` of
     the patients show class 0's signal instead. If ``uneven``, a tenth of the patients have 20 images, whose noise is
     correlated by 0.8; if also ``mixed``, each image has its own class. Two models' noise is correlated by ``alike``.
-    With ``only_f1``, macro F1 alone is judged, which leaves time for more test sets.
+    If ``alone`` names some figures, only those are judged, which leaves time for more test sets.
     """
 
     name: str
@@ -37,7 +38,7 @@ class Scenario:
     sharpness: float = 1.0
     subgroups: bool = False
     effort: float = 1.0
-    only_f1: bool = False
+    alone: tuple[str, ...] = ()
 
     @property
     def classes(self):
@@ -70,9 +71,20 @@ SCENARIOS = (
     Scenario("20 patients in all, uneven", 20, (0.5, 0.5), 1.2, uneven=True),
     Scenario("100 patients of mixed classes, uneven", 100, (0.85, 0.15), 1.5, uneven=True, mixed=True),
     Scenario("4 classes, action costs, uneven", 300, (0.6, 0.2, 0.13, 0.07), 2.0, True, costs="actions", effort=0.6),
-    Scenario("macro F1, 2 classes of 20, accuracy 0.94", 40, (1,) * 2, 2.2, alike=0.5, effort=4, only_f1=True),
-    Scenario("macro F1, 3 classes of 10, accuracy 0.93", 30, (1,) * 3, 2.48, alike=0.5, effort=4, only_f1=True),
-    Scenario("macro F1, 7 classes of 10, accuracy 0.97", 70, (1,) * 7, 3.55, alike=0.5, effort=4, only_f1=True),
+    Scenario("macro F1, 2 classes of 20, accuracy 0.94", 40, (1,) * 2, 2.2, alike=0.5, effort=4, alone=F1),
+    Scenario("macro F1, 3 classes of 10, accuracy 0.93", 30, (1,) * 3, 2.48, alike=0.5, effort=4, alone=F1),
+    Scenario("macro F1, 7 classes of 10, accuracy 0.97", 70, (1,) * 7, 3.55, alike=0.5, effort=4, alone=F1),
+)
+# A few hundred test sets can't tell 93% from 95%. These figures fell between the two, and get 4,000.
+_CLOSE = {
+    "30 positives in 3,000": ("set size",),
+    "7 classes, action costs": ("c0 slope", "c3 specificity", "c4 specificity", "c5 specificity", "head sensitivity"),
+    "20 classes, 3 of the rarest": ("accuracy", "medium specificity"),
+}
+SCENARIOS += tuple(
+    replace(each, name=f"{each.name}: a closer look", effort=10, alone=_CLOSE[each.name])
+    for each in SCENARIOS
+    if each.name in _CLOSE
 )
 
 

@@ -22,8 +22,9 @@ from dermtail.evaluation.differences import differences
 from dermtail.evaluation.intervals import Estimate
 from dermtail.evaluation.metrics import confidence_bins
 from dermtail.evaluation.repeats import paired_differences, unpaired_difference
-from dermtail.evaluation.sample import Contrast, Sample
+from dermtail.evaluation.sample import Contrast, Detection, Sample
 from dermtail.evaluation.scores import score, tier_of
+from dermtail.evaluation.statistic import Total
 
 CANCERS = ("c1", "c3")
 LEAST_PRINTED = 100
@@ -130,14 +131,26 @@ def simulate(scenario, repeats, seed):
     return tallies, widest
 
 
-def simulate_macro_f1(scenario, repeats, seed):
-    rng, tallies, path = np.random.default_rng(seed), defaultdict(Tally), ("macro_f1",)
-    truth, _, better_truth = (Sample.of(cases).macro_f1().value for cases in draw(scenario, 200_000, rng))
+def figure_alone(name, scenario, models):
+    """A figure such as ``accuracy``, ``c3 specificity`` or ``head sensitivity``, of one model or a contrast."""
+    if whole := {"accuracy": Sample.accuracy, "set size": Sample.set_size, "macro F1": Sample.macro_f1}.get(name):
+        return models.estimate(whole)
+    part, figure = name.split()
+    measure = getattr(Detection, {"slope": "calibration_slope"}.get(figure, figure))
+    chosen = [at for at, share in enumerate(scenario.prevalence) if part in (f"c{at}", tier_of(share))]
+    return Total(models.map(Sample.of_class, at).statistic(measure) for at in chosen).mean().estimate()
+
+
+def simulate_alone(scenario, repeats, seed):
+    rng, tallies = np.random.default_rng(seed), defaultdict(Tally)
+    population = [Contrast(Sample.of(cases)) for cases in draw(scenario, max(400 * scenario.patients, 200_000), rng)]
+    truths = {name: [figure_alone(name, scenario, each).value for each in population] for name in scenario.alone}
     for _ in range(round(repeats * scenario.effort)):
         first, equal, better = map(Sample.of, draw(scenario, scenario.patients, rng))
-        tallies["one model", path].add(first.macro_f1().estimate(), truth)
-        tallies["equal models", path].add(Contrast(equal, first).estimate(Sample.macro_f1), 0.0)
-        tallies["unequal models", path].add(Contrast(better, first).estimate(Sample.macro_f1), better_truth - truth)
+        contrasts = (Contrast(first), Contrast(equal, first), Contrast(better, first))
+        for name, (truth, _, improved) in truths.items():
+            for kind, models, true in zip(KINDS, contrasts, (truth, 0.0, improved - truth), strict=True):
+                tallies[kind, (name,)].add(figure_alone(name, scenario, models), true)
     return tallies
 
 
@@ -194,8 +207,8 @@ def main():
         if options.only not in scenario.name:
             continue
         run = (scenario, options.repeats, [options.seed, at])
-        if scenario.only_f1:
-            tallies, widest = simulate_macro_f1(*run), 0.0
+        if scenario.alone:
+            tallies, widest = simulate_alone(*run), 0.0
         else:
             tallies, widest = simulate(*run)
             tallies |= simulate_seeds(*run)
@@ -205,7 +218,10 @@ def main():
             continue
         target = 0.90 if scenario.uneven else 0.93
         for (kind, path), tally in judged.items():
-            lowest[family(path)][kind, scenario.uneven].append(tally.share)
+            if "closer look" in scenario.name:
+                print(f"  {kind}, {path[0]}: {tally.share:.1%}", file=sys.stderr)
+            else:
+                lowest[family(path)][kind, scenario.uneven].append(tally.share)
             if tally.share < target or tally.flat:
                 print(f"  below: {kind}, {'.'.join(path)}: {tally}, {tally.share:.1%}", file=sys.stderr)
             too_low = bool(bdtr(tally.held, tally.printed, target) < 0.05 / len(judged))

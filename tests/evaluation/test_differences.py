@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,6 +9,7 @@ from dermtail.errors import DermtailError
 from dermtail.evaluation.differences import differences, headline_differences
 from dermtail.evaluation.sample import Sample
 from dermtail.evaluation.scores import score
+from dermtail.evaluation.strata import Grouping
 
 EVEN = np.ones(2)
 
@@ -65,3 +68,14 @@ def test_equal_models_seldom_differ(cases_of, largest):
 def test_other_cases_are_refused(cases_of):
     with pytest.raises(DermtailError, match="same images"):
         headline_differences(cases_of([0, 1], [0, 1]), cases_of([1, 0], [0, 1]))
+
+
+@pytest.mark.parametrize(("n", "gained", "lost"), [(100, 7.4, 0), (300, 14.2, 0), (1000, 4.7, 0), (100, 12, 12)])
+def test_a_difference_of_shares_holds_95_percent_over_all_outcomes(n, gained, lost):
+    """The counts are expected ones. Without a continuity correction, the second case holds 93.8%."""
+    rows, stratum, held = np.arange(n), Grouping(np.arange(n)).whole, 0.0
+    for b, c in product(range(36), range(30 if lost else 1)):
+        found = stratum.share(rows < n - c).minus(stratum.share(rows >= b)).estimate()
+        if found.low <= (gained - lost) / n <= found.high:
+            held += stats.binom.pmf(b, n, gained / n) * stats.binom.pmf(c, n - b, lost / (n - gained))
+    assert 0.95 <= held < 0.99

@@ -89,6 +89,7 @@ class Detection:
             fall=value - f1_of(overlap.value - overlap.fall),
             rise=f1_of(overlap.value + overlap.rise) - value,
             jump=overlap.jump * 2 / (1 + overlap.value) ** 2,
+            grain=overlap.grain * 2 / (1 + overlap.value) ** 2,
             # The function is concave, so F1 comes out low in a small class, and a mean over many keeps that bias.
             shortfall=overlap.variance() * 2 / (1 + overlap.value) ** 3,
             exact=False,

@@ -17,6 +17,7 @@ class Statistic:
     A small sample often lacks the rare, bad case, and its variance is then too small. So each limit allows for
     ``unseen`` more groups of the worst kind for that limit, of which one would lower the value by ``fall`` or raise it
     by ``rise``. A difference between two models allows for one group on each side that moves it by ``jump``.
+    A mean of counts moves in steps of ``grain``, and its difference gets half a step as a continuity correction.
 
     ``size`` is the effective number of groups. ``blind`` is the variance assumed for parts that rest on one group, and
     so show none. ``shortfall`` is how far the value is expected to lie below the truth, and widens the interval.
@@ -32,6 +33,7 @@ class Statistic:
     fall: float = 0.0
     rise: float = 0.0
     jump: float = 0.0
+    grain: float = 0.0
     blind: float = 0.0
     shortfall: float = 0.0
     summed: bool = False
@@ -52,7 +54,7 @@ class Statistic:
         if not self.sound or self.least == self.most:
             return without_interval(self.value)
         if self.symmetric:
-            below = above = self.paired_reach()
+            below = above = self.paired_reach() + self.grain / 2
         else:
             below = self._reach(self.value - self.least, self.fall)
             above = self._reach(self.most - self.value, self.rise)
@@ -93,6 +95,7 @@ class Statistic:
             fall=factor * self.fall,
             rise=factor * self.rise,
             jump=factor * self.jump,
+            grain=factor * self.grain,
             blind=factor**2 * self.blind,
             shortfall=factor * self.shortfall,
         )
@@ -106,6 +109,7 @@ class Statistic:
             least=self.least - baseline.most,
             most=self.most - baseline.least,
             jump=max(self.jump, baseline.jump),
+            grain=max(self.grain, baseline.grain),
             blind=self.blind + baseline.blind,
             shortfall=self.shortfall - baseline.shortfall,
             symmetric=True,
@@ -147,6 +151,7 @@ class Total:
             most=self._sum.most + part.most,
             blind=self._sum.blind + part.blind,
             shortfall=self._sum.shortfall + part.shortfall,
+            grain=0.0,  # The parts' steps differ, and fill each other's gaps.
             summed=True,
             sound=self._sum.sound and part.sound,
             exact=False,

@@ -1,5 +1,7 @@
 """Means over rows that come in groups: a lesion's photographs, or a patient's lesions, vary together."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dermtail.data.arrays import Bools, Floats, Ints
@@ -30,16 +32,15 @@ class Stratum:
         if not self.n:
             return NO_STATISTIC
         value = float(values.mean())
-        return self.statistic(value, self.influence(values - value), least, most)
+        mean = self.statistic(value, self.influence(values - value), least, most)
+        kind = values.dtype.kind
+        return replace(mean, grain=0 if kind == "f" else 1 / self.size, exact=kind == "b" and self.groups == self.n)
 
     def share(self, hits: Bools) -> Statistic:
-        if not self.n:
-            return NO_STATISTIC
-        value = float(hits.mean())
-        return self.statistic(value, self.influence(hits - value), exact=self.groups == self.n)
+        return self.mean(hits, 0, 1)
 
     def statistic(
-        self, value: float, influence: Floats, least: float = 0, most: float = 1, unseen: float = 1, exact: bool = False
+        self, value: float, influence: Floats, least: float = 0, most: float = 1, unseen: float = 1
     ) -> Statistic:
         """A figure that behaves as a mean over these rows."""
         return Statistic(
@@ -53,7 +54,6 @@ class Stratum:
             rise=(most - value) / (self.size + unseen),
             jump=(most - least) / (self.size + 1),
             blind=(most - least) ** 2 / 4 if self.groups == 1 else 0.0,
-            exact=exact,
         )
 
 
