@@ -19,12 +19,11 @@ from scipy.special import bdtr, betaincinv
 
 from dermtail.evaluation.calibration import reliability
 from dermtail.evaluation.differences import differences
-from dermtail.evaluation.intervals import Estimate
+from dermtail.evaluation.intervals import Estimate, Total
 from dermtail.evaluation.metrics import confidence_bins
 from dermtail.evaluation.repeats import paired_differences, unpaired_difference
 from dermtail.evaluation.sample import Contrast, Detection, Sample
 from dermtail.evaluation.scores import score, tier_of
-from dermtail.evaluation.statistic import Total
 
 CANCERS = ("c1", "c3")
 LEAST_PRINTED = 100

@@ -7,7 +7,7 @@ from scipy.special import expit, logit, softmax
 from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 
-from dermtail.evaluation.malignant import missed_rows
+from dermtail.evaluation.sample import Sample
 from dermtail.evaluation.scores import score
 from dermtail.evaluation.subgroups import level_order
 from dermtail.fusion.costs import Costs
@@ -102,7 +102,7 @@ def test_a_cancer_called_another_cancer_is_not_missed(cases_of):
     found = score(cases, np.ones(3), ["mel", "ak"]).malignant
     assert (found.classes, found.benign, found.n, found.missed) == (("mel", "ak"), ("nv",), 4, 2)
     assert [(each.n, each.missed) for each in found.cancers.values()] == [(3, 1), (1, 1)]
-    assert missed_rows(cases, ["mel", "ak"]).tolist() == [False, True, False, False, True]
+    assert Sample.of(cases, ["mel", "ak"]).missed().tolist() == [False, True, False, False, True]
 
 
 @pytest.mark.parametrize("malignant", [(), THREE])
@@ -134,7 +134,7 @@ def test_each_cancer_is_counted_under_any_costs(cases_of, values, malignant, exp
 def test_too_much_care_is_no_miss(cases_of):
     costs = Costs("table", THREE, ("dismiss", "treat", "excise"), ((0, 1, 3), (20, 20, 0), (2, 0, 5)))
     cases = cases_of([1, 2], np.eye(3)[[0, 0]], classes=THREE, costs=costs, decisions=("treat", "excise"))
-    assert missed_rows(cases, THREE[1:]).tolist() == [True, False]
+    assert Sample.of(cases, THREE[1:]).missed().tolist() == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -154,3 +154,21 @@ def test_progress_runs_to_its_end(overconfident):
     steps = []
     score(overconfident[0], np.ones(3), progress=steps.append)
     assert [step.done for step in steps] == list(range(steps[-1].total + 1))
+
+
+def test_under_actions_sensitivity_and_specificity_are_those_of_the_actions(cases_of):
+    costs = Costs("table", ("nv", "mel"), ("dismiss", "excise"), ((0, 1), (50, 0)))
+    decisions = ("excise",) * 5 + ("dismiss",)
+    cases = cases_of([1, 1, 0, 0, 0, 0], [0.9, 0.2, 0.3, 0.2, 0.1, 0.01], costs=costs, decisions=decisions)
+    scores = score(cases, np.ones(2), ["mel"])
+    found = scores.malignant
+    assert (found.missed, found.sensitivity.value, found.specificity.value) == (0, 1, 0.25)
+    assert (scores.binary.positive_predictive_value.value, scores.per_class["mel"].sensitivity.value) == (0.4, 0.5)
+
+
+def test_a_readers_zeros_and_ones_have_one_operating_point(cases_of):
+    scores = score(cases_of([1] * 10 + [0] * 10, [1] * 7 + [0] * 11 + [1] * 2), np.ones(2), ["mel"]).to_dict()
+    found = scores["malignant"]
+    assert (found["sensitivity"], found["specificity"], scores["calls_only"]) == (0.7, 0.8, True)
+    assert {point["specificity"] for point in found["specificity_at"].values()} == {None}
+    assert scores["auroc"] is scores["brier"] is scores["binary"]["average_precision"] is None

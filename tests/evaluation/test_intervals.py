@@ -9,11 +9,10 @@ from scipy.special import expit
 
 from dermtail.evaluation.calibration import reliability
 from dermtail.evaluation.differences import differences
-from dermtail.evaluation.ranking import Ranking
+from dermtail.evaluation.ranking import Ranking, operating_points
 from dermtail.evaluation.sample import Sample
 from dermtail.evaluation.scores import score
 from dermtail.evaluation.strata import Grouping
-from dermtail.evaluation.thresholds import operating_points
 from dermtail.fusion.costs import Costs
 
 EVEN = np.ones(2)

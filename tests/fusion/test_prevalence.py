@@ -23,7 +23,7 @@ def test_shares_counts_and_percentages_agree(write, text):
         ("class,p\nnv,1\n", "each of mel, nv once"),
         ("class,p\nnv,1\nmel,0\n", "gives mel 0"),
         ("class,p\nnv,0.95\nmel,0.5\n", "add up to 1.45"),
-        ("nv,0.9\nmel,0.1\n", "must have the header"),
+        ("nv,0.9\nmel,0.1\n", "has no header"),
     ],
 )
 def test_a_doubtful_prevalence_is_refused(write, text, message):

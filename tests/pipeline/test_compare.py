@@ -68,3 +68,11 @@ def test_a_table_does_not_differ_from_itself(write):
     first = write(FIRST, "first.csv")
     same = dermtail.compare([first, first], write(TRUTH)).differences["first (2)"]
     assert same.auroc.value == same.total_cost.value == 0
+
+
+def test_a_reader_is_compared_only_at_the_readers_own_operating_point(run, write, tmp_path):
+    files = [write(FIRST, "model.csv"), write("image,mel,nv\na,1,0\nb,0,1\nc,0,1\nd,0,1\n", "reader.csv")]
+    text = run("compare", *files, "--truth", write(TRUTH), "--json", "--report", tmp_path / "r.html")[1]
+    gap = json.loads(text)["differences"]["reader"]["malignant"]
+    assert (gap["specificity"], gap["auroc"], gap["specificity_at"]["90"]["specificity"]) == (0.5, None, None)
+    assert "one operating point" in (tmp_path / "r.html").read_text(encoding="utf-8")

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.evaluation.intervals import Estimate
+from dermtail.evaluation.intervals import NO_STATISTIC, Estimate, Statistic
 from dermtail.evaluation.metrics import confidence_bins
-from dermtail.evaluation.statistic import NO_STATISTIC, Statistic
 from dermtail.evaluation.strata import Grouping
 
 FLOOR = 1e-6
@@ -50,22 +49,8 @@ def both_sides(table: Floats, columns: Bools) -> Floats:
 
 
 def states_risks(probabilities: Floats) -> bool:
-    """A table of zeros and ones doesn't: a fit to it would measure the floor."""
+    """Whether any probability lies between 0 and 1. A reader's calls are all one or the other."""
     return bool(((probabilities > 0) & (probabilities < 1)).any())
-
-
-def slope(probabilities: Floats, targets: Ints, grouping: Grouping) -> Statistic:
-    """``b`` of the best fit ``softmax(a[class] + b · log p)``, over the classes that occur. ``p`` is ``[class, row]``.
-
-    It is 1 for calibrated probabilities, and less for overconfident ones. With two classes it is the slope of the
-    logistic regression on ``logit p``.
-    """
-    return _coefficient(probabilities, targets, grouping, free_slope=True)
-
-
-def intercept(sides: Floats, positive: Bools, grouping: Grouping) -> Statistic:
-    """``a`` of the best fit ``sigmoid(a + logit p)``, from ``both_sides``. It is above 0 if the risks are too low."""
-    return _coefficient(sides, positive.astype(np.int64), grouping, free_slope=False)
 
 
 def _logarithms(probabilities: Floats) -> Floats:
@@ -74,8 +59,12 @@ def _logarithms(probabilities: Floats) -> Floats:
     return np.log(np.maximum(probabilities, floors))
 
 
-def _coefficient(probabilities: Floats, targets: Ints, grouping: Grouping, free_slope: bool) -> Statistic:
-    """The last coefficient of the fit, with a sandwich variance over the groups."""
+def coefficient(probabilities: Floats, targets: Ints, grouping: Grouping, free_slope: bool) -> Statistic:
+    """The calibration slope, or else the intercept, of ``[class, row]`` probabilities, with a sandwich variance.
+
+    The slope is ``b`` of the best fit ``softmax(a[class] + b · log p)`` over the classes that occur: 1 if calibrated,
+    and less if overconfident. The intercept is the last ``a`` with ``b`` held at 1: above 0 if that risk is too low.
+    """
     counts = np.bincount(targets, minlength=len(probabilities))
     present = counts > 0
     if present.sum() < 2 or not states_risks(probabilities):

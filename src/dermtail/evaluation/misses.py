@@ -24,20 +24,17 @@ class MissRule:
     misses: Bools
     by_action: bool
 
-    def rows(self, cases: Cases) -> Bools:
+    def flagged(self, cases: Cases, cancer: Bools) -> Bools:
+        """``[row]``: the cancers that were not missed, and the benign rows whose decision would find some cancer."""
         chosen = cases.decisions if self.choices == cases.costs.choices else cases.calls
-        return self.misses[cases.labels.targets, chosen]
+        cleared = np.where(cancer[:, None], self.misses, self.misses[cancer].all(axis=0))
+        return np.asarray(~cleared[cases.labels.targets, chosen])
 
     def decisions(self, at: int) -> tuple[str, ...]:
         return tuple(choice for choice, miss in zip(self.choices, self.misses[at], strict=True) if miss)
 
     def meaning(self) -> str:
         return BY_ACTION if self.by_action else BY_CLASS
-
-
-def missed_rows(cases: Cases, malignant: Sequence[str]) -> Bools:
-    """``[row]``: the cancers that were missed."""
-    return miss_rule(cases, malignant).rows(cases)
 
 
 def miss_rule(cases: Cases, malignant: Sequence[str]) -> MissRule:

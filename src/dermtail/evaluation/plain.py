@@ -10,7 +10,9 @@ from dermtail.evaluation.intervals import Estimate
 def plain(value: Any) -> Any:
     """Each figure as a number or ``None``. Its limits, or ``None``, stand under its name in ``intervals``."""
     if isinstance(value, Estimate):
-        return None if math.isnan(value.value) else value.value
+        value = value.value
+    if isinstance(value, float) and math.isnan(value):
+        return None
     if is_dataclass(value):
         items = {field.name: getattr(value, field.name) for field in fields(value)}
         estimates = {name: each for name, each in items.items() if isinstance(each, Estimate)}

@@ -1,12 +1,18 @@
-"""Figures that depend on how one score orders positive and negative rows, all from one sort."""
+"""Figures that depend on how one score orders positive and negative rows: areas, thresholds and net benefit."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import bdtr
 
 from dermtail.data.arrays import Bools, Floats
-from dermtail.evaluation.statistic import NO_STATISTIC, Statistic
+from dermtail.evaluation.intervals import NO_STATISTIC, TAIL, UNDEFINED, Estimate, Statistic, without_interval
 from dermtail.evaluation.strata import Grouping
+
+SENSITIVITIES = (80, 90, 95, 99)
+_LOW = tuple(step / 10**power for power in (6, 5, 4) for step in (10, 15, 20, 30, 50, 70))
+THRESHOLDS = (*_LOW, *(at / 100 for at in range(1, 10)), *(at / 20 for at in range(2, 20)))
 
 # An unseen group counts half in an area: it would have to rank beyond every row of the other kind to count in full.
 _UNSEEN = 0.5
@@ -15,9 +21,13 @@ _JUMP = 0.125
 
 
 class Ranking:
-    """``levels`` are the distinct scores, rising. ``hits`` and ``alarms`` count the positives and negatives at each."""
+    """``levels`` are the distinct scores, rising. ``hits`` and ``alarms`` count the positives and negatives at each.
 
-    def __init__(self, scores: Floats, positive: Bools, grouping: Grouping) -> None:
+    Scores that are not ``graded`` are a reader's calls. They give one operating point, and no curve or area.
+    """
+
+    def __init__(self, scores: Floats, positive: Bools, grouping: Grouping, graded: bool = True) -> None:
+        self.graded = graded
         self.levels, level = np.unique(scores, return_inverse=True)
         self.positive_levels, self.negative_levels = level[positive], level[~positive]
         self.positives, self.negatives = grouping.stratum(positive), grouping.stratum(~positive)
@@ -27,7 +37,7 @@ class Ranking:
 
     def auroc(self) -> Statistic:
         """The chance that a positive row scores above a negative one; a tie counts half."""
-        if not self.defined:
+        if not (self.defined and self.graded):
             return NO_STATISTIC
         beaten = ((self.alarms.cumsum() - self.alarms / 2) / self.negatives.n)[self.positive_levels]
         beating = (1 - (self.hits.cumsum() - self.hits / 2) / self.positives.n)[self.negative_levels]
@@ -39,7 +49,7 @@ class Ranking:
 
     def partial_auc(self, least: float) -> Statistic:
         """The area between the ROC curve and the sensitivity ``least``, from 0 to ``1 − least``."""
-        if not self.defined:
+        if not (self.defined and self.graded):
             return NO_STATISTIC
         width = round(1 - least, 12)
         # Ties make a level's stretch of the curve a slope, of which only a part may lie above that sensitivity.
@@ -61,7 +71,7 @@ class Ranking:
 
     def average_precision(self) -> Statistic:
         """The mean, over the positive rows, of the precision at each one's score."""
-        if not self.defined:
+        if not (self.defined and self.graded):
             return NO_STATISTIC
         found, called = _from_the_top(self.hits / 1), _from_the_top((self.hits + self.alarms) / 1)
         precision = found / called
@@ -77,3 +87,86 @@ class Ranking:
 
 def _from_the_top(counts: Floats) -> Floats:
     return counts[::-1].cumsum()[::-1]
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """Calling every image whose probability is at least ``threshold`` gives this sensitivity and specificity."""
+
+    threshold: float
+    sensitivity: float
+    specificity: Estimate
+
+
+NO_POINT = OperatingPoint(math.nan, math.nan, UNDEFINED)
+
+
+@dataclass(frozen=True)
+class DecisionCurve:
+    """Net benefit, ``(true positives − false positives · t / (1 − t)) / images``, at each threshold ``t``.
+
+    ``model`` treats the images whose probability is at least ``t``. Treating none has a net benefit of 0.
+    """
+
+    thresholds: list[float]
+    model: list[float]
+    treat_all: list[float]
+
+
+def operating_points(ranking: Ranking) -> dict[str, OperatingPoint]:
+    """The highest threshold that reaches each of the ``SENSITIVITIES``, by its percentage.
+
+    There is none if it would have to be 0: a table gives no order to the rows that it rules out.
+    """
+    if not ranking.defined:
+        return {}
+    rising = np.sort(ranking.positive_levels)
+    cleared = (ranking.alarms.cumsum() - ranking.alarms)[rising] / ranking.negatives.n
+    points = {}
+    for percent in SENSITIVITIES:
+        missed = len(rising) * (100 - percent) // 100
+        level = rising[missed]
+        if not ranking.graded or (level == 0 and ranking.levels[0] == 0):
+            points[str(percent)] = NO_POINT
+            continue
+        at_threshold = ranking.negatives.share(ranking.negative_levels < level).estimate()
+        points[str(percent)] = OperatingPoint(
+            threshold=float(ranking.levels[level]),
+            sensitivity=float(np.mean(rising >= level)),
+            specificity=_with_threshold_error(at_threshold, cleared, ranking.positives.size, 1 - percent / 100),
+        )
+    return points
+
+
+def _with_threshold_error(fixed: Estimate, cleared: Floats, size: float, miss_rate: float) -> Estimate:
+    """Widen the interval at a ``fixed`` threshold. ``cleared`` is the specificity at each positive's score, rising.
+
+    The true threshold is a quantile of the positives' scores, which two order statistics enclose. Without enough
+    positive groups even the lowest score may lie above it, and there is no interval.
+    """
+    groups = int(size + 1e-9)
+    chances = bdtr(np.arange(groups + 1), groups, miss_rate)
+    first, last = np.searchsorted(chances, [TAIL, 1 - TAIL]).tolist()
+    if first == 0:
+        return without_interval(fixed.value)
+    lowest = cleared[(first - 1) * len(cleared) // groups]
+    highest = cleared[min(math.ceil((last + 1) * len(cleared) / groups), len(cleared)) - 1]
+    below = math.hypot(fixed.value - fixed.low, fixed.value - lowest)
+    above = math.hypot(fixed.high - fixed.value, highest - fixed.value)
+    return Estimate(fixed.value, max(fixed.value - below, 0.0), min(fixed.value + above, 1.0))
+
+
+def decision_curve(ranking: Ranking) -> DecisionCurve | None:
+    if not ranking.defined:
+        return None
+    thresholds = np.array(THRESHOLDS)
+    odds = thresholds / (1 - thresholds)
+    positives, negatives = ranking.positives.n, ranking.negatives.n
+    first = np.searchsorted(ranking.levels, thresholds)
+    hits = positives - np.append(0, ranking.hits.cumsum())[first]
+    alarms = negatives - np.append(0, ranking.alarms.cumsum())[first]
+    return DecisionCurve(
+        thresholds=thresholds.tolist(),
+        model=((hits - alarms * odds) / (positives + negatives)).tolist(),
+        treat_all=((positives - negatives * odds) / (positives + negatives)).tolist(),
+    )

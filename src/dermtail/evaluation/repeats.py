@@ -7,10 +7,9 @@ import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
-from dermtail.evaluation.intervals import UNDEFINED, Estimate, student_reach, without_interval
+from dermtail.evaluation.intervals import UNDEFINED, Estimate, Statistic, Total, student_reach, without_interval
 from dermtail.evaluation.metrics import ratio
 from dermtail.evaluation.sample import Contrast
-from dermtail.evaluation.statistic import Statistic, Total
 from dermtail.evaluation.strata import Grouping
 
 

@@ -11,10 +11,9 @@ from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.names import among
 from dermtail.evaluation import calibration, metrics
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import Estimate
-from dermtail.evaluation.misses import missed_rows
+from dermtail.evaluation.intervals import NO_STATISTIC, Estimate, Statistic, Total
+from dermtail.evaluation.misses import miss_rule
 from dermtail.evaluation.ranking import Ranking
-from dermtail.evaluation.statistic import NO_STATISTIC, Statistic, Total
 from dermtail.evaluation.strata import Grouping
 
 Model = TypeVar("Model")
@@ -42,25 +41,30 @@ class Contrast(Generic[Model]):
 
 @dataclass(frozen=True)
 class Detection:
-    """One class, or all the cancers, against the rest. The arrays are ``[row]``; ``risks`` are probabilities.
+    """The classes in the mask ``columns`` against the rest. The rows ``called`` were taken for one of them."""
 
-    They come from the ``[class]`` mask ``columns`` of the ``[row, class]`` ``table``.
-    """
-
-    grouping: Grouping
-    positive: Bools
-    called: Bools
-    risks: Floats
-    table: Floats
+    sample: "Sample"
     columns: Bools
+    called: Bools
+
+    @property
+    def grouping(self) -> Grouping:
+        return self.sample.grouping
+
+    @cached_property
+    def positive(self) -> Bools:
+        return self.columns[self.sample.targets]
 
     @cached_property
     def sides(self) -> Floats:
-        return calibration.both_sides(self.table, self.columns)
+        return calibration.both_sides(self.sample.probabilities, self.columns)
 
     @cached_property
     def ranking(self) -> Ranking:
-        return Ranking(self.risks, self.positive, self.grouping)
+        own = self.sample.probabilities[:, self.columns]
+        # Rounding keeps the ties of a rounded table, which the order of adding would break.
+        risks = own[:, 0] if own.shape[1] == 1 else own.sum(axis=1).round(14)
+        return Ranking(risks, self.positive, self.grouping, self.sample.graded)
 
     def sensitivity(self) -> Statistic:
         return self.grouping.share(self.called, self.positive)
@@ -99,15 +103,19 @@ class Detection:
         return self.ranking.auroc()
 
     def calibration_slope(self) -> Statistic:
-        return calibration.slope(self.sides, self.positive.astype(np.int64), self.grouping)
+        return calibration.coefficient(self.sides, self.positive.astype(np.int64), self.grouping, free_slope=True)
 
     def calibration_intercept(self) -> Statistic:
-        return calibration.intercept(self.sides, self.positive, self.grouping)
+        return calibration.coefficient(self.sides, self.positive.astype(np.int64), self.grouping, free_slope=False)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """``matrix`` is the cost table and ``cancer`` is ``[class]``. The other arrays have a first axis of rows."""
+    """``matrix`` is the cost table and ``cancer`` is ``[class]``. The other arrays have a first axis of rows.
+
+    ``flagged`` rows were treated as cancers. A table that is not ``graded`` holds only zeros and ones, as a reader's
+    calls do, and has no figure that needs a ranking or a probability.
+    """
 
     grouping: Grouping
     matrix: Floats
@@ -115,55 +123,44 @@ class Sample:
     targets: Ints
     calls: Ints
     costs: Floats
-    missed: Bools
+    flagged: Bools
     probabilities: Floats
     sets: Bools | None
+    graded: bool
 
     @staticmethod
     def of(cases: Cases, malignant: Sequence[str] = ()) -> "Sample":
+        cancer = np.array(among(cases.labels.classes, malignant))
         return Sample(
             grouping=Grouping(cases.labels.groups),
             matrix=cases.matrix(),
-            cancer=np.array(among(cases.labels.classes, malignant)),
+            cancer=cancer,
             targets=cases.labels.targets,
             calls=cases.calls,
             costs=cases.row_costs(),
-            missed=missed_rows(cases, malignant),
+            flagged=miss_rule(cases, malignant).flagged(cases, cancer),
             probabilities=np.asarray(cases.predictions.probabilities, dtype=np.float64),
             sets=cases.predictions.sets,
+            graded=calibration.states_risks(cases.predictions.probabilities),
         )
 
     def take(self, rows: Ints) -> "Sample":
-        return replace(
-            self,
-            grouping=Grouping(self.grouping.numbers[rows]),
-            targets=self.targets[rows],
-            calls=self.calls[rows],
-            costs=self.costs[rows],
-            missed=self.missed[rows],
-            probabilities=self.probabilities[rows],
-            sets=None if self.sets is None else self.sets[rows],
-        )
+        own = {name: getattr(self, name)[rows] for name in ("targets", "calls", "costs", "flagged", "probabilities")}
+        sets = None if self.sets is None else self.sets[rows]
+        return replace(self, grouping=Grouping(self.grouping.numbers[rows]), sets=sets, **own)
+
+    def missed(self) -> Bools:
+        return np.asarray(self.cancer[self.targets] & ~self.flagged)
 
     def present(self) -> list[int]:
         """The classes that occur."""
         return np.flatnonzero(np.bincount(self.targets)).tolist()
 
     def of_class(self, at: int) -> Detection:
-        table, columns = self.probabilities, np.arange(len(self.matrix)) == at
-        return Detection(self.grouping, self.targets == at, self.calls == at, table[:, at], table, columns)
-
-    def has_both_kinds(self) -> bool:
-        """Without a malignant and a benign class, no call could confuse the two."""
-        return bool(self.cancer.any() and not self.cancer.all())
+        return Detection(self, np.arange(len(self.matrix)) == at, self.calls == at)
 
     def of_cancers(self) -> Detection:
-        # Rounding keeps the ties of a rounded table, which the order of adding would break.
-        risks = self.probabilities[:, self.cancer].sum(axis=1).round(14)
-        if self.cancer.sum() == 1:
-            risks = self.probabilities[:, self.cancer.argmax()]
-        positive, called = self.cancer[self.targets], self.cancer[self.calls]
-        return Detection(self.grouping, positive, called, risks, self.probabilities, self.cancer)
+        return Detection(self, self.cancer, self.flagged)
 
     def accuracy(self) -> Statistic:
         return self.grouping.whole.share(self.calls == self.targets)
@@ -188,19 +185,22 @@ class Sample:
         return self.grouping.whole.mean(self.costs, self.matrix.min(), self.matrix.max())
 
     def missed_share(self, rows: Bools) -> Statistic:
-        return self.grouping.share(self.missed, rows)
+        return self.grouping.share(~self.flagged, rows)
 
     def brier(self) -> Statistic:
+        if not self.graded:
+            return NO_STATISTIC
         mean = self.grouping.whole.mean(metrics.squared_errors(self.probabilities, self.targets), 0, 2)
         # Two models' errors differ a little on every row, so the sample shows most of their difference's variance.
         return replace(mean, jump=mean.jump / 4)
 
     def calibration_error(self) -> Statistic:
         """Noise only ever adds to it, by an amount that the sample can't tell, so it has no interval."""
-        return Statistic(metrics.calibration_error(self.probabilities, self.targets), sound=False)
+        error = metrics.calibration_error(self.probabilities, self.targets)
+        return Statistic(error, sound=False) if self.graded else NO_STATISTIC
 
     def calibration_slope(self) -> Statistic:
-        return calibration.slope(self.probabilities.T, self.targets, self.grouping)
+        return calibration.coefficient(self.probabilities.T, self.targets, self.grouping, free_slope=True)
 
     def coverage(self, at: int) -> Statistic:
         return NO_STATISTIC if self.sets is None else self.grouping.share(self.sets[:, at], self.targets == at)

@@ -10,41 +10,95 @@ import pandas as pd
 from dermtail.data.arrays import Ints
 from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.data.tables.frames import frame_html
-from dermtail.evaluation.actions import ActionScores, score_actions
-from dermtail.evaluation.binary import BinaryScores, score_binary
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.intervals import Estimate
-from dermtail.evaluation.malignant import MalignantScores, score_malignant
+from dermtail.evaluation.detection import (
+    BinaryScores,
+    ClassScores,
+    MalignantScores,
+    Missed,
+    detection_figures,
+    score_binary,
+    score_malignant,
+)
+from dermtail.evaluation.intervals import Estimate, Total
+from dermtail.evaluation.misses import miss_rule
 from dermtail.evaluation.plain import plain
-from dermtail.evaluation.sample import Contrast, Sample
+from dermtail.evaluation.sample import Contrast, Detection, Sample
 from dermtail.evaluation.subgroups import Subgroup, score_trait
-from dermtail.evaluation.thresholds import DecisionCurve, OperatingPoint, decision_curve, operating_points
-from dermtail.evaluation.tiers import TIERS, ClassMeans, TierScores, tier_of
 from dermtail.progress import Progress, Step, silent
 
-__all__ = ["TIERS", "ClassScores", "Headline", "Scores", "TierScores", "compare", "score", "tier_of"]
+TIERS = {"head": 0.10, "medium": 0.02, "tail": 0.0}
+"""The least share of the training images that puts a class in each tier."""
 
 
 @dataclass(frozen=True)
-class ClassScores:
-    """One class against the rest. ``specificity_at`` goes by the percentage of sensitivity."""
+class TierScores:
+    classes: tuple[str, ...]
+    sensitivity: Estimate
+    specificity: Estimate
+
+
+@dataclass(frozen=True)
+class Always:
+    """Taking one decision for every image: what that costs at this prevalence, and what the model saves on it."""
+
+    total_cost: float
+    saving: Estimate
+
+
+@dataclass(frozen=True)
+class ActionScores:
+    """``counts`` is ``[true class][choice]``."""
+
+    choices: tuple[str, ...]
+    counts: list[list[int]]
+    missed_cancers: dict[str, Missed]
+    always: dict[str, Always]
+
+
+@dataclass(frozen=True)
+class Headline:
+    """The figures that depend on the predicted classes and the decisions alone."""
+
+    balanced_accuracy: Estimate
+    accuracy: Estimate
+    total_cost: Estimate
+
+    @staticmethod
+    def of(models: Contrast[Sample]) -> "Headline":
+        return Headline(*map(models.estimate, (Sample.balanced_accuracy, Sample.accuracy, Sample.total_cost)))
+
+
+@dataclass(frozen=True)
+class Figures:
+    """What one model's `Scores` and two models' differences both have."""
 
     n: int
     groups: int
-    tier: str
-    sensitivity: Estimate
-    specificity: Estimate
+    unit: str
+    per: str
+    balanced_accuracy: Estimate
+    accuracy: Estimate
+    macro_f1: Estimate
     auroc: Estimate
-    coverage: Estimate | None
-    f1: Estimate
+    total_cost: Estimate
+    brier: Estimate
+    calibration_error: Estimate
     calibration_slope: Estimate
-    calibration_intercept: Estimate
-    specificity_at: dict[str, OperatingPoint]
-    net_benefit: DecisionCurve | None
+    set_size: Estimate | None
+    per_class: dict[str, ClassScores]
+    tiers: dict[str, TierScores]
+    malignant: MalignantScores
+    binary: BinaryScores | None
+    subgroups: dict[str, dict[str, Subgroup]]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
+        return plain(self)
 
 
 @dataclass(frozen=True)
-class Scores:
+class Scores(Figures):
     """The figures of one model on one set of cases. Each figure is an `Estimate`, whose `value` is the number.
 
     Attributes:
@@ -73,30 +127,15 @@ class Scores:
             figures like those of a class.
         per: What a row is: an `"image"` or a `"lesion"`.
         seen: The rows that were left out because the model had seen them.
+        calls_only: Whether the table holds only zeros and ones, as a reader's calls do. Every figure that needs a
+            ranking or a probability is then undefined.
     """
 
-    n: int
-    groups: int
-    unit: str
     cost: str
-    balanced_accuracy: Estimate
-    accuracy: Estimate
-    auroc: Estimate
-    total_cost: Estimate
     least_cost: float
-    brier: Estimate
-    calibration_error: Estimate
-    per_class: dict[str, ClassScores]
-    tiers: dict[str, TierScores]
     confusion: list[list[int]]
     actions: ActionScores | None
-    set_size: Estimate | None
-    binary: BinaryScores | None
-    subgroups: dict[str, dict[str, Subgroup]]
-    macro_f1: Estimate
-    calibration_slope: Estimate
-    malignant: MalignantScores
-    per: str
+    calls_only: bool
     seen: int = 0
 
     def _repr_html_(self) -> str:
@@ -123,68 +162,23 @@ class Scores:
         by_trait = "n groups too_small balanced_accuracy accuracy auroc"
         return "".join([*tables, *(table(trait, levels, by_trait) for trait, levels in self.subgroups.items())])
 
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
-        return plain(self)
 
-
-@dataclass(frozen=True)
-class Headline:
-    """The figures that depend on the calls and decisions alone."""
-
-    balanced_accuracy: Estimate
-    accuracy: Estimate
-    total_cost: Estimate
-
-    @staticmethod
-    def of(models: Contrast[Sample]) -> "Headline":
-        return Headline(
-            balanced_accuracy=models.estimate(Sample.balanced_accuracy),
-            accuracy=models.estimate(Sample.accuracy),
-            total_cost=models.estimate(Sample.total_cost),
-        )
+def tier_of(share: float) -> str:
+    return next(tier for tier, least in TIERS.items() if share >= least)
 
 
 def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = (), progress: Progress = silent) -> Scores:
     """``training_counts`` sorts the classes into head, medium and tail. ``malignant`` names the cancers."""
-    labels, sample = cases.labels, Sample.of(cases, malignant)
-    models, m = Contrast(sample), len(labels.classes)
-    steps = m + len(labels.traits) + 1
-    means, per_class, subgroups = ClassMeans(labels.classes, training_counts), {}, {}
-    for at, name in enumerate(labels.classes):
-        progress(Step("Scoring", at, steps))
-        per_class[name] = _class_scores(sample, at, name, means)
-    for at, trait in enumerate(labels.traits):
-        progress(Step("Scoring", m + at, steps))
-        subgroups[trait] = score_trait(models, labels, trait)
-    progress(Step("Scoring", steps - 1, steps))
-    headline, cancers = Headline.of(models), score_malignant(cases, sample, malignant)
-    scores = Scores(
-        n=len(labels),
-        groups=sample.grouping.count,
-        unit=labels.unit,
-        per=labels.per,
+    sample = Sample.of(cases, malignant)
+    found = figures(Contrast(sample), cases, training_counts, progress)
+    return Scores(
+        **vars(found),
         cost=cases.costs.name,
-        balanced_accuracy=headline.balanced_accuracy,
-        accuracy=headline.accuracy,
-        auroc=means.auroc(),
-        total_cost=headline.total_cost,
         least_cost=cases.least_cost(),
-        brier=sample.brier().estimate(),
-        calibration_error=sample.calibration_error().estimate(),
-        per_class=per_class,
-        tiers=means.tiers(),
-        confusion=np.bincount(labels.targets * m + cases.calls, minlength=m * m).reshape(m, m).tolist(),
-        actions=score_actions(cases, headline.total_cost, cancers.cancers) if cases.costs.has_actions else None,
-        set_size=None if sample.sets is None else sample.set_size().estimate(),
-        binary=score_binary(models, labels.classes, int(training_counts.argmin())) if m == 2 else None,
-        subgroups=subgroups,
-        macro_f1=sample.macro_f1().estimate(),
-        calibration_slope=sample.calibration_slope().estimate(),
-        malignant=cancers,
+        confusion=_crosstab(cases, cases.calls, len(cases.labels.classes)),
+        actions=_score_actions(cases, found) if cases.costs.has_actions else None,
+        calls_only=not sample.graded,
     )
-    progress(Step("Scoring", steps, steps))
-    return scores
 
 
 def compare(contestants: Mapping[str, Cases]) -> dict[str, Headline]:
@@ -192,20 +186,67 @@ def compare(contestants: Mapping[str, Cases]) -> dict[str, Headline]:
     return {name: Headline.of(Contrast(Sample.of(cases))) for name, cases in contestants.items()}
 
 
-def _class_scores(sample: Sample, at: int, name: str, means: ClassMeans) -> ClassScores:
-    detection = sample.of_class(at)
-    rates = means.add(name, Contrast(detection))
-    return ClassScores(
-        n=detection.ranking.positives.n,
-        groups=detection.ranking.positives.groups,
-        tier=means.tier[name],
-        sensitivity=rates.sensitivity,
-        specificity=rates.specificity,
-        auroc=rates.auroc,
-        coverage=None if sample.sets is None else sample.coverage(at).estimate(),
-        f1=detection.f1().estimate(),
-        calibration_slope=detection.calibration_slope().estimate(),
-        calibration_intercept=detection.calibration_intercept().estimate(),
-        specificity_at=operating_points(detection.ranking),
-        net_benefit=decision_curve(detection.ranking),
+def figures(models: Contrast[Sample], cases: Cases, training_counts: Ints, progress: Progress) -> Figures:
+    """It takes one class at a time, so that only one ranking is in memory."""
+    labels, m = cases.labels, len(cases.labels.classes)
+    task, steps = "Comparing" if models.baseline else "Scoring", m + len(labels.traits) + 1
+    has_sets = all(each.sets is not None for each in (models.own, models.baseline) if each)
+    tiers = list(map(tier_of, training_counts / training_counts.sum()))
+    rates, areas = {tier: (Total(), Total()) for tier in TIERS if tier in tiers}, Total()
+
+    def score_class(at: int) -> ClassScores:
+        progress(Step(task, at, steps))
+        detection = models.map(Sample.of_class, at)
+        measures = (Detection.sensitivity, Detection.specificity, Detection.auroc)
+        for total, measure in zip((*rates[tiers[at]], areas), measures, strict=True):
+            total.add(detection.statistic(measure))
+        return ClassScores(
+            **detection_figures(detection),
+            groups=detection.own.ranking.positives.groups,
+            tier=tiers[at],
+            coverage=models.estimate(lambda each: each.coverage(at)) if has_sets else None,
+            f1=detection.estimate(Detection.f1),
+        )
+
+    per_class, subgroups = {name: score_class(at) for at, name in enumerate(labels.classes)}, {}
+    for at, trait in enumerate(labels.traits):
+        progress(Step(task, m + at, steps))
+        subgroups[trait] = score_trait(models, labels, trait)
+    progress(Step(task, steps - 1, steps))
+    members = {tier: tuple(name for name, each in per_class.items() if each.tier == tier) for tier in rates}
+    cancers = [name for name, cancer in zip(labels.classes, models.own.cancer, strict=True) if cancer]
+    found = Figures(
+        n=len(labels),
+        groups=models.own.grouping.count,
+        unit=labels.unit,
+        per=labels.per,
+        **vars(Headline.of(models)),
+        macro_f1=models.estimate(Sample.macro_f1),
+        auroc=areas.mean_of_mirrors().estimate(),
+        brier=models.estimate(Sample.brier),
+        calibration_error=models.estimate(Sample.calibration_error),
+        calibration_slope=models.estimate(Sample.calibration_slope),
+        set_size=models.estimate(Sample.set_size) if has_sets else None,
+        per_class=per_class,
+        tiers={tier: TierScores(members[tier], *(each.mean().estimate() for each in rates[tier])) for tier in rates},
+        malignant=score_malignant(models, labels.classes, miss_rule(cases, cancers)),
+        binary=score_binary(models, labels.classes, int(training_counts.argmin())) if m == 2 else None,
+        subgroups=subgroups,
     )
+    progress(Step(task, steps, steps))
+    return found
+
+
+def _crosstab(cases: Cases, chosen: Ints, choices: int) -> list[list[int]]:
+    counts = np.bincount(cases.labels.targets * choices + chosen, minlength=len(cases.labels.classes) * choices)
+    return list(counts.reshape(-1, choices).tolist())
+
+
+def _score_actions(cases: Cases, found: Figures) -> ActionScores:
+    """The prevalence fixes what one decision for all would cost, so a saving has the limits of the model's cost."""
+    choices, cost = cases.costs.choices, found.total_cost
+    always = {
+        choice: Always(total, Estimate(total - cost.value, total - cost.high, total - cost.low))
+        for choice, total in zip(choices, (cases.labels.counts() @ cases.matrix()).tolist(), strict=True)
+    }
+    return ActionScores(choices, _crosstab(cases, cases.decisions, len(choices)), found.malignant.cancers, always)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.evaluation.statistic import NO_STATISTIC, Statistic
+from dermtail.evaluation.intervals import NO_STATISTIC, Statistic
 
 
 class Stratum:

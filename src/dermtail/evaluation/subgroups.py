@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.labels.labels import Labels
-from dermtail.evaluation.intervals import FEW, Estimate
+from dermtail.evaluation.intervals import FEW, Estimate, Total
 from dermtail.evaluation.sample import Contrast, Detection, Sample
-from dermtail.evaluation.statistic import Total
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def level_order(level: str) -> tuple[bool, float, list[str | float], str]:
 
 
 def count_missed(models: Contrast[Sample]) -> int:
-    return int(models.own.missed.sum()) - (0 if models.baseline is None else int(models.baseline.missed.sum()))
+    return int(models.own.missed().sum()) - (0 if models.baseline is None else int(models.baseline.missed().sum()))
 
 
 def _subgroup(models: Contrast[Sample], classes: Sequence[str]) -> Subgroup:

@@ -50,7 +50,12 @@ def note_mixed_traits(images: Labels, lesions: Labels, owners: Ints) -> None:
 
 def note_zeros(table: Predictions, source: str) -> None:
     share = float((table.probabilities == 0).any(axis=1).mean())
-    if share > _MANY_ZEROS and states_risks(table.probabilities):
+    if not states_risks(table.probabilities):
+        notes.remark(
+            f"{source} holds only zeros and ones, which give one operating point. Every figure that needs a ranking "
+            "or a probability, such as AUROC, is undefined."
+        )
+    elif share > _MANY_ZEROS:
         notes.remark(
             f"{share:.0%} of the scored rows of {source} hold a probability of exactly 0. Calibration slopes and "
             f"intercepts take it as {FLOOR:.6f} or less, and depend on that. Unrounded probabilities avoid this."

@@ -89,9 +89,13 @@ def is_prediction_file(path: Path, isic: bool) -> bool:
     return bool(read.decisions) or (isic and not np.isin(read.probabilities, (0, 1)).all())
 
 
+def sum_tolerance(n_classes: int) -> float:
+    """How far rounding to two decimals can take a row's sum from 1."""
+    return min(0.005 * n_classes + 1e-6, 0.5)
+
+
 def adds_up(values: Floats) -> Bools:
-    """Whether each row adds up to 1, but for what rounding to two decimals can do to it."""
-    return np.asarray(abs(values.sum(axis=1) - 1) <= min(0.005 * values.shape[1] + 1e-6, 0.5))
+    return np.asarray(abs(values.sum(axis=1) - 1) <= sum_tolerance(values.shape[1]))
 
 
 def _probabilities(table: Table, numeric: list[str], expected: Expected) -> tuple[list[str], list[str], Floats]:

@@ -8,8 +8,7 @@ from sklearn.metrics import roc_curve
 
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.evaluation.calibration import reliability
-from dermtail.evaluation.malignant import MalignantScores
-from dermtail.evaluation.scores import ClassScores
+from dermtail.evaluation.detection import DetectionScores
 from dermtail.report.canvas import COLOURS, GREY, Plot, numbered
 from dermtail.report.content import Part
 from dermtail.report.grid import Line, Panel, Scale, sheets
@@ -25,7 +24,7 @@ class _Event:
     model: str
     stated: Floats
     happened: Bools
-    scores: ClassScores | MalignantScores | None = None
+    scores: DetectionScores | None = None
 
 
 def curves(parts: Mapping[str, Part]) -> dict[str, list[Plot]]:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from dermtail.evaluation.binary import LEAST_SENSITIVITY
+from dermtail.evaluation.detection import LEAST_SENSITIVITY
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.intervals import Estimate
 from dermtail.report.canvas import COLOURS, GREY, panels, wrapped

@@ -9,7 +9,7 @@ import numpy as np
 from dermtail.data.arrays import Bools, Ints
 from dermtail.data.images.decoding import ImageInput
 from dermtail.evaluation.cases import Cases
-from dermtail.evaluation.malignant import missed_rows
+from dermtail.evaluation.sample import Sample
 from dermtail.report.content import Explain
 from dermtail.report.photos import address, photo
 
@@ -49,7 +49,7 @@ def gallery(
     """One image a lesion, costliest first. Among equal costs, those that gave the true class least come first."""
     labels, excess = cases.labels, cases.excess_costs()
     probability = cases.predictions.probabilities[np.arange(len(labels)), labels.targets]
-    order, missed = np.lexsort((probability, -excess)), missed_rows(cases, malignant)
+    order, missed = np.lexsort((probability, -excess)), Sample.of(cases, malignant).missed()
 
     def one_of_each(keys: Ints, rows: Bools) -> Ints:
         ranked = order[rows[order]]

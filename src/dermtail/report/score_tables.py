@@ -8,10 +8,8 @@ import numpy as np
 
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.data.split import PARTS, Split
-from dermtail.evaluation.actions import ActionScores
-from dermtail.evaluation.binary import BinaryScores
-from dermtail.evaluation.malignant import MalignantScores
-from dermtail.evaluation.scores import Headline, Scores
+from dermtail.evaluation.detection import BinaryScores, MalignantScores
+from dermtail.evaluation.scores import ActionScores, Headline, Scores
 from dermtail.evaluation.subgroups import Subgroup
 from dermtail.fusion.costs import Costs
 from dermtail.report.content import Fused
