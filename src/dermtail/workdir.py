@@ -1,5 +1,6 @@
 """``OUT.unfinished``: the folder that holds a run's work until its result is whole, and its locks."""
 
+import errno
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +19,24 @@ _TEXT = "This is the work of an unfinished run of dermtail. The same command res
 
 class BusyError(DermtailError):
     """Another run holds the lock."""
+
+
+@contextmanager
+def locked(file: Path, seconds: float) -> Iterator[None]:
+    """Hold a lock that the system frees when its process ends, in whatever way.
+
+    It raises filelock's ``Timeout`` after that many seconds; -1 waits for ever.
+    """
+    try:  # filelock would otherwise make do with the file's existence, which outlives a killed process.
+        held = FileLock(file, fallback_to_soft=False).acquire(seconds)
+    except OSError as error:
+        if error.errno != errno.ENOSYS:
+            raise
+        raise DermtailError(
+            f"The file system of {file.parent} has no locks. Use a folder on another, or mount it with `flock`."
+        ) from error
+    with held:
+        yield
 
 
 @dataclass(frozen=True)
@@ -57,11 +76,10 @@ class WorkDir:
 
     @contextmanager
     def holding(self, name: str, seconds: float = 0) -> Iterator[None]:
-        """The system frees a lock when its process ends, in whatever way."""
         with ExitStack() as stack:
             with writing(self.root):
                 try:
-                    _despite_clearing(lambda: stack.enter_context(FileLock(self.root / "locks" / name, seconds)))
+                    _despite_clearing(lambda: stack.enter_context(locked(self.root / "locks" / name, seconds)))
                 except Timeout as error:
                     raise self.busy() from error
             yield

@@ -4,10 +4,10 @@ import numpy as np
 import pillow_heif
 import pydicom
 import pytest
-from PIL import ExifTags, Image, ImageCms, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from dermtail import DermtailError
-from dermtail.data.images import load_image
+from dermtail.data.images.decoding import load_image
 from dermtail.data.images.files import find_images
 
 # sRGB's (200, 120, 90) in other spaces, from their published matrices and curves.
@@ -127,6 +127,44 @@ def test_a_profile_that_cannot_be_applied_is_refused_by_name(tmp_path, given, me
         load_image(tmp_path / "odd.jpg")
 
 
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_applied_once(tmp_path, name, orientation):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(np.arange(72, dtype=np.uint8).reshape(4, 6, 3)).save(tmp_path / name, exif=exif)
+    with (tmp_path / name).open("rb") as stream:
+        assert np.array_equal(load_image(tmp_path / name), ImageOps.exif_transpose(Image.open(stream)))
+
+
+def directory(entries):
+    """A TIFF header and its one directory, from each tag's number, type, count and four bytes of value or offset."""
+    tags = b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    return b"II*\0" + struct.pack("<IH", 8, len(entries)) + tags + bytes(4)
+
+
+def test_a_wrongly_typed_tag_beside_the_orientation_is_no_fault(tmp_path):
+    resolution_as_text = (ExifTags.Base.XResolution, 2, 3, int.from_bytes(b"7x", "little"))
+    exif = b"Exif\0\0" + directory([(ExifTags.Base.Orientation, 3, 1, 6), resolution_as_text])
+    Image.new("RGB", (32, 16)).save(tmp_path / "a.jpg", exif=exif, dpi=(72, 72))
+    assert load_image(tmp_path / "a.jpg").size == (16, 32)
+
+
+def test_16_bit_tiffs_that_pillow_misreads_are_refused():
+    def one_pixel(photometric, samples):
+        start = 14 + 12 * 9
+        tags = {256: 1, 257: 1, 258: 16, 259: 1, 262: photometric, 277: samples, 284: 2 if samples > 1 else 1}
+        strips = (
+            [(273, 3, 1, start + 12), (279, 3, 1, 2)] if samples == 1 else [(273, 3, 3, start), (279, 3, 3, start + 6)]
+        )
+        header = directory(sorted([*((tag, 3, 1, value) for tag, value in tags.items()), *strips]))
+        return header + struct.pack("<9H", start + 12, start + 14, start + 16, 2, 2, 2, *(257 * at for at in SKIN))
+
+    assert load_image(one_pixel(1, 1)).getpixel((0, 0)) == (SKIN[0],) * 3
+    for content, cause in ((one_pixel(0, 1), "0 is white"), (one_pixel(2, 3), "a plane for each colour")):
+        with pytest.raises(DermtailError, match=cause):
+            load_image(content)
+
+
 def dicom(file, pixels, kind, bits=8, **fields):
     content = pydicom.Dataset()
     content.SOPClassUID = pydicom.uid.DermoscopicPhotographyImageStorage
@@ -149,6 +187,11 @@ def test_dicom(tmp_path):
     )
     content.save_as(file, enforce_file_format=True)
     assert colour_of(file) == pytest.approx(SKIN, abs=2)
+    for syntax in (pydicom.uid.JPEGLosslessSV1, pydicom.uid.JPEGLSLossless, pydicom.uid.JPEGExtended12Bit):
+        content.file_meta.TransferSyntaxUID, content.BitsStored, content.BitsAllocated = syntax, 12, 16
+        content.save_as(file, enforce_file_format=True)
+        with pytest.raises(DermtailError, match=r"in 'JPEG.*pip install pylibjpeg"):
+            load_image(file)
     dicom(file, np.array(filled(IN_P3)), "RGB", ICCProfile=P3)
     assert colour_of(file) == pytest.approx(SKIN, abs=1.5)
     dicom(file, np.full((16, 16), 819, np.uint16), "MONOCHROME1", 12)

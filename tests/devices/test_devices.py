@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -12,9 +13,13 @@ from safetensors.torch import load_file
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.networks.runtime import Runtime, choose_runtime
+from dermtail.networks.runtime import Runtime, choose_runtime, is_out_of_memory
+from dermtail.pipeline import doctor
 from dermtail.training import compiling
+from dermtail.training.checkpoints import copied
 from dermtail.training.learner import Learner
+from dermtail.training.optimisation import make_optimizer, restore_optimizer
+from dermtail.training.settings import MemberSettings
 
 
 @pytest.mark.slow
@@ -65,6 +70,74 @@ def test_float32_turns_tf32_off_and_the_callers_switches_come_back():
     with Runtime(torch.device("cuda"), torch.float32).configured(training=True):
         assert (cudnn.allow_tf32, cudnn.benchmark) == (False, True)
     assert (cudnn.allow_tf32, cudnn.benchmark) == before == (True, False)
+
+
+@pytest.mark.parametrize("general", [torch.backends, torch.backends.cudnn])
+def test_float32_outranks_torchs_general_switches(general, monkeypatch):
+    operations = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    monkeypatch.setattr(general, "fp32_precision", "tf32")
+    with Runtime(torch.device("cuda"), torch.float32).configured():
+        assert "tf32" not in [each.fp32_precision for each in operations]
+    assert [each.fp32_precision for each in (general, *operations)] == ["tf32"] * 3
+
+
+@pytest.mark.parametrize(("cuda", "cause"), [("13.0", "too old for CUDA 13.0"), (None, "has no CUDA")])
+def test_a_gpu_that_torch_cannot_reach_is_named(monkeypatch, caplog, cuda, cause):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    check = doctor._device("auto", runtime := choose_runtime())
+    assert (check.passed, cause in check.detail, cause in caplog.text) == (False, True, True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert doctor._device("auto", runtime).passed
+
+
+def test_cudnns_failed_search_counts_as_lack_of_memory():
+    assert is_out_of_memory(RuntimeError("FIND was unable to find an engine to execute this computation"))
+    assert not is_out_of_memory(RuntimeError("mat1 and mat2 shapes cannot be multiplied"))
+
+
+def optimizer_of(network, name):
+    return make_optimizer(network, MemberSettings(backbone="none", optimizer=name, learning_rate=0.1), 1).optimizer
+
+
+def test_sgd_starts_from_no_momentum_after_a_first_step_that_overflows(linear):
+    network, scaler = linear(2, 2), torch.GradScaler("cpu")
+    optimizer, bias = optimizer_of(network, "sgd"), network.head.output.bias
+    expected = bias.detach() - 0.1
+    with mock.patch("torch.empty_like", lambda like: torch.full_like(like, 1e6)):
+        for gradient in (torch.inf, 1):
+            scaler.scale(gradient * bias.sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+    torch.testing.assert_close(bias.detach(), expected)
+
+
+def test_no_optimizer_is_fused_on_mps(linear):
+    network = linear(2, 2)
+    fused = optimizer_of(network, "adamw")
+    network.head._buffers["centre"] = mock.Mock(device=torch.device("mps"))
+    restore_optimizer(on_mps := optimizer_of(network, "adamw"), fused.state_dict())
+    assert [each.param_groups[0]["fused"] for each in (fused, on_mps)] == [True, False]
+
+
+def test_an_optimizer_resumes_in_another_memory_layout():
+    torch.manual_seed(0)
+    first, images = torch.nn.Conv2d(3, 4, 3), torch.randn(2, 3, 5, 5)
+
+    def step(layer, optimizer):
+        optimizer.zero_grad()
+        layer(images).square().sum().backward()
+        optimizer.step()
+
+    step(first, optimizer := torch.optim.AdamW(first.parameters(), 0.1, fused=True))
+    second = copy.deepcopy(first).to(memory_format=torch.channels_last)
+    restore_optimizer(resumed := torch.optim.AdamW(second.parameters(), fused=True), copied(optimizer.state_dict()))
+    step(first, optimizer)
+    step(second, resumed)
+    torch.testing.assert_close(second.weight, first.weight)
 
 
 def test_float16_scales_its_loss_and_resumes_to_the_bit(lesions, tmp_path):

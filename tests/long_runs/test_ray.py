@@ -7,11 +7,13 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from torch import nn
 
 import dermtail
+from dermtail.progress import silent
 from dermtail.training.methods import METHODS
 
 
@@ -78,3 +80,15 @@ def test_a_study_on_the_cluster_gives_the_local_table(few, run, address, tmp_pat
     assert status == 0, said
     run(*command, "--out", tmp_path / "local")
     assert (tmp_path / "cluster" / "runs.csv").read_text() == (tmp_path / "local" / "runs.csv").read_text()
+
+
+def test_a_gpus_worker_is_retired_after_its_task():
+    from ray.remote_function import RemoteFunction
+
+    from dermtail.training.execution.cluster import Cluster
+
+    with mock.patch.object(RemoteFunction, "_remote", autospec=True, side_effect=InterruptedError) as submit:
+        for gpus in (1, 0):
+            with pytest.raises(InterruptedError):
+                Cluster(gpus, 1).train([mock.Mock()], silent)
+    assert [call.args[0]._max_calls for call in submit.call_args_list] == [1, 0]

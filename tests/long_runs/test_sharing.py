@@ -1,11 +1,13 @@
+import errno
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from dermtail import workdir
+from dermtail import DermtailError, workdir
 
 POOL = ["--set", "method=['lf', 'focal', 'ldam']"]
 
@@ -52,6 +54,15 @@ def test_a_job_gets_its_turn_while_another_clears_the_folder_away(step, tmp_path
     with folder.held(1):
         assert (folder.root / "locks").is_dir()
     assert (failures, folder.root.exists()) == ([], False)
+
+
+def test_a_file_system_without_locks_is_refused(tmp_path):
+    with (
+        mock.patch("fcntl.flock", side_effect=OSError(errno.ENOSYS, "Function not implemented")),
+        pytest.raises(DermtailError, match="has no locks"),
+        workdir.WorkDir(tmp_path / "model").held(),
+    ):
+        pass
 
 
 def test_a_member_alone_leaves_the_model_to_the_last(few, run, tmp_path):

@@ -51,7 +51,8 @@ def check(backbone, expected, tmp_path):
 
 def published(network, folder):
     stirred(network).save_pretrained(folder)
-    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 32, "image_mean": MEAN, "image_std": STD}))
+    processor = {"size": 32, "crop_size": 32, "image_mean": MEAN, "image_std": STD}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return network
 
 
@@ -88,6 +89,61 @@ def test_what_transformers_cannot_serve_is_named_without_blaming_the_network(tmp
         create(tmp_path / "bare")
     with pytest.raises(DermtailError, match="is not a folder with a config"):
         create(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("family", ["EfficientNet", "MobileViT"])
+def test_a_network_gets_the_pixels_that_its_own_processor_gives(tmp_path, family):
+    """EfficientNet's divides twice and has a crop that it doesn't use. MobileViT's puts blue first."""
+    shape, pixels = {
+        "EfficientNet": (
+            {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128},
+            {"size": {"height": 32, "width": 32}, "image_mean": MEAN, "image_std": STD},
+        ),
+        "MobileViT": ({"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7}, {"size": 32, "crop_size": 32}),
+    }[family]
+    network = getattr(transformers, f"{family}Model")(getattr(transformers, f"{family}Config")(**shape))
+    network.save_pretrained(tmp_path)
+    (processor := getattr(transformers, f"{family}ImageProcessor")(**pixels)).save_pretrained(tmp_path)
+    expected = processor(list(PIXELS.byte()), return_tensors="pt").pixel_values
+    (backbone := create(tmp_path)).save(tmp_path / "stored")
+    assert backbone.spec.preprocessing.size == 32
+    for each in (backbone, load_backbone(backbone.spec, tmp_path / "stored")):
+        with mock.patch.object(each.network, "forward", wraps=each.network.forward) as forward:
+            each(PIXELS.floor())
+        torch.testing.assert_close(forward.call_args.kwargs["pixel_values"], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_published_means_and_deviations_come_back_exactly(tmp_path):
+    transformers.ViTModel(transformers.ViTConfig(**VISION)).save_pretrained(tmp_path)
+    mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    transformers.BitImageProcessor(size=36, crop_size=32, image_mean=mean, image_std=std).save_pretrained(tmp_path)
+    spec = create(tmp_path).spec
+    assert (spec.mean, spec.std, spec.preprocessing.size) == (mean, std, 32)
+
+
+def test_naflex_is_refused_by_name(tmp_path):
+    transformers.Siglip2VisionModel(transformers.Siglip2VisionConfig(**TOWER)).save_pretrained(tmp_path)
+    transformers.Siglip2ImageProcessor().save_pretrained(tmp_path)
+    with pytest.raises(DermtailError, match="NaFlex"):
+        create(tmp_path)
+
+
+def test_overwriting_its_file_does_not_change_a_loaded_backbone(hub_folder):
+    file = hub_folder / "model.safetensors"
+    backbones = [create(hub_folder, weights, 32) for weights in ("pretrained", file)]
+    before = backbones[0](PIXELS)
+    with file.open("r+b") as stream:
+        stream.seek(half := file.stat().st_size // 2)
+        stream.write(bytes(half))
+    assert all(torch.equal(backbone(PIXELS), before) for backbone in backbones)
+
+
+def test_the_digest_outlasts_a_renaming_of_the_weights_and_not_a_change(hub_folder):
+    same, renamed, changed = (create(hub_folder, size=32) for _ in range(3))
+    modules = renamed.network._modules
+    modules["z_renamed"] = modules.pop(next(iter(modules)))
+    next(changed.parameters()).data += 1
+    assert same.digest == renamed.digest != changed.digest
 
 
 def in_timms_format(folder):

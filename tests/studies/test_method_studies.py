@@ -4,10 +4,13 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 from sklearn.metrics import recall_score
 
 import dermtail
 from dermtail import DermtailError
+from dermtail.training.execution.revisions import Revision
 
 FROZEN = {"frozen": True, "hidden": 16, "layers": [2, 4], "epochs": 4, "refit_epochs": 2}
 METHODS = ["cross-entropy", "lf-lc", "crt"]
@@ -83,6 +86,18 @@ def test_another_study_is_named_and_left_alone(study, whole, lesions, write, tmp
     (out / "runs/.a.npz.0123abcd.partial").touch()
     study(out, settings={"epochs": 1}, methods="focal", seeds=1, overwrite=True)
     assert [file.name for file in (out / "runs").iterdir()] == ["focal-seed0.npz"]
+
+
+def test_a_finished_study_is_scored_again_though_its_revision_has_another_digest(study, tmp_path, monkeypatch):
+    def under(digest, seeds=1):
+        monkeypatch.setattr(Revision, "of", lambda backbone: Revision("lab/skin", digest, "a" * 40))
+        return study(tmp_path / "out", settings={"weights": str(weights), "epochs": 1}, methods="lf", seeds=seeds).table
+
+    torch.save(timm.create_model("test_resnet").state_dict(), weights := tmp_path / "weights.pth")
+    monkeypatch.setattr("dermtail.studies.long_tail.write_method_study", lambda *_: None)
+    pd.testing.assert_frame_equal(under("earlier"), under("later"))
+    with pytest.raises(DermtailError, match="not as it was"):
+        under("later", seeds=2)
 
 
 def test_frozen_features_leave_out_the_bag_of_tricks_and_say_so(study, tmp_path):

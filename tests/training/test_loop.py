@@ -18,6 +18,10 @@ from dermtail.training.settings import MemberSettings
 TARGETS = np.arange(20) % 2
 
 
+class InterruptedRun(BaseException):
+    pass
+
+
 class ScriptedFeed:
     """Gets as many held-out rows right in each epoch as the script says, and remembers each epoch's weights."""
 
@@ -110,3 +114,14 @@ def test_class_distributions(distribution, counts):
     assert labels.take(sample.rows).counts().tolist() == counts
     assert sample.rows.max() < 210
     assert len(set(zip(sample.rows, sample.copies, strict=True))) == 210
+
+
+def test_the_metadatas_many_short_epochs_hardly_count_in_the_time_left(train_cases, tmp_path):
+    def stop(step):
+        if step.epoch:
+            raise InterruptedRun(step)
+
+    with pytest.raises(InterruptedRun) as stopped:
+        train_cases(tmp_path / "model", {"epochs": 5}, progress=stop)
+    (step,) = stopped.value.args
+    assert step.done / step.total == pytest.approx(1 / 10, rel=0.01)  # Five epochs for each of two modalities.

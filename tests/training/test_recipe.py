@@ -1,6 +1,9 @@
 import pytest
+from torch import nn
 
 from dermtail import DermtailError
+from dermtail.networks.loading.factory import create_backbone
+from dermtail.networks.loading.registered import REGISTERED, Registration
 from dermtail.training.recipe import for_classes, load_recipe, parse_override, recipe_names
 
 
@@ -56,6 +59,32 @@ def test_layers_stay_with_their_backbone():
 
     assert layers("backbone=facebook/dinov2-small") == (3, 6, 9, 12)
     assert (layers("backbone=resnet18"), layers("backbone=resnet18", "layers=4,5")) == ((), (4, 5))
+
+
+@pytest.mark.parametrize(
+    ("texts", "layers"),
+    [
+        (["backbone=test_vit"], (2, 3, 5, 6)),
+        (["backbone=test_resnet"], (2, 3, 4, 5)),
+        (["backbone=test_vit", "spaced_layers=2"], (3, 6)),
+        (["backbone=test_vit", "layers=[]"], ()),
+        (["backbone=test_vit", "layers=1"], (1,)),
+        (["backbone=HUB"], (1, 2)),
+        (["backbone=own", "weights=pretrained"], ()),
+    ],
+)
+@pytest.mark.parametrize("hub_folder", ["vit"], indirect=True)
+def test_another_backbone_is_read_at_as_many_evenly_spaced_blocks(texts, layers, hub_folder, monkeypatch):
+    monkeypatch.setitem(REGISTERED, "own", Registration(nn.Conv2d(3, 4, 8, 8), 32, (0, 0, 0), (1, 1, 1)))
+    recipe = with_set("quick", "weights=random", "size=32", *(text.replace("HUB", str(hub_folder)) for text in texts))
+    backbone = create_backbone(recipe.members["lf-lc"].backbone_request())
+    assert backbone.spec.layers == layers
+    assert backbone.probe().shape == (1, backbone.width)
+
+
+def test_a_file_that_names_another_backbone_takes_no_blocks_layers_with_it(write):
+    members = load_recipe(write('extends = "best"\nbackbone = "resnet18"', "own.toml")).members.values()
+    assert {(member.layers, member.spaced_layers) for member in members} == {((), 4)}
 
 
 def test_layer_decay_stays_with_its_backbone():

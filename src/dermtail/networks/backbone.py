@@ -56,6 +56,11 @@ class Backbone(ImageEncoder):
         return other
 
     @property
+    def depth(self) -> int:
+        """How many blocks ``layers`` can name."""
+        return 0
+
+    @property
     def prepare(self) -> Preprocessing:
         return self.spec.preprocessing
 
@@ -106,9 +111,12 @@ class Backbone(ImageEncoder):
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256((repr(self.spec) + self.construction()).encode())
-        for _, tensor in sorted(self.network.state_dict().items()):
+        for tensor in self._weights_in_order():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
+
+    def _weights_in_order(self) -> list[Tensor]:
+        return [tensor for _, tensor in sorted(self.network.state_dict().items())]
 
 
 def no_drop_path(name: str) -> DermtailError:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -21,8 +22,8 @@ def choose_device(asked: str) -> torch.device:
     name = {"cuda": "cuda:0"}.get(asked, asked)
     if asked == "auto":
         name = next(each for each in present if not lacks_kernels(each))
-        for passed_over in present[: present.index(name)]:
-            _warn_once(f"{lacks_kernels(passed_over)} Until then, dermtail uses {name}.")
+        for cause in filter(None, [unusable_driver(), *map(lacks_kernels, present[: present.index(name)])]):
+            _warn_once(f"{cause} Until then, dermtail uses {name}.")
     if name not in present:
         raise DermtailError(f"This machine has no device '{asked}'. Choose from: auto, {', '.join(present)}.")
     if fault := lacks_kernels(name):
@@ -33,6 +34,19 @@ def choose_device(asked: str) -> torch.device:
 def present_devices() -> list[str]:
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     return present + (["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"])
+
+
+def unusable_driver() -> str | None:
+    """The cause and the remedy, where NVIDIA's driver is installed, its cards aren't hidden, and torch sees none."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if torch.cuda.is_available() or is_hidden or not shutil.which("nvidia-smi"):
+        return None
+    if not torch.version.cuda:
+        return "NVIDIA's driver is here, and this torch has no CUDA. Install a build that has."
+    return (
+        f"NVIDIA's driver is here, and torch finds no GPU. If `nvidia-smi` lists one, the driver may be too old for "
+        f"CUDA {torch.version.cuda}. Update it, or install a build of torch for the CUDA version that it shows."
+    )
 
 
 def lacks_kernels(name: str) -> str | None:

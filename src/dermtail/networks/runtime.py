@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeVar
@@ -17,7 +17,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 PRECISIONS = ("auto", "float32", "float16")
 
-_NO_MEMORY = ("out of memory", "DefaultCPUAllocator", "_STATUS_ALLOC_FAILED")
+_NO_MEMORY = ("out of memory", "DefaultCPUAllocator", "_STATUS_ALLOC_FAILED", "unable to find an engine")
+"""cuDNN's search says the last when no algorithm's workspace fits."""
 
 
 @dataclass(frozen=True)
@@ -55,22 +56,25 @@ class Runtime:
 
         cuDNN would compute float32 in TF32, with 10 bits. Training repeats one shape, which repays timing its kernels.
         """
-        if self.device.type != "cuda":
+        cudnn: Any = torch.backends.cudnn
+        matmul = torch.backends.cuda.matmul
+        with ExitStack() as undo:
+
+            def switch(owner: object, name: str, value: object, before: object) -> None:
+                setattr(owner, name, value)
+                undo.callback(setattr, owner, name, before)
+
+            if self.device.type == "cuda":
+                switch(cudnn, "benchmark", cudnn.benchmark or training, cudnn.benchmark)
+            if self.device.type == "cuda" and self.dtype == torch.float32:
+                for general in (torch.backends, cudnn):  # An operation that has no precision of its own takes theirs.
+                    if general.fp32_precision == "tf32":
+                        switch(general, "fp32_precision", "none", "tf32")
+                # Of torch's two sets of switches, the older can always be written, and the newer always read.
+                for older, newer in ((cudnn, cudnn.conv), (matmul, matmul)):
+                    if newer.fp32_precision == "tf32":
+                        switch(older, "allow_tf32", False, True)
             yield
-            return
-        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-        # torch has two sets of switches. The older set can always be written, and the newer one always read.
-        pairs: list[tuple[Any, Any]] = [(cudnn, cudnn.conv), (matmul, matmul)]  # type: ignore[attr-defined]
-        rounding = [switch for switch, state in pairs if self.dtype == torch.float32 and state.fp32_precision == "tf32"]
-        benchmark, cudnn.benchmark = cudnn.benchmark, cudnn.benchmark or training
-        try:
-            for switch in rounding:
-                switch.allow_tf32 = False
-            yield
-        finally:
-            cudnn.benchmark = benchmark
-            for switch in rounding:
-                switch.allow_tf32 = True
 
     def place(self, module: Module) -> Module:
         module.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]

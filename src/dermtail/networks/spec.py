@@ -39,7 +39,7 @@ class BackboneRequest:
     """``name`` is timm's, a Hub model's, a folder's or a registered module's.
 
     ``weights`` is ``pretrained``, ``random`` or a file, whose keys may begin with ``weights_prefix``. With no ``size``,
-    the backbone's own is taken.
+    the backbone's own is taken. With no ``layers``, ``spaced_layers`` evenly spaced blocks are read.
     """
 
     name: str
@@ -51,6 +51,7 @@ class BackboneRequest:
     framing: Framing = "crop"
     drop_path: float = 0.0
     weights_prefix: str = ""
+    spaced_layers: int = 0
 
     def preprocessing(self, own_size: int) -> Preprocessing:
         return Preprocessing(self.size or own_size, self.colour, self.framing)

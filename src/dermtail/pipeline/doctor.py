@@ -22,7 +22,7 @@ from dermtail.data.tables.frames import frame_html
 from dermtail.errors import DermtailError, first_line
 from dermtail.files import in_gib, in_units
 from dermtail.model.model import load
-from dermtail.networks.devices import lacks_kernels, present_devices
+from dermtail.networks.devices import lacks_kernels, present_devices, unusable_driver
 from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.notes import log
 from dermtail.pipeline.train import train
@@ -208,10 +208,8 @@ def _lacks_kernels(device: str) -> str | None:
 def _device(asked: str, runtime: Runtime) -> Check:
     if runtime.device.type == "cuda":
         return Check("device", True, f"{runtime.device}, {torch.cuda.get_device_name(runtime.device)}")
-    if fault := _lacks_kernels("cuda" if asked == "auto" else asked):
+    if fault := (unusable_driver() or _lacks_kernels("cuda")) if asked == "auto" else _lacks_kernels(asked):
         return Check("device", False, f"{fault} The other checks use {runtime.device}.")
-    if asked == "auto" and not runtime.accelerated and shutil.which("nvidia-smi") and not torch.version.cuda:
-        return Check("device", False, "NVIDIA's driver is here, and this torch has no CUDA. Install a build that has.")
     threads = "" if runtime.accelerated else f", threads: {torch.get_num_threads()}"
     return Check("device", True, f"{runtime.device}{threads}")
 

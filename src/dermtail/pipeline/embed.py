@@ -18,7 +18,7 @@ from dermtail.progress import Progress, silent
 from dermtail.training.recipe import validated
 from dermtail.training.settings import MemberSettings
 
-_KEYS = ("weights", "weights_prefix", "layers", "summaries", "size", "colour", "framing", "views")
+_KEYS = ("weights", "weights_prefix", "layers", "spaced_layers", "summaries", "size", "colour", "framing", "views")
 
 
 @notes.gathering()

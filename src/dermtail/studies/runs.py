@@ -73,8 +73,12 @@ class StudyFolder:
                 (draft / _RECORD).write_text(json.dumps({"format": FORMAT, **record}, indent=1), encoding="utf-8")
         remove_drafts(self.out)
         revisions = {f"backbones/{name}.json": each for name, each in inputs.revisions(tasks).items()}
+        is_finished = not any(task.left() for task in tasks)
         for file, now in revisions.items():
-            if change := now.change_from(Revision.read(self.out / file)):
+            then = Revision.read(self.out / file)
+            if is_finished and then and then.commit and then.commit == now.commit:
+                revisions[file] = then  # Other libraries may digest the same files otherwise, and nothing is trained.
+            elif change := now.change_from(then):
                 raise DermtailError(f"{change} Or start the study again, with --overwrite.")
         reserve(self.out, [*files, *revisions])
         for file, now in revisions.items():

@@ -14,7 +14,7 @@ from dermtail.training.distributed import no_sync
 from dermtail.training.ema import MovingAverage
 from dermtail.training.input_feeds import Edit
 from dermtail.training.job import Batch, Job, LossContext, Stage
-from dermtail.training.optimisation import make_optimizer
+from dermtail.training.optimisation import make_optimizer, restore_optimizer
 
 
 class Learner:
@@ -96,8 +96,10 @@ class Learner:
     def rewind(self, state: State) -> None:
         """Go back to a state, but not to its random numbers: the next epoch is another than the one that followed."""
         for name, part in self._parts().items():
-            if name != "scaler" or name in state:  # The run may have begun on a card that needs no scaling.
-                part.load_state_dict(copied(state[name]))  # An optimiser would adopt the tensors, and change them.
+            if isinstance(part, torch.optim.Optimizer):
+                restore_optimizer(part, copied(state[name]))  # It would adopt the tensors, and change them.
+            elif name != "scaler" or name in state:  # The run may have begun on a card that needs no scaling.
+                part.load_state_dict(copied(state[name]))
 
     def resume(self, state: State) -> None:
         self.rewind(state)

@@ -16,6 +16,7 @@ _FIXED = {
     "frozen": True,
     "top_blocks": 0,
     "layers": (),
+    "spaced_layers": 0,
     "summaries": ("mean",),
     "size": None,
     "colour": "none",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,8 +33,19 @@ def make_optimizer(network: Network, member: MemberSettings, steps_per_epoch: in
         for chosen, decay in ((matrices, member.weight_decay), (others, 0.0)):
             if chosen:
                 groups.append({"params": chosen, "lr": member.learning_rate * factor, "weight_decay": decay})
-    optimizer = _OPTIMIZERS[member.optimizer](groups, fused=True)
+    # Fused SGD leaves its momentum uninitialised if float16's first step overflows, and on MPS the fused optimisers
+    # of some versions of torch ignore the loss's scale.
+    fused = member.optimizer != "sgd" and network.head.centre.device.type != "mps"
+    optimizer = _OPTIMIZERS[member.optimizer](groups, fused=fused)
     return LambdaLR(optimizer, lambda step: learning_rate(member, step, steps_per_epoch) / member.learning_rate)
+
+
+def restore_optimizer(optimizer: Optimizer, state: dict[str, Any]) -> None:
+    """Load a state that another kind of device may have written, with its own memory layout and choice of kernels."""
+    groups = [group | {"fused": optimizer.defaults["fused"]} for group in state["param_groups"]]
+    optimizer.load_state_dict(state | {"param_groups": groups})
+    for weight, moments in optimizer.state.items():  # A fused step walks a weight and its moments in memory order.
+        moments |= {name: torch.empty_like(weight).copy_(each) for name, each in moments.items() if name != "step"}
 
 
 def _by_block(encoder: Encoder, member: MemberSettings) -> list[list[nn.Parameter]]:

@@ -124,15 +124,19 @@ def _read(recipe: StrPath) -> dict[str, Any]:
         raise DermtailError(f"{file} extends '{base}', which is no recipe. {suggestion(str(base), recipe_names())}")
     inherited = _read(base)
     # What the user writes at the top outranks the inherited blocks too.
-    kept = [{key: block[key] for key in block if key not in table} for block in inherited.get("members", [{}])]
+    layered = (_layered(block, table) for block in inherited.get("members", [{}]))
+    kept = [{key: block[key] for key in block if key not in table} for block in layered]
     return _layered(inherited | {"members": kept}, table)
 
 
 def _layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys that count one backbone's blocks are not handed on to another."""
+    """The keys that count one backbone's blocks are not handed on to another, which is read at as many places."""
     if "backbone" in below and above.get("backbone", below["backbone"]) not in (below["backbone"], [below["backbone"]]):
+        if isinstance(layers := below.get("layers"), list) and len(layers) > 1:
+            below = {**below, "spaced_layers": len(layers)}
         below = {key: value for key, value in below.items() if key not in ("layers", "layer_decay")}
-    return {**below, **above}
+    replaced = ("layers", "spaced_layers") if above.keys() & {"layers", "spaced_layers"} else ()
+    return {key: value for key, value in below.items() if key not in replaced} | dict(above)
 
 
 def _check_keys(table: Mapping[str, Any], known: Sequence[str], source: object) -> None:

@@ -88,6 +88,9 @@ class MemberSettings(_Settings):
     """Train only the head, on cached features."""
     layers: tuple[PositiveInt, ...] = ()
     """The blocks, counted from 1, whose outputs are joined. By default the head reads the final output."""
+    spaced_layers: NonNegativeInt = 0
+    """With no `layers`, read this many evenly spaced blocks, up to the last. Naming another `backbone` turns a
+    recipe's several `layers` into as many of these."""
     summaries: Annotated[tuple[Summary, ...], Field(min_length=1)] = ("mean",)
     """How a block's grid becomes a vector, beside any class token: `mean`, `centre` (the mean of the middle half
     each way), `spread` (the standard deviation)."""
@@ -205,7 +208,7 @@ class MemberSettings(_Settings):
     def backbone_request(self) -> BackboneRequest:
         inputs = (self.size, self.colour, self.layers, self.summaries, self.framing)
         drop_path = 0 if self.frozen else self.drop_path
-        return BackboneRequest(self.backbone, self.weights, *inputs, drop_path, self.weights_prefix)
+        return BackboneRequest(self.backbone, self.weights, *inputs, drop_path, self.weights_prefix, self.spaced_layers)
 
     @property
     def has_prefix(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from pi_heif import register_heif_opener
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from dermtail import notes
 from dermtail.data.images.arrays import image_of
@@ -27,6 +27,15 @@ _HEADER_BYTES = 2**16
 _UNKNOWN = "not an image in a known format: JPEG, PNG, TIFF, WebP, BMP, HEIC, AVIF or DICOM"
 _SIGNATURES = (b"\xff\xd8", b"\x89PNG", b"II*\0", b"MM\0*", b"RIFF")
 _TOO_LARGE = f"more than the limit of {MOST_PIXELS // 10**6} megapixels; make a smaller copy"
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 register_heif_opener()
 
@@ -88,7 +97,12 @@ def _as_rgb(original: Image.Image, side: int | None, header: bytes = b"") -> Ima
         raise ValueError(_TOO_LARGE)
     if side and original.format == "JPEG":
         original.draft(None, (side, side))
-    image, alpha = ImageOps.exif_transpose(original), None
+    if isinstance(original, TiffImagePlugin.TiffImageFile):
+        _refuse_misread_tiff(original)
+    original.load()  # A TIFF is turned upright as it loads, and loses its tag.
+    # Pillow's exif_transpose also rewrites the other tags, and fails on any that has an odd type.
+    turn = _UPRIGHT.get(original.getexif().get(ExifTags.Base.Orientation, 1))
+    image, alpha = original.copy() if turn is None else original.transpose(turn), None
     if image.mode.startswith("I;16"):
         image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
     elif image.mode in ("I", "F"):
@@ -107,3 +121,14 @@ def _as_rgb(original: Image.Image, side: int | None, header: bytes = b"") -> Ima
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     image.info = {}  # Or a second decoding would convert it again.
     return image
+
+
+def _refuse_misread_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Pillow gives wrong pixels for these two kinds, with no error."""
+    tags, base = image.tag_v2, ExifTags.Base
+    if max(tags.get(base.BitsPerSample, (1,))) <= 8:
+        return
+    if tags.get(base.PhotometricInterpretation) == 0:
+        raise ValueError("a 16-bit TIFF in which 0 is white; export it as a PNG")
+    if tags.get(base.PlanarConfiguration) == 2 and len(image.getbands()) > 1 and tags.get(base.Compression, 1) == 1:
+        raise ValueError("an uncompressed 16-bit TIFF with a plane for each colour; export it as a PNG")

@@ -27,7 +27,13 @@ def read_dicom(stream: BinaryIO, most_pixels: int) -> Image.Image:
         raise Image.DecompressionBombError
     if file.PixelRepresentation:
         raise ValueError("a DICOM file of signed values, which are no photograph's")
-    pixels, most = file.pixel_array, 2**file.BitsStored - 1
+    try:
+        pixels, most = file.pixel_array, 2**file.BitsStored - 1
+    except RuntimeError as error:  # No plug-in could decode it.
+        raise ValueError(
+            f"a DICOM file in '{file.file_meta.TransferSyntaxUID.name}', which is damaged or needs another decoder; "
+            "export it uncompressed, or run: pip install pylibjpeg pylibjpeg-libjpeg"
+        ) from error
     if file.PhotometricInterpretation == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, file)
         most = np.iinfo(pixels.dtype).max

@@ -1,5 +1,6 @@
 """Getting a backbone by its name, or from a model folder. Each library is imported only when it is used."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,8 +9,9 @@ from pathlib import Path
 
 import torch
 
+from dermtail import notes
 from dermtail.checksums import Stored
-from dermtail.errors import DermtailError, first_line
+from dermtail.errors import DermtailError, first_line, listing
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.loading.registered import REGISTERED
 from dermtail.networks.loading.repository import Repository, download_error
@@ -22,6 +24,8 @@ _LOADERS = {"timm": "from_timm", "transformers": "from_transformers", "registere
 def create_backbone(request: BackboneRequest) -> Backbone:
     with _explained(request):
         backbone = _created(request)
+        if request.spaced_layers and not request.layers:
+            backbone = _spaced(backbone, request.spaced_layers)
     if request.weights != "pretrained":
         backbone.origin = Origin("random" if request.weights == "random" else "file")
     _refuse_if_unsteady(backbone)
@@ -81,6 +85,15 @@ def _created(request: BackboneRequest) -> Backbone:
     from dermtail.networks.loading import from_transformers
 
     return from_transformers.create(repository, request)
+
+
+def _spaced(backbone: Backbone, count: int) -> Backbone:
+    if not (depth := backbone.depth):
+        notes.remark(f"{backbone.spec.name} does not list its blocks, so its final output is read.", public=True)
+        return backbone
+    layers = tuple(sorted({math.ceil(depth * at / count) for at in range(1, count + 1)}))
+    notes.remark(f"{backbone.spec.name} is read at the blocks {listing(layers, count)} of {depth}.", public=True)
+    return backbone.reading(layers)
 
 
 def _repository_of(name: str) -> Repository | None:

@@ -79,9 +79,13 @@ class TimmBackbone(Backbone):
         return grids, lambda states: torch.cat(list(map(self.summarise, states, tokens)), dim=1)
 
     def blocks(self) -> Sequence[nn.Module]:
-        if not hasattr(self.network, "forward_intermediates"):
+        if not self.depth:
             raise no_blocks(self.spec.name)
         return [self.network.get_submodule(block["module"]) for block in self.network.feature_info]
+
+    @property
+    def depth(self) -> int:
+        return _depth(self.network)
 
     @property
     def _is_plain(self) -> bool:
@@ -157,9 +161,7 @@ def build(
 
     if file:
         load_from_checkpoint(file, request.weights_prefix or prefix, load_into_network)
-    if spec.layers:
-        depth = len(network.feature_info) if hasattr(network, "forward_intermediates") else 0
-        refuse_layers(spec.layers, depth, spec.name)
+    refuse_layers(spec.layers, _depth(network), spec.name)
     return TimmBackbone(spec, network, blueprint.architecture)
 
 
@@ -170,6 +172,10 @@ def load(spec: BackboneSpec, folder: Stored) -> Backbone:
     network = _network(architecture, spec.preprocessing.size, pretrained=False)
     network.load_state_dict(stored_weights(folder / WEIGHTS_FILE))
     return TimmBackbone(spec, network, architecture)
+
+
+def _depth(network: Any) -> int:
+    return len(getattr(network, "feature_info", ())) if hasattr(network, "forward_intermediates") else 0
 
 
 def _network(architecture: Architecture, size: int, pretrained: bool, drop_path: float = 0.0) -> Any:

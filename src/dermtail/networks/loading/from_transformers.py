@@ -3,6 +3,8 @@
 import inspect
 import json
 import math
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,6 +13,7 @@ from typing import Any
 
 import torch
 import transformers
+from PIL import Image
 from torch import Tensor, nn
 
 from dermtail.checksums import Stored
@@ -35,7 +38,7 @@ class HubBackbone(Backbone):
         if hasattr(config, "mask_ratio"):  # A masked autoencoder drops patches, and shuffles the rest by their noise.
             config.mask_ratio, patches = 0.0, (self.spec.preprocessing.size // config.patch_size) ** 2
             options["noise"] = torch.arange(patches, device=images.device).expand(images.shape[0], -1)
-        output = self.network(pixel_values=images, **options)
+        output = self.network(pixel_values=images.flip(1) if self._takes_bgr else images, **options)
         refuse_layers(self.spec.layers, len(output.hidden_states or ()) - 1, self.spec.name)
         chosen = [output.hidden_states[layer] for layer in self.spec.layers] or [output.last_hidden_state]
         states = [state.movedim(1, 3) if state.ndim == 4 else state for state in chosen]
@@ -46,6 +49,24 @@ class HubBackbone(Backbone):
             if isinstance(module, nn.ModuleList):
                 return list(module)
         raise no_blocks(self.spec.name)
+
+    @property
+    @torch.no_grad()
+    def depth(self) -> int:
+        images = torch.zeros(1, 3, self.spec.preprocessing.size, self.spec.preprocessing.size)
+        states = self.network(pixel_values=images, output_hidden_states=True, **self._options).hidden_states
+        return len(states) - 1 if states else 0
+
+    def construction(self) -> str:
+        return "BGR" if self._takes_bgr else ""
+
+    def _weights_in_order(self) -> list[Tensor]:
+        """By block and then by content, since transformers renames and reorders weights between its versions."""
+
+        def key(named: tuple[str, Tensor]) -> tuple[list[str], int]:
+            return re.findall(r"\.(\d+)\.", named[0]), zlib.crc32(named[1].cpu().contiguous().numpy().tobytes())
+
+        return [tensor for _, tensor in sorted(self.network.state_dict().items(), key=key)]
 
     def save(self, folder: Path) -> None:
         # transformers renames weights between its versions, and converts only what it saved itself.
@@ -67,6 +88,10 @@ class HubBackbone(Backbone):
         if not self.spec.layers and kind == "siglip_vision_model" and tower.use_head:
             return tower.head(state)
         return state[:, 0] if self._prefix_tokens else None
+
+    @property
+    def _takes_bgr(self) -> bool:
+        return getattr(self.network.config, "takes_bgr", False)
 
     @cached_property
     def _prefix_tokens(self) -> int:
@@ -90,7 +115,7 @@ def create(repository: Repository, request: BackboneRequest) -> Backbone:
         if not hasattr(config, "drop_path_rate"):
             raise no_drop_path(place)
         config.drop_path_rate = request.drop_path
-    spec = _spec(repository, request)
+    spec, config.takes_bgr = _spec(repository, request)  # In the configuration, so that it is stored with the weights.
     if weights == "random":
         return HubBackbone(spec, architecture(config, **options))
     if weights == "pretrained":
@@ -108,22 +133,35 @@ def load(spec: BackboneSpec, folder: Stored) -> Backbone:
     return HubBackbone(spec, _with_weights(config, None, folder, state_dict=stored_weights(folder / WEIGHTS_FILE)))
 
 
-def _spec(repository: Repository, request: BackboneRequest) -> BackboneSpec:
+def _spec(repository: Repository, request: BackboneRequest) -> tuple[BackboneSpec, bool]:
+    """The spec, and whether the network takes blue first, from what its processor makes of plain colours."""
     if repository.is_folder and not any(Path(repository.place).glob("*processor_config.json")):
         raise DermtailError(
             f"{repository.place} has no preprocessor_config.json, which says how to scale its pixels. Copy that from "
             "the model that it began as, or call its image processor's save_pretrained."
         )
-    processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(repository.place, revision=repository.pin)
-    preprocessing = request.preprocessing(request.size or _side(processor.get("crop_size") or processor["size"]))
-    mean, std = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
-    if processor.get("do_normalize", True):
-        mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
-    return BackboneSpec("transformers", repository.name, preprocessing, mean, std, request.layers, request.summaries)
-
-
-def _side(size: int | dict[str, int]) -> int:
-    return size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
+    with _quiet():
+        processor = transformers.AutoImageProcessor.from_pretrained(
+            repository.place, revision=repository.pin or "main", trust_remote_code=False
+        )
+    plain = [Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "red")]
+    pixels = processor(plain, do_resize=False, do_center_crop=False, return_tensors="pt")["pixel_values"]
+    if pixels.ndim != 4:
+        raise DermtailError(
+            f"{repository.place} takes patches or tiles in place of whole images, as SigLIP 2's NaFlex does. Choose a "
+            "model of a fixed resolution, or train on its embeddings."
+        )
+    black, white, red = pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2].double()
+    is_bgr = bool(red[2] != black[2])
+    # Six digits give back the published figures, without float32's rounding.
+    mean, std = (
+        tuple(float(f"{value:.6g}") for value in (each.flip(0) if is_bgr else each).tolist())
+        for each in (-black / (white - black), 1 / (white - black))
+    )
+    size = processor.crop_size if getattr(processor, "do_center_crop", None) else processor.size
+    preprocessing = request.preprocessing(request.size or size.get("height") or size["shortest_edge"])
+    spec = BackboneSpec("transformers", repository.name, preprocessing, mean, std, request.layers, request.summaries)
+    return spec, is_bgr
 
 
 def _architecture(config: Any) -> tuple[Any, dict[str, bool]]:
@@ -142,6 +180,8 @@ def _with_weights(config: Any, place: str | Path | None, source: object, **how: 
         )
     refuse_missing(report["missing_keys"], source, architecture.__name__)
     warn_of_unused(report["unexpected_keys"], network, source, architecture.__name__)
+    for tensor in (*network.parameters(), *network.buffers()):
+        tensor.data = tensor.data.clone()  # They are mapped to their file, which may be overwritten.
     return network
 
 

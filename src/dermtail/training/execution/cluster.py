@@ -34,7 +34,8 @@ class Cluster:
 
     def train(self, tasks: Sequence[TrainingTask], progress: Progress) -> Failures:
         """A task whose worker dies is started again, and goes on from its checkpoint."""
-        remote = ray.remote(_work).options(num_gpus=self.gpus, num_cpus=self.cpus, max_retries=_RETRIES)
+        # Ray retires a GPU's worker after each task, freeing the card, only if `num_gpus` is in the decorator itself.
+        remote = ray.remote(num_gpus=self.gpus, num_cpus=self.cpus, max_retries=_RETRIES)(_work)
         own = {name: method for name, method in METHODS.items() if name not in BUILT_IN}
         running: dict[Any, TrainingTask] = {
             remote.remote(each, self, own, REGISTERED, Path.cwd()): each for each in tasks if each.left()

@@ -48,26 +48,31 @@ class Runner:
         for task, _ in work:
             if task.first.has_backbone:
                 self._inputs.cached(task.first, self._progress)
-        done, total = 0, sum(task.epochs(left) for task, left in work)
+        # Progress counts epochs of the costliest kind, so that the time left follows from the share that is done.
+        unit = max((task.epoch_cost for task, _ in work), default=1)
+        done, total = 0.0, sum(task.epochs(left) * (task.epoch_cost / unit) for task, left in work)
         failures: Failures = {}
 
-        def tick(before: int, name: str, fold: int, epochs: float, stage: str, ended: Epoch | None = None) -> None:
+        def tick(
+            name: str, fold: int, cost: float, before: float, epochs: float, stage: str, ended: Epoch | None = None
+        ) -> None:
             place = f"{name}, fold {fold + 1}" if len(tasks[0].folds) > 1 else name
             detail = f"{place}, epoch {ended.epoch if ended else int(epochs) + 1}, {stage}"
-            done = min(before + epochs, total - _LAST_MOMENT)
+            done = min(before + cost * epochs, total - _LAST_MOMENT)
             self._progress(Step("Training", done, total, detail, _scores(name, fold, ended) if ended else None))
 
         for task, left in work:
+            cost = task.epoch_cost / unit
             for fold, names in left.items():
                 for branch in task.branches(names).values():
                     for name in branch:
-                        ticks = partial(tick, done, name, fold), partial(tick, done + task.first.epochs, name, fold)
+                        ticks = [partial(tick, name, fold, cost, done + cost * at) for at in (0, task.first.epochs)]
                         train = partial(self._one, task, name, fold, *ticks)
                         if name not in failures and (error := self._tried(train)):
                             failures[name] = error
                             notes.warn(f"{name} failed: {cause_of(error)}")
-                        done += refit_epochs(METHODS[task.members[name].method].refit, task.first)
-                    done += task.first.epochs
+                        done += cost * refit_epochs(METHODS[task.members[name].method].refit, task.first)
+                    done += cost * task.first.epochs
                 if self._world.is_main and not failures.keys() & names:
                     _forget(task, fold)
         if total:

@@ -90,6 +90,13 @@ class TrainingTask:
         branches = sum(len(self.branches(names)) for names in left.values())
         return branches * self.first.epochs + sum(refit_epochs(how, self.first) for how in refits)
 
+    @property
+    def epoch_cost(self) -> float:
+        """Roughly, in epochs of fine-tuning. A block is a tenth of a backbone, and a head next to nothing."""
+        if self.first.frozen or not self.first.has_backbone:
+            return 0.001
+        return min(self.first.top_blocks / 10, 1) or 1
+
     def branches(self, names: Iterable[str]) -> dict[tuple[Stage, ...], list[str]]:
         """The members by their stages. Those of one branch differ only in their refit."""
         branches = defaultdict(list)
