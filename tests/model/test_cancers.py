@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 import dermtail
-from dermtail.data.labels.malignant import FORMER_DEFAULT
 from dermtail.model.manifest import read_manifest
 from dermtail.training.execution.records import member_record
 from dermtail.training.sampling import class_shares
@@ -34,7 +33,7 @@ def test_train_names_the_classes_that_dist_3_favours_and_the_others(run, lesions
 
 
 @pytest.mark.parametrize(
-    ("cancer", "recorded"), [("MEL", list(FORMER_DEFAULT)), ("SCCKA", ["SCCKA"]), ("basal cell carcinoma", None)]
+    ("cancer", "recorded"), [("MEL", ["MEL"]), ("SCCKA", ["SCCKA"]), ("basal cell carcinoma", None)]
 )
 def test_dist_3_knows_a_cancer_and_a_stopped_run_notices_only_a_new_one(cancer, recorded):
     member = MemberSettings(backbone="none", distribution=3)

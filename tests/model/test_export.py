@@ -17,8 +17,10 @@ from dermtail.fusion import pooling
 from dermtail.fusion.calibration import fit_calibration
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import Fusion
-from dermtail.model.graph import corrected, decided
+from dermtail.model.ensemble import load_ensemble
+from dermtail.model.graph import Graph, corrected, decided
 from dermtail.model.onnx_file import is_export
+from dermtail.model.options import DecisionOptions
 
 POOL = """
 folds = 2
@@ -83,6 +85,19 @@ def test_a_pool_with_two_inputs_and_actions_agrees_at_any_batch_size(lesions, te
         assert unfamiliar.tolist() == list(map(bool, ours.warnings))
     assert is_export(tmp_path / "m.onnx")
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_the_graph_gives_a_probable_cancer_a_cancer(tuned, lesions, tmp_path):
+    options = {"prevalence": dict.fromkeys(tuned.val.per_class, 1) | {"synthetic-common": 30}}
+    predictor = dermtail.load(tuned.model).predictor(DecisionOptions(malignant=["synthetic-common"], **options))
+    manifest, images = predictor.folder.manifest, list(map(Image.open, sorted(lesions.glob("images/*"))[:40]))
+    graph = Graph(load_ensemble(tuned.model, manifest.members, len(manifest.classes)), manifest, predictor.rule).eval()
+    with torch.no_grad():
+        pixels = [torch.from_numpy(np.stack([one.resize([size] * 2) for one in images])) for size, _ in graph.frames]
+        probabilities, costs, decisions = (each.numpy() for each in graph(pixels)[:3])
+    cancer = manifest.classes.index("synthetic-common")
+    assert np.array_equal(decisions, np.where(probabilities[:, cancer] > 0.5, cancer, costs.argmin(axis=1)))
+    assert (decisions != costs.argmin(axis=1)).any()
 
 
 def test_the_manuals_example_runs_on_a_stored_model(lesions, tmp_path, monkeypatch):

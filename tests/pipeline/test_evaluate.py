@@ -60,7 +60,8 @@ def test_faulty_predictions_are_refused(write, text, message):
 
 def test_evaluate_agrees_with_train(tuned, lesions):
     scores = dermtail.evaluate(tuned.model / "test.csv", lesions / "labels.csv", split=tuned.model / "split.csv")
-    assert scores.to_dict() == tuned.test.to_dict()
+    rule = {"cost": "cancer-first", "decision_rule": tuned.test.decision_rule}  # A table doesn't say how it decided.
+    assert scores.to_dict() | rule == tuned.test.to_dict()
 
 
 def test_actions_by_hand(run, write, tmp_path):
@@ -172,7 +173,7 @@ def test_what_changes_a_figures_meaning_is_said(write, caplog):
     assert "hold a probability of exactly 0" in caplog.text
     dermtail.evaluate(table, truth, class_map={"mel": "x"}, malignant="x")
     assert "a cancer's name" not in caplog.text
-    dermtail.evaluate(table, truth, class_map={"mel": "x"})
+    dermtail.evaluate(table, truth, class_map={"mel": "x"}, malignant="bcc")
     assert "--map turns mel, a cancer's name, into x" in caplog.text
 
 

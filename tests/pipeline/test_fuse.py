@@ -69,7 +69,8 @@ def test_a_split_keeps_trained_lesions_out_of_the_fit(pool, tmp_path):
 def test_other_costs_and_prevalence_need_no_refitting(fused, pool):
     model, rare = dermtail.load(fused.model), {"mel": 1, "nv": 990, "df": 9}
     plain, moved = model.predict(pool / "test"), model.predict(pool / "test", prevalence=rare)
-    assert moved.decisions == plain.decisions
+    pure = [model.predict(pool / "test", prevalence=each, cost="balanced").decisions for each in (None, rare)]
+    assert pure[0] == pure[1]
     odds = [each.probabilities[:, 1] / each.probabilities[:, 2] for each in (plain, moved)]
     assert odds[1] == pytest.approx(odds[0] * (1 / 990) / (model.prevalence["MEL"] / model.prevalence["NV"]))
     likeliest = model.predict(pool / "test", prevalence=rare, cost="accuracy")

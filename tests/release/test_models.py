@@ -32,7 +32,7 @@ def test_a_model_gives_its_probabilities_decisions_sets_and_marks(model):
     dermtail.predict(model, "new", coverage=0.8, out="now.csv", device="cpu")
     then = pd.read_csv(f"{model}.csv", index_col="image")
     assert (then.warning["no_lesion"], then.seen["synthetic_copy"]) == ("unfamiliar image", "content")
-    pd.testing.assert_frame_equal(pd.read_csv("now.csv", index_col="image"), then, atol=1e-4)
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv", index_col="image")[then.columns], then, atol=1e-4)
 
 
 def test_the_models_fuse_again_and_draw_heat_maps():

@@ -58,7 +58,7 @@ Overrides = Annotated[
 ]
 Cost = Annotated[
     str | None,
-    Option(metavar="NAME|FILE", help="balanced (the default), accuracy, macro-f1, csaf-a, csaf-b, or a table."),
+    Option(metavar="NAME|FILE", help="cancer-first (the default), balanced, accuracy, macro-f1, csaf-a/b, or a table."),
 ]
 Rewards = Annotated[Path | None, Option(metavar="FILE", help="In place of --cost: a table in which higher is better.")]
 Members = Annotated[list[Path], Argument(help="Tables of predictions, folders of them, or model folders.")]
@@ -74,7 +74,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier resul
 Model = Annotated[Path, Argument(help="A model folder.")]
 OtherCost = Annotated[
     str | None,
-    Option(metavar="NAME|FILE", help="Decide by other costs: balanced, accuracy, macro-f1, csaf-a or a table."),
+    Option(metavar="NAME|FILE", help="Decide by other costs: cancer-first, balanced, accuracy, macro-f1 or a table."),
 ]
 Prevalence = Annotated[
     Path | None,

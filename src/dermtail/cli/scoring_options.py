@@ -10,7 +10,7 @@ Split = Annotated[Path | None, Option(metavar="FILE", help="Score only one part 
 Part = Annotated[str | None, Option(metavar="NAME", help="train, val or test. Default: test.")]
 Malignant = Annotated[
     list[str] | None,
-    Option(metavar="CLASS,...", help="All the cancers among the classes; repeatable. Default: known by their names."),
+    Option(metavar="CLASS,...", help="All the cancers among the classes; repeatable. Default: by the tables or names."),
 ]
 By = Annotated[
     list[str] | None,

@@ -42,6 +42,7 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
         say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} {scores.per}s. {cancers.missed_means}")
         show(score_tables.missed_cancers(scores))
     say(malignant_sentence(list(scores.per_class), cancers.classes))
+    say(scores.decision_rule)
     headed = {f"{name}, {each.n:,} {each.per}s": each for name, each in scored.items()}
     show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
     rows: tables.Rows = [
@@ -82,6 +83,8 @@ def print_comparison(
         show(sides.missed_cancers())
         say(cancers.missed_means)
     say(malignant_sentence(list(scores.per_class), cancers.classes))
+    for name, each in models.items():
+        say(f"{name}: {each.decision_rule}")
     show(sides.overall())
     if 0 < cancers.n < scores.n:
         show(sides.malignant())

@@ -4,27 +4,47 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dermtail.data.arrays import Floats, Ints
+from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import positions
-from dermtail.errors import DermtailError, listing
-from dermtail.fusion.costs import Costs
+from dermtail.errors import DermtailError, counted, listing
+from dermtail.fusion.costs import CANCER_FIRST, Costs
+from dermtail.fusion.decision import probable_cancers
 from dermtail.predictions.table import Predictions
 
 
 @dataclass(frozen=True)
 class Cases:
-    """``calls`` are positions in the classes, ``decisions`` in ``costs.choices``."""
+    """``calls`` are positions in the classes, ``decisions`` in ``costs.choices``.
+
+    ``decided_by`` names the costs that the decisions followed, which need not be those that price them. It is empty
+    for decisions that came in a table.
+    """
 
     labels: Labels
     predictions: Predictions
     costs: Costs
     calls: Ints
     decisions: Ints
+    decided_by: str = ""
 
     def matrix(self) -> Floats:
         """The cost table under these rows' own class mix."""
         return self.costs.matrix(self.labels.counts() / len(self.labels))
+
+    def rule_sentence(self, cancer: Bools) -> str:
+        """Which decision rule the figures are for, and how often it calls a probable cancer benign."""
+        table, name = self.predictions, self.decided_by
+        if name == CANCER_FIRST:
+            rule = "the rule cancer-first: the best decision for balanced accuracy, but a cancer for a probable cancer"
+        elif not self.costs.has_actions and np.array_equal(self.calls, table.probabilities.argmax(axis=1)):
+            rule = "the likeliest class"
+        else:
+            rule = f"the least expected cost under '{name}'" if name else "the table's own decisions"
+        if overruled := int((probable_cancers(table.probabilities, cancer) & ~cancer[self.calls]).sum()):
+            subject = counted(overruled, f"{self.labels.per} that is", f"{self.labels.per}s that are")
+            rule += f", with a benign class for {subject} more likely a cancer than not"
+        return f"The figures are for {rule}."
 
     def row_costs(self) -> Floats:
         return self.matrix()[self.labels.targets, self.decisions]
@@ -38,7 +58,7 @@ class Cases:
         return np.asarray(self.row_costs() - self.matrix().min(axis=1)[self.labels.targets])
 
 
-def make_cases(labels: Labels, predictions: Predictions, costs: Costs) -> Cases:
+def make_cases(labels: Labels, predictions: Predictions, costs: Costs, decided_by: str | None = None) -> Cases:
     """The three must list the same classes, and the first two the same rows, in one order."""
     calls = predictions.calls()
     names = predictions.decisions or tuple(predictions.classes[at] for at in calls)
@@ -48,4 +68,5 @@ def make_cases(labels: Labels, predictions: Predictions, costs: Costs) -> Cases:
             f"The costs '{costs.name}' price {listing(costs.choices)}, and not the decision {listing(unpriced)}. "
             "Give the table that the decisions were made with, or run predict again with this one."
         )
-    return Cases(labels, predictions, costs, calls, np.array(decisions, dtype=np.int64))
+    decided_by = costs.name if decided_by is None else decided_by
+    return Cases(labels, predictions, costs, calls, np.array(decisions, dtype=np.int64), decided_by)

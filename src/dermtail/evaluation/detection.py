@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dermtail.data.labels.malignant import malignancy
 from dermtail.data.names import among
 from dermtail.evaluation.intervals import UNDEFINED, Estimate, independent_difference
 from dermtail.evaluation.misses import MissRule
@@ -53,7 +54,7 @@ class Missed:
 
 @dataclass(frozen=True)
 class MalignantScores(DetectionScores):
-    """``classes`` were taken as malignant and ``benign`` were not. Either may be empty.
+    """``classes`` were taken as malignant and ``benign`` as benign. A class that is in doubt is in neither.
 
     Of ``n`` images of cancers, ``missed`` were missed in the sense of ``missed_means``. Sensitivity and specificity
     score the same decisions. The other figures take the malignant classes' summed probability.
@@ -62,7 +63,7 @@ class MalignantScores(DetectionScores):
     classes: tuple[str, ...]
     benign: tuple[str, ...]
     missed_means: str
-    missed: int
+    missed: int | None
     share: Estimate
     cancers: dict[str, Missed]
 
@@ -99,7 +100,7 @@ def score_malignant(models: Contrast[Sample], classes: Sequence[str], rule: Miss
     def missed(at: int) -> Missed:
         own = models.map(Sample.take, np.flatnonzero(models.own.targets == at))
         share = own.estimate(lambda each: each.grouping.whole.share(~each.flagged))
-        return Missed(len(own.own.targets), count_missed(own), share, rule.decisions(at))
+        return Missed(len(own.own.targets), count_missed(own) or 0, share, rule.decisions(at))
 
     figures = detection_figures(detection)
     if cancer.all() or not cancer.any():  # No call could confuse the two kinds.
@@ -107,7 +108,7 @@ def score_malignant(models: Contrast[Sample], classes: Sequence[str], rule: Miss
     return MalignantScores(
         **figures,
         classes=tuple(compress(classes, cancer)),
-        benign=tuple(compress(classes, ~cancer)),
+        benign=tuple(name for name in compress(classes, ~cancer) if cancer.any() or malignancy(name) is False),
         missed_means=rule.meaning(),
         missed=count_missed(models),
         share=models.estimate(lambda each: each.missed_share(detection.own.positive)),

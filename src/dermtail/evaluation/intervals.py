@@ -142,7 +142,8 @@ class Statistic:
         scaled: dict[str, Any] = {
             name: factor * getattr(self, name) for name in (*_ADDED, *_STEPS, "influence", "grain")
         }
-        return replace(self, **scaled | {"blind": factor**2 * self.blind})
+        scaled["blind"] *= factor
+        return replace(self, **scaled)
 
     def minus(self, baseline: "Statistic") -> "Statistic":
         """The paired difference from the same figure of another model on the same groups."""

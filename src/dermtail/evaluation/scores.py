@@ -106,6 +106,7 @@ class Scores(Figures):
         groups: The number of patients, lesions or images that the intervals count.
         unit: Which of those a group is.
         cost: The name of the costs.
+        decision_rule: A sentence on the rule that made the decisions.
         balanced_accuracy: The mean sensitivity of the classes that occur.
         accuracy: The share of the calls that are right.
         auroc: The mean over the classes of each one's AUROC against the rest.
@@ -124,7 +125,7 @@ class Scores(Figures):
         macro_f1: The mean of the classes' F1.
         calibration_slope: Below 1, the probabilities are too extreme.
         malignant: The cancers against the benign classes: how many of `n` were `missed`, each of the `cancers`, and
-            figures like those of a class.
+            figures like those of a class. Where the cancers are not known, `missed` is `None`.
         per: What a row is: an `"image"` or a `"lesion"`.
         seen: The rows that were left out because the model had seen them.
         calls_only: Whether the table holds only zeros and ones, as a reader's calls do. Every figure that needs a
@@ -132,6 +133,7 @@ class Scores(Figures):
     """
 
     cost: str
+    decision_rule: str
     least_cost: float
     confusion: list[list[int]]
     actions: ActionScores | None
@@ -150,7 +152,7 @@ class Scores(Figures):
             return "–" if np.isnan(cell.value) else f"{cell.value:.3f}{limits}"
 
         cancers = self.malignant
-        about = [f"The 95% intervals count {self.unit}s. Costs: {self.cost}."]
+        about = [f"The 95% intervals count {self.unit}s. Costs: {self.cost}.", self.decision_rule]
         about += [malignant_sentence(list(self.per_class), cancers.classes)]
         if self.seen:
             about += [f"Left out, because a model has seen them: {self.seen:,} {self.per}s."]
@@ -174,6 +176,7 @@ def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = (), pr
     return Scores(
         **vars(found),
         cost=cases.costs.name,
+        decision_rule=cases.rule_sentence(sample.cancer),
         least_cost=cases.least_cost(),
         confusion=_crosstab(cases, cases.calls, len(cases.labels.classes)),
         actions=_score_actions(cases, found) if cases.costs.has_actions else None,

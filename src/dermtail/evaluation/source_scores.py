@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dermtail.data.arrays import Floats, Ints
-from dermtail.evaluation.cases import Cases
+from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.evaluation.intervals import Estimate
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.sample import Sample
@@ -57,4 +57,4 @@ def score_sources(
 def rows_of(cases: Cases, rows: Ints) -> Cases:
     """Some of the cases, without their subgroups."""
     labels = replace(cases.labels, traits={}).take(rows)
-    return Cases(labels, cases.predictions.take(rows), cases.costs, cases.calls[rows], cases.decisions[rows])
+    return make_cases(labels, cases.predictions.take(rows), cases.costs, cases.decided_by)

@@ -25,7 +25,7 @@ class SubgroupCancers:
     """Of ``n`` images of cancers, ``missed`` were missed. ``auroc`` is that of malignant against benign."""
 
     n: int
-    missed: int
+    missed: int | None
     share: Estimate
     auroc: Estimate
 
@@ -71,7 +71,10 @@ def level_order(level: str) -> tuple[bool, float, list[str | float], str]:
     return level.casefold() == "unknown", math.inf, words, level
 
 
-def count_missed(models: Contrast[Sample]) -> int:
+def count_missed(models: Contrast[Sample]) -> int | None:
+    """``None`` if no class is known to be a cancer."""
+    if not models.own.cancer.any():
+        return None
     return int(models.own.missed().sum()) - (0 if models.baseline is None else int(models.baseline.missed().sum()))
 
 

@@ -1,4 +1,4 @@
-"""Promises about each class: prediction sets at a chosen coverage, and floors on sensitivity."""
+"""Guarantees for each class: prediction sets at a chosen coverage, and floors on sensitivity."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,10 +26,14 @@ class CalibrationSet:
 
 @dataclass(frozen=True)
 class Floor:
-    """A reward for taking ``choice`` when the true class is ``target``, on top of the costs."""
+    """A reward for taking ``choice`` when the true class is ``target``, on top of the costs.
+
+    ``level`` is the sensitivity that it guarantees: the one asked for, or less if the held-out rows support only less.
+    """
 
     target: int
     choice: int
+    level: float
     reward: float = 0.0
 
 
@@ -54,6 +58,7 @@ def fit_floors(held_out: CalibrationSet, expected: Floats, costs: Costs, levels:
     the rewards are raised in turn until all the floors hold.
     """
     floors = [_new_floor(held_out.labels, costs, name, level) for name, level in levels.items()]
+    scales = abs(expected).max(axis=1, where=np.isfinite(expected), initial=0)
     for _ in range(_ROUNDS):
         before = list(floors)
         for at, level in enumerate(levels.values()):
@@ -62,12 +67,17 @@ def fit_floors(held_out: CalibrationSet, expected: Floats, costs: Costs, levels:
             net = net_costs(floors[:at] + floors[at + 1 :], probabilities, expected[rows])
             behind = net[:, floor.choice] - np.delete(net, floor.choice, axis=1).min(axis=1)
             # The margin wins a tie.
-            needed = (behind + 1e-9 * abs(expected[rows]).max(axis=1)) / _floored(probabilities[:, floor.target])
+            needed = (behind + 1e-9 * scales[rows]) / _floored(probabilities[:, floor.target])
             reward = -_threshold(-needed, held_out.labels.groups[rows], level)
+            if math.isinf(reward) and reward > 0:
+                raise DermtailError(
+                    f"The sensitivity for {costs.classes[floor.target]} can be reached only by calling probable "
+                    "cancers benign. Lower it, or allow that with --cost balanced."
+                )
             floors[at] = replace(floor, reward=max(floor.reward, reward))
         if floors == before:
             return floors
-        if max(floor.reward for floor in floors) > 1e20 * abs(expected).max():
+        if max(floor.reward for floor in floors) > 1e20 * scales.max():
             break
     raise DermtailError(
         f"The model cannot reach these sensitivities for {listing(levels)} at once: each takes images that another "
@@ -94,12 +104,11 @@ def _new_floor(labels: Labels, costs: Costs, name: str, level: float) -> Floor:
     if not (lesions := labels.group_counts()[target]):
         raise DermtailError(f"No held-out image is {name}, so no sensitivity can be set for it. Leave it out.")
     if lesions < lesions_needed(level):
-        notes.warn(
-            f"{_too_few(name, lesions, labels.unit, level, 'sensitivity')} The floor is set to find all of them, "
-            f"which supports only {lesions / (lesions + 1):.0%}."
-        )
+        too_few = _too_few(name, lesions, labels.unit, level, "sensitivity")
+        level = 1000 * int(lesions) // (int(lesions) + 1) / 1000
+        notes.warn(f"{too_few} The floor is set to find all of them, which supports only {100 * level:g}%.")
     choice = costs.choices.index(costs.best_choices()[target]) if costs.has_actions else target
-    return Floor(target, choice)
+    return Floor(target, choice, level)
 
 
 def lesions_needed(level: float) -> int:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from dermtail import notes
-from dermtail.data.arrays import Floats
+from dermtail.data.arrays import Bools, Floats
+from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.names import name_key, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import TableInput, TablePlace, as_table
@@ -15,8 +16,9 @@ from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.severity import papers_order, severity_costs
 
+CANCER_FIRST = "cancer-first"
 MACRO_F1 = "macro-f1"
-NAMED_COSTS = ("balanced", "accuracy", "csaf-a", "csaf-b")
+NAMED_COSTS = (CANCER_FIRST, "balanced", "accuracy", "csaf-a", "csaf-b")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class Costs:
     """``values[true class][choice]``. A choice is a class or an action; classes come first, in their own order.
 
     A ``balanced`` table divides each row by its class's prevalence, whichever prevalence is in force. With
-    ``rewards``, the values are those of a reward table, negated.
+    ``rewards``, the values are those of a reward table, negated. ``cancers`` are the model's malignant classes, if they
+    are known. The costs ``cancer-first`` are the balanced ones, but a probable cancer must get a cancer.
     """
 
     name: str
@@ -33,6 +36,7 @@ class Costs:
     values: tuple[tuple[float, ...], ...]
     balanced: bool = False
     rewards: bool = False
+    cancers: tuple[str, ...] = ()
 
     @property
     def has_actions(self) -> bool:
@@ -42,6 +46,16 @@ class Costs:
     def suits_cs_af(self) -> bool:
         """CS-AF is defined for a square table of positive costs."""
         return not self.has_actions and bool(np.min(self.values) > 0)
+
+    def with_cancers(self, cancers: Sequence[str], calibrated: bool = True) -> "Costs":
+        """Scores that are not ``calibrated`` can't tell a probable cancer, so the default is then ``balanced``."""
+        name = "balanced" if self.name == CANCER_FIRST and not calibrated else self.name
+        return replace(self, name=name, cancers=tuple(cancers))
+
+    def guarded(self) -> Bools:
+        """``[choice]``: where these classes are together more likely than not, the decision is one of them."""
+        cancers = self.cancers or malignant_classes(self.classes)
+        return np.array([self.name == CANCER_FIRST and choice in cancers for choice in self.choices])
 
     def matrix(self, prevalence: Floats) -> Floats:
         values = np.array(self.values, dtype=float)
@@ -64,10 +78,16 @@ def error_costs(classes: Sequence[str], balanced: bool) -> Costs:
     return Costs("balanced" if balanced else "accuracy", tuple(classes), tuple(classes), values, balanced)
 
 
+def default_costs(classes: Sequence[str], cancers: Sequence[str] = ()) -> Costs:
+    return replace(error_costs(classes, balanced=True), name=CANCER_FIRST, cancers=tuple(cancers))
+
+
 def load_objective(
     cost: TableInput | None, classes: Sequence[str], rewards: TableInput | None, encodings: Encodings
 ) -> Costs:
-    """As ``load_costs``, for a caller that has held-out rows. ``macro-f1`` is a stand-in until it is tuned on them."""
+    """The costs that a model decides by. ``macro-f1`` is a stand-in until it is tuned on held-out rows."""
+    if cost is None and rewards is None:
+        return default_costs(classes)
     if rewards is None and str(cost).lower() == MACRO_F1:
         return replace(error_costs(classes, balanced=True), name=MACRO_F1)
     return load_costs(cost, classes, rewards, encodings)
@@ -83,6 +103,8 @@ def load_costs(
         side, top, values = _read(place := as_table(rewards, "rewards"), classes, encodings)
         return replace(align_costs(place.name, side, top, 0 - values, classes), rewards=True)
     name = "balanced" if cost is None else str(cost).lower()
+    if name == CANCER_FIRST:
+        return default_costs(classes)
     if name in ("balanced", "accuracy"):
         return error_costs(classes, balanced=name == "balanced")
     if name == MACRO_F1:

@@ -1,18 +1,18 @@
-"""The decision: the choice with the least expected cost, under the class mix and the promises of one use.
+"""The decision: the choice with the least expected cost, under the prevalence and the guarantees of one use.
 
-The ONNX graph (``model/graph.py``) and the page (``web/page/costs.js``) restate it, and tests hold them to this.
+The ONNX graph (``model/graph.py``) restates it, as the page (``web/page/costs.js``) does for edited costs.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dermtail.data.arrays import Floats, Ints
+from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.errors import DermtailError
 from dermtail.fusion.calibration import change_prevalence
 from dermtail.fusion.conformal import CalibrationSet, Floor, fit_floors, net_costs, set_thresholds
-from dermtail.fusion.costs import Costs, error_costs
+from dermtail.fusion.costs import Costs, default_costs
 from dermtail.predictions.table import Predictions
 
 
@@ -22,7 +22,7 @@ class DecisionRule:
 
     Where that is ``None`` they are only scores, as under the paper's rules, and the top one is taken whatever the
     costs. ``prevalence`` is another class mix to decide for. ``floors`` shift the decisions, and ``diagnosis_floors``
-    the diagnoses beside actions, to reach the sensitivities ``levels``. ``thresholds`` give the prediction sets,
+    the diagnoses beside actions, to reach their sensitivities. ``thresholds`` give the prediction sets,
     which the prevalence doesn't change.
     """
 
@@ -31,7 +31,6 @@ class DecisionRule:
     prevalence: Floats | None = None
     floors: Sequence[Floor] = ()
     diagnosis_floors: Sequence[Floor] = ()
-    levels: Mapping[str, float] = field(default_factory=dict)
     thresholds: Floats | None = None
 
     @property
@@ -56,12 +55,15 @@ class DecisionRule:
         return net_costs(self.floors, probabilities, self._expected_costs(probabilities)).argmin(axis=1)
 
     def tabulate(self, ids: Sequence[str], probabilities: Floats) -> Predictions:
-        """The rows with their decisions and sets. Beside actions, the diagnoses are those for balanced accuracy."""
+        """The rows with their decisions and sets. Beside actions, the diagnoses are those of the default costs."""
         diagnoses = self._diagnosis_rule()._names(probabilities) if self.costs.has_actions else None
         sets = None if self.thresholds is None else probabilities >= self.thresholds
         decisions = self._names(probabilities)
         moved = self._moved(probabilities)
-        return Predictions(tuple(ids), self.costs.classes, moved, decisions, diagnoses, sets, floors=self.levels)
+        classes = self.costs.classes
+        levels = {classes[floor.target]: floor.level for floor in self.floors}
+        table = Predictions(tuple(ids), classes, moved, decisions, diagnoses, sets, floors=levels)
+        return table.with_cancers(self.costs.cancers)
 
     def with_floors(self, held_out: CalibrationSet, levels: Mapping[str, float]) -> "DecisionRule":
         """The rule that finds at least these shares of the named classes."""
@@ -70,16 +72,14 @@ class DecisionRule:
             return fit_floors(held_out, rule._expected_costs(held_out.probabilities), rule.costs, levels)
 
         diagnosis_floors = fitted(self._diagnosis_rule()) if self.costs.has_actions else []
-        floors = fitted(self)
-        named = {self.costs.classes[floor.target]: level for floor, level in zip(floors, levels.values(), strict=True)}
-        return replace(self, floors=floors, diagnosis_floors=diagnosis_floors, levels=named)
+        return replace(self, floors=fitted(self), diagnosis_floors=diagnosis_floors)
 
     def with_sets(self, held_out: CalibrationSet, coverage: float) -> "DecisionRule":
         """The rule whose sets hold each class this often."""
         return replace(self, thresholds=set_thresholds(held_out, coverage))
 
     def _diagnosis_rule(self) -> "DecisionRule":
-        return replace(self, costs=error_costs(self.costs.classes, balanced=True), floors=self.diagnosis_floors)
+        return replace(self, costs=default_costs(self.costs.classes, self.costs.cancers), floors=self.diagnosis_floors)
 
     def _names(self, probabilities: Floats) -> tuple[str, ...]:
         return tuple(self.costs.choices[at] for at in self.choose(probabilities))
@@ -90,8 +90,17 @@ class DecisionRule:
         return change_prevalence(probabilities, self.calibrated_for, self.prevalence)
 
     def _expected_costs(self, probabilities: Floats) -> Floats:
+        """``[row, choice]``. Under ``cancer-first``, a benign class is infinitely costly for a probable cancer."""
         if self.calibrated_for is None:
             return -probabilities
-        if self.costs.balanced:  # The prevalence cancels. Leaving it out keeps rounding from turning a tie.
-            return self.costs.expected(probabilities, self.calibrated_for)
-        return self.costs.expected(self._moved(probabilities), self.calibrated_for)
+        moved = self._moved(probabilities)
+        # Under balanced costs the prevalence cancels. Leaving it out keeps rounding from turning a tie.
+        expected = self.costs.expected(probabilities if self.costs.balanced else moved, self.calibrated_for)
+        if (cancer := self.costs.guarded()).any():
+            expected[np.ix_(probable_cancers(moved, cancer), ~cancer)] = np.inf
+        return expected
+
+
+def probable_cancers(probabilities: Floats, cancer: Bools) -> Bools:
+    """The rows that are more likely a cancer than not. ``cancer`` is ``[class]``."""
+    return np.asarray(probabilities[:, cancer].sum(axis=1) > 0.5)

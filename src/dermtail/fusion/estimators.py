@@ -162,8 +162,8 @@ class AutoFusion(_CostFusion):
     """Pool the members as cross-validation advises, calibrate, and decide at the least expected cost.
 
     Args:
-        cost: `"balanced"`, `"accuracy"`, `"csaf-a"`, `"csaf-b"`, a file, a data frame indexed by the true class, or a
-            matrix in the order of `X`.
+        cost: `"balanced"`, `"cancer-first"` (which knows the cancers by their names), `"accuracy"`, `"csaf-a"`,
+            `"csaf-b"`, a file, a data frame indexed by the true class, or a matrix in the order of `X`.
         classes: The names along the class axis of `X`. By default, the sorted labels of `y`.
 
     Example:

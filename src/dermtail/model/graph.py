@@ -38,6 +38,7 @@ class Graph(nn.Module):
     def __init__(self, ensemble: Ensemble, manifest: Manifest, rule: DecisionRule) -> None:
         super().__init__()
         self.ensemble, self.rule, self.schema, self._patterns = ensemble, rule, manifest.cases, manifest.all_patterns()
+        self._guarded = rule.costs.guarded() & (rule.mix is not None)
         ways = dict.fromkeys(encoder.prepare for encoder in ensemble.views)
         self._ways = [way for way in ways if isinstance(way, Preprocessing)]
         self.frames = list(dict.fromkeys((way.size, way.framing) for way in self._ways))
@@ -67,10 +68,15 @@ class Graph(nn.Module):
         members = self.ensemble.probabilities(encoded, membership)
         is_broken = members.sum(dim=(0, 2, 3)).isnan()[:, None]  # A vote would hide it.
         probabilities, expected = (each.masked_fill(is_broken, torch.nan) for each in self._decided(members, present))
+        allowed = expected
+        if self._guarded.any():
+            cancer = torch.tensor(self._guarded.tolist())
+            is_probable = (probabilities * cancer).sum(dim=1, keepdim=True) > 0.5
+            allowed = expected.masked_fill(is_probable & ~cancer, torch.inf)
         outputs = [
             probabilities,
             expected,
-            expected.argmin(dim=1).masked_fill(expected.sum(dim=1).isnan(), NO_DECISION),
+            allowed.argmin(dim=1).masked_fill(expected.sum(dim=1).isnan(), NO_DECISION),
         ]
         if (ood_scores := self.ensemble.ood_scores(prepared, encoded, membership)) is not None:
             outputs.append(ood_scores > 1)

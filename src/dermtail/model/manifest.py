@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_
 
 from dermtail.data.cases.schema import CaseSchema
 from dermtail.data.labels.malignant import malignant_classes
+from dermtail.data.names import among
 from dermtail.errors import DermtailError
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.patterns import Pattern
@@ -104,7 +105,9 @@ class Manifest(BaseModel):
         if self.malignant is not None:
             return self.malignant
         members = (self.recipe or {}).get("members", {})
-        return malignant_classes(self.classes, next((member["malignant"] for member in members.values()), ()))
+        named = next((member["malignant"] for member in members.values()), ())
+        # The first releases wrote their own default into the recipe, whatever the classes were.
+        return malignant_classes(self.classes, named if all(among(named, self.classes)) else ())
 
     def all_patterns(self) -> tuple[Pattern, ...]:
         everyone = tuple(range(len(self.fusion.pooling.weights)))

@@ -1,6 +1,6 @@
 """What one use of a model changes of its decisions, and the rule that follows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,13 +9,14 @@ import numpy as np
 from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.labels.malignant import known_cancers, malignant_classes
 from dermtail.data.names import among, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.isic import is_milk10k
 from dermtail.fusion.calibration import change_prevalence
-from dermtail.fusion.costs import MACRO_F1, Costs, error_costs, load_objective
+from dermtail.fusion.costs import CANCER_FIRST, MACRO_F1, Costs, error_costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.prevalence import Prevalence, counted_mix, load_prevalence
@@ -37,6 +38,7 @@ class DecisionOptions:
     class_map: ClassMap = field(default_factory=lambda: ClassMap({}))
     encodings: Encodings = UTF8
     isic: bool = False
+    malignant: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.isic and (self.recosted or self.promised):
@@ -73,16 +75,27 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions) -> list[Decisi
         costs = load_objective(MACRO_F1, classes, None, options.encodings)
     else:
         costs = _own_costs(manifest, classes)
+        if costs.name == "balanced" and calibration and manifest.cancers() and not options.isic:
+            notes.remark("This model's costs, balanced, can call a probable cancer benign. --cost cancer-first can't.")
     mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), manifest.classes)
     rule = DecisionRule(costs, mix)
     if options.prevalence is not None:
         rule = replace(rule, prevalence=_prevalence(manifest, options.prevalence, options))
     if costs.name == MACRO_F1 and mix is not None:
         rule = replace(rule, costs=_tuned_for_macro_f1(folder, options, mix, rule.prevalence))
+    rule = replace(rule, costs=rule.costs.with_cancers(_cancers(manifest, options)))
     patterns = range(len(manifest.all_patterns()))
     if not options.promised:
         return [rule for _ in patterns]
     return [_with_promises(rule, folder, pattern, options) for pattern in patterns]
+
+
+def _cancers(manifest: Manifest, options: DecisionOptions) -> tuple[str, ...]:
+    """An earlier release's costs have no list, and its own took every unknown name for benign."""
+    own, classes = manifest.cancers(), manifest.classes
+    if options.malignant or (not manifest.costs.cancers and own == malignant_classes(classes)):
+        own = known_cancers(classes, options.malignant)
+    return options.class_map.merged_cancers(own, classes)
 
 
 def _tuned_for_macro_f1(folder: ModelFolder, options: DecisionOptions, mix: Floats, new_mix: Floats | None) -> Costs:
@@ -137,8 +150,8 @@ def _own_costs(manifest: Manifest, classes: tuple[str, ...]) -> Costs:
         return replace(own, classes=classes, choices=tuple(names.get(choice, choice) for choice in own.choices))
     if len(classes) < 2:
         raise DermtailError("--map leaves only one class, and so nothing to decide. Merge fewer.")
-    if own.name == MACRO_F1:
-        return replace(error_costs(classes, balanced=True), name=MACRO_F1)
+    if own.name in (CANCER_FIRST, MACRO_F1):
+        return replace(error_costs(classes, balanced=True), name=own.name)
     if own.name in ("balanced", "accuracy") or manifest.fusion.calibration is None:
         return error_costs(classes, own.balanced)
     raise DermtailError(f"The costs '{own.name}' don't price merged classes. Give --cost for {listing(classes)}.")

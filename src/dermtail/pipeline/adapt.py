@@ -15,7 +15,7 @@ from dermtail.adaptation.selection import Crossed, choose_way
 from dermtail.adaptation.ways import Clinic
 from dermtail.adaptation.writing import local_split, seen_with, write_networks
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
-from dermtail.data.labels.malignant import is_malignant_name, malignant_classes
+from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import IMAGE_SUFFIXES
 from dermtail.data.preparation import DataOptions
@@ -28,7 +28,7 @@ from dermtail.evaluation.differences import Differences, differences
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath, check_out_folder, new_folder
-from dermtail.fusion.costs import MACRO_F1, Costs, load_objective
+from dermtail.fusion.costs import CANCER_FIRST, MACRO_F1, Costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.model.folder import ModelFolder
@@ -226,7 +226,7 @@ def _costs(
     if cost is None and rewards is None:
         if not added:
             return own
-        if own.name not in ("balanced", "accuracy", MACRO_F1):
+        if own.name not in (CANCER_FIRST, "balanced", "accuracy", MACRO_F1):
             raise DermtailError(
                 f"The model's costs '{own.name}' don't price {listing(added)}. Give new ones with --cost."
             )
@@ -235,9 +235,8 @@ def _costs(
 
 
 def _cancers(original: ModelFolder, classes: tuple[str, ...], named: Sequence[str]) -> tuple[str, ...]:
-    if named:
-        return malignant_classes(classes, named)
-    return (*original.manifest.cancers(), *filter(is_malignant_name, classes[len(original.classes) :]))
+    own = original.manifest.cancers()
+    return known_cancers(classes, named, [{name: name in own for name in original.classes if own}])
 
 
 def _write(
@@ -258,6 +257,7 @@ def _write(
         if costs != original.manifest.costs:
             earlier = macro_f1_costs(labels.classes, probabilities, mix)
         costs = macro_f1_costs(labels.classes, crossed.balanced().probabilities, adapted.mix)
+    earlier, costs = earlier.with_cancers(cancers), costs.with_cancers(cancers)
     changes = {
         "format": FORMAT,
         "classes": labels.classes,

@@ -10,7 +10,7 @@ from dermtail.data.arrays import Ints
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.labelled_files import read_truth
 from dermtail.data.labels.labels import Labels
-from dermtail.data.labels.malignant import malignant_classes
+from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
 from dermtail.data.split import PARTS, Split, parts_of, read_parts
@@ -18,7 +18,7 @@ from dermtail.data.tables.frames import TableInput, TablePlace, as_table
 from dermtail.data.tables.table import Table, read_table
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import Cases, make_cases
-from dermtail.fusion.costs import Costs, load_costs
+from dermtail.fusion.costs import Costs, default_costs, load_costs
 from dermtail.pipeline.calls import with_decisions, without_truth
 from dermtail.pipeline.cautions import note_absent_classes, note_hidden_cancers, note_mixed_traits, note_zeros
 from dermtail.pipeline.lesion_rows import grouped_truth, keyed_by_lesion, pooled
@@ -120,12 +120,15 @@ def align(
     tables = in_same_classes({name: table.mapped(reading.class_map) for name, table in tables.items()}, labels)
     first = next(iter(tables))
     classes = tables[first].classes
-    malignant = malignant_classes(classes, options.malignant)
+    stated = [{name: name in own.malignant for name in own.classes} for own in tables.values() if own.malignant]
+    malignant = known_cancers(classes, options.malignant, [*stated, labels.stated_malignancies()])
     note_hidden_cancers(reading.class_map, classes, malignant)
     in_part = split.rows(options.part or "test") if split else np.arange(len(labels))
     chosen = labels.take(in_part).in_classes(classes, first)
-    costs = load_costs(options.cost, classes, options.rewards, reading.encodings)
-    tables = {name: _in_rows(name, table, known, in_part, costs, options) for name, table in tables.items()}
+    costs = load_costs(options.cost, classes, options.rewards, reading.encodings).with_cancers(malignant)
+    deciding, of_images = costs if has_costs else default_costs(classes, malignant), tables
+    tables = {name: _in_rows(name, table, known, in_part, deciding, options) for name, table in tables.items()}
+    remade = {name for name, table in tables.items() if table.decisions and table.ids != of_images[name].ids}
     chosen, tables = matched_rows(chosen, tables, options.skip_bad)
     progress(Step("Joining the tables", 3, 4))
     rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"))
@@ -142,9 +145,10 @@ def align(
         note_zeros(table, name)
         if table.floors:
             notes.remark(f"{name}: {floors_sentence(table.floors)}")
-        table = with_decisions(table, costs, has_costs, name)
+        read, table = table, with_decisions(table, costs, has_costs, name)
+        is_ours = name in remade or table.decisions not in (read.decisions, read.diagnoses)
         try:
-            cases.append(make_cases(scored, table, costs))
+            cases.append(make_cases(scored, table, costs, deciding.name if is_ours else ""))
         except DermtailError as error:
             raise DermtailError(f"{name}: {error}") from error
     progress(Step("Joining the tables", 4, 4))

@@ -8,7 +8,7 @@ from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.labels import Labels
-from dermtail.data.labels.malignant import is_malignant_name
+from dermtail.data.labels.malignant import is_malignant_name, malignancy
 from dermtail.data.names import among
 from dermtail.errors import listing
 from dermtail.evaluation.calibration import FLOOR, states_risks
@@ -27,7 +27,7 @@ def note_absent_classes(scored: Labels) -> None:
 
 
 def note_hidden_cancers(class_map: ClassMap, classes: Sequence[str], malignant: Sequence[str]) -> None:
-    benign = [name for name in classes if name not in malignant]
+    benign = [name for name in classes if name not in malignant and (malignant or malignancy(name) is False)]
     for old, new in class_map.renames.items():
         if is_malignant_name(old) and any(among(benign, [new])):
             notes.warn(

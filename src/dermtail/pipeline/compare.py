@@ -82,7 +82,8 @@ def compare(
         part: That part: `"train"`, `"val"` or `"test"`, which is the default.
         cost: What each mistake costs: `"balanced"` (the default), `"accuracy"`, `"csaf-a"`, `"csaf-b"`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
-        malignant: The classes that are cancers. By default they are known by their names.
+        malignant: The classes that are cancers. By default the predictions, the truth's own column or the classes'
+            names tell them, and missed cancers are not counted if any class is in doubt.
         by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
         per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
         keep_seen: Also score the images that `predict` marked as seen in training.

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Unpack, cast
 
 from dermtail import notes
-from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import among
 from dermtail.data.sources.mixes import source_counts
@@ -60,8 +59,8 @@ def fuse(
         out: The model folder to write.
         split: The split that the members were trained on. Its validation part fits the fusion, and its test part scores
             it.
-        cost: What each mistake costs: `"balanced"` (the default), `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`,
-            or a table.
+        cost: What each mistake costs: `"cancer-first"` (the default), `"balanced"`, `"accuracy"`, `"macro-f1"`,
+            `"csaf-a"`, `"csaf-b"`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers. By default they are known by their names, or are the model folders'
             own.
@@ -93,10 +92,8 @@ def fuse(
     classes, stored = pool.held_out.labels.classes, pool.stored
     costs = load_objective(cost, classes, rewards, reading.encodings)
     check_rule(rule, costs)
-    cancers = malignant_classes(classes, malignant)
-    if stored and not malignant:
-        listed = [name for member in stored.values() for name in member.manifest.cancers()]
-        cancers = tuple(compress(classes, among(classes, listed)))
+    listed = [name for member in stored.values() for name in member.manifest.cancers()]
+    cancers = pool.held_out.labels.cancers(malignant or list(compress(classes, among(classes, listed))))
     tested = _TEST_OF_MODELS if stored else _TEST_OF_TABLES
     scoring = ScoringOptions(
         costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD, tested

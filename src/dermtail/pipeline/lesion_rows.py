@@ -65,7 +65,8 @@ def pooled(table: Predictions, lesions: Sequence[str], owners: Ints, costs: Cost
     if table.decisions or table.diagnoses:
         made = " and without their sensitivity floor" if table.floors else ""
         notes.warn(
-            f"The decisions of {name} are for images, so they are made anew for each lesion, by the costs{made}."
+            f"The decisions of {name} are for images, so they are made anew for each lesion, "
+            f"by the costs '{costs.name}'{made}."
         )
     if table.decisions:
         # The mean of calibrated probabilities is the class mix that they assume, which balanced costs divide by.

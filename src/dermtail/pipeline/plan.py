@@ -13,7 +13,6 @@ from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.dataset import Dataset
-from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import as_names
 from dermtail.data.preparation import DataOptions, case_columns, load_and_split, remark_on_unused_modalities
@@ -66,7 +65,7 @@ class Plan:
     @property
     def malignant(self) -> tuple[str, ...]:
         """The classes that count as cancers."""
-        return malignant_classes(self.dataset.labels.classes, next(iter(self.recipe.members.values())).malignant)
+        return self.dataset.labels.cancers(next(iter(self.recipe.members.values())).malignant)
 
     def held_by(self) -> Ints:
         """For each case, the fold that holds it out, from 1, or 0 if none does."""
@@ -144,7 +143,7 @@ def plan(
             for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
-            default is `"balanced"`, unless a recipe names another.
+            default is `"cancer-first"`, unless a recipe names another.
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers. By default they are known by their names.
         duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.

@@ -149,13 +149,14 @@ def fuse_and_score(
     root: Path, held_out: Stack, test: Stack | None, options: ScoringOptions, progress: Progress
 ) -> ScoredFusion:
     """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
-    layout, costs = Layout(root), options.costs
+    layout, costs = Layout(root), options.costs.with_cancers(options.malignant, options.rule == "auto")
     fits = fit_patterns(held_out, costs, options.rule, progress, options.by_source)
     patterns = [fit.pattern for fit in fits]
     if costs.name == MACRO_F1:
         mix = patterns[0].fusion.decision_rule(costs).mix
         assert mix is not None
         costs = macro_f1_costs(costs.classes, cross_predict(fits, held_out, costs).probabilities, mix)
+        costs = costs.with_cancers(options.malignant)
 
     def scored(title: str, method: str, stack: Stack, table: Predictions, file: Path) -> Part:
         table = replace(table, per=stack.labels.per)

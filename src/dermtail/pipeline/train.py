@@ -75,7 +75,7 @@ def train(
             for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
-            default is `"balanced"`, unless a recipe names another.
+            default is `"cancer-first"`, unless a recipe names another.
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers. By default they are known by their names.
         duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.

@@ -20,7 +20,15 @@ from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import TableInput, as_table
 from dermtail.data.tables.table import ID_COLUMNS, Table, read_table
 from dermtail.errors import DermtailError, listing
-from dermtail.predictions.table import FLOORS, OTHER_COLUMNS, SET_SEPARATOR, Predictions, lacks_column, warning_column
+from dermtail.predictions.table import (
+    CANCERS,
+    FLOORS,
+    OTHER_COLUMNS,
+    SET_SEPARATOR,
+    Predictions,
+    lacks_column,
+    warning_column,
+)
 
 Value = TypeVar("Value")
 
@@ -75,6 +83,7 @@ def as_predictions(table: Table, expected: Expected) -> Predictions:
         warnings=optional(warning_column(classes), lambda column: tuple(table.cells[column])),
         floors=optional(FLOORS, lambda column: _floors(table, column)) or {},
         per=row_kind(table),
+        malignant=optional(CANCERS, lambda column: _cancers(table, column, classes)) or (),
         lacks=optional(lacks_column(classes), lambda column: tuple(table.cells[column])),
     )
 
@@ -158,7 +167,7 @@ def _check_separate_scores(table: Table, classes: list[str], values: Floats, exp
         remedy = "Correct the row, or add any missing class."
     elif sum(known) < max(2, len(expected.classes)):
         remedy = (
-            "Give each true class a column of its name. "
+            "Give each true class a column of its name, and add any missing class. "
             "If the columns are separate tasks, score each with --label-column, or in a table of its own."
         )
     elif others:
@@ -282,6 +291,18 @@ def _floors(table: Table, column: str) -> dict[str, float]:
         for name, level in found:
             floors[name] = min(float(level), floors.get(name, 1.0))
     return floors
+
+
+def _cancers(table: Table, column: str, classes: list[str]) -> tuple[str, ...]:
+    """Every row has the same list. A class's own name may hold the separator."""
+    first, *others = (f"{SET_SEPARATOR}{cell}{SET_SEPARATOR}" for cell in table.cells[column].unique())
+    found = tuple(name for name in classes if f"{SET_SEPARATOR}{name}{SET_SEPARATOR}" in first)
+    if others or sorted(SET_SEPARATOR.join(found)) != sorted(first[1:-1]):
+        raise DermtailError(
+            f"{table.path}: every row of '{column}' must list the same classes, joined by '{SET_SEPARATOR}' and "
+            "spelled as in the header. Correct it, or remove the column and give --malignant."
+        )
+    return found
 
 
 def _seen(table: Table, column: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.labels.malignant import malignancy
 from dermtail.data.names import among, column_key, name_key, positions
 from dermtail.data.tables.frames import frame_html
 from dermtail.data.tables.table import ID_COLUMNS, write_table
@@ -17,7 +18,8 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 
 FLOORS = "min_sensitivity"
-OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen", FLOORS)
+CANCERS = "malignant_classes"
+OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen", FLOORS, CANCERS)
 SET_SEPARATOR = "|"
 UNFAMILIAR = "unfamiliar image"
 
@@ -38,12 +40,14 @@ class Predictions:
         failures: For each unreadable file, why it has no row.
         warnings: `"unfamiliar image"` for each row that is out of distribution, and otherwise `""`. `None` if the model
             can't tell.
-        floors: The least sensitivity of each class that the decisions were shifted to reach.
+        floors: The least sensitivity of each class that the decisions were shifted to reach, and that the held-out
+            rows support.
         per: What a row is: an `"image"` or a `"lesion"`.
         lacks: The model's inputs that each row did not have, such as `"close-up|age"`.
         shifted: Whether the rows, as a batch, are unlike the model's held-out images. `None` if that was not tested. It
             is not written to a file.
         estimated_mix: The batch's likeliest class mix. It is not written to a file either.
+        malignant: The model's cancers, where the classes' names don't tell them.
     """
 
     ids: tuple[str, ...]
@@ -60,6 +64,7 @@ class Predictions:
     lacks: tuple[str, ...] | None = None
     shifted: bool | None = None
     estimated_mix: Mapping[str, float] | None = None
+    malignant: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -89,6 +94,7 @@ class Predictions:
             floors=self.floors,
             per=self.per,
             lacks=self.lacks and pick(self.lacks),
+            malignant=self.malignant,
         )
 
     @staticmethod
@@ -111,10 +117,23 @@ class Predictions:
             np.concatenate(sets) if sets else None,
             seen=tuple(mark for piece in pieces for mark in piece.seen or ()) or None,
             warnings=tuple(text for piece in pieces for text in piece.warnings or ()) or None,
-            floors={name: level for piece in pieces for name, level in piece.floors.items()},
+            floors={name: min(piece.floors.get(name, 1) for piece in pieces) for name in pieces[0].floors},
+            malignant=pieces[0].malignant,
             per=pieces[0].per,
             lacks=tuple(text for piece in pieces for text in piece.lacks or ()) or None,
         )
+
+    def with_cancers(self, cancers: Sequence[str]) -> "Predictions":
+        """Record the model's cancers, unless the classes' names tell the same.
+
+        Args:
+            cancers: The malignant classes.
+
+        Returns:
+            The table with its `malignant`.
+        """
+        named = all(malignancy(name) == (name in cancers) for name in self.classes)
+        return replace(self, malignant=() if named else tuple(cancers))
 
     def without_unused(self, known: Sequence[str]) -> "Predictions":
         """The probabilities alone, less any column of zeros that names no known class, such as ISIC's ``UNK``."""
@@ -143,6 +162,7 @@ class Predictions:
             diagnoses=renamed(self.diagnoses),
             sets=None if self.sets is None else class_map.summed(self.sets.astype(float), self.classes) > 0,
             floors={alone.get(name_key(name), name): level for name, level in self.floors.items()},
+            malignant=class_map.merged_cancers(self.malignant, self.classes),
         )
 
     def calls(self) -> Ints:
@@ -172,6 +192,8 @@ class Predictions:
             frame["seen"] = list(self.seen)
         if self.warnings is not None:
             frame[warning_column(self.classes)] = list(self.warnings)
+        if self.malignant:
+            frame[CANCERS] = SET_SEPARATOR.join(self.malignant)
         return frame
 
     def _repr_html_(self) -> str:

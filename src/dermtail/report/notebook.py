@@ -27,7 +27,7 @@ def of_scores(parts: Mapping[str, Scores | None]) -> list[Table | str]:
         blocks += [score_tables.missed_cancers(last), last.malignant.missed_means]
     blocks.append(score_tables.by_class(last))
     blocks += [score_tables.subgroups(last, trait) for trait in last.subgroups]
-    return [*blocks, _basis(last)]
+    return [*blocks, f"{_basis(last)} {last.decision_rule}"]
 
 
 def of_comparison(models: Mapping[str, Scores], differences: Mapping[str, Differences]) -> list[Table | str]:

@@ -76,7 +76,7 @@ def make_page(template: str, drawn: Sequence[Plot], main: Part, notes: Notes, **
     groups = "" if scores.unit == scores.per else f" of {scores.groups:,} {scores.unit}s"
     said = [f"{main.title}: {scores.n:,} {scores.per}s{groups}.", f"The costs are “{main.cases.costs.name}”."]
     said += [malignant_sentence(main.cases.labels.classes, scores.malignant.classes), scores.malignant.missed_means]
-    said += [main.method, wording.intervals_sentence(scores.unit)]
+    said += [scores.decision_rule, main.method, wording.intervals_sentence(scores.unit)]
     if scores.subgroups:
         said.append(wording.too_small_sentence(scores.unit))
     return Page(html, tables, drawn, [*said, *notes.warnings, *notes.remarks])

@@ -47,7 +47,7 @@ class RunSettings(_Settings):
     folds: PositiveInt = 1
     """With 1, the validation part is held out. With more, the training and validation parts together are divided
     into grouped folds, and each member trains one network for each fold."""
-    cost: str = "balanced"
+    cost: str = "cancer-first"
     """The costs that the decisions follow, unless `--cost` or `--rewards` is given."""
     rule: Rule = "auto"
     """The fusion rule: `auto`, `cs-af`, `af`, `average` or `vote`."""

@@ -45,7 +45,7 @@ class Case(BaseModel):
     version: str = Field(default="", description="That of /model when this was answered.")
     sha256: str = Field(default="", description="Of the bytes of its files, in the order sent.")
     probabilities: dict[str, float]
-    decision: str = Field(description="The choice with the least expected cost.")
+    decision: str = Field(description="The least costly choice; under cancer-first, a cancer if the risk is over 0.5.")
     diagnosis: str = Field(description="The class that is called, also where the decision is an action.")
     expected_costs: dict[str, float] = Field(description="For each choice; with no calibration, its score negated.")
     set: list[str] = Field(description="The conformal prediction set.")

@@ -64,9 +64,11 @@ def serve(
     from dermtail.web.service import PredictionService
 
     access, loaded = Access(host, token), load(model, device=device, precision=precision)
-    options = DecisionOptions(cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding))
+    options = DecisionOptions(
+        cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding), malignant=malignant
+    )
     with _listening(host, port) as listener:
-        service = PredictionService(loaded.predictor(options), malignant)
+        service = PredictionService(loaded.predictor(options))
         app = create_app(service, Queue(service), access)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))
         with suppress(KeyboardInterrupt):

@@ -9,7 +9,7 @@ from dermtail import notes
 from dermtail.data.cases.inputs import CaseImage
 from dermtail.data.images.decoding import UnreadableError
 from dermtail.data.images.files import content_hash
-from dermtail.data.labels.malignant import malignant_classes, malignant_sentence
+from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.explain.overlay import SIDE
 from dermtail.model.predictor import Answers, ImageAnswer, Predictor
 from dermtail.predictions.table import SET_SEPARATOR
@@ -22,13 +22,13 @@ from dermtail.web.schemas import About, Case, ImageResult, MetadataField, Refusa
 class PredictionService:
     """A loaded model that answers batches of questions, and keeps nothing of them."""
 
-    def __init__(self, predictor: Predictor, malignant: Sequence[str] = ()) -> None:
+    def __init__(self, predictor: Predictor) -> None:
         folder, rule, coverage = predictor.folder, predictor.rule, predictor.options.coverage
         assert coverage is not None
         folder.require_images("be served")
         self._predictor, self._loaded = predictor, (folder.inference, folder.seen_index)  # No request waits for these.
         self._schema, self._usual_modality = folder.manifest.cases, folder.manifest.modalities_by_weight()[0]
-        cancers = malignant_classes(folder.classes, malignant) if malignant else folder.manifest.cancers()
+        cancers = rule.costs.cancers
         sentence = malignant_sentence(folder.classes, cancers)
         notes.remark(sentence)
         warnings = [text.replace(str(folder.path), "This model") for text in notes.current().warnings]

@@ -41,6 +41,12 @@ class ClassMap:
         keys = list(spellings)
         return tuple(spellings.values()), np.array([keys.index(name_key(name)) for name in renamed])
 
+    def merged_cancers(self, cancers: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
+        """The new classes that are cancers; none if a cancer was merged with a benign class."""
+        merged, places = self.merge(classes)
+        kinds = {(at, name in cancers) for name, at in zip(classes, places, strict=True)}
+        return tuple(merged[at] for at, cancer in sorted(kinds) if cancer) if len(kinds) == len(merged) else ()
+
     def summed(self, values: Floats, classes: Sequence[str]) -> Floats:
         """``[…, old class]`` to ``[…, new class]``."""
         merged, places = self.merge(classes)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dermtail.data.arrays import Bools, Ints
-from dermtail.data.labels.malignant import malignancy
+from dermtail.data.labels.malignant import known_cancers, malignancy
 from dermtail.data.linking import linked
 from dermtail.data.names import check_class_count, name_key, positions
 from dermtail.errors import DermtailError, listing
@@ -56,10 +56,19 @@ class Labels:
 
     def malignancies(self) -> dict[str, bool | None]:
         """Whether each class is a cancer: by the table's own column, else by its name. ``None`` is not known."""
+        return {name: malignancy(name) for name in self.classes} | self.stated_malignancies()
+
+    def cancers(self, named: str | Sequence[str] = ()) -> tuple[str, ...]:
+        """Those ``named``, or else the known ones; none if any class is in doubt."""
+        return known_cancers(self.classes, named, [self.stated_malignancies()])
+
+    def stated_malignancies(self) -> dict[str, bool | None]:
+        """What the table's own column says of a class: ``None`` if it says both."""
         found = {}
         for at, name in enumerate(self.classes):
             said = set() if self.malignant is None else set(self.malignant[self.targets == at].tolist()) - {-1}
-            found[name] = malignancy(name) if not said else None if len(said) > 1 else 1 in said
+            if said:
+                found[name] = None if len(said) > 1 else 1 in said
         return found
 
     def by_source(self) -> dict[str, Ints]:

@@ -4,8 +4,9 @@ Actinic keratosis and keratoacanthoma count, since ISIC's and MILK10k's classes 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from dermtail import notes
 from dermtail.data.names import as_names, name_key, words_of
 from dermtail.errors import DermtailError, listing
 
@@ -88,11 +89,37 @@ def malignant_classes(classes: Sequence[str], named: str | Sequence[str] = ()) -
     return tuple(name for name in classes if name in chosen)
 
 
+def known_cancers(
+    classes: Sequence[str], named: str | Sequence[str] = (), stated: Sequence[Mapping[str, bool | None]] = ()
+) -> tuple[str, ...]:
+    """The cancers that are ``named``; else by what tables have ``stated`` of each class, or else by its name.
+
+    There are none if any class is in doubt, since a count of missed cancers would take it for benign.
+    """
+    if any(map(_pieces, as_names(named))):
+        return malignant_classes(classes, named)
+    said: dict[str, bool | None] = {}
+    for name, value in (item for table in stated for item in table.items()):
+        said[name_key(name)] = value if said.get(name_key(name), value) == value else None
+    kinds = {name: said.get(name_key(name), malignancy(name)) for name in classes}
+    if not (unknown := [name for name, kind in kinds.items() if kind is None]):
+        return tuple(name for name, kind in kinds.items() if kind)
+    if said or any(kinds.values()):
+        notes.warn(
+            f"Neither the names nor the tables settle which of these classes are cancers: {_names(unknown)}. So missed "
+            "cancers are not counted. Name all the cancers with --malignant.",
+            public=True,
+        )
+    return ()
+
+
 def malignant_sentence(classes: Sequence[str], malignant: Sequence[str]) -> str:
     """What every output that depends on the list says of it. No class is left unnamed."""
     benign = [name for name in classes if name not in malignant]
-    if not malignant:
+    if not malignant and all(malignancy(name) is False for name in classes):
         return f"No class is taken as malignant ({_names(benign)}); name any cancers with --malignant."
+    if not malignant:
+        return f"Missed cancers are not counted until --malignant names the cancers among {_names(classes)}."
     if not benign:
         return f"Every class is taken as malignant ({_names(malignant)}); change this with --malignant."
     return f"Taken as malignant: {_names(malignant)}. Not malignant: {_names(benign)}. Change this with --malignant."

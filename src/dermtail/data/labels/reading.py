@@ -8,7 +8,6 @@ from dermtail.data.labels import groups as grouping
 from dermtail.data.labels.columns import find_classes, find_malignant, find_parts
 from dermtail.data.labels.joining import line_up
 from dermtail.data.labels.labels import Labels, make_labels
-from dermtail.data.labels.malignant import is_malignant_name
 from dermtail.data.labels.metadata import find_traits
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.where import check_conditions, keep_matching, matching_rows
@@ -44,7 +43,4 @@ def read_labels(paths: Sequence[TableInput], reading: Reading, by: str, traits: 
     if by == "auto" and unit != "patient" and not reading.group_column:
         grouping.refuse_possible_group(labels, joined, keys)
     labels = replace(labels, parts=find_parts(joined, keys), malignant=find_malignant(joined, keys))
-    cancers = [name for name, is_cancer in labels.malignancies().items() if is_cancer]
-    if labels.malignant is not None and cancers != list(filter(is_malignant_name, labels.classes)):
-        notes.warn(f"By the table's own column the cancers are {listing(cancers, 30)}, unlike by the classes' names.")
     return replace(labels, left_out=tuple(filtered))

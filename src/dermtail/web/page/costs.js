@@ -61,14 +61,14 @@ export class Costs {
     return element("td", input, inForce);
   }
 
-  // The first of the least, as on the server.
+  // The server's decision or, under edited costs, the first of the least.
   decide(answer) {
     const { classes, choices } = this.about;
     const expected = choices.map((_, column) =>
       classes.reduce((sum, name, row) => sum + answer.probabilities[name] * this.values[row][column], 0),
     );
-    const cost = Math.min(...expected);
-    return { expected, cost, decision: choices[expected.indexOf(cost)] };
+    const at = this.isEdited ? expected.indexOf(Math.min(...expected)) : choices.indexOf(answer.decision);
+    return { expected, cost: expected[at], decision: choices[at] };
   }
 }
 
