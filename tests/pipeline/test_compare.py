@@ -76,3 +76,20 @@ def test_a_reader_is_compared_only_at_the_readers_own_operating_point(run, write
     gap = json.loads(text)["differences"]["reader"]["malignant"]
     assert (gap["specificity"], gap["auroc"], gap["specificity_at"]["90"]["specificity"]) == (0.5, None, None)
     assert "one operating point" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("command", ["evaluate", "compare"])
+def test_a_leaking_split_is_refused_and_a_seen_lesions_other_images_go_unscored(run, write, command):
+    def scored(table, *options):
+        files = [write(table, "p.csv")] * (1 + (command == "compare"))
+        status, text, said = run(command, *files, "--truth", truth, "--json", *options)
+        found = json.loads(text or "{}")
+        return found.get("models", {"p": found})["p"].get("n"), status > 0, " ".join(said.split())
+
+    truth = write("image,dx,lesion_id,split\na,mel,1,train\nb,mel,1,test\nc,nv,3,test\nd,nv,4,test\n")
+    n, failed, said = scored(FIRST, "--split", truth)
+    assert (n, failed, "The split leaks" in said, "--allow-leak" in said) == (None, True, True, True)
+    assert scored(FIRST, "--split", truth, "--allow-leak")[0] == 3
+    assert "puts 1 of the 4 scored images in a training set" in scored(FIRST)[2]
+    marked = "image,mel,nv,seen\na,.9,.1,content\nb,.9,.1,\nc,.3,.7,\nd,.6,.4,\n"
+    assert (scored(marked)[0], scored(marked, "--keep-seen")[0]) == (2, 4)

@@ -94,4 +94,4 @@ def test_scoring_only_seen_images_needs_consent(write, caplog):
     with pytest.raises(DermtailError, match="--keep-seen"):
         dermtail.evaluate(predictions, truth)
     assert dermtail.evaluate(predictions, truth, split=write("image,split\nx,val\ny,val\n", "s.csv"), part="val").n == 2
-    assert "flatters" in caplog.text
+    assert "optimistically biased" in caplog.text

@@ -20,7 +20,13 @@ from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.fusion.costs import Costs, default_costs, load_costs
 from dermtail.pipeline.calls import with_decisions, without_truth
-from dermtail.pipeline.cautions import note_absent_classes, note_hidden_cancers, note_mixed_traits, note_zeros
+from dermtail.pipeline.cautions import (
+    note_absent_classes,
+    note_hidden_cancers,
+    note_mixed_traits,
+    note_own_split,
+    note_zeros,
+)
 from dermtail.pipeline.lesion_rows import grouped_truth, keyed_by_lesion, pooled
 from dermtail.pipeline.matching import in_same_classes, listed_rows, matched_rows, model_of, new_rows
 from dermtail.predictions.reading import Expected, as_predictions, row_kind
@@ -45,6 +51,7 @@ class CaseOptions:
     keep_seen: bool = False
     skip_bad: bool = False
     per: str = "image"
+    allow_leak: bool = False
 
 
 @dataclass(frozen=True)
@@ -134,6 +141,8 @@ def align(
     rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"))
     scored, per = chosen.take(rows), labels.per
     note_absent_classes(scored)
+    if split is None:
+        note_own_split(scored)
     cases = []
     for name, whole in tables.items():
         table = without_truth(whole.take(rows), scored.targets, costs, name)
@@ -210,5 +219,7 @@ def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
     if not len(split.rows(part)):
         raise DermtailError(f"{path} puts no labelled {labels.per} in the part '{part}'. Choose another with --part.")
     if leak := split.leak():
+        if not options.allow_leak:
+            raise DermtailError(f"{path}: {leak} To get its optimistically biased figures, add --allow-leak.")
         notes.warn(leak)
     return split

@@ -62,6 +62,7 @@ def compare(
     malignant: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
     per: str = "image",
+    allow_leak: bool = False,
     keep_seen: bool = False,
     skip_bad: bool = False,
     report: StrPath | None = None,
@@ -86,7 +87,9 @@ def compare(
             names tell them, and missed cancers are not counted if any class is in doubt.
         by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
         per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
-        keep_seen: Also score the images that `predict` marked as seen in training.
+        allow_leak: Accept a `split` that has a lesion or a patient in two parts.
+        keep_seen: Also score the images that `predict` marked as seen in training, and the others of their lesions
+            or patients.
         skip_bad: Leave out labelled images that have no prediction or no part, and list them.
         report: An HTML file to write the report to.
         images: The folder of images, for the report's pictures.
@@ -112,7 +115,9 @@ def compare(
     if isinstance(predictions, str | Path | Predictions | pd.DataFrame) or len(predictions) < 2:
         raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
     sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
-    choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
+    choice = CaseOptions(
+        Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per, allow_leak
+    )
     aligned = align(sources, as_tables(truth, "labels"), choice, progress)
     cases = dict(zip(sources, aligned.cases, strict=True))
     bare = [name for name, each in cases.items() if not (each.predictions.decisions or each.predictions.diagnoses)]

@@ -39,6 +39,7 @@ def evaluate(
     malignant: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
     per: str = "image",
+    allow_leak: bool = False,
     keep_seen: bool = False,
     skip_bad: bool = False,
     report: StrPath | None = None,
@@ -60,7 +61,9 @@ def evaluate(
             names tell them, and missed cancers are not counted if any class is in doubt.
         by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
         per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
-        keep_seen: Also score the images that `predict` marked as seen in training.
+        allow_leak: Accept a `split` that has a lesion or a patient in two parts.
+        keep_seen: Also score the images that `predict` marked as seen in training, and the others of their lesions
+            or patients.
         skip_bad: Leave out labelled images that have no prediction or no part, and list them.
         report: An HTML file to write the report to.
         images: The folder of images, for the report's pictures.
@@ -82,7 +85,9 @@ def evaluate(
         ```
     """
     outputs = Outputs.checked(report, figures)
-    choice = CaseOptions(Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per)
+    choice = CaseOptions(
+        Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per, allow_leak
+    )
     source = str(predictions) if isinstance(predictions, str | Path) else "The table of predictions"
     aligned = align({source: predictions}, as_tables(truth, "labels"), choice, progress)
     (cases,) = aligned.cases

@@ -69,7 +69,7 @@ def listed_rows(labels: Labels, index: IdIndex, what: str) -> Labels:
 
 
 def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool) -> Ints:
-    """The rows that no model has seen or, with ``keep_seen``, all of them."""
+    """The rows of the groups that no model has seen or, with ``keep_seen``, all of them."""
     seen: Bools = np.zeros(len(labels), dtype=bool)
     for name, table in tables.items():
         if table.seen is None or not any(table.seen):
@@ -77,23 +77,24 @@ def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool)
         own = np.array(table.seen) != ""
         text = f"{model_of(name, tables)} has seen {own.sum():,} of the"
         if keep_seen:
-            notes.warn(f"{text} scored {labels.per}s, which flatters the figures.")
+            notes.warn(f"{text} scored {labels.per}s, so the figures are optimistically biased.")
             continue
         text += f" {len(labels):,} {labels.per}s"
         if by_id := table.seen.count("id"):
             text += f" ({by_id:,} by their id alone, which may be chance)"
         seen |= own
-        if seen.all():
+        if np.isin(labels.groups, labels.groups[seen]).all():
             raise DermtailError(
                 f"{text}, so none is left to score. Give new {labels.per}s, or score these with --keep-seen."
             )
         notes.warn(
             f"{text}. They are left out{' for every model' if len(tables) > 1 else ''}; --keep-seen scores them."
         )
-    if kin := np.isin(labels.groups[~seen], labels.groups[seen]).sum():
-        subject = counted(kin, f"scored {labels.per} shares its", f"scored {labels.per}s share their")
-        notes.warn(f"{subject} {labels.unit} with a seen one, which flatters the figures.")
-    return np.flatnonzero(~seen)
+    left_out = np.isin(labels.groups, labels.groups[seen])
+    if kin := int((left_out & ~seen).sum()):
+        subject = counted(kin, f"other {labels.per} shares its", f"other {labels.per}s share their")
+        notes.warn(f"{subject} {labels.unit} with a seen one, and went unscored too.")
+    return np.flatnonzero(~left_out)
 
 
 def model_of(name: str, tables: Mapping[str, Predictions]) -> str:
