@@ -21,7 +21,8 @@ def test_the_card_gives_the_data_the_figures_the_limits_and_the_weights(tuned, l
 
 def test_a_fusion_of_tables_has_a_card_in_which_names_stay_text(pool, tmp_path):
     name = "<img src=x> a|b *c* [d](e)"
-    model = dermtail.fuse(pool / "val", pool / "truth.csv", class_map={"DF": name}, out=tmp_path / "m").model
+    options = {"class_map": {"DF": name}, "malignant": "MEL"}
+    model = dermtail.fuse(pool / "val", pool / "truth.csv", out=tmp_path / "m", **options).model
     page = MarkdownIt().enable("table").render((model / "README.md").read_text("utf-8"))
     assert "<td>&lt;img src=x&gt; a|b *c* [d](e)</td>" in page
     assert "holds no networks" in page

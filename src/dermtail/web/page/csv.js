@@ -16,6 +16,7 @@ export function casesTable(cases, about) {
     ...(gaps ? ["lacks"] : []),
     "seen",
     warning,
+    ...(about.malignant.length ? ["malignant_classes"] : []),
   ];
   const rows = cases.map(({ name, answer, decision }) => [
     name,
@@ -26,6 +27,7 @@ export function casesTable(cases, about) {
     ...(gaps ? [answer.lacks.join("|")] : []),
     answer.seen,
     answer.warning,
+    ...(about.malignant.length ? [about.malignant.join("|")] : []),
   ]);
   return [header, ...rows];
 }
