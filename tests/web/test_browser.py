@@ -55,7 +55,7 @@ def test_cases_are_sorted_recosted_and_downloaded_as_predict_has_them(serving, m
     assert f'"\'{ODD_FILE}"' in (tmp_path / "a.csv").read_text("utf-8")
 
     # The server has stopped, so the page decides by itself.
-    page.get_by_text("Costs: balanced").click()
+    page.get_by_text("Costs: cancer-first").click()
     cell = page.get_by_label(f"Cost of deciding {ODD_CLASS} for synthetic-common")
     cell.fill("-1,000")
     cell.press("Enter")
