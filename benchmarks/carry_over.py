@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dermtail.data.images.scan import scan_images
 from dermtail.data.labels.labels import Labels
+from dermtail.data.scan import scan_images
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.differences import headline_differences
 from dermtail.evaluation.metrics import balanced_accuracy

@@ -13,7 +13,7 @@ from PIL import Image
 
 from dermtail.data.images.decoding import load_image
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
-from dermtail.data.images.scan import scan_images
+from dermtail.data.scan import scan_images
 from dermtail.progress import silent
 
 # The side in pixels, the resampling filter, and the JPEG quality.

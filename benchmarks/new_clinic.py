@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from adapting import dermoscopic
 
-from dermtail.data.images.scan import scan_images
+from dermtail.data.scan import scan_images
 from dermtail.explain.shift import LEAST_IMAGES
 from dermtail.model.ensemble import load_ensemble
 from dermtail.model.folder import ModelFolder

@@ -6,7 +6,7 @@ import pytest
 from PIL import ImageEnhance, ImageOps
 
 import dermtail
-from dermtail.auditing import near_duplicates
+from dermtail.auditing import candidates
 
 AGAIN = {("00", "turned"), ("01", "mirrored")}
 
@@ -36,7 +36,7 @@ def test_every_finding_as_json_and_as_a_page(clinic, run, tmp_path):
     found = json.loads(out)
     assert (status, found["n"], found["classes"]) == (0, 27, {"nv": 20, "mel": 7})
     assert (found["unlabelled"], found["missing"], list(found["unreadable"])) == (["21"], ["gone"], ["cut"])
-    assert found["copies"] == [found["duplicates"][0]] == [["03", "<i>copy"]]
+    assert found["copies"] == [["02", "known"], found["duplicates"][0]] == [["02", "known"], ["03", "<i>copy"]]
     assert set(map(tuple, found["duplicates"][1:3])) == AGAIN
     assert [pair["confirmed"] for pair in found["pairs"]] == [True] * 3 + [False] * 198
     assert ["02", "known"] not in found["duplicates"]
@@ -45,18 +45,20 @@ def test_every_finding_as_json_and_as_a_page(clinic, run, tmp_path):
     page = (tmp_path / "a/report.html").read_text(encoding="utf-8")
     assert ("<i>copy" in page, "&lt;i&gt;copy" in page) == (False, True)
     assert page.count("data:image/jpeg") >= 12
-    made = dermtail.split(images, labels, duplicates=tmp_path / "a", skip_bad=True).labels
+    made = dermtail.split(
+        images, pd.read_csv(labels, dtype=str).drop(columns="split"), duplicates=tmp_path / "a", skip_bad=True
+    ).labels
     groups = dict(zip(made.ids, made.groups, strict=True))
     assert all(groups[a] == groups[b] for a, b in AGAIN)
     assert len(set(groups.values())) == 21
 
 
 def test_the_search_finds_the_same_pairs_without_labels_or_a_network(clinic, monkeypatch):
-    monkeypatch.setattr(near_duplicates, "_AFFORDABLE_PAIRS", 0)
+    monkeypatch.setattr(candidates, "_AFFORDABLE_PAIRS", 0)
     found = dermtail.audit(clinic[0], backbone="none")
     assert (found.n, found.classes) == (27, {})
-    assert {("00", "turned"), ("02", "known")} <= set(found.duplicates[:4])
-    assert len(found.near_duplicates) <= 3
+    assert {(pair.image_a, pair.image_b) for pair in found.near_duplicates} == AGAIN
+    assert found.copies == [["02", "known"], ["03", "<i>copy"]]
 
 
 def test_tables_alone(write, run, tmp_path):

@@ -1,49 +1,45 @@
-"""Which pairs of images are alike enough to be worth matching."""
+"""The pairs that the audit matches beside those that keypoints vote for: neighbours in a network's features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import eigh
-from sklearn.cluster import MiniBatchKMeans
 
-from dermtail.auditing.keypoints import Keypoints
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cache import SHARD_ROWS, CachedRows
 from dermtail.progress import Progress, Step
 
 _SAMPLE, _FEATURE_WIDTH = 4096, 384
-_STRONGEST, _WORDS, _WORD_WIDTH = 100, 256, 16
-_LOCAL_WEIGHT = 2
+_NEIGHBOURS, _AFFORDABLE_PAIRS = 3, 5_000
 _BLOCK = 2048
 
 
-def embed(features: CachedRows | None, keypoints: CachedRows) -> Floats:
-    """``[image, width]``: a network's features, whitened, beside a summary of the strongest keypoints.
+def proposed_pairs(features: Callable[[], CachedRows | None], apart: Ints, progress: Progress) -> Ints:
+    """``[pair, 2]`` rows that differ in ``apart``. A small set has all its pairs matched, and needs no ``features``."""
+    n = len(apart)
+    if n * (n - 1) // 2 <= _AFFORDABLE_PAIRS:
+        return np.argwhere(np.triu(apart[:, None] != apart))
+    if (rows := features()) is None:
+        return np.empty((0, 2), np.int64)
+    return _nearest_pairs(_whitened(rows), apart, max(_NEIGHBOURS, _AFFORDABLE_PAIRS // n), progress)
 
-    The features know a lesion under another light; the keypoints know it when it is turned.
-    """
-    n, local = len(keypoints), _WORDS * _WORD_WIDTH
-    sample = np.random.default_rng(0).permutation(n)[:_SAMPLE]
-    width = 0 if features is None else min(_FEATURE_WIDTH, n // 4 + 1, features.take(sample[:1]).shape[1])
-    vectors = np.zeros((n, local + width), np.float16)
-    if len(descriptors := np.concatenate(_strongest(keypoints, sample[:SHARD_ROWS]))) >= _WORDS:
-        centre, axes = _whitening(descriptors, _WORD_WIDTH, 0.25)
-        words = MiniBatchKMeans(_WORDS, random_state=0, n_init=1).fit((descriptors - centre) @ axes).cluster_centers_
-        for rows in _slices(n, SHARD_ROWS):
-            found = _strongest(keypoints, np.arange(n)[rows])
-            vectors[rows, :local] = [_residuals((each - centre) @ axes, words) for each in found]
-        usual = vectors[sample, :local].mean(axis=0, dtype=np.float32)
-        for rows in _slices(n, SHARD_ROWS):
-            vectors[rows, :local] = _LOCAL_WEIGHT * _unit(vectors[rows, :local] - usual)
-    if features is not None:
-        scale = (known := features.take(sample)).std(axis=0) + 1e-6
-        centre, axes = _whitening(known / scale, width, 0.5)
-        for rows in _slices(n, SHARD_ROWS):
-            vectors[rows, local:] = _unit((features.take(np.arange(n)[rows]) / scale - centre) @ axes)
+
+def _whitened(features: CachedRows) -> Floats:
+    """``[image, axis]`` unit vectors along the principal components, each divided by its standard deviation."""
+    n = len(features)
+    known = features.take(np.random.default_rng(0).permutation(n)[:_SAMPLE])
+    mean, scale, size = known.mean(axis=0), known.std(axis=0) + 1e-6, known.shape[1]
+    centred, width = (known - mean) / scale, min(_FEATURE_WIDTH, n // 4 + 1, size)
+    variances, axes = eigh(centred.T @ centred / len(known), subset_by_index=(size - width, size - 1))
+    axes /= np.sqrt(np.maximum(variances, 1e-6 * variances.max() + 1e-12))
+    vectors = np.zeros((n, width), np.float16)
+    for rows in _slices(n, SHARD_ROWS):
+        values = (features.take(np.arange(n)[rows]) - mean) / scale @ axes
+        vectors[rows] = values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6)
     return vectors
 
 
-def nearest_pairs(vectors: Floats, apart: Ints, k: int, progress: Progress) -> Ints:
+def _nearest_pairs(vectors: Floats, apart: Ints, k: int, progress: Progress) -> Ints:
     """``[pair, 2]``, most alike first: each row with its ``k`` nearest that have another number in ``apart``."""
     n = len(vectors)
     likeness, partners = np.full((n, k), -np.inf, np.float32), np.zeros((n, k), np.int64)
@@ -68,29 +64,6 @@ def nearest_pairs(vectors: Floats, apart: Ints, k: int, progress: Progress) -> I
     order = np.argsort(-likeness, axis=None, kind="stable")[: np.isfinite(likeness).sum()]
     pairs = np.sort(np.stack([order // k, partners.ravel()[order]], axis=1), axis=1)
     return pairs[np.sort(np.unique(pairs[:, 0] * n + pairs[:, 1], return_index=True)[1])]
-
-
-def _strongest(keypoints: CachedRows, rows: Ints) -> list[Floats]:
-    return [Keypoints.unpack(packed[:_STRONGEST]).descriptors for packed in keypoints.take(rows)]
-
-
-def _residuals(descriptors: Floats, words: Floats) -> Floats:
-    """VLAD: for each word, the direction in which the descriptors nearest to it differ from it."""
-    nearest = (descriptors @ words.T - np.square(words).sum(axis=1) / 2).argmax(axis=1)
-    sums = np.zeros_like(words)
-    np.add.at(sums, nearest, _unit(descriptors - words[nearest]))
-    return _unit(sums).ravel()
-
-
-def _whitening(values: Floats, width: int, power: float) -> tuple[Floats, Floats]:
-    """The mean, and the principal axes divided by this power of their variances."""
-    centred, size = values - values.mean(axis=0), values.shape[1]
-    variances, axes = eigh(centred.T @ centred / len(values), subset_by_index=(size - width, size - 1))
-    return values.mean(axis=0), axes / np.maximum(variances, 1e-6 * variances.max() + 1e-12) ** power
-
-
-def _unit(vectors: Floats) -> Floats:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
 
 
 def _slices(n: int, size: int) -> Iterator[slice]:

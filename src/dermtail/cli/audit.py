@@ -17,7 +17,7 @@ def audit(
         Path | None, Option(metavar="FOLDER", help="Where to write the page of pictures and pairs.csv.")
     ] = None,
     backbone: Annotated[
-        str, Option(metavar="NAME", help="The network that proposes near-duplicates; none needs no download.")
+        str, Option(metavar="NAME", help="A network that proposes further near-duplicates; none needs no download.")
     ] = "facebook/dinov2-small",
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
@@ -54,6 +54,4 @@ def audit(
     if out is None:
         say("--json lists everything. --out FOLDER writes a page of pictures, and the pairs for split and train.")
     else:
-        say(
-            f"Wrote {out / 'report.html'}. To keep the confirmed pairs together, give split or train --duplicates {out}"
-        )
+        say(f"Wrote {out / 'report.html'}. To use your verdicts in pairs.csv, give split or train --duplicates {out}")

@@ -45,7 +45,10 @@ Where = Annotated[
     ),
 ]
 Duplicates = Annotated[
-    Path | None, Option(metavar="FILE|FOLDER", help="An audit's pairs.csv: its confirmed pairs stay together.")
+    Path | None,
+    Option(
+        metavar="FILE|FOLDER", help="An audit's pairs.csv, to add or overrule near-duplicates; none skips the search."
+    ),
 ]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without missing or unreadable images, and list them.")]
 AllowLeak = Annotated[bool, Option("--allow-leak", help="Accept a split with a lesion on two sides.")]

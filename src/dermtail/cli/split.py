@@ -10,7 +10,7 @@ from dermtail.cli.console import print_json, say
 def split(
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the table image,split.")],
     images: Annotated[
-        Path | None, Argument(help="The folder of images. With --labels it is optional, and finds copies.")
+        Path | None, Argument(help="The folder of images. With --labels it is optional, and finds duplicates.")
     ] = None,
     labels: options.Labels = None,
     by: Annotated[str, Option(metavar="UNIT", help="What stays on one side: auto, patient, lesion or image.")] = "auto",

@@ -19,7 +19,7 @@ from platformdirs import user_cache_path
 
 from dermtail import notes
 from dermtail.checksums import checksum
-from dermtail.data.arrays import Ints, Pixels
+from dermtail.data.arrays import Ints
 from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image, unreadable
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
@@ -178,7 +178,7 @@ def cached(
     store: Store,
     paths: Sequence[ImageInput],
     hashes: Sequence[str],
-    make: Callable[[Image.Image], Pixels],
+    make: Callable[[Image.Image], NDArray[Any]],
     task: str,
     progress: Progress,
 ) -> CachedRows:
@@ -187,7 +187,7 @@ def cached(
         return store.rows(hashes)
     failures: list[UnreadableError] = []
 
-    def prepare(at: int) -> Pixels | None:
+    def prepare(at: int) -> NDArray[Any] | None:
         try:
             return make(load_image(paths[at]))
         except UnreadableError as error:

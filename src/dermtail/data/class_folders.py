@@ -36,7 +36,7 @@ def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
     paths = [file.relative_to(folder).parts for _, file in sorted(zip(ids, files, strict=True))]
     classes, inner = [parts[0].strip() for parts in paths], ["/".join(parts[1:-1]).casefold() for parts in paths]
     unit, groups = groups_in_names(["/".join(parts[1:]) for parts in paths])
-    if groups is None and len(set(inner)) >= max(3 * len(set(classes)), len(paths) ** 0.5):  # Too many for subtypes.
+    if groups is None and len(set(inner)) >= max(3 * len(set(classes)), len(paths) ** 0.5, 1):  # Too many for subtypes.
         notes.remark(f"The images of each inner folder, such as '{max(inner)}', stay together.")
         unit, groups = "group", inner
     labels = make_labels(sorted(ids), classes, groups, unit)

@@ -14,12 +14,12 @@ from dermtail.data.collection import Collection, embedding_width
 from dermtail.data.images.decoding import ImageInput, UnreadableError, unreadable
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints
-from dermtail.data.images.scan import scan_images
 from dermtail.data.labelled_files import labelled_files
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.linking import mixed_groups
 from dermtail.data.names import mismatch
+from dermtail.data.scan import scan_images
 from dermtail.data.sources.joining import remark_on_shared_pictures
 from dermtail.data.split import Split
 from dermtail.data.tables.frames import TablePlace

@@ -1,5 +1,6 @@
 """``pairs.csv``: the audit's pairs of images. Those marked as confirmed stay together in a split."""
 
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from dermtail.data.linking import linked, pairs_within
 from dermtail.data.names import IdIndex, name_key
 from dermtail.data.tables.encodings import Encodings
 from dermtail.data.tables.frames import TableInput, as_table
-from dermtail.data.tables.table import read_table
+from dermtail.data.tables.table import Table, read_table
 from dermtail.errors import DermtailError, counted
 
 PAIRS_FILE = "pairs.csv"
@@ -18,20 +19,41 @@ PAIRS_FILE = "pairs.csv"
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0", ""), False)
 
 
-def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings) -> Labels:
-    """``given`` is the table or the audit's folder. Without a column ``confirmed``, every row counts."""
+def is_no_search(given: TableInput | None) -> bool:
+    """Whether ``--duplicates`` is the word ``none``."""
+    return isinstance(given, str | Path) and str(given) == "none"
+
+
+def _read_pairs(given: TableInput, encodings: Encodings) -> tuple[Table, list[tuple[str, ...]], list[tuple[str, ...]]]:
+    """The table, its confirmed pairs and its others. Without a column ``confirmed``, every row counts."""
     path = as_table(given, "duplicates")
     table = read_table(
         path / PAIRS_FILE if isinstance(path, Path) and path.is_dir() else path, encodings, may_be_empty=True
     )
     pairs = list(zip(*(table.filled(table.column(name)) for name in ("image_a", "image_b")), strict=True))
-    for column in table.matching(["confirmed"]):
+    answers = [True] * len(pairs)
+    for column in table.matching(["confirmed"])[:1]:
         for row, answer in table.cells[column].items():
             if name_key(answer) not in _ANSWERS:
                 raise DermtailError(
                     f"{table.path}, row {row}: '{answer}' under '{column}' is unclear. Write yes or no."
                 )
-        pairs = [pair for pair, answer in zip(pairs, table.cells[column], strict=True) if _ANSWERS[name_key(answer)]]
+        answers = [_ANSWERS[name_key(answer)] for answer in table.cells[column]]
+    return table, list(compress(pairs, answers)), list(compress(pairs, (not answer for answer in answers)))
+
+
+def overruled_pairs(labels: Labels, given: TableInput, encodings: Encodings) -> set[frozenset[int]]:
+    """The pairs that the table marks as two lesions, by their numbers in ``labels.pictures()``."""
+    index, pictures = IdIndex(labels.ids, "The labels"), labels.pictures().tolist()
+    found = (map(index.find, pair) for pair in _read_pairs(given, encodings)[2])
+    return {frozenset((pictures[a], pictures[b])) for a, b in found if a is not None and b is not None}
+
+
+def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings) -> Labels:
+    """``given`` is the table or the audit's folder."""
+    if is_no_search(given):
+        return labels
+    table, pairs, _ = _read_pairs(given, encodings)
     # An image without a label still links its partners, so it gets a number beyond the labelled ones.
     index = IdIndex(labels.ids, "The labels")
     numbers = {image: index.find(image) for pair in pairs for image in pair}

@@ -14,7 +14,9 @@ from dermtail.data.cases.table import CaseTable, read_case_table, remark_on_moda
 from dermtail.data.collection import Collection
 from dermtail.data.dataset import Dataset, load_dataset
 from dermtail.data.download.published import downloaded_tables
+from dermtail.data.duplicates.ties import tie_near_duplicates
 from dermtail.data.embeddings import is_embeddings_file
+from dermtail.data.given_split import column_split, given_parts, leaking_rows
 from dermtail.data.labelled_files import mapped
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
@@ -87,6 +89,9 @@ def load_and_split(data: DataOptions, options: SplitOptions, progress: Progress)
     dataset = load_data(data, options.by, progress, table)
     if options.hold_out:
         dataset = dataset.without(unusable_rows(dataset.labels, options.hold_out))
+    elif not options.allow_leak:
+        parts = given_parts(dataset.labels, options.file, data.reading.encodings)
+        dataset = dataset.without(leaking_rows(dataset.labels, parts))
     if table is None:
         return dataset, _reviewed_split(dataset.labels, data, options)
     described = describe_images(dataset.labels, table, data.cases, list(dataset.skipped))
@@ -98,11 +103,11 @@ def load_and_split(data: DataOptions, options: SplitOptions, progress: Progress)
 def split_only(data: DataOptions, options: SplitOptions, progress: Progress) -> Split:
     """The split, which can also be made from the tables alone."""
     if data.images is not None:
-        return load_and_split(data, options, progress)[1]
+        return _reviewed_split(load_data(data, options.by, progress).labels, data, options)
     if not data.tables:
         raise DermtailError("There is nothing to split. Give a folder of images, or a table with --labels.")
     labels = mapped(read_labels(data.tables, data.reading, options.by), data.reading)
-    notes.remark("Without the folder of images, copies can't be found.")
+    notes.remark("Without the folder of images, copies and near-duplicates can't be found.")
     return _reviewed_split(_tied(labels, data), data, options)
 
 
@@ -110,7 +115,9 @@ def load_data(data: DataOptions, by: str, progress: Progress, table: CaseTable |
     assert data.images is not None
     unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
     dataset = load_dataset(data.images, data.tables, data.reading, by, data.skip_bad, progress, unplaced)
-    return replace(dataset, labels=_tied(dataset.labels, data))
+    labels, encodings = _tied(dataset.labels, data), data.reading.encodings
+    labels = tie_near_duplicates(labels, dataset.images, dataset.fingerprints, data.duplicates, encodings, progress)
+    return replace(dataset, labels=labels)
 
 
 def case_table(data: DataOptions, lenient: bool = False) -> CaseTable:
@@ -150,6 +157,9 @@ def _reviewed_split(images: Labels, data: DataOptions, options: SplitOptions, ca
             split = Split(labels, cases.parts(split.parts))
     elif options.hold_out:
         split = hold_out_split(labels, options.hold_out, options.by == "image", options.seed, options.shares)
+    elif given_parts(images, None, data.reading.encodings) is not None:
+        parts = column_split(images, options.allow_leak, options.seed, options.shares).parts
+        split = Split(labels, cases.parts(parts) if cases else parts)
     else:
         split = make_split(labels, options.by == "image", options.seed, options.shares)
         if options.fallback_folds and split.barely_tested():

@@ -91,7 +91,7 @@ class Split:
     def leak(self, examples: bool = True) -> str | None:
         """Sentences that count the copies and the groups on more than one side, if there are any."""
         groups, unit = self.labels.groups, self.labels.unit
-        copies, crossing = self.crossing(self.labels.pictures()), self.crossing(groups)
+        copies, crossing = self.crossing(groups if unit == "image" else self.labels.pictures()), self.crossing(groups)
         if not crossing:
             return None
         text = "The split leaks."
@@ -109,6 +109,11 @@ class Split:
             f"{text} {subject} in more than one part{self._example(crossing) if examples else ''}, "
             f"and {' and '.join(counts)} have their {unit} in the training part."
         )
+
+    def stated_leak(self) -> str | None:
+        """The leak without the near-duplicates that a search found, any of which may be a mistake."""
+        stated = self.labels.stated_groups
+        return (self if stated is None else Split(replace(self.labels, groups=stated), self.parts)).leak()
 
     def crossing(self, groups: Ints) -> list[Ints]:
         """The rows of each group that lies in more than one part."""
@@ -148,9 +153,8 @@ class Split:
 
 def make_split(labels: Labels, by_image: bool, seed: int, shares: Sequence[float]) -> Split:
     """A stratified split that keeps each group on one side, or with ``by_image`` ignores the groups."""
-    _check_classes(labels)
-    if len(shares) != len(PARTS) or not (shares[0] > 0 and min(shares) >= 0 and abs(sum(shares) - 1) < 0.011):
-        raise DermtailError(f"The shares {listing(shares)} must be three that add up to 1, such as 0.8, 0.1 and 0.1.")
+    check_classes(labels)
+    check_shares(shares)
     used = np.flatnonzero(shares)
     groups, unit = (labels.pictures(), "image") if by_image else (labels.groups, labels.unit)
     sizes = replace(labels, groups=groups).group_counts()
@@ -162,6 +166,11 @@ def make_split(labels: Labels, by_image: bool, seed: int, shares: Sequence[float
     return Split(
         labels, used[apportion(_strata(labels, len(used)), groups, [share for share in shares if share], seed)]
     )
+
+
+def check_shares(shares: Sequence[float]) -> None:
+    if len(shares) != len(PARTS) or not (shares[0] > 0 and min(shares) >= 0 and abs(sum(shares) - 1) < 0.011):
+        raise DermtailError(f"The shares {listing(shares)} must be three that add up to 1, such as 0.8, 0.1 and 0.1.")
 
 
 def _strata(labels: Labels, n_parts: int) -> Ints:
@@ -176,10 +185,10 @@ def _strata(labels: Labels, n_parts: int) -> Ints:
 
 def load_split(given: TableInput, labels: Labels, allow_leak: bool, encodings: Encodings = UTF8) -> Split:
     """The user's own split, which must place every labelled image."""
-    _check_classes(labels)
+    check_classes(labels)
     path = as_table(given, "the split")
     split = Split(labels, parts_of(path, labels, encodings))
-    if not allow_leak and (leak := split.leak()):
+    if not allow_leak and (leak := split.stated_leak()):
         raise DermtailError(f"{path}: {leak} Make another with `dermtail split`, or add --allow-leak.")
     return split
 
@@ -214,7 +223,7 @@ def read_parts(given: TableInput, encodings: Encodings = UTF8) -> tuple[list[str
     return ids, np.array([_PART_NAMES[name_key(name)] for name in table.cells[column]], dtype=np.int64)
 
 
-def _check_classes(labels: Labels) -> None:
+def check_classes(labels: Labels) -> None:
     if len(labels.classes) < 2:
         raise DermtailError(
             f"Every image has the class '{labels.classes[0]}', and a classifier needs at least two. "
@@ -226,8 +235,8 @@ def review(split: Split) -> None:
     """Warn of whatever in a split would make its figures mislead."""
     if split.labels.unit == "image":
         notes.warn(
-            "No lesion or patient ids are known, so each image counts as its own lesion. If a lesion was photographed "
-            "twice, the scores will be too high. Give a label table with a lesion_id or patient_id column."
+            "No lesion or patient ids are known. A second photograph of a lesion is not always found, and then the "
+            "scores are too high. Give a label table with a lesion_id or patient_id column."
         )
     if leak := split.leak():
         notes.warn(f"{leak} Scores will be higher than on new {split.labels.unit}s.")

@@ -9,17 +9,16 @@ from typing import Unpack
 import numpy as np
 
 from dermtail import notes
+from dermtail.auditing.candidates import proposed_pairs
 from dermtail.auditing.findings import LISTED_PAIRS, Audit, Pair, torn_groups, write_pairs
-from dermtail.auditing.keypoints import cached_keypoints
-from dermtail.auditing.near_duplicates import CONFIRMING_MATCHES, match_images
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows
 from dermtail.data.class_folders import from_class_folders
 from dermtail.data.collection import Collection, ImageSet, embedding_width, open_images
 from dermtail.data.download.published import downloaded_tables
+from dermtail.data.duplicates.search import distinct_rows, match_images
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images
-from dermtail.data.images.scan import scan_images
 from dermtail.data.labelled_files import LabelledFiles, labelled_files, mapped, with_files
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading, ReadingOptions
@@ -27,6 +26,7 @@ from dermtail.data.labels.reading import read_labels
 from dermtail.data.linking import linked, mixed_groups
 from dermtail.data.names import IdIndex
 from dermtail.data.pairs import PAIRS_FILE
+from dermtail.data.scan import scan_images
 from dermtail.data.sources.file import is_sources_file
 from dermtail.data.split import PARTS, read_parts
 from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_table, as_tables
@@ -68,7 +68,7 @@ def audit(
         labels: One or more label tables, as paths or data frames.
         split: A table with the columns `image` and `split`, to check for leaks.
         out: A folder that gets a page of pictures, and the `pairs.csv` that `split` and `train` take as `duplicates`.
-        backbone: The network that proposes near-duplicates. `"none"` needs no download, and finds fewer.
+        backbone: A network that proposes further near-duplicates. `"none"` needs no download, and finds slightly fewer.
         overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
@@ -175,8 +175,7 @@ def _likenesses(
     pictures = linked(copies, len(rows))
     sets = [[ids[row] for row in rows[group].tolist()] for group in mixed_groups(pictures, np.arange(len(rows)))]
     pairs = [Pair(ids[a], ids[b], None, True) for a, b in rows[copies] if lesions[a] != lesions[b]]
-    # One image stands for all its copies, which would otherwise crowd its other neighbours out.
-    firsts = np.sort(np.unique(pictures, return_index=True)[1])
+    firsts = distinct_rows(fingerprints, copies)
     paths, hashes = [files[ids[row]] for row in rows[firsts]], fingerprints.take(firsts).hashes
     apart = linked(lesions[rows[copies]], lesions.max() + 1)[lesions[rows[firsts]]]
 
@@ -187,9 +186,9 @@ def _likenesses(
 
         return search_features(backbone, (6, 9, 12) if backbone == BACKBONE else (), paths, hashes, device, progress)
 
-    near, matches = match_images(cached_keypoints(paths, hashes, progress), features, apart, progress)
-    near, confirmed = rows[firsts][near], matches >= CONFIRMING_MATCHES
-    listed = slice(max(LISTED_PAIRS, confirmed.sum()))
-    for (a, b), count in zip(near[listed], matches[listed].tolist(), strict=True):
-        pairs.append(Pair(ids[a], ids[b], count, count >= CONFIRMING_MATCHES))
+    near, matches, confirmed = match_images(paths, hashes, progress, proposed_pairs(features, apart, progress))
+    news = np.flatnonzero(apart[near[:, 0]] != apart[near[:, 1]])
+    near = np.sort(rows[firsts][near], axis=1)
+    for at in news[: max(LISTED_PAIRS, confirmed[news].sum())]:
+        pairs.append(Pair(ids[near[at, 0]], ids[near[at, 1]], int(matches[at]), bool(confirmed[at])))
     return _Likenesses(unreadable, sets, pairs, np.concatenate([rows[copies], near[confirmed]]))

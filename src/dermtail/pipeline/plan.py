@@ -146,7 +146,7 @@ def plan(
             default is `"cancer-first"`, unless a recipe names another.
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers. By default they are known by their names.
-        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
         allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
@@ -190,7 +190,7 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     remark_on_unused_modalities(asked.data)
     classes = dataset.labels.classes
     check_class_names(classes)
-    if splitting.fallback_folds and not len(split.rows("test")):
+    if splitting.fallback_folds and not len(split.rows("val", "test")):
         recipe = _cross_validated(recipe, splitting.fallback_folds, set(asked.settings))
     folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
     if run.source_mix == "own":

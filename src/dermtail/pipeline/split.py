@@ -33,14 +33,14 @@ def split(
 
     Args:
         images: The folder of images, a `SOURCES.toml`, or images in memory. It is optional beside `labels`, and lets
-            copies be found and kept together.
+            copies and near-duplicates be found and kept together.
         labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
             class.
         out: The CSV file to write, if any. A different split is never replaced.
         by: `"auto"`, `"patient"`, `"lesion"`, or `"image"`, which ignores lesions as the papers do.
         seed: Another seed gives another split.
         shares: The three parts' shares of each class.
-        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`

@@ -78,7 +78,7 @@ def train(
             default is `"cancer-first"`, unless a recipe names another.
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers. By default they are known by their names.
-        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
         allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
         overwrite: Replace an earlier model in `out`, and any unfinished members that have other settings.

@@ -38,7 +38,7 @@ class StudyOptions(ReadingOptions, total=False):
     Attributes:
         recipe: A recipe's name, or a TOML file. Each run is one network, with the settings of its first member.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
-        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
         overwrite: Start the study again, where otherwise it resumes.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.

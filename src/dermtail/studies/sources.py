@@ -96,7 +96,7 @@ def study_sources(
             for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         malignant: The classes that are cancers. By default they are known by their names.
-        duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays on one side of a split.
+        duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
         allow_leak: Accept a `split` that has a patient, a lesion or copies on two sides.
         overwrite: Start the study again, where otherwise it resumes.

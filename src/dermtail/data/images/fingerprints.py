@@ -1,6 +1,6 @@
-"""Knowing a picture again: by its bytes or, after resizing or saving anew, by its perceptual fingerprint."""
+"""Knowing a picture again: by its bytes or, once resized, saved anew, flipped or quarter-turned, by its fingerprint."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -67,6 +67,9 @@ class Fingerprints:
 
     def _alike(self, perceptual: Pixels) -> Ints:
         """``[pair, 2]``: a row of ``perceptual``, and an image here that matches it. A blank frame matches none."""
+        return np.concatenate([self._upright_alike(each) for each in _rotations_and_flips(perceptual)])
+
+    def _upright_alike(self, perceptual: Pixels) -> Ints:
         contrast = _contrast(perceptual)
         rows = np.flatnonzero(contrast >= _LEAST_CONTRAST)
         reach = _COARSE_LIMIT * np.sqrt(12)
@@ -80,6 +83,17 @@ class Fingerprints:
             )
             pairs.append(np.stack([left, right], axis=1)[coarse & fine])
         return np.concatenate(pairs)
+
+
+def _rotations_and_flips(perceptual: Pixels) -> Iterator[Pixels]:
+    """The fingerprints of the images in all eight positions. A flip negates the odd cosine coefficients."""
+    coarse, fine = perceptual[:, :_COARSE].reshape(-1, 8, 8, 3), perceptual[:, _COARSE:].reshape(-1, 8, 8).astype(int)
+    for step in range(8):
+        yield np.hstack([coarse.reshape(-1, _COARSE), fine.reshape(-1, 64).clip(0, 255).astype(np.uint8)])
+        if step % 2:
+            coarse, fine = coarse.swapaxes(1, 2), fine.swapaxes(1, 2)
+        else:
+            coarse, fine = coarse[:, :, ::-1], np.where(np.arange(8) % 2, 256 - fine, fine)
 
 
 def _quarters(perceptual: Pixels) -> Floats:

@@ -27,7 +27,8 @@ class Labels:
     have each row's ids as its table writes them, and ``sources`` the name of its data set, where several were joined.
 
     Two fields hold what a table's own columns say of each row, and -1 where they say nothing: ``parts`` (0 for
-    training, 1 for validation, 2 for test) and ``malignant`` (1 or 0).
+    training, 1 for validation, 2 for test) and ``malignant`` (1 or 0). Where a search for near-duplicates has
+    joined some groups, ``stated_groups`` has them as they were.
     """
 
     ids: tuple[str, ...]
@@ -45,6 +46,7 @@ class Labels:
     lesion_names: NDArray[np.object_] | None = None
     parts: Ints | None = None
     malignant: Ints | None = None
+    stated_groups: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

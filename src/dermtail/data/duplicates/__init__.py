@@ -1,0 +1,1 @@
+"""Finding one lesion in several images, with no network: ``search.near_duplicates``."""
