@@ -18,7 +18,7 @@ def held_out(probabilities, targets, groups=None):
 def test_the_threshold_is_the_conformal_order_statistic(notes, lesions, expected):
     scores = np.arange(1, lesions + 1)[:, None].repeat(3, axis=1) / 1000
     assert set_thresholds(held_out(scores, np.zeros(lesions, int)), 0.95)[0] == expected / 1000
-    assert any("of a to promise 95% coverage: there are 18, and it takes 19" in w for w in notes.warnings) == (
+    assert any("of a to guarantee 95% coverage: there are 18, and it takes 19" in w for w in notes.warnings) == (
         not expected
     )
 

@@ -6,6 +6,7 @@ from sklearn.metrics import f1_score, recall_score
 
 import dermtail
 from dermtail import DermtailError
+from dermtail.report.canvas import Plot
 
 TRUTH = "image,dx,lesion_id,sex\na,mel,1,F\nb,mel,2,M\nc,nv,3,F\nd,nv,4,M\n"
 FIRST = "image,mel,nv\na,.9,.1\nb,.2,.8\nc,.3,.7\nd,.6,.4\n"
@@ -27,8 +28,9 @@ def test_differences_are_each_later_table_less_the_first(run, pool):
         assert expected < high
 
 
-@pytest.mark.slow
-def test_tables_are_joined_by_name_and_told_apart_by_their_folders(run, write, tmp_path):
+def test_tables_are_joined_by_name_and_told_apart_by_their_folders(run, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(Plot, "svg", b"")  # Drawing is slow, and tests/report checks it.
+    monkeypatch.setattr(Plot, "pdf", lambda _: (b"", True))
     files = [write(FIRST, "old/test.csv"), write(BETTER, "new/test.csv")]
     outputs = ("--report", tmp_path / "out/r.html", "--figures", tmp_path / "out")
     status, text, _ = run("compare", *files, "--truth", write(TRUTH), "--by", "sex", *outputs)

@@ -4,6 +4,7 @@ import pytest
 import dermtail
 from dermtail import DermtailError
 from dermtail.evaluation.intervals import Estimate
+from dermtail.report.canvas import Plot
 from dermtail.report.table_files import latex, write_csv
 from dermtail.report.tables import table
 
@@ -16,7 +17,7 @@ def evaluate(write):
 
 
 @pytest.mark.slow
-def test_each_plot_and_table_is_written_twice_and_replaces_only_its_own(evaluate, write, tmp_path):
+def test_each_plot_and_table_is_written_twice_and_replaces_only_its_own(evaluate, write, tmp_path, monkeypatch):
     folder, own = tmp_path / "paper", write("mine", "paper/notes.tex")
     scores = evaluate(folder)
     stems = {suffix: {file.stem for file in folder.glob(f"*.{suffix}")} for suffix in ("pdf", "svg", "csv", "tex")}
@@ -33,6 +34,8 @@ def test_each_plot_and_table_is_written_twice_and_replaces_only_its_own(evaluate
     found = pd.read_csv(folder / "by-class.csv", index_col="Class").loc["mel"]
     assert [found["F1"], found["F1 low"]] == pytest.approx([2 / 3, scores.per_class["mel"].f1.low])
 
+    monkeypatch.setattr(Plot, "svg", b"")  # Drawing is slow, and no plot is read from here on.
+    monkeypatch.setattr(Plot, "pdf", lambda _: (b"", True))
     evaluate(folder, by="dx")
     assert not (folder / "subgroup-1-site.csv").exists()
     assert own.read_text() == "mine"

@@ -6,6 +6,7 @@ import pytest
 
 import dermtail
 from dermtail.evaluation.intervals import Estimate
+from dermtail.report.canvas import Plot
 from dermtail.report.tables import cell
 from dermtail.report.wording import number, percent
 
@@ -13,6 +14,12 @@ from dermtail.report.wording import number, percent
 def plots(page):
     found = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', page)
     return ["".join(ElementTree.fromstring(base64.b64decode(svg)).itertext()) for svg in found]
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes most of a page's time, and these tests read only its text."""
+    monkeypatch.setattr(Plot, "svg", b"")
 
 
 def test_the_report_is_one_offline_file_with_the_scores(tuned):
@@ -40,7 +47,7 @@ def test_names_stay_text_and_the_costliest_mistake_comes_first(write, tmp_path):
     assert any(bad in plot and odd in plot for plot in plots(page))
 
 
-def test_missed_cancers_open_the_report_and_its_gallery(write, tmp_path):
+def test_missed_cancers_open_the_report_and_its_gallery(undrawn, write, tmp_path):
     """Under balanced costs, a rare benign lesion's mistake costs more than a melanoma's."""
     rows = [("MEL", ".1,.9,0")] * 17 + [("MEL", "1,0,0")] * 20 + [("DF", "0,1,0")] * 14 + [("NV", "0,1,0")] * 5
     truth = write("image,dx\n" + "".join(f"i{at},{name}\n" for at, (name, _) in enumerate(rows)))
@@ -53,7 +60,7 @@ def test_missed_cancers_open_the_report_and_its_gallery(write, tmp_path):
     assert re.findall(r"<figcaption><b>(\w+)", page) == ["MEL"] * 17 + ["DF"] * 12
 
 
-def test_a_report_describes_the_split_and_the_floor_and_vouches_for_no_training(write, tmp_path):
+def test_a_report_describes_the_split_and_the_floor_and_vouches_for_no_training(undrawn, write, tmp_path):
     truth = write("image,dx,lesion_id,split\na,mel,1,test\nb,nv,2,test\nc,nv,3,train\nd,nv,4,train\ne,mel,5,val\n")
     table = write("image,mel,nv,decision,min_sensitivity\na,.3,.7,mel,mel=0.95\nb,0,1,nv,mel=0.95\n", "p.csv")
     dermtail.evaluate(table, truth, split=truth, report=tmp_path / "r.html")
@@ -78,7 +85,7 @@ def test_a_figure_without_limits_stands_alone():
 
 
 @pytest.mark.parametrize(("column", "melanomas"), [("lesion_id", 17), ("remark", 3)])
-def test_a_patients_cancers_do_not_hide_each_other(write, tmp_path, column, melanomas):
+def test_a_patients_cancers_do_not_hide_each_other(undrawn, write, tmp_path, column, melanomas):
     names = ["MEL"] * 17 + ["SCC"] * 3 + ["NV"] * 4
     rows = "".join(f"i{at},{name},P{at % 3},L{at}\n" for at, name in enumerate(names))
     table = write("image,MEL,NV,SCC\n" + "".join(f"i{at},.1,.8,.1\n" for at in range(24)), "p.csv")

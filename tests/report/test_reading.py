@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections import Counter
 from itertools import combinations
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import dermtail
+from dermtail.report import curves
+from dermtail.report.grid import sheets
 
 CLASSES = [f"Synthetic melanocytic proliferation of uncertain significance, type {kind}" for kind in range(10, 34)]
 CLASSES.append("Superficial spreading melanoma")
@@ -35,16 +38,18 @@ def browser():
 @pytest.fixture(scope="module")
 def pages(simulate, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    members, targets = simulate(1000, np.full(25, 1 / 25), [1, 2, 2], signal=1.5)
-    ids = pd.Index([f"image{at}" for at in range(1000)], name="image")
-    truth = pd.DataFrame({"label": np.array(CLASSES)[targets], "lesion_id": ids, "sex": ["F", "M"] * 500}, ids)
+    members, targets = simulate(500, np.full(25, 1 / 25), [1, 2, 2], signal=1.5)
+    ids = pd.Index([f"image{at}" for at in range(500)], name="image")
+    truth = pd.DataFrame({"label": np.array(CLASSES)[targets], "lesion_id": ids, "sex": ["F", "M"] * 250}, ids)
     truth.to_csv(folder / "truth.csv")
     files = [folder / f"a-network-with-a-long-name-{at}.csv" for at in range(3)]
     for at, file in enumerate(files):
         pd.DataFrame(members[:, at], ids, CLASSES).to_csv(file)
     pd.DataFrame(1234.0 * (1 - np.eye(25)), pd.Index(CLASSES, name="true"), CLASSES).to_csv(folder / "costs.csv")
-    dermtail.evaluate(files[0], folder / "truth.csv", cost=folder / "costs.csv", report=folder / "evaluate.html")
-    dermtail.compare(files, folder / "truth.csv", report=folder / "compare.html")
+    truth = {"truth": folder / "truth.csv", "malignant": CLASSES[-1]}
+    dermtail.evaluate(files[0], **truth, cost=folder / "costs.csv", report=folder / "evaluate.html")
+    with mock.patch.object(curves, "sheets", lambda panels, *columns: sheets(panels[:4], *columns)):  # One full row.
+        dermtail.compare(files, **truth, report=folder / "compare.html")
     dermtail.audit(labels=folder / "truth.csv", out=folder / "audit")
     return folder
 

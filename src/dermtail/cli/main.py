@@ -16,17 +16,16 @@ from dermtail.allocator import keep_freed_memory
 from dermtail.cli.adapt import adapt
 from dermtail.cli.audit import audit
 from dermtail.cli.cache import cache
-from dermtail.cli.compare import compare
 from dermtail.cli.console import NoteHandler, complain, say
 from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
 from dermtail.cli.doctor import doctor
 from dermtail.cli.download import download
 from dermtail.cli.embed import embed
-from dermtail.cli.evaluate import evaluate
 from dermtail.cli.export import export
 from dermtail.cli.fuse import fuse
 from dermtail.cli.predict import predict
+from dermtail.cli.scoring import compare, evaluate
 from dermtail.cli.serve import serve
 from dermtail.cli.split import split
 from dermtail.cli.study import study

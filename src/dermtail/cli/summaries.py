@@ -32,7 +32,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     out.print(table)
 
 
-def print_scores(parts: Mapping[str, Scores | None]) -> None:
+def print_scores(parts: Mapping[str, Scores | None], with_subgroups: bool = False) -> None:
     """The last part's missed cancers, the headline figures of each part, then the last part by class."""
     scored = {name: scores for name, scores in parts.items() if scores}
     last, scores = list(scored.items())[-1]
@@ -45,10 +45,8 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
     say(scores.decision_rule)
     headed = {f"{name}, {each.n:,} {each.per}s": each for name, each in scored.items()}
     show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
-    rows: tables.Rows = [
-        [name, c.n, c.sensitivity, c.specificity, c.f1, c.auroc] for name, c in scores.per_class.items()
-    ]
-    show(tables.table("", "", [last, plural(scores.per), *score_tables.BY_CLASS], rows))
+    columns = {plural(scores.per): "n"} | score_tables.BY_CLASS
+    show(tables.figure_table("", "", last, scores.per_class.items(), columns))
     if 0 < cancers.n < scores.n:
         show(score_tables.malignant(cancers))
     if scores.binary:
@@ -58,20 +56,18 @@ def print_scores(parts: Mapping[str, Scores | None]) -> None:
     if scores.actions:
         show(score_tables.actions(list(scores.per_class), scores.actions))
         show(score_tables.policies(scores, scores.actions))
+    if with_subgroups:
+        for trait in scores.subgroups:
+            show(score_tables.subgroups(scores, trait))
+            if cancers.n:
+                show(score_tables.subgroup_cancers(scores, trait))
+        _say_too_small(scores)
     _say_basis(scores)
 
 
 def note_malignant(scores: Scores) -> None:
     """On standard error, beside JSON."""
     complain("", "", malignant_sentence(list(scores.per_class), scores.malignant.classes))
-
-
-def print_subgroups(scores: Scores) -> None:
-    for trait in scores.subgroups:
-        show(score_tables.subgroups(scores, trait))
-        if scores.malignant.n:
-            show(score_tables.subgroup_cancers(scores, trait))
-    _say_too_small(scores)
 
 
 def print_comparison(

@@ -29,7 +29,7 @@ class Cases:
     decided_by: str = ""
 
     def matrix(self) -> Floats:
-        """The cost table under these rows' own class mix."""
+        """The cost table under these rows' own prevalence."""
         return self.costs.matrix(self.labels.counts() / len(self.labels))
 
     def rule_sentence(self, cancer: Bools) -> str:

@@ -17,7 +17,7 @@ class Differences(Figures):
 
 
 def headline_differences(first: Cases, other: Cases) -> Headline:
-    """``other`` less ``first``, from their calls and decisions alone."""
+    """``other`` less ``first``, from their predicted classes and decisions alone."""
     return Headline.of(_paired(first, other, ()))
 
 

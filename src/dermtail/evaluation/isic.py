@@ -40,7 +40,7 @@ def milk10k_submission(predictions: Predictions) -> Predictions:
 
 
 def isic_submission(predictions: Predictions, prevalence: Floats | None) -> Predictions:
-    """Class columns alone, under an even class mix, so that the largest is the best call for balanced accuracy.
+    """Class columns alone, under an even prevalence, so that the largest is the best call for balanced accuracy.
 
     The scorer wants exactly its own columns: they get its spelling and order, and 2019's ``UNK`` is added as zeros.
     """
@@ -48,7 +48,7 @@ def isic_submission(predictions: Predictions, prevalence: Floats | None) -> Pred
     if is_milk10k(predictions.classes):
         notes.warn("MILK10k takes a row for each lesion, and this model gives one an image. Train with --per lesion.")
     if prevalence is None:
-        notes.warn("This model's rule has no calibration, so its scores are not moved to an even class mix.")
+        notes.warn("This model's rule has no calibration, so its scores are not moved to an even prevalence.")
     else:
         probabilities = change_prevalence(probabilities, prevalence, np.ones_like(prevalence))
     ours = set(map(name_key, predictions.classes))

@@ -9,10 +9,12 @@ from dermtail.data.arrays import Bools, Floats
 from dermtail.data.names import among
 from dermtail.evaluation.cases import Cases
 
-BY_CLASS = "A cancer is missed if it is called a benign class. One that is called another cancer is not missed."
+BY_CLASS = (
+    "A cancer is missed if it is predicted as a benign class. One that is predicted as another cancer is not missed."
+)
 BY_ACTION = (
     "A cancer is missed if it gets a decision that is meant for benign lesions, or one that costs as much for that "
-    "cancer. One that is called another cancer is not missed."
+    "cancer. One that is predicted as another cancer is not missed."
 )
 
 
@@ -38,7 +40,7 @@ class MissRule:
 
 
 def miss_rule(cases: Cases, malignant: Sequence[str]) -> MissRule:
-    """By the actions where the costs tell them apart, and otherwise by the class that was called."""
+    """By the actions where the costs tell them apart, and otherwise by the predicted class."""
     costs = cases.costs
     cancer = np.array(among(costs.classes, malignant))
     values = np.array(costs.values)

@@ -108,7 +108,7 @@ class Scores(Figures):
         cost: The name of the costs.
         decision_rule: A sentence on the rule that made the decisions.
         balanced_accuracy: The mean sensitivity of the classes that occur.
-        accuracy: The share of the calls that are right.
+        accuracy: The share of the predicted classes that are right.
         auroc: The mean over the classes of each one's AUROC against the rest.
         total_cost: The summed cost of the decisions.
         least_cost: The total cost if every decision were the best one.
@@ -117,7 +117,7 @@ class Scores(Figures):
         per_class: For each class, its `n`, `groups`, `tier`, `sensitivity`, `specificity`, `f1`, `auroc`, `coverage`,
             `specificity_at`, `calibration_slope`, `calibration_intercept` and `net_benefit`.
         tiers: The mean `sensitivity` and `specificity` of the head, medium and tail classes.
-        confusion: Counts, as `[true class][called class]`.
+        confusion: Counts, as `[true class][predicted class]`.
         actions: Under costs with actions, the `counts` of each class and choice, and the cost of `always` taking one.
         set_size: The mean size of the conformal sets, if there are any.
         binary: For two classes, the `average_precision`, the `partial_auc` and the predictive values.

@@ -18,7 +18,7 @@ from dermtail.fusion.prevalence import counted_mix
 
 @dataclass(frozen=True)
 class OwnMix:
-    """The calibration of a source's probabilities, once they are moved to its own class mix."""
+    """The calibration of a source's probabilities, once they are moved to its own prevalence."""
 
     calibration_slope: Estimate
     calibration_error: Estimate

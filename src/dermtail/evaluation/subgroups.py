@@ -44,6 +44,10 @@ class Subgroup:
     auroc: Estimate
     malignant: SubgroupCancers
 
+    @property
+    def n_classes(self) -> int:
+        return len(self.per_class)
+
 
 def score_trait(models: Contrast[Sample], labels: Labels, trait: str) -> dict[str, Subgroup]:
     """Each level of one of the labels' traits, in the order of ``level_order``."""

@@ -1,20 +1,6 @@
 """Fusing any classifiers' probabilities, with scikit-learn's interface. Nothing here imports torch."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+import lazy_loader
 
-if TYPE_CHECKING:
-    from dermtail.fusion.estimators import ActiveFusion, AutoFusion, AverageFusion, CostSensitiveFusion, VoteFusion
-
-__all__ = ["ActiveFusion", "AutoFusion", "AverageFusion", "CostSensitiveFusion", "VoteFusion"]
-
-
-def __getattr__(name: str) -> object:
-    """The estimators are imported at their first use, since scikit-learn takes a second to load."""
-    if name not in __all__:
-        raise AttributeError(f"module 'dermtail.fusion' has no attribute {name!r}")
-    return getattr(import_module("dermtail.fusion.estimators"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+# scikit-learn takes a second to load, so the estimators of __init__.pyi are imported at their first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

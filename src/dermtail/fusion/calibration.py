@@ -17,7 +17,7 @@ _LOWEST_SINGLE_LOGIT = -30.0  # Products of smaller probabilities are subnormal 
 
 @dataclass(frozen=True)
 class Calibration:
-    """``softmax(slope · log q + offsets)``: probabilities for images that come in the class mix ``prevalence``."""
+    """``softmax(slope · log q + offsets)``: probabilities for images that come in the prevalence ``prevalence``."""
 
     slope: float
     offsets: tuple[float, ...]
@@ -30,10 +30,10 @@ class Calibration:
 def fit_calibration(
     pooled: Floats, targets: Ints, near: Calibration | None = None, ratios: Floats | None = None
 ) -> Calibration:
-    """Maximum likelihood on held-out rows. The offsets are free, so the mean probability equals the class mix.
+    """Maximum likelihood on held-out rows. The offsets are free, so the mean probability equals the prevalence.
 
     A calibration that is ``near`` the result only shortens the search. With ``[row, class]`` ``ratios``, each row is
-    fitted under the class mix of its own source, and the result is for the mix of all the rows.
+    fitted under the prevalence of its own source, and the result is for the mix of all the rows.
     """
     start = None if near is None else np.array([near.slope, *near.offsets])
     weights, offsets, prevalence = fit_softmax(floored_log(pooled)[:, None], targets, start, ratios)
@@ -41,14 +41,14 @@ def fit_calibration(
 
 
 def change_prevalence(probabilities: Floats, old: Floats, new: Floats) -> Floats:
-    """Bayes' rule for a change of class mix: multiply by the ratio and renormalise."""
+    """Bayes' rule for a change of prevalence: multiply by the ratio and renormalise."""
     return normalised(probabilities * (new / old))
 
 
 def fit_softmax(
     logs: Floats, targets: Ints, start: Floats | None = None, ratios: Floats | None = None
 ) -> tuple[Floats, Floats, Floats]:
-    """Fit ``softmax(Σ_k w_k · logs[:, k] + b)`` by Newton's method; return ``w``, ``b`` and the rows' class mix.
+    """Fit ``softmax(Σ_k w_k · logs[:, k] + b)`` by Newton's method; return ``w``, ``b`` and the rows' prevalence.
 
     ``logs`` is ``[row, K, class]``. Gaussian priors keep ``w`` finite when the rows are separable: its sum is 1 ± 1,
     and each weight is within ± 1/(2K) of their mean. Single precision stays single if there are many classes.

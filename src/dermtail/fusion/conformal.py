@@ -138,8 +138,8 @@ def _check_level(level: float, what: str) -> None:
         raise DermtailError(f"{what} is {level:g}. Give a share above 0 and below 1, such as 0.95.")
 
 
-def _too_few(name: str, lesions: int, unit: str, level: float, promise: str) -> str:
+def _too_few(name: str, lesions: int, unit: str, level: float, guarantee: str) -> str:
     return (
-        f"Too few held-out {unit}s of {name} to promise {100 * level:g}% {promise}: there are {lesions}, "
+        f"Too few held-out {unit}s of {name} to guarantee {100 * level:g}% {guarantee}: there are {lesions}, "
         f"and it takes {lesions_needed(level)}."
     )

@@ -18,10 +18,10 @@ from dermtail.predictions.table import Predictions
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """Decides from probabilities that are calibrated for the class mix ``calibrated_for``.
+    """Decides from probabilities that are calibrated for the prevalence ``calibrated_for``.
 
     Where that is ``None`` they are only scores, as under the paper's rules, and the top one is taken whatever the
-    costs. ``prevalence`` is another class mix to decide for. ``floors`` shift the decisions, and ``diagnosis_floors``
+    costs. ``prevalence`` is another prevalence to decide for. ``floors`` shift the decisions, and ``diagnosis_floors``
     the diagnoses beside actions, to reach their sensitivities. ``thresholds`` give the prediction sets,
     which the prevalence doesn't change.
     """
@@ -35,7 +35,7 @@ class DecisionRule:
 
     @property
     def mix(self) -> Floats | None:
-        """The class mix that the tabled probabilities assume; ``None`` with no calibration."""
+        """The prevalence that the tabled probabilities assume; ``None`` with no calibration."""
         if self.calibrated_for is None or self.prevalence is None:
             return self.calibrated_for
         return self.prevalence

@@ -193,11 +193,8 @@ def _by_name(frame: pd.DataFrame, classes: list[str], members: list[str] | None)
     pattern = re.compile(rf"(|.*?[\W_])({'|'.join(map(re.escape, keys))})")
     places: dict[tuple[str, str], int] = {}
     for at, column in enumerate(frame.columns):
-        if not (
-            match := pattern.fullmatch(
-                name_key("_".join(map(str, column)) if isinstance(column, tuple) else str(column))
-            )
-        ):
+        name = "_".join(map(str, column)) if isinstance(column, tuple) else str(column)
+        if not (match := pattern.fullmatch(name_key(name))):
             raise DermtailError(
                 f"X has the column {column!r}, which ends in none of the classes ({listing(classes)}). "
                 "Name the columns after the classes, or give an array."

@@ -13,7 +13,7 @@ from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.patterns import Pattern, choose_patterns, having, input_patterns
 from dermtail.fusion.prevalence import counted_mix
-from dermtail.fusion.rules import Fusion, Rule, fit_fusion, fold_fusions
+from dermtail.fusion.rules import Fusion, Rule, crossed, fit_fusion, fold_fusions
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
@@ -33,12 +33,7 @@ class PatternFit:
     def crossed(self, held_out: Stack, costs: Costs) -> Predictions:
         """The ``rows`` of the stack, each from a fusion that was fitted without its group."""
         own = held_out.take(self.rows).of_members(self.pattern.members)
-        pieces, order = [], []
-        for held, fusion in self.folds:
-            rows = np.flatnonzero(held).tolist()
-            order += rows
-            pieces.append(fusion.predict([own.labels.ids[row] for row in rows], [own.probabilities[held]], costs))
-        return Predictions.join(pieces).take(np.argsort(order))
+        return crossed(self.folds, own.labels.ids, own.probabilities, costs)
 
 
 def fit_patterns(
@@ -46,7 +41,7 @@ def fit_patterns(
 ) -> list[PatternFit]:
     """The other inputs of a row are withheld, so a pattern is calibrated even if no training case came that way.
 
-    All the patterns get one class mix. So that an input is absent is never taken as a clue to the class. Unless
+    All the patterns get one prevalence. So that an input is absent is never taken as a clue to the class. Unless
     ``by_source``, several sources count as one data set.
     """
     labels, present = held_out.labels, held_out.present()

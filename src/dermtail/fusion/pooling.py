@@ -121,7 +121,7 @@ def active(members: Floats, targets: Ints, cost: Floats | None = None) -> Poolin
 
 
 def corrected_average(members: Floats, targets: Ints) -> Pooling:
-    """Move each member to the held-out rows' class mix, by iterative scaling, before the average."""
+    """Move each member to the held-out rows' prevalence, by iterative scaling, before the average."""
     counts = np.maximum(np.bincount(targets, minlength=members.shape[2]), 0.5)
     corrections = np.empty(members.shape[1:])
     for at in range(members.shape[1]):  # One member at a time stays in the processor's cache.
@@ -136,21 +136,15 @@ def corrected_average(members: Floats, targets: Ints) -> Pooling:
     return Pooling("mean", (1.0,) * len(corrections), as_rows(normalised(corrections)))
 
 
-def geometric(members: Floats, targets: Ints) -> Pooling:
-    """A geometric mean whose weights are fitted by likelihood, shrunk toward equality, and never negative."""
-    return WarmGeometric()(members, targets)
+def geometric(members: Floats, targets: Ints, last: list[Floats] | None = None) -> Pooling:
+    """A geometric mean whose weights are fitted by likelihood, shrunk toward equality, and never negative.
 
-
-class WarmGeometric:
-    """``geometric`` for one fold after another. Each search starts where the last one ended, which only shortens it."""
-
-    def __init__(self) -> None:
-        self._start: Floats | None = None
-
-    def __call__(self, members: Floats, targets: Ints) -> Pooling:
-        weights, offsets, _ = fit_softmax(floored_log(members), targets, self._start)
-        self._start = np.concatenate([weights, offsets])
-        return Pooling("geometric", tuple(normalised(np.maximum(weights, 1e-12)).tolist()))
+    A list that is given as ``last`` to one fold after another keeps each fit, which shortens the next one's search.
+    """
+    weights, offsets, _ = fit_softmax(floored_log(members), targets, last[0] if last else None)
+    if last is not None:
+        last[:] = [np.concatenate([weights, offsets])]
+    return Pooling("geometric", tuple(normalised(np.maximum(weights, 1e-12)).tolist()))
 
 
 def greedy_subset(members: Floats, targets: Ints) -> Pooling:
@@ -162,7 +156,7 @@ def greedy_subset(members: Floats, targets: Ints) -> Pooling:
     chosen = np.zeros(len(floored), dtype=bool)
     best = np.inf
     while chosen.sum() < _LARGEST_SUBSET and not chosen.all():
-        # One step toward the rows' class mix, so that no member is judged by the mix that it was trained on.
+        # One step toward the rows' prevalence, so that no member is judged by the mix that it was trained on.
         factors = (counts / (masses[chosen].sum(axis=0) + masses)).astype(floored.dtype)  # [added member, class]
         # The loss needs only each row's total and its true class, so no trial's probabilities are ever built.
         totals = (floored @ factors[:, :, None])[:, :, 0]

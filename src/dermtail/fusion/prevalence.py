@@ -1,4 +1,4 @@
-"""The class mix where a model is to be used."""
+"""The prevalence where a model is to be used."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def counted_mix(counts: Ints) -> Floats:
 
 
 def estimate_mix(probabilities: Floats, assumed: Floats) -> Floats:
-    """The likeliest class mix of unlabelled rows, from probabilities for the mix ``assumed``.
+    """The likeliest prevalence of unlabelled rows, from probabilities for the mix ``assumed``.
 
     It is the expectation-maximisation of Saerens and others (2002).
     """

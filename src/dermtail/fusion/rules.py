@@ -1,8 +1,9 @@
 """A fusion rule: a pooling and perhaps a calibration, and how they are chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Literal, get_args
 
 import numpy as np
@@ -15,8 +16,7 @@ from dermtail.fusion.calibration import MANY_CLASSES, Calibration, fit_calibrati
 from dermtail.fusion.costs import MACRO_F1, Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.pooling import Pooling
-from dermtail.fusion.trials import FOLDS, NEGLIGIBLE_GAIN, PoolingFit, make_folds, reported, try_poolings
-from dermtail.fusion.trials import Trial as Trial
+from dermtail.fusion.trials import FOLDS, NEGLIGIBLE_GAIN, PoolingFit, Trial, make_folds, reported, try_poolings
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
 
@@ -46,7 +46,7 @@ class Fusion:
         return self.decision_rule(costs).tabulate(ids, self.probabilities(folds))
 
     def for_mix(self, prevalence: Floats) -> "Fusion":
-        """The same fusion, calibrated for another class mix by Bayes' rule."""
+        """The same fusion, calibrated for another prevalence by Bayes' rule."""
         if self.calibration is None:
             return self
         offsets = self.calibration.offsets + np.log(prevalence / self.calibration.prevalence)
@@ -92,24 +92,13 @@ def fit_fusion(
     rule: Rule,
     progress: Progress = silent,
     sources: Ints | None = None,
+    winner_only: bool = False,
 ) -> Fusion:
     """Fit on held-out ``[row, member, class]`` probabilities. Rows that share a group are never separated.
 
-    Where the rows come from several ``sources``, the calibration allows for each one's class mix.
+    Where the rows come from several ``sources``, the calibration allows for each one's prevalence.
+    With ``winner_only``, the trials may end as soon as one pooling has a clear lead.
     """
-    return _fit(members, targets, groups, costs, rule, progress, sources=sources)
-
-
-def _fit(
-    members: Floats,
-    targets: Ints,
-    groups: Ints,
-    costs: Costs,
-    rule: Rule,
-    progress: Progress = silent,
-    winner_only: bool = False,
-    sources: Ints | None = None,
-) -> Fusion:
     check_rule(rule, costs)
     cs_af: PoolingFit = partial(pooling.active, cost=np.array(costs.values))
     if rule != "auto":
@@ -120,7 +109,7 @@ def _fit(
             "cs-af": cs_af,
         }
         return Fusion(rule, rule, paper[rule](members, targets))
-    geometric: PoolingFit = pooling.WarmGeometric() if members.shape[2] >= MANY_CLASSES else pooling.geometric
+    geometric: PoolingFit = partial(pooling.geometric, last=[] if members.shape[2] >= MANY_CLASSES else None)
     candidates: dict[str, PoolingFit] = {
         "average": pooling.average,
         "mix-corrected average": pooling.corrected_average,
@@ -145,15 +134,18 @@ def cross_fit(
     groups: Ints,
     costs: Costs,
     rule: Rule,
-    seed: int = 0,
     progress: Progress = silent,
 ) -> Predictions:
     """Predictions for the held-out rows themselves, each from a fusion that was fitted without its group."""
+    return crossed(fold_fusions(members, targets, groups, costs, rule, progress), ids, members, costs)
+
+
+def crossed(folds: Iterable[tuple[Bools, Fusion]], ids: Sequence[str], members: Floats, costs: Costs) -> Predictions:
+    """Each fold's rows by its own fusion, in the order of ``ids``."""
     pieces, order = [], []
-    for held, fusion in fold_fusions(members, targets, groups, costs, rule, seed, progress):
-        rows = np.flatnonzero(held).tolist()
-        order += rows
-        pieces.append(fusion.predict([ids[row] for row in rows], [members[held]], costs))
+    for held, fusion in folds:
+        order += np.flatnonzero(held).tolist()
+        pieces.append(fusion.predict(list(compress(ids, held)), [members[held]], costs))
     return Predictions.join(pieces).take(np.argsort(order))
 
 
@@ -163,11 +155,10 @@ def fold_fusions(
     groups: Ints,
     costs: Costs,
     rule: Rule,
-    seed: int = 0,
     progress: Progress = silent,
     sources: Ints | None = None,
 ) -> Iterator[tuple[Bools, Fusion]]:
     """Each fold of the held-out rows, and the fusion that was fitted on the others."""
-    for held in reported(make_folds(members, targets, groups, seed + 1), "Cross-fitting the fusion", progress):
+    for held in reported(make_folds(members, targets, groups, seed=1), "Cross-fitting the fusion", progress):
         own = None if sources is None else sources[~held]
-        yield held, _fit(members[~held], targets[~held], groups[~held], costs, rule, winner_only=True, sources=own)
+        yield held, fit_fusion(members[~held], targets[~held], groups[~held], costs, rule, silent, own, True)

@@ -65,7 +65,7 @@ def try_poolings(
     """Score each candidate, calibrated, on the rows that it was not fitted on. The first must be the average.
 
     With ``winner_only`` and many classes, the trials end at the first fold after which one has a clear lead. With
-    ``ratios``, each row is fitted and scored under the class mix of its own source.
+    ``ratios``, each row is fitted and scored under the prevalence of its own source.
     """
     folds = make_folds(members, targets, groups, seed=0)
     many_classes = members.shape[2] >= MANY_CLASSES

@@ -123,7 +123,7 @@ def compare(
     bare = [name for name, each in cases.items() if not (each.predictions.decisions or each.predictions.diagnoses)]
     if 0 < len(bare) < len(cases):
         notes.warn(
-            f"The largest probability is the call of {listing(bare)}, while the other tables have decisions of their "
+            f"The likeliest class is scored for {listing(bare)}, while the other tables have decisions of their "
             "own. A difference may come from the way of deciding; AUROC does not depend on that."
         )
     shared, (first, *others) = (aligned.training_counts, aligned.malignant), cases

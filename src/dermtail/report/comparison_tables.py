@@ -1,28 +1,15 @@
 """The tables of a comparison: a column for each model, then one for each difference from the first."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
-from dermtail.report import score_tables
-from dermtail.report.score_tables import BINARY, BY_CLASS, CALIBRATION, FIT, LEVELS, MALIGNANT, OVERALL
-from dermtail.report.tables import Cell, Table, cell
+from dermtail.report import score_tables as single
+from dermtail.report.tables import Figures, Place, Table, cell, figure_of
 
-Place = tuple[str, ...]
-"""The fields and keys that lead to a figure, which are the same in ``Scores`` and in ``Differences``."""
-
-BY_SUBGROUP: dict[str, Place] = {
-    "Balanced accuracy": ("balanced_accuracy",),
-    "Accuracy": ("accuracy",),
-    "AUROC": ("auroc",),
-}
-CANCERS_BY_SUBGROUP: dict[str, Place] = {
-    "Share of cancers missed": ("malignant", "share"),
-    "AUROC for malignancy": ("malignant", "auroc"),
-}
+_CANCERS = {"Share of cancers missed": ("malignant", "share"), "AUROC for malignancy": ("malignant", "auroc")}
 
 
 @dataclass(frozen=True)
@@ -38,105 +25,77 @@ class SideBySide:
         return next(iter(self.models.values()))
 
     def missed_cancers(self) -> Table:
-        cancers, rows = self.first.malignant, list[tuple[str, Place]]()
+        cancers, rows = self.first.malignant, dict[str, Place]()
         kinds: list[tuple[str, int, Place]] = [
-            (name, each.n, ("malignant", "cancers", name)) for name, each in cancers.cancers.items()
+            (name, own.n, ("cancers", name)) for name, own in cancers.cancers.items()
         ]
-        if len(kinds) > 1:
-            kinds.append(("All cancers", cancers.n, ("malignant",)))
-        for name, n, place in kinds:
-            rows += [(f"{name}: missed of {n:,}", (*place, "missed")), (f"{name}: share", (*place, "share"))]
-        return self._table("missed-cancers", "Missed cancers", rows)
+        for name, n, place in [*kinds, ("All cancers", cancers.n, ())] if len(kinds) > 1 else kinds:
+            rows |= {f"{name}: missed of {n:,}": (*place, "missed"), f"{name}: share": (*place, "share")}
+        return self._table("missed-cancers", "Missed cancers", rows, "malignant")
 
     def overall(self) -> Table:
-        figures = OVERALL | CALIBRATION
-        if self._all_have_sets():
-            figures["Mean size of the sets"] = "set_size"
-        return self._table("overall", "Overall", ((title, (field,)) for title, field in figures.items()))
+        sets = {"Mean size of the sets": "set_size"} if self._all_have_sets() else {}
+        return self._table("overall", "Overall", single.OVERALL | single.CALIBRATION | sets)
 
     def malignant(self) -> Table:
-        rows: list[tuple[str, Place]] = [(title, ("malignant", field)) for title, field in MALIGNANT.items()]
-        for level in self.first.malignant.specificity_at:
-            rows.append((f"Specificity at {level}% sensitivity", ("malignant", "specificity_at", level, "specificity")))
-        return self._table("malignant", "Malignant against benign", rows)
+        return self._table("malignant", "Malignant against benign", single.MALIGNANT, "malignant")
 
     def binary(self, positive: str) -> Table:
-        rows = ((title, ("binary", field)) for title, field in BINARY.items())
-        return self._table("two-classes", f"Finding {positive}", rows)
+        return self._table("two-classes", f"Finding {positive}", single.BINARY, "binary")
 
-    def by_class(self) -> list[Table]:
-        return [self._of_classes(title, (field,)) for title, field in BY_CLASS.items()]
+    def by_class(self, figures: Figures = single.BY_CLASS) -> list[Table]:
+        tables = []
+        for title, place in figures.items():
+            rows = {name: _within(place, "per_class", name) for name, each in self.first.per_class.items() if each.n}
+            tables.append(self._table(f"{_file_name(title)}-by-class", f"{title} by class", rows))
+        return tables
 
     def more_by_class(self) -> list[Table]:
-        places: dict[str, Place] = {
-            f"Specificity at {level}% sensitivity": ("specificity_at", level, "specificity") for level in LEVELS
-        }
-        places |= {title: (field,) for title, field in FIT.items()}
-        if self._all_have_sets():
-            places["Coverage of the sets"] = ("coverage",)
-        return [self._of_classes(title, place) for title, place in places.items()]
+        sets = {"Coverage of the sets": "coverage"} if self._all_have_sets() else {}
+        return self.by_class({**single.SPECIFICITIES, **single.FIT, **sets})
 
     def by_tier(self) -> Table:
-        rows = ((tier, ("tiers", tier, "sensitivity")) for tier in self.first.tiers)
-        return self._table("by-tier", "Mean sensitivity by tier", rows)
+        rows = {tier: (tier, "sensitivity") for tier in self.first.tiers}
+        return self._table("by-tier", "Mean sensitivity by tier", rows, "tiers")
 
     def subgroups(self, trait: str) -> list[Table]:
-        places = (CANCERS_BY_SUBGROUP if self.first.malignant.n else {}) | BY_SUBGROUP
-        places[f"Cost per {self.first.per}"] = ("cost_per_image",)
-        levels = {
-            level: f"{score_tables.level_name(level, each)} (n = {each.n:,})"
-            for level, each in self.first.subgroups[trait].items()
-        }
-        return [
-            self._table(
-                f"{score_tables.trait_file(self.first, trait)}-{_file_name(title)}",
-                f"{title} by {trait_heading(trait)}",
-                ((name, ("subgroups", trait, level, *place)) for level, name in levels.items()),
-            )
-            for title, place in places.items()
-        ]
+        first, tables = self.first, []
+        figures: Figures = {**(_CANCERS if first.malignant.n else {}), **single.BY_SUBGROUP}
+        for title, place in {**figures, f"Cost per {first.per}": "cost_per_image"}.items():
+            rows = {
+                f"{single.level_name(level, each)} (n = {each.n:,})": _within(place, level)
+                for level, each in first.subgroups[trait].items()
+            }
+            name = f"{single.trait_file(first, trait)}-{_file_name(title)}"
+            tables.append(self._table(name, f"{title} by {trait_heading(trait)}", rows, "subgroups", trait))
+        return tables
 
     def subgroup_classes(self, trait: str) -> Table:
-        rows = (
-            (f"{level}: {name} (n = {found.n:,})", ("subgroups", trait, level, "per_class", name, "sensitivity"))
+        rows = {
+            f"{level}: {name} (n = {found.n:,})": (level, "per_class", name, "sensitivity")
             for level, each in self.first.subgroups[trait].items()
             for name, found in each.per_class.items()
-        )
-        name = f"{score_tables.trait_file(self.first, trait)}-classes"
-        return self._table(name, f"Sensitivity by {trait_heading(trait)} and class", rows)
+        }
+        name = f"{single.trait_file(self.first, trait)}-classes"
+        return self._table(name, f"Sensitivity by {trait_heading(trait)} and class", rows, "subgroups", trait)
 
     def _all_have_sets(self) -> bool:
         return all(each.set_size for each in self.models.values())
 
-    def _of_classes(self, title: str, place: Place) -> Table:
-        rows = ((name, ("per_class", name, *place)) for name, each in self.first.per_class.items() if each.n)
-        return self._table(f"{_file_name(title)}-by-class", f"{title} by class", rows)
-
-    def _table(self, name: str, title: str, rows: Iterable[tuple[str, Place]]) -> Table:
-        reference = next(iter(self.models))
-        header = [title, *self.models, *(f"{other} − {reference}" for other in self.differences)]
-        cells = [
-            [
-                cell(label),
-                *(self._own_cell(each, place) for each in self.models.values()),
-                *(_cell_at(each, place, signed=True) for each in self.differences.values()),
-            ]
-            for label, place in rows
-        ]
-        return Table(name, title, header, cells)
-
-    def _own_cell(self, scores: Scores, place: Place) -> Cell:
-        found = _cell_at(scores, place, signed=False)
-        return replace(found, limits="") if self.brief else found
+    def _table(self, name: str, title: str, rows: Figures, *start: str) -> Table:
+        """Each row's place, from ``start`` on, is the same in a model's scores and in the differences."""
+        reference, cells = next(iter(self.models)), []
+        for label, place in rows.items():
+            own = [figure_of(each, _within(place, *start)) for each in self.models.values()]
+            gaps = [figure_of(each, _within(place, *start), signed=True) for each in self.differences.values()]
+            cells.append([cell(label), *(replace(each, limits="") if self.brief else each for each in own), *gaps])
+        return Table(
+            name, title, [title, *self.models, *(f"{other} − {reference}" for other in self.differences)], cells
+        )
 
 
-def _cell_at(scores: Scores | Differences, place: Place, signed: bool) -> Cell:
-    found: Any = scores
-    for step in place:
-        found = found.get(step) if isinstance(found, dict) else getattr(found, step)
-        if found is None:
-            return cell(float("nan"))
-    return cell(found, cost="cost" in place[-1], signed=signed)
+def _within(place: Place, *start: str) -> Place:
+    return (*start, place) if isinstance(place, str) else (*start, *place)
 
 
 def _file_name(title: str) -> str:

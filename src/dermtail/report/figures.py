@@ -23,14 +23,15 @@ def precision_recall(part: Part) -> Figure:
     """For two classes: precision against recall, and the part of the ROC curve that the partial AUC measures."""
     binary, labels = part.scores.binary, part.cases.labels
     assert binary is not None
-    at, own = labels.classes.index(binary.positive), part.scores.per_class[binary.positive]
+    at, cancers = labels.classes.index(binary.positive), part.scores.malignant
+    own = cancers if len(cancers.classes) == 1 else part.scores.per_class[binary.positive]
     arguments = (labels.targets == at, part.cases.predictions.probabilities[:, at])
     figure, (left, right) = panels(2, 2, 3.3)
     precision, recall, _ = precision_recall_curve(*arguments, drop_intermediate=True)
     left.step(recall, np.r_[precision[:-1], precision[-2]], where="post", color=COLOURS[0])
     left.axhline(binary.prevalence, color=GREY, lw=0.8, label="chance")
     left.plot(
-        own.sensitivity.value, binary.positive_predictive_value.value, "o", color=COLOURS[1], label="the model's calls"
+        own.sensitivity.value, binary.positive_predictive_value.value, "o", color=COLOURS[1], label="the decisions"
     )
     left.set(xlim=(-0.02, 1.02), xlabel="recall (sensitivity)", ylabel="precision (positive predictive value)")
     left.set(**({"yscale": "log"} if binary.prevalence < 0.01 else {"ylim": (-0.02, 1.02)}))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dermtail.data.cases.schema import METADATA
 from dermtail.evaluation.input_scores import InputScores
-from dermtail.report.tables import Rows, Table, cell, table
+from dermtail.report.tables import Rows, Table, cell, figure_table, table
 
 
 def gains(scores: Sequence[InputScores], per: str, part: str) -> Table:
@@ -18,27 +18,16 @@ def gains(scores: Sequence[InputScores], per: str, part: str) -> Table:
 
 
 def calibration(scores: Sequence[InputScores], per: str, part: str) -> Table:
-    rows: Rows = [
-        [_pattern(each), each.n, each.balanced_accuracy, each.macro_f1, each.calibration_slope, each.calibration_error]
-        for each in scores
-    ]
-    header = [
-        "Inputs",
-        f"{per.capitalize()}s",
-        "Balanced accuracy",
-        "Macro F1",
-        "Calibration slope",
-        "Calibration error",
-    ]
-    return table(f"input-calibration-{part}", "Scores for each pattern of inputs", header, rows)
+    columns = {f"{per.capitalize()}s": "n", "Balanced accuracy": "balanced_accuracy", "Macro F1": "macro_f1"}
+    columns |= {"Calibration slope": "calibration_slope", "Calibration error": "calibration_error"}
+    rows = [(_pattern(each), each) for each in scores]
+    return figure_table(f"input-calibration-{part}", "Scores for each pattern of inputs", "Inputs", rows, columns)
 
 
 def coverage(scores: Sequence[InputScores], part: str) -> Table:
-    rows: Rows = [
-        [_pattern(each), each.coverage, each.least_covered, each.least_coverage, each.set_size] for each in scores
-    ]
-    header = ["Inputs", "Coverage", "Least covered class", "Its coverage", "Set size"]
-    return table(f"input-coverage-{part}", "Coverage for each pattern of inputs", header, rows)
+    columns = {"Coverage": "coverage", "Least covered class": "least_covered", "Its coverage": "least_coverage"}
+    rows, title = [(_pattern(each), each) for each in scores], "Coverage for each pattern of inputs"
+    return figure_table(f"input-coverage-{part}", title, "Inputs", rows, columns | {"Set size": "set_size"})
 
 
 def _names(scores: InputScores) -> str:

@@ -9,11 +9,12 @@ import numpy as np
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.data.split import PARTS, Split
 from dermtail.evaluation.detection import BinaryScores, MalignantScores
-from dermtail.evaluation.scores import ActionScores, Headline, Scores
+from dermtail.evaluation.ranking import SENSITIVITIES
+from dermtail.evaluation.scores import ActionScores, Scores
 from dermtail.evaluation.subgroups import Subgroup
 from dermtail.fusion.costs import Costs
 from dermtail.report.content import Fused
-from dermtail.report.tables import Cell, Rows, Table, cell, table
+from dermtail.report.tables import Cell, Figures, Rows, Table, cell, figure_of, figure_table, table
 from dermtail.report.wording import percent, plural
 
 # Each figure's name, and the field that holds it in a model's scores and in the differences between two.
@@ -31,23 +32,29 @@ CALIBRATION = {
 }
 BY_CLASS = {"Sensitivity": "sensitivity", "Specificity": "specificity", "F1": "f1", "AUROC": "auroc"}
 FIT = {"Calibration slope": "calibration_slope", "Calibration intercept": "calibration_intercept"}
-MALIGNANT = {"Sensitivity": "sensitivity", "Specificity": "specificity", "AUROC": "auroc"} | FIT
+HEADLINE = {title: OVERALL[title] for title in ("Balanced accuracy", "Accuracy", "Total cost")}
+BY_SUBGROUP = {title: OVERALL[title] for title in ("Balanced accuracy", "Accuracy", "AUROC")}
+AT_SENSITIVITY = {f"at {at}% sensitivity": ("specificity_at", str(at), "specificity") for at in SENSITIVITIES}
+SPECIFICITIES = {f"Specificity {title}": place for title, place in AT_SENSITIVITY.items()}
+MALIGNANT: Figures = {
+    "Sensitivity": "sensitivity",
+    "Specificity": "specificity",
+    "AUROC": "auroc",
+    **FIT,
+    **SPECIFICITIES,
+}
 BINARY = {
     "Positive predictive value": "positive_predictive_value",
     "Negative predictive value": "negative_predictive_value",
     "Average precision": "average_precision",
     "Partial AUC above 80% sensitivity": "partial_auc",
 }
-LEVELS = ("80", "90", "95", "99")
 
 
-def figure_of(scores: object, field: str, signed: bool = False) -> Cell:
-    return cell(getattr(scores, field), cost="cost" in field, signed=signed)
-
-
-def overall(parts: Mapping[str, Scores], figures: Mapping[str, str] = OVERALL, name: str = "overall") -> Table:
-    rows: Rows = [[title, *(figure_of(each, field) for each in parts.values())] for title, field in figures.items()]
-    return table(name, name.capitalize(), ["Figure", *parts], rows)
+def overall(parts: Mapping[str, object], figures: Figures = OVERALL, name: str = "overall", title: str = "") -> Table:
+    """A column for each named set of scores, and a row for each of their figures."""
+    rows: Rows = [[label, *(figure_of(each, place) for each in parts.values())] for label, place in figures.items()]
+    return table(name, title or name.capitalize(), [title or "Figure", *parts], rows)
 
 
 def missed_cancers(scores: Scores) -> Table:
@@ -64,22 +71,16 @@ def missed_cancers(scores: Scores) -> Table:
 
 
 def malignant(scores: MalignantScores) -> Table:
-    rows: Rows = [[title, figure_of(scores, field)] for title, field in MALIGNANT.items()]
-    rows += [[f"Specificity at {level}% sensitivity", at.specificity] for level, at in scores.specificity_at.items()]
-    return table("malignant", "Malignant against benign", ["Malignant against benign", "Value"], rows)
+    return overall({"Value": scores}, MALIGNANT, "malignant", "Malignant against benign")
 
 
 def binary(scores: BinaryScores) -> Table:
-    rows: Rows = [[title, figure_of(scores, field)] for title, field in BINARY.items()]
-    return table("two-classes", f"Finding {scores.positive}", [f"Finding {scores.positive}", "Value"], rows)
+    return overall({"Value": scores}, BINARY, "two-classes", f"Finding {scores.positive}")
 
 
 def by_class(scores: Scores) -> Table:
-    rows: Rows = [
-        [name, each.tier, *_sizes(scores, each.n, each.groups), *(figure_of(each, f) for f in BY_CLASS.values())]
-        for name, each in scores.per_class.items()
-    ]
-    return table("by-class", "By class", ["Class", "Tier", *_size_names(scores), *BY_CLASS], rows)
+    columns = {"Tier": "tier", **_sizes(scores), **BY_CLASS}
+    return figure_table("by-class", "By class", "Class", scores.per_class.items(), columns)
 
 
 def by_tier(scores: Scores) -> Table:
@@ -88,20 +89,13 @@ def by_tier(scores: Scores) -> Table:
 
 
 def specificity_at(scores: Scores) -> Table:
-    rows: Rows = [
-        [name, *(each.specificity_at[level].specificity for level in LEVELS)]
-        for name, each in scores.per_class.items()
-        if each.specificity_at
-    ]
-    header = ["Class", *(f"At {level}% sensitivity" for level in LEVELS)]
-    return table("specificity-at-sensitivity", "Specificity at fixed sensitivity", header, rows)
+    rows = [(name, each) for name, each in scores.per_class.items() if each.specificity_at]
+    columns = {title.capitalize(): place for title, place in AT_SENSITIVITY.items()}
+    return figure_table("specificity-at-sensitivity", "Specificity at fixed sensitivity", "Class", rows, columns)
 
 
 def calibration_by_class(scores: Scores) -> Table:
-    rows: Rows = [
-        [name, *(figure_of(each, field) for field in FIT.values())] for name, each in scores.per_class.items()
-    ]
-    return table("calibration-by-class", "Calibration by class", ["Class", *FIT], rows)
+    return figure_table("calibration-by-class", "Calibration by class", "Class", scores.per_class.items(), FIT)
 
 
 def sets(scores: Scores) -> Table:
@@ -112,7 +106,7 @@ def sets(scores: Scores) -> Table:
 
 def confusion(scores: Scores) -> Table:
     classes = list(scores.per_class)
-    return _counts("confusion-matrix", "Confusion matrix", ["True, called", *classes], classes, scores.confusion)
+    return _counts("confusion-matrix", "Confusion matrix", ["True, predicted", *classes], classes, scores.confusion)
 
 
 def actions(classes: Sequence[str], scores: ActionScores) -> Table:
@@ -128,43 +122,24 @@ def policies(scores: Scores, always: ActionScores) -> Table:
 
 
 def subgroups(scores: Scores, trait: str) -> Table:
-    header = [trait_heading(trait), *_size_names(scores), "Classes"]
-    header += ["Balanced accuracy", "Accuracy", "AUROC", f"Cost per {scores.per}"]
-    rows: Rows = [
-        [
-            level_name(name, each),
-            *_sizes(scores, each.n, each.groups),
-            len(each.per_class),
-            *(figure_of(each, field) for field in ("balanced_accuracy", "accuracy", "auroc", "cost_per_image")),
-        ]
-        for name, each in scores.subgroups[trait].items()
-    ]
-    return table(trait_file(scores, trait), f"By {trait}", header, rows)
+    rows = [(level_name(name, each), each) for name, each in scores.subgroups[trait].items()]
+    columns = {**_sizes(scores), "Classes": "n_classes", **BY_SUBGROUP, f"Cost per {scores.per}": "cost_per_image"}
+    return figure_table(trait_file(scores, trait), f"By {trait}", trait_heading(trait), rows, columns)
 
 
 def subgroup_cancers(scores: Scores, trait: str) -> Table:
-    rows: Rows = [
-        [level_name(name, each), each.malignant.missed, each.malignant.n, each.malignant.share, each.malignant.auroc]
-        for name, each in scores.subgroups[trait].items()
-    ]
-    header = [
-        trait_heading(trait),
-        "Cancers missed",
-        f"{plural(scores.per)} of cancer",
-        "Share missed",
-        "AUROC, malignant against benign",
-    ]
-    return table(f"{trait_file(scores, trait)}-cancers", f"Cancers by {trait}", header, rows)
+    rows = [(level_name(name, each), each.malignant) for name, each in scores.subgroups[trait].items()]
+    columns = {"Cancers missed": "missed", f"{plural(scores.per)} of cancer": "n", "Share missed": "share"}
+    columns["AUROC, malignant against benign"] = "auroc"
+    name = f"{trait_file(scores, trait)}-cancers"
+    return figure_table(name, f"Cancers by {trait}", trait_heading(trait), rows, columns)
 
 
 def subgroup_classes(scores: Scores, trait: str) -> Table:
-    rows: Rows = [
-        [f"{level}: {name}", found.n, found.sensitivity, found.auroc]
-        for level, each in scores.subgroups[trait].items()
-        for name, found in each.per_class.items()
-    ]
-    header = [f"{trait_heading(trait)}: class", plural(scores.per), "Sensitivity", "AUROC"]
-    return table(f"{trait_file(scores, trait)}-classes", f"By {trait} and class", header, rows)
+    levels, corner = scores.subgroups[trait], f"{trait_heading(trait)}: class"
+    rows = [(f"{level}: {name}", found) for level, each in levels.items() for name, found in each.per_class.items()]
+    columns = {plural(scores.per): "n", "Sensitivity": "sensitivity", "AUROC": "auroc"}
+    return figure_table(f"{trait_file(scores, trait)}-classes", f"By {trait} and class", corner, rows, columns)
 
 
 def level_name(name: str, subgroup: Subgroup) -> str:
@@ -206,26 +181,18 @@ def cost_values(costs: Costs) -> Table:
 
 def members(fused: Fused) -> Table:
     weighted = zip(fused.members.items(), fused.fusion.pooling.shares, strict=True)
-    rows: Rows = [[name, float(weight), *_headline(each)] for (name, each), weight in weighted]
-    return table("members", "Members", ["Member", "Weight", "Balanced accuracy", "Accuracy", "Total cost"], rows)
+    rows = [(name, vars(each) | {"weight": float(weight)}) for (name, each), weight in weighted]
+    return figure_table("members", "Members", "Member", rows, {"Weight": "weight"} | HEADLINE)
 
 
 def rules(fused: Fused) -> Table:
     own = f"{fused.fusion.rule} (this model)"
-    rows: Rows = [[own if name == fused.fusion.rule else name, *_headline(each)] for name, each in fused.rules.items()]
-    return table("rules", "Rules", ["Rule", "Balanced accuracy", "Accuracy", "Total cost"], rows, chosen=own)
+    rows = [(own if name == fused.fusion.rule else name, each) for name, each in fused.rules.items()]
+    return figure_table("rules", "Rules", "Rule", rows, HEADLINE, chosen=own)
 
 
-def _headline(each: Headline) -> list[Cell]:
-    return [figure_of(each, field) for field in ("balanced_accuracy", "accuracy", "total_cost")]
-
-
-def _size_names(scores: Scores) -> list[str]:
-    return [plural(noun) for noun in dict.fromkeys((scores.per, scores.unit))]
-
-
-def _sizes(scores: Scores, rows: int, groups: int) -> list[int]:
-    return [rows] if scores.unit == scores.per else [rows, groups]
+def _sizes(scores: Scores) -> dict[str, str]:
+    return {plural(scores.per): "n"} | ({} if scores.unit == scores.per else {plural(scores.unit): "groups"})
 
 
 def _counts(name: str, title: str, header: list[str], classes: Sequence[str], counts: list[list[int]]) -> Table:

@@ -23,7 +23,7 @@ def classes(split: Split) -> Table:
 def parts(split: Split) -> Table:
     sources = split.labels.by_source()
     rows: Rows = [[name, *(len(split.take(own).rows(part)) for part in PARTS)] for name, own in sources.items()]
-    return table("source-parts", "Parts by source", ["Source", "Training", "Validation", "Test"], rows)
+    return table("source-parts", "Sets by source", ["Source", "Training", "Validation", "Test"], rows)
 
 
 def overall(sources: BySource, part: str) -> Table:
@@ -51,7 +51,7 @@ def calibration(sources: BySource, part: str) -> Table:
         for mix, own in (("the model's", each.scores), ("its own", each.own_mix)):
             if own is not None:
                 rows.append([name, mix, own.calibration_slope, own.calibration_error, own.brier])
-    header = ["Source", "Class mix", "Calibration slope", "Calibration error", "Brier score"]
+    header = ["Source", "Prevalence", "Calibration slope", "Calibration error", "Brier score"]
     return table(f"source-calibration-{part}", "Calibration by source", header, rows)
 
 

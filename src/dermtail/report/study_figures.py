@@ -101,28 +101,13 @@ def confidence(courses: Mapping[str, Floats], classes: Mapping[str, Bools]) -> F
 
 @as_picture
 def roc_by_class(method: str, probabilities: Floats, labels: Labels) -> Figure:
-    """In one panel or, if there are more classes than colours, in one each."""
-    shown = _commonest(labels) if np.count_nonzero(labels.counts()) > 1 else []
-    if len(shown) > len(COLOURS):
-        return _roc_grid(method, probabilities, labels)
-    figure, (panel,) = panels(1, 1, 4)
-    for at, colour in zip(shown, COLOURS, strict=False):
-        alarms, hits, _ = roc_curve(labels.targets == at, probabilities[:, at])
-        name = wrapped(f"AUROC {auc(alarms, hits):.3f}, {labels.classes[at]}", 4.2)
-        panel.plot(alarms, hits, color=colour, lw=1.2, label=name)
-    panel.plot([0, 1], [0, 1], color="#bbbbbb", lw=0.8, label="chance")
-    panel.set(title=method, xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
-    figure.legend(frameon=False, loc="outside right center")
-    return figure
-
-
-def _roc_grid(method: str, probabilities: Floats, labels: Labels) -> Figure:
+    """A panel for each class."""
     drawn = []
-    for at in _commonest(labels):
+    for at in _commonest(labels) if np.count_nonzero(labels.counts()) > 1 else ():
         alarms, hits, _ = roc_curve(labels.targets == at, probabilities[:, at])
         lines, note = [Line(alarms, hits, label=method)], f"AUROC {auc(alarms, hits):.3f}"
         drawn.append(Panel(labels.classes[at], Scale("1 − specificity"), Scale("sensitivity"), lines, note))
-    return sheets(drawn, 5, paged=False)[0]
+    return sheets(drawn, 5, paged=False)[0] if drawn else Figure()
 
 
 @as_picture

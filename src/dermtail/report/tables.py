@@ -1,9 +1,11 @@
 """One kind of table, which the page, the card, the terminal, CSV and LaTeX all render."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
+from typing import Any
 
 from dermtail.evaluation.intervals import Estimate
 from dermtail.report import wording
@@ -33,6 +35,9 @@ class Cell:
 
 Content = Cell | Estimate | float | str | None
 Rows = list[list[Content]]
+Place = str | tuple[str, ...]
+"""The field that holds a figure, or the fields and keys that lead to it."""
+Figures = Mapping[str, Place]
 
 
 def cell(content: Content, cost: bool = False, signed: bool = False) -> Cell:
@@ -121,6 +126,24 @@ class Table:
 
 def table(name: str, title: str, header: Sequence[str], rows: Rows, chosen: str | None = None) -> Table:
     return Table(name, title, header, [[cell(content) for content in row] for row in rows], chosen)
+
+
+def figure_of(scores: Any, place: Place, signed: bool = False) -> Cell:
+    """A key that is absent, as for a class with no case, leaves the figure undefined."""
+    steps = (place,) if isinstance(place, str) else place
+    for step in steps:
+        if isinstance(scores, dict) and step not in scores:
+            return cell(math.nan)
+        scores = scores[step] if isinstance(scores, dict) else getattr(scores, step)
+    return cell(scores, cost="cost" in steps[-1], signed=signed)
+
+
+def figure_table(
+    name: str, title: str, corner: str, rows: Iterable[tuple[str, object]], columns: Figures, chosen: str | None = None
+) -> Table:
+    """A row for each named set of scores, and a column for each of their figures."""
+    cells = [[cell(label), *(figure_of(each, place) for place in columns.values())] for label, each in rows]
+    return Table(name, title, [corner, *columns], cells, chosen)
 
 
 def _longest_word(text: str) -> float:

@@ -1,0 +1,3 @@
+from .estimators import ActiveFusion, AutoFusion, AverageFusion, CostSensitiveFusion, VoteFusion
+
+__all__ = ["ActiveFusion", "AutoFusion", "AverageFusion", "CostSensitiveFusion", "VoteFusion"]
