@@ -15,8 +15,8 @@ import dermtail
 from dermtail import DermtailError
 from dermtail.networks.runtime import Runtime, choose_runtime, is_out_of_memory
 from dermtail.pipeline import doctor
-from dermtail.training import compiling
 from dermtail.training.checkpoints import copied
+from dermtail.training.execution import fallbacks
 from dermtail.training.learner import Learner
 from dermtail.training.optimisation import make_optimizer, restore_optimizer
 from dermtail.training.settings import MemberSettings
@@ -171,7 +171,7 @@ def test_float16_scales_its_loss_and_resumes_to_the_bit(lesions, tmp_path):
 @pytest.mark.parametrize("fault", ["Python.h: No such file or directory.", None])
 def test_training_goes_on_where_compiling_fails(train_tiny, tmp_path, monkeypatch, caplog, fault):
     backward = Learner._backward
-    monkeypatch.setattr(compiling, "compiling_fault", lambda device: fault)
+    monkeypatch.setattr(fallbacks, "compiling_fault", lambda device: fault)
     monkeypatch.setattr(
         Learner, "_backward", lambda self, *given: 1 / 0 if self._job.compiled else backward(self, *given)
     )
@@ -191,7 +191,7 @@ def test_a_library_call_leaves_the_allocator_alone(frozen, lesions, run):
 
 
 def test_the_doctor_runs_the_real_path_and_names_a_remedy(run, monkeypatch):
-    monkeypatch.setattr(compiling, "compiling_fault", lambda device: "Python.h: No such file or directory.")
+    monkeypatch.setattr(fallbacks, "compiling_fault", lambda device: "Python.h: No such file or directory.")
     monkeypatch.setattr("dermtail.pipeline.doctor._LEAST_DISK", 0)
     status, printed, error = run("doctor", "--device", "cpu", "--json")
     checks = {check["name"]: check for check in json.loads(printed)["checks"]}

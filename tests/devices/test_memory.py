@@ -16,52 +16,76 @@ from dermtail.networks.loading.registered import Registration
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.learner import Learner
-from dermtail.training.memory import MemoryNeed, Saving
-from dermtail.training.recomputation import Activations, measure_activations, recomputing
+from dermtail.training.memory import MemoryNeed, MemoryPlan, memory_need
+from dermtail.training.settings import MemberSettings
+
+
+def own(*layers):
+    return Registration(nn.Sequential(*layers), 16, (0, 0, 0), (1, 1, 1)).create(
+        BackboneRequest("own", "pretrained", None)
+    )
+
+
+def need_of(backbone):
+    return memory_need(backbone, MemberSettings(backbone="none"), 1, torch.float32)
 
 
 def test_activations_by_hand():
     """A convolution saves its input, and a sigmoid its output."""
-    module = nn.Sequential(nn.Conv2d(3, 5, 1), nn.Sigmoid(), nn.Conv2d(5, 2, 1), nn.Flatten())
-    backbone = Registration(module, 16, (0, 0, 0), (1, 1, 1)).create(BackboneRequest("own", "pretrained", None))
-    assert measure_activations(backbone).plain == 4 * 16 * 16 * (3 + 5)
+    assert need_of(own(nn.Conv2d(3, 5, 1), nn.Sigmoid(), nn.Conv2d(5, 2, 1), nn.Flatten())).plain == 4 * 16 * 16 * (
+        3 + 5
+    )
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_vit", "hub"])
-@pytest.mark.parametrize("hub_folder", ["vit"], indirect=True)
-def test_checkpointing_saves_memory_and_changes_no_gradient_or_statistic(name, hub_folder):
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_block_that_overwrites_its_input_is_not_checkpointed(inplace):
+    block = nn.Sequential(nn.SiLU(inplace), nn.Conv2d(3, 30, 1), nn.Sigmoid())
+    need = need_of(own(nn.Conv2d(3, 3, 1), block))
+    assert any(plan.checkpointing for plan in need.plans(1, 1)) != inplace
+
+
+@pytest.mark.parametrize(
+    ("name", "hub_folder"),
+    [(name, "vit") for name in ("test_resnet", "test_efficientnet", "test_vit", "legacy_seresnet18", "hub")]
+    + [("hub", "resnet")],
+    indirect=["hub_folder"],
+)
+def test_checkpointing_saves_memory_and_changes_no_gradient(name, hub_folder):
+    """timm has no checkpointing for SENet, nor transformers for ResNet."""
     request = (
         BackboneRequest(str(hub_folder), "random", 64, layers=(1, 2))
         if name == "hub"
-        else BackboneRequest(name, "random", 64, drop_path=0.3)
+        else BackboneRequest(name, "random", 64, drop_path=0.3 if "test" in name else 0)
     )
     backbone, pixels, outcomes = create_backbone(request), 255 * torch.rand(4, 3, 64, 64), []
-    activations = measure_activations(backbone)
-    for segments in ((), activations.segments):
-        own, kept = copy.deepcopy(backbone).train(), {}
+    (checkpointed := copy.deepcopy(backbone)).enable_checkpointing()
+    need = need_of(backbone)
+    for network in (backbone.train(), checkpointed.train()):
+        kept = {}
         torch.manual_seed(0)
-        with recomputing(own.network, segments):
-            with torch.autograd.graph.saved_tensors_hooks(
-                lambda each, kept=kept: kept.setdefault(id(each), each), lambda each: each
-            ):
-                loss = own(pixels).square().sum()
-            loss.backward()
-        tensors = [*own.state_dict().values(), *(each.grad for each in own.parameters() if each.grad is not None)]
-        outcomes.append((tensors, sum(each.nbytes for each in kept.values())))
-    assert all(map(torch.equal, outcomes[0][0], outcomes[1][0]))
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda each, kept=kept: kept.setdefault(id(each), each), lambda each: each
+        ):
+            loss = network(pixels).square().sum()
+        loss.backward()
+        gradients = [each.grad for each in network.parameters() if each.grad is not None]
+        outcomes.append((gradients, sum(each.nbytes for each in kept.values())))
+    torch.testing.assert_close(outcomes[0][0], outcomes[1][0], rtol=0, atol=0)
     assert outcomes[1][1] < 0.7 * outcomes[0][1]
-    assert activations.recomputed < activations.plain
+    assert need.checkpointed < need.plain
 
 
 def test_checkpointing_comes_before_pieces():
-    need = MemoryNeed(fixed=100, activations=Activations(80, 8, ["a"]), batch=16, is_half=False)
-    assert [need.bytes(each) for each in (Saving(), Saving(True), Saving(True, 2))] == [1700, 260, 180]
-    firsts = [need.savings(room, 1)[0] for room in (1700, 1699, 259, 1)]
-    assert firsts == [Saving(), Saving(True), Saving(True, 2), Saving(True, 8)]
-    assert need.savings(2000, 4) == [Saving(False, 4), Saving(True, 4), Saving(True, 8)]
+    need = MemoryNeed(fixed=100, plain=80, checkpointed=8, batch=16)
+    assert [need.bytes(each) for each in (MemoryPlan(), MemoryPlan(True), MemoryPlan(True, 2))] == [1700, 260, 180]
+    firsts = [need.plans(room, 1)[0] for room in (1700, 1699, 259, 1)]
+    assert firsts == [MemoryPlan(), MemoryPlan(True), MemoryPlan(True, 2), MemoryPlan(True, 8)]
+    assert need.plans(2000, 4) == [MemoryPlan(False, 4), MemoryPlan(True, 4), MemoryPlan(True, 8)]
 
 
-def test_a_member_that_does_not_fit_gets_the_same_weights(train_tiny, lesions, tmp_path, monkeypatch, caplog, run):
+def test_a_member_that_does_not_fit_gets_the_same_weights_and_batch_statistics(
+    train_tiny, lesions, tmp_path, monkeypatch, caplog, run
+):
     def weights(name):
         return load_file(train_tiny(tmp_path / name, {"epochs": 2}).model / "members/lf-lc/fold-1/model.safetensors")
 
@@ -84,7 +108,7 @@ def test_a_member_that_does_not_fit_gets_the_same_weights(train_tiny, lesions, t
     backward, calls = Learner._backward, []
 
     def failing_in_epoch_2(self, *given):
-        calls.append(self._job.checkpointing)
+        calls.append(self._job.memory.checkpointing)
         if len(calls) == 20:
             raise torch.OutOfMemoryError
         return backward(self, *given)

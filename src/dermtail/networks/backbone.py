@@ -4,13 +4,14 @@ import copy
 import hashlib
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
@@ -100,6 +101,14 @@ class Backbone(ImageEncoder):
         grid = state[:, -(side**2) :].unflatten(1, (side, side))
         return self.summarise(grid, state[:, 0] if state.shape[1] > side**2 else None)
 
+    def enable_checkpointing(self) -> None:
+        """Have the blocks keep only their inputs, and run again for the gradient.
+
+        This serves the networks for which timm and transformers have no checkpointing of their own, such as NASNet.
+        """
+        for block in _blocks_within(self.network, len(list(self.network.modules())) / 8):
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
     def construction(self) -> str:
         """Whatever decides the features, beside the spec and the weights."""
         return ""
@@ -117,6 +126,16 @@ class Backbone(ImageEncoder):
 
     def _weights_in_order(self) -> list[Tensor]:
         return [tensor for _, tensor in sorted(self.network.state_dict().items())]
+
+
+def _blocks_within(module: nn.Module, largest: float) -> Iterator[nn.Module]:
+    """The outermost modules that have several layers, and at most ``largest`` modules unless those are all layers."""
+    for child in module.children():
+        size = len(list(child.modules()))
+        if isinstance(child, nn.ModuleList | nn.ModuleDict) or size > max(largest, 1 + len(list(child.children()))):
+            yield from _blocks_within(child, largest)
+        elif size > 1:
+            yield child
 
 
 def no_drop_path(name: str) -> DermtailError:

@@ -27,7 +27,7 @@ from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.notes import log
 from dermtail.pipeline.train import train
 from dermtail.progress import Progress, Step, silent
-from dermtail.training import compiling
+from dermtail.training.execution import fallbacks
 
 _LIBRARIES = ("dermtail", "torch", "torchvision", "timm", "transformers", "numpy")
 _TINY = {"backbone": "test_resnet", "weights": "random", "size": 32, "views": 2, "epochs": 3, "batch_size": 16}
@@ -129,8 +129,8 @@ class _Trial:
         return "A run that was stopped after epoch 2 resumed from its checkpoint, and wrote its model."
 
     def compiling(self) -> str:
-        remedy = f"{compiling.REMEDY} Training goes on without it, more slowly."
-        if fault := compiling.compiling_fault(self._runtime.device):
+        remedy = f"{fallbacks.COMPILING_NEEDS} Training goes on without it, more slowly."
+        if fault := fallbacks.compiling_fault(self._runtime.device):
             raise DermtailError(f"torch.compile fails: {fault} {remedy}")
         if self._runtime.device.type != "cuda":
             return "A small function compiles. On this device, train compiles only with --set compile=always."

@@ -6,7 +6,7 @@ from dermtail import notes
 from dermtail.errors import UnreachableError
 from dermtail.networks.loading.factory import check_backbone, create_without_weights
 from dermtail.networks.runtime import PLAIN_CPU, Runtime
-from dermtail.training.memory import MemoryNeed, Saving, memory_need
+from dermtail.training.memory import MemoryNeed, MemoryPlan, memory_need
 from dermtail.training.recipe import Recipe
 
 
@@ -16,7 +16,7 @@ class MemberMemory:
 
     needs: int
     takes: int
-    saving: Saving
+    saving: MemoryPlan
 
 
 def check_backbones(recipe: Recipe) -> None:
@@ -31,7 +31,7 @@ def check_backbones(recipe: Recipe) -> None:
 
 def forecast_memory(recipe: Recipe, n_rows: int, runtime: Runtime, room: float) -> dict[str, MemberMemory]:
     """For each fine-tuned member whose architecture is at hand."""
-    needs, found, plain = dict[object, MemoryNeed](), {}, Saving(pieces=recipe.run.accumulation)
+    needs, found, plain = dict[object, MemoryNeed](), {}, MemoryPlan(pieces=recipe.run.accumulation)
     for name, member in recipe.members.items():
         if member.has_prefix or not member.has_backbone:
             continue
@@ -43,6 +43,6 @@ def forecast_memory(recipe: Recipe, n_rows: int, runtime: Runtime, room: float) 
             except UnreachableError:
                 continue
         need = replace(needs[key], batch=min(member.batch_size, n_rows))
-        saving = need.savings(room, plain.pieces)[0]
+        saving = need.plans(room, plain.pieces)[0]
         found[name] = MemberMemory(need.bytes(plain), need.bytes(saving), saving)
     return found

@@ -13,6 +13,7 @@ from dermtail.networks.runtime import Runtime
 from dermtail.training.distributed import SINGLE_PROCESS, World
 from dermtail.training.feeds import Feed
 from dermtail.training.input_feeds import Edit
+from dermtail.training.memory import MemoryPlan
 from dermtail.training.sampling import Sample, natural_order
 from dermtail.training.settings import MemberSettings
 
@@ -31,10 +32,9 @@ class Job:
     held_out: Ints
     runtime: Runtime
     compiled: bool = False
-    accumulation: int = 1
+    memory: MemoryPlan = MemoryPlan()  # noqa: RUF009
     world: World = SINGLE_PROCESS
     sources: Ints | None = None
-    checkpointing: bool = False
 
     @property
     def counts(self) -> Ints:

@@ -23,7 +23,7 @@ class Learner:
         # Batches all have one size. The few rows left over differ from epoch to epoch.
         self._size = min(job.member.batch_size, len(job.sample.rows))
         self._steps = len(job.sample.rows) // self._size
-        pieces = job.accumulation * job.world.size
+        pieces = job.memory.pieces * job.world.size
         if pieces > 1 and self._size < 2 * pieces:
             raise DermtailError(
                 f"A batch of {self._size} images can't be cut into {pieces} pieces of two or more. "
@@ -75,8 +75,8 @@ class Learner:
                 torch.compiler.cudagraph_mark_step_begin()
             if self._stage.mix:
                 inputs, target = self._stage.mix(inputs, target, n_classes)
-            for number, (piece, piece_target) in enumerate(_cut(inputs, target, job.accumulation), 1):
-                with no_sync(self._forward) if number < job.accumulation else nullcontext():
+            for number, (piece, piece_target) in enumerate(_cut(inputs, target, job.memory.pieces), 1):
+                with no_sync(self._forward) if number < job.memory.pieces else nullcontext():
                     total += self._backward(piece, piece_target)
             self._scaler.step(self._schedule.optimizer)
             self._scaler.update()
@@ -135,7 +135,11 @@ class Learner:
         else:
             loss = self._criterion(logits, target)
         loss = loss * (len(target) * self._job.world.size / self._size)
+        # Checkpointed blocks run again, and would count the batch twice in their running statistics.
+        buffers = {each: each.clone() for each in self._network.buffers()} if self._job.memory.checkpointing else {}
         self._scaler.scale(loss).backward()
+        for buffer, before in buffers.items():
+            buffer.copy_(before)
         return loss.detach()
 
 

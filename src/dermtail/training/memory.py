@@ -1,22 +1,25 @@
 """How much memory fine-tuning takes, and how to make it fit."""
 
+import copy
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from dermtail.networks.backbone import Backbone
-from dermtail.training.recomputation import Activations, measure_activations
 from dermtail.training.settings import MemberSettings
 
 _HALF_PRECISION_SHARE = 0.65
 """Of float32's activations. Norms, residual sums and the like stay in float32."""
 _WORKSPACE = 1.25
 """The backward pass holds gradients of the activations too, and the allocator and cuDNN take some more."""
+_LARGEST_BLOCK = 1 / 8
+"""The share of all activations that is allowed for the one block which checkpointing is computing again."""
 
 
 @dataclass(frozen=True)
-class Saving:
-    """A way to train in less memory: activation checkpointing, and cutting each batch into ``pieces``."""
+class MemoryPlan:
+    """Whether a network trains with activation checkpointing, and into how many ``pieces`` each batch is cut."""
 
     checkpointing: bool = False
     pieces: int = 1
@@ -30,30 +33,57 @@ class Saving:
 
 @dataclass(frozen=True)
 class MemoryNeed:
-    """One process's. ``fixed`` is for the weights, their gradients and the optimiser; ``batch`` counts its images."""
+    """The bytes that one process needs for a ``batch`` of images.
+
+    ``fixed`` is for the weights, their gradients and the optimiser. One image's activations take ``plain``, or
+    ``checkpointed`` with activation checkpointing.
+    """
 
     fixed: int
-    activations: Activations
+    plain: float
+    checkpointed: float
     batch: int
-    is_half: bool
 
-    def bytes(self, saving: Saving) -> int:
-        each = self.activations.recomputed if saving.checkpointing else self.activations.plain
-        images = -(-self.batch // saving.pieces)
-        return round(self.fixed + _WORKSPACE * images * each * (_HALF_PRECISION_SHARE if self.is_half else 1))
+    def bytes(self, plan: MemoryPlan) -> int:
+        images = -(-self.batch // plan.pieces)
+        return round(self.fixed + _WORKSPACE * images * (self.checkpointed if plan.checkpointing else self.plain))
 
-    def savings(self, room: float, pieces: int) -> list[Saving]:
-        """The ways to try, from the first that is thought to fit. Checkpointing leads, as it changes no result."""
-        ladder = [Saving(False, pieces)]
-        if helps := self.activations.recomputed < self.activations.plain:
-            ladder.append(Saving(True, pieces))
+    def plans(self, room: float, pieces: int) -> list[MemoryPlan]:
+        """The plans to try, from the first that is thought to fit. Checkpointing leads, as it changes no result."""
+        ladder = [MemoryPlan(False, pieces)]
+        if helps := self.checkpointed < self.plain:
+            ladder.append(MemoryPlan(True, pieces))
         while self.batch >= 4 * ladder[-1].pieces:
-            ladder.append(Saving(helps, 2 * ladder[-1].pieces))
-        first = next((at for at, saving in enumerate(ladder) if self.bytes(saving) <= room), -1)
+            ladder.append(MemoryPlan(helps, 2 * ladder[-1].pieces))
+        first = next((at for at, plan in enumerate(ladder) if self.bytes(plan) <= room), -1)
         return ladder[first:]
 
 
 def memory_need(backbone: Backbone, member: MemberSettings, batch: int, dtype: torch.dtype) -> MemoryNeed:
+    """Measured by two passes over one image, on the CPU."""
     copies = 2 + (1 if member.optimizer == "sgd" else 2) + (1 if member.ema_decay else 0)
     weights = sum(weight.nbytes for weight in backbone.parameters())
-    return MemoryNeed(copies * weights, measure_activations(backbone), batch, dtype != torch.float32)
+    backbone = copy.deepcopy(backbone)
+    for module in backbone.modules():  # transformers checkpoints only in training; batch statistics need two images.
+        module.training = not hasattr(module, "running_mean")
+    plain, _ = _saved_for_backward(backbone)
+    backbone.enable_checkpointing()
+    kept, is_overwritten = _saved_for_backward(backbone)
+    checkpointed = plain if is_overwritten else min(plain, kept + _LARGEST_BLOCK * plain)
+    share = 1 if dtype == torch.float32 else _HALF_PRECISION_SHARE
+    return MemoryNeed(copies * weights, share * plain, share * checkpointed, batch)
+
+
+def _saved_for_backward(backbone: Backbone) -> tuple[int, bool]:
+    """One image's bytes, and whether the pass overwrote any, as a checkpointed block may do to its own input."""
+    saved: list[tuple[Tensor, int]] = []
+    hooks = torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: saved.append((tensor.detach(), tensor._version)), lambda _: torch.empty(0)
+    )
+    size = backbone.spec.preprocessing.size
+    with torch.enable_grad(), torch.random.fork_rng([]), hooks:
+        backbone(torch.zeros(1, 3, size, size))
+    sizes = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor, _ in saved}
+    for weight in backbone.state_dict().values():
+        sizes.pop(weight.untyped_storage().data_ptr(), None)
+    return sum(sizes.values()), any(tensor._version != version for tensor, version in saved)

@@ -83,6 +83,12 @@ class TimmBackbone(Backbone):
             raise no_blocks(self.spec.name)
         return [self.network.get_submodule(block["module"]) for block in self.network.feature_info]
 
+    def enable_checkpointing(self) -> None:
+        try:
+            self.network.set_grad_checkpointing()
+        except (AssertionError, AttributeError):  # timm says so for an architecture that has none.
+            super().enable_checkpointing()
+
     @property
     def depth(self) -> int:
         return _depth(self.network)

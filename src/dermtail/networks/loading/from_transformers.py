@@ -57,6 +57,12 @@ class HubBackbone(Backbone):
         states = self.network(pixel_values=images, output_hidden_states=True, **self._options).hidden_states
         return len(states) - 1 if states else 0
 
+    def enable_checkpointing(self) -> None:
+        if not self.network.supports_gradient_checkpointing:
+            return super().enable_checkpointing()
+        enable = getattr(self.network, "activation_checkpointing_enable", None)  # Its name in later versions.
+        return (enable or self.network.gradient_checkpointing_enable)({"use_reentrant": False})
+
     def construction(self) -> str:
         return "BGR" if self._takes_bgr else ""
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,16 +18,15 @@ from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime, memory_advice
 from dermtail.progress import EpochScores, Progress, Step
 from dermtail.training.checkpoints import SUFFIX, Checkpoint
-from dermtail.training.compiling import wants_compiling
 from dermtail.training.distributed import World
-from dermtail.training.execution.fallbacks import Fallbacks, release_locals
+from dermtail.training.execution.fallbacks import Fallbacks, release_locals, wants_compiling
 from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.tasks import TrainedNetwork, TrainingTask
 from dermtail.training.job import Job, Stage
 from dermtail.training.loop import FitResult, Tick, fit, fit_shared_start, refit, refit_epochs, shared_limit
 from dermtail.training.member_inputs import own_rows
+from dermtail.training.memory import MemoryPlan
 from dermtail.training.methods import METHODS
-from dermtail.training.recomputation import recomputing
 from dermtail.training.sampling import draw_sample
 
 Failures = dict[str, Exception]
@@ -98,9 +97,10 @@ class Runner:
         method, feed = METHODS[member.method], self._inputs.feed(member, fold.train, self._progress)
         rng = np.random.default_rng([member.seed, number])
         sample = draw_sample(member, labels, fold.train, rng)
-        compiled, pieces = wants_compiling(task.run.compile, member, len(sample.rows), runtime), task.run.accumulation
+        compiled = wants_compiling(task.run.compile, member, len(sample.rows), runtime)
+        memory = MemoryPlan(pieces=task.run.accumulation)
         sources = labels.source_numbers() if task.run.source_mix == "own" else None
-        job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, pieces, self._world, sources)
+        job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, memory, self._world, sources)
         need = self._inputs.memory_need(member, -(-min(member.batch_size, len(sample.rows)) // self._world.size))
         branches = task.branches(task.members)
         # The members after the first find their shared training finished, in its last checkpoint.
@@ -110,10 +110,10 @@ class Runner:
         @contextmanager
         def untrained(job: Job) -> Iterator[tuple[Network, np.random.Generator]]:
             own_rng = copy.deepcopy(rng)
-            with runtime.seeded(int(own_rng.integers(2**63))), ExitStack() as stack:
+            with runtime.seeded(int(own_rng.integers(2**63))):
                 network = feed.new_network(len(labels.classes), fold.train, method.output)
-                if need and job.checkpointing and isinstance(backbone := network.encoder, Backbone):
-                    stack.enter_context(recomputing(backbone.network, need.activations.segments))
+                if job.memory.checkpointing and isinstance(network.encoder, Backbone):
+                    network.encoder.enable_checkpointing()
                 yield network, own_rng
 
         def train(job: Job) -> tuple[Job, Network, FitResult]:

@@ -40,14 +40,8 @@ class TrainedNetwork:
     @property
     def how(self) -> str:
         """The device, the precision and any cutting of the batches."""
-        parts = [str(self.job.runtime)]
-        if self.job.world.size > 1:
-            parts.append(f"{self.job.world.size} processes")
-        if self.job.checkpointing:
-            parts.append("activation checkpointing")
-        if self.job.accumulation > 1:
-            parts.append(f"each batch in {self.job.accumulation} pieces")
-        return ", ".join(parts)
+        processes = f"{self.job.world.size} processes" if self.job.world.size > 1 else ""
+        return ", ".join(filter(None, [str(self.job.runtime), processes, str(self.job.memory)]))
 
     def held_out_features(self) -> Tensor:
         return self.job.feed.represent(self.network, self.rows.held_out)
