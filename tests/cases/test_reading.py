@@ -17,7 +17,7 @@ from dermtail.data.cases.table import read_case_table
 from dermtail.data.labels.labels import make_labels
 from dermtail.data.tables.table import read_table
 from dermtail.networks.metadata import MetadataEncoder, MetadataSpec
-from dermtail.training.case_images import CaseImages
+from dermtail.training.feeds import CaseImages
 
 
 @pytest.fixture

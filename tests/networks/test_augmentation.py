@@ -1,7 +1,7 @@
 import torch
 
 from dermtail.networks.augmentation import Augmentation
-from dermtail.networks.views import view
+from dermtail.networks.encoder import view
 
 IMAGE = torch.arange(3 * 8 * 8, dtype=torch.uint8).view(1, 3, 8, 8)
 

@@ -10,7 +10,7 @@ from sklearn.metrics import recall_score
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.training.execution.revisions import Revision
+from dermtail.training.execution.records import Revision
 
 FROZEN = {"frozen": True, "hidden": 16, "layers": [2, 4], "epochs": 4, "refit_epochs": 2}
 METHODS = ["cross-entropy", "lf-lc", "crt"]
@@ -94,7 +94,7 @@ def test_a_finished_study_is_scored_again_though_its_revision_has_another_digest
         return study(tmp_path / "out", settings={"weights": str(weights), "epochs": 1}, methods="lf", seeds=seeds).table
 
     torch.save(timm.create_model("test_resnet").state_dict(), weights := tmp_path / "weights.pth")
-    monkeypatch.setattr("dermtail.studies.long_tail.write_method_study", lambda *_: None)
+    monkeypatch.setattr("dermtail.studies.design.write_method_study", lambda *_: None)
     pd.testing.assert_frame_equal(under("earlier"), under("later"))
     with pytest.raises(DermtailError, match="not as it was"):
         under("later", seeds=2)

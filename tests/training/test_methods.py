@@ -15,7 +15,7 @@ from torch import nn
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.networks.outputs import Cosine
+from dermtail.networks.head import Cosine
 from dermtail.networks.runtime import choose_runtime
 from dermtail.training import decoupling
 from dermtail.training.feeds import Feed

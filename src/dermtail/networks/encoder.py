@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dermtail.networks.runtime import Runtime
-from dermtail.networks.views import view
 
 Prepare = Callable[[Any], NDArray[Any]]
 
@@ -100,3 +99,8 @@ class GivenEmbeddings(Encoder):
 
     def save(self, folder: Path) -> None:
         """Its width is in the manifest."""
+
+
+def view(images: Tensor, number: int) -> Tensor:
+    """View 0 is ``[batch, 3, size, size]`` itself, 1 to 3 are its quarter turns, and 4 to 7 those of its mirror."""
+    return (images.flip(3) if number >= 4 else images).rot90(number % 4, (2, 3))

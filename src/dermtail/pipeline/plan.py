@@ -28,8 +28,7 @@ from dermtail.pipeline.forecast import MemberMemory, check_backbones, forecast_m
 from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
 from dermtail.training.execution.launcher import Launcher, launch
-from dermtail.training.member_inputs import for_inputs
-from dermtail.training.on_embeddings import settings_for_embeddings, with_enough_steps
+from dermtail.training.member_inputs import for_inputs, settings_for_embeddings, with_enough_steps
 from dermtail.training.recipe import Recipe, for_classes, load_recipe
 from dermtail.training.sampling import surplus
 from dermtail.training.settings import RunSettings

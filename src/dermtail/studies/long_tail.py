@@ -1,31 +1,21 @@
 """``dermtail study long-tail``, ``ablation`` and ``leakage``: the first paper's experiments, on any data."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 from dermtail import notes
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
-from dermtail.data.dataset import Dataset
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.preparation import DataOptions
-from dermtail.data.tables.frames import TableInput, frame_html
+from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
-from dermtail.pipeline.plan import remark_on_caps
-from dermtail.progress import Progress, Step, silent
-from dermtail.report import study_figures
-from dermtail.report.method_study import StudyPage, write_method_study
-from dermtail.studies import paper_figures
-from dermtail.studies.design import Arm, Design, RunSpec
-from dermtail.studies.runs import StudyFolder
-from dermtail.studies.tables import Tables, tabulate, tiers_of
-from dermtail.training.distributed import under_torchrun
-from dermtail.training.execution.launcher import launch
-from dermtail.training.execution.study_store import RunResult
+from dermtail.pipeline.plan import default_recipe
+from dermtail.progress import Progress, silent
+from dermtail.studies.design import Design, MethodStudy
+from dermtail.studies.runs import Arm, open_study
 from dermtail.training.methods import BUILT_IN, METHODS
 
 _PAPERS = "lf-lc"
@@ -54,28 +44,6 @@ class StudyOptions(ReadingOptions, total=False):
     device: str
     ray: str | None
     progress: Progress
-
-
-@dataclass(frozen=True)
-class MethodStudy(Tables):
-    """The result of a study of methods.
-
-    Attributes:
-        table: Means, deviations and gains, with a row for each method and way of deciding.
-        runs: The figures of each seed.
-        report: The HTML report.
-    """
-
-    report: Path
-
-    def _repr_html_(self) -> str:
-        return frame_html(self.table, f"The report is {self.report}")
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints; an undefined figure is ``None``."""
-        frames = {"table": self.table.astype(object), "runs": self.runs.astype(object)}
-        records = {name: frame.where(frame.notna(), None).to_dict("records") for name, frame in frames.items()}
-        return records | {"report": str(self.report)}
 
 
 @notes.gathering()
@@ -111,15 +79,15 @@ def study_long_tail(
     Raises:
         DermtailError: The data or a setting is unusable, `out` holds another study, or a run fails.
     """
-    with _begun("long-tail", images, labels, Path(out), seeds, **options) as study:
+    with _opened("long-tail", images, labels, Path(out), seeds, **options) as study:
         if not (names := _names(methods)):
             names = [name for name in BUILT_IN if name not in _ABLATIONS]
-            if study.design.member.has_prefix:
+            if study.member.has_prefix:
                 unfit = [name for name in names if METHODS[name].needs_images]
                 notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
                 names = [name for name in names if name not in unfit]
         main = _PAPERS if _PAPERS in names else names[0]
-        arms = [Arm(name, study.design.member_with(name), None if name == main else main) for name in names]
+        arms = [Arm(name, study.member_with(name), None if name == main else main) for name in names]
         return study.on_one_split(arms, split, allow_leak)
 
 
@@ -153,15 +121,15 @@ def study_ablation(
     Raises:
         DermtailError: The data or a setting is unusable, `out` holds another study, or a run fails.
     """
-    with _begun("ablation", images, labels, Path(out), seeds, **options) as study:
-        member = study.design.member_with
+    with _opened("ablation", images, labels, Path(out), seeds, **options) as study:
+        member = study.member_with
         against = {"cross-entropy": None, "lf": "cross-entropy", _PAPERS: None}
         against |= dict.fromkeys((*_ABLATIONS, "cross-entropy-drw"), _PAPERS)
         arms = [Arm(name, member(name), other) for name, other in against.items()]
         arms += [
             Arm(f"{_PAPERS}-delta-1e{power}", member(_PAPERS, delta=10.0**power), _PAPERS)
             for power in range(1, 8)
-            if 10.0**power != study.design.member.delta
+            if 10.0**power != study.member.delta
         ]
         return study.on_one_split(arms, split, allow_leak)
 
@@ -195,22 +163,8 @@ def study_leakage(
         DermtailError: No lesion or patient ids are known, the data is unusable, `out` holds another study, or a run
             fails.
     """
-    with _begun("leakage", images, labels, Path(out), seeds, **options) as study:
-        design = study.design
-        members = {name: design.member_with(name) for name in _names(methods) or [design.member.method]}
-        dataset = study.unsplit()
-        if (unit := dataset.labels.unit) == "image":
-            raise DermtailError(
-                "No lesion or patient ids are known, so no split can keep them apart. Give them in --labels."
-            )
-        arms = {
-            False: [Arm(f"{name}-by-{unit}", member) for name, member in members.items()],
-            True: [Arm(f"{name}-by-image", member, f"{name}-by-{unit}") for name, member in members.items()],
-        }
-        splits = {(seed, by): design.new_split(dataset, by, seed) for seed in design.seeds for by in arms}
-        return study.run(
-            [RunSpec(arm, seed, split) for (seed, by), split in splits.items() for arm in arms[by]], dataset
-        )
+    with _opened("leakage", images, labels, Path(out), seeds, **options) as study:
+        return study.on_both_kinds_of_split(_names(methods) or [study.member.method])
 
 
 def _names(methods: str | Sequence[str]) -> list[str]:
@@ -218,21 +172,8 @@ def _names(methods: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for name in given if name.strip()))
 
 
-def _warn_of_first_stages(specs: Sequence[RunSpec], runs: Sequence[RunResult]) -> None:
-    early = Counter(
-        spec.arm.name
-        for spec, run in zip(specs, runs, strict=True)
-        if len(METHODS[spec.arm.member.method].stages) > 1 and run.kept.stage == run.history[0].stage
-    )
-    if early:
-        notes.warn(
-            "Some runs kept an epoch of their first stage, so the later stages played no part in their scores: "
-            f"{', '.join(f'{count} of {name}' for name, count in early.items())}."
-        )
-
-
 @contextmanager
-def _begun(
+def _opened(
     kind: str,
     images: ImageSet,
     labels: LabelInputs,
@@ -248,52 +189,11 @@ def _begun(
     ray: str | None = None,
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
-) -> Iterator["_Study"]:
-    if under_torchrun():
-        raise DermtailError("A study is spread by its runs, with --ray. Start it without torchrun.")
-    folder = StudyFolder(out, overwrite)
-    with folder.workdir.held(), launch(device, ray) as launcher:
-        design = Design(recipe, settings, seeds, launcher)
+) -> Iterator[Design]:
+    with open_study(out, overwrite, device, ray, progress) as folder:
         reading = Reading(**options)
         data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad)
         if data.has_embeddings:
             raise DermtailError("This study takes images, and not their embeddings. Give the folder of images.")
-        yield _Study(kind, folder, design, data, progress)
-
-
-class _Study:
-    def __init__(self, kind: str, folder: StudyFolder, design: Design, data: DataOptions, progress: Progress) -> None:
-        self._kind, self._folder, self._data, self._progress = kind, folder, data, progress
-        self.design = design
-
-    def unsplit(self) -> Dataset:
-        return self.design.unsplit(self._data, self._progress)
-
-    def on_one_split(self, arms: Sequence[Arm], file: TableInput | None, allow_leak: bool) -> MethodStudy:
-        dataset, split = self.design.on_one_split(self._data, file, allow_leak, self._progress)
-        return self.run([RunSpec(arm, seed, split) for seed in self.design.seeds for arm in arms], dataset)
-
-    def run(self, specs: Sequence[RunSpec], dataset: Dataset) -> MethodStudy:
-        design, first = self.design, specs[0]
-        if len(design.seeds) == 1:
-            notes.warn("There is one seed, so no interval counts the chance in training. Add more with --seeds.")
-        remark_on_caps(design.recipe, first.split)
-        runs = self._folder.runs(self._kind, specs, design, dataset, self._progress)
-        _warn_of_first_stages(specs, runs)
-        self._progress(Step("Scoring and drawing", 0, 1))
-        tiers = tiers_of(first.split.counts("train"))
-        tables = tabulate(specs, runs, tiers)
-        figures = {
-            "scores": study_figures.scores(tables.table, tables.runs),
-            "classes": paper_figures.class_tail(first),
-        }
-        if self._kind != "leakage":
-            figures["losses"] = paper_figures.loss_curves(design.member.delta)
-        if self._kind == "long-tail":
-            figures |= paper_figures.of_networks(specs, runs)
-        settings = design.member.model_dump(mode="json", exclude={"method", "seed"})
-        settings["device"] = design.launcher.describe(design.recipe.run.precision)
-        page = StudyPage(self._kind, tables.table, tables.runs, first.split, tiers, figures, settings, notes.current())
-        write_method_study(self._folder.out, page)
-        self._progress(Step("Scoring and drawing", 1, 1))
-        return MethodStudy(tables.table, tables.runs, self._folder.out / "report.html")
+        recipe = default_recipe(folder.launcher) if recipe is None else recipe
+        yield Design(kind, folder, data, recipe, settings or {}, seeds)

@@ -10,8 +10,7 @@ from dermtail.data.arrays import Floats
 from dermtail.evaluation.scores import tier_of
 from dermtail.losses import LcLoss, LfLoss
 from dermtail.report import study_figures
-from dermtail.studies.design import RunSpec
-from dermtail.training.execution.study_store import RunResult
+from dermtail.studies.runs import RunResult, RunSpec
 
 _MOST_POINTS = 2000
 

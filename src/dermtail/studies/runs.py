@@ -1,121 +1,194 @@
-"""Training a study's networks, and keeping each result so that the study can go on where it stopped."""
+"""A study's folder. It keeps each run's predictions, and no weights, so that a stopped study can resume."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import groupby
+import zlib
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
 
 from dermtail import notes
+from dermtail.data.arrays import Floats
 from dermtail.data.dataset import Dataset
+from dermtail.data.split import Split
 from dermtail.errors import DermtailError, listing
-from dermtail.files import check_out_folder, discard, new_folder, remove_drafts, reserve
+from dermtail.evaluation.history import Epoch
+from dermtail.files import check_out_folder, discard, new_file, new_folder, remove_drafts, reserve
 from dermtail.progress import Progress
-from dermtail.report.method_study import FILES
-from dermtail.studies.design import Design, RunSpec
+from dermtail.training.distributed import under_torchrun
 from dermtail.training.execution.input_cache import InputCache
-from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
-from dermtail.training.execution.revisions import Revision
+from dermtail.training.execution.launcher import Launcher, launch
+from dermtail.training.execution.records import Record, Revision, changes, digest
 from dermtail.training.execution.runner import report_failures
-from dermtail.training.execution.study_store import RunResult, StudyStore
-from dermtail.training.execution.tasks import TrainingTask, tasks_for
-from dermtail.training.loop import divergence_warning
-from dermtail.training.methods import BUILT_IN
+from dermtail.training.execution.tasks import TrainedNetwork, TrainingTask
+from dermtail.training.settings import MemberSettings
 from dermtail.workdir import WorkDir
 
 FORMAT = 1
 _RECORD = "study.json"
 
 
+@dataclass(frozen=True)
+class Arm:
+    """One row of a study's table. ``member`` has no seed yet; ``against`` names the arm that it is compared with."""
+
+    name: str
+    member: MemberSettings
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """One network of an arm."""
+
+    arm: Arm
+    seed: int
+    split: Split
+
+    @property
+    def key(self) -> str:
+        return f"{self.arm.name}-seed{self.seed}"
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """``confidence`` is ``[epoch, validation row]``. ``features`` has the validation rows for seed 0, and else none."""
+
+    val: Floats
+    test: Floats
+    confidence: Floats
+    features: Floats
+    history: list[Epoch]
+    diverged: bool
+
+    @property
+    def kept(self) -> Epoch:
+        return next(epoch for epoch in self.history if epoch.kept)
+
+
+@dataclass(frozen=True)
+class StudyStore:
+    """Results go to ``out``. The runs in ``with_features`` also keep their validation rows' features.
+
+    A run is one network: a member on one of its ``folds``.
+    """
+
+    out: Path
+    checkpoints: Path
+    with_features: Collection[str] = ()
+    folds: int = 1
+
+    def folder(self, member: str, fold: int) -> Path:
+        return self.checkpoints / self._run(member, fold)
+
+    def file(self, member: str, fold: int = 0) -> str:
+        """Within ``out``."""
+        return f"runs/{self._run(member, fold)}.npz"
+
+    def has(self, member: str, fold: int) -> bool:
+        return self.read(member, fold) is not None
+
+    def save(self, trained: TrainedNetwork) -> None:
+        features = np.empty((0, 0))
+        if trained.member in self.with_features:
+            features = trained.held_out_features().cpu().numpy()
+        with new_file(self.out / self.file(trained.member, trained.fold)) as draft, draft.open("wb") as stream:
+            np.savez_compressed(
+                stream,
+                val=trained.held_out.astype(np.float32),
+                test=trained.test.astype(np.float32),
+                confidence=np.array(trained.result.confidence, np.float32),
+                features=features,
+                history=json.dumps(list(map(asdict, trained.result.history))),
+                diverged=trained.result.diverged,
+            )
+
+    def read(self, member: str, fold: int = 0) -> RunResult | None:
+        """``None`` for a result that is missing or damaged, which is then trained again."""
+        try:
+            with (self.out / self.file(member, fold)).open("rb") as stream, np.load(stream) as stored:
+                val, test, confidence = (stored[name].astype(float) for name in ("val", "test", "confidence"))
+                history = [Epoch(**epoch) for epoch in json.loads(stored["history"].item())]
+                return RunResult(val, test, confidence, stored["features"], history, bool(stored.get("diverged")))
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile, NotImplementedError, zlib.error):
+            return None
+
+    def _run(self, member: str, fold: int) -> str:
+        return f"{member}-fold{fold + 1}" if self.folds > 1 else member
+
+
 class StudyFolder:
     """A folder is made, or its earlier study discarded, only once the data and the backbone have proved usable."""
 
-    def __init__(self, out: Path, overwrite: bool) -> None:
-        self.out, self._overwrite, self.workdir = out, overwrite, WorkDir(out.resolve())
-        if self._fresh():
-            check_out_folder(out, overwrite)
+    def __init__(self, out: Path, overwrite: bool, launcher: Launcher, progress: Progress) -> None:
+        self.out, self._overwrite, self.launcher, self.progress = out, overwrite, launcher, progress
+        self._workdir = WorkDir(out.resolve())
+        self.resumes = _resumes(out, overwrite)
 
-    def runs(
-        self, kind: str, specs: Sequence[RunSpec], design: Design, dataset: Dataset, progress: Progress
-    ) -> list[RunResult]:
-        """Train the runs that have no result yet, saving each as it ends. The caller holds ``workdir``."""
-        settings = member_record(design.member, dataset.labels.classes)
-        own = {key: value for key, value in settings.items() if key not in ("method", "seed")}
-        record = {"kind": kind, **data_record(dataset, specs[0].split, design.recipe.run), **own}
-        store = replace(self.store(record), with_features={spec.key for spec in specs if spec.seed == 0})
-        if not self._fresh():
-            self._remark_on_earlier(specs, store)
-        tasks = _tasks(specs, design, dataset, store)
-        inputs = InputCache(dataset, design.launcher.runtime(design.recipe.run.precision))
-        self.open(record, tasks, inputs, [*FILES, *(store.file(spec.key) for spec in specs)])
-        report_failures(
-            design.launcher.train(tasks, inputs, progress),
-            "Other settings start a new study; to keep the finished runs, leave the method out with --methods.",
-        )
-        runs = {spec.key: run for spec in specs if (run := store.read(spec.key))}
-        if diverged := [key for key, run in runs.items() if run.diverged]:
-            notes.warn(divergence_warning(listing(diverged)))
-        return list(runs.values())
-
-    def store(self, record: Record, folds: int = 1) -> StudyStore:
-        """For the study that ``record`` describes. Another one in the folder is refused."""
-        record = {"format": FORMAT, **record}
-        if not self._fresh():
-            self._check_same(record)
-        return StudyStore(self.out, self.workdir.work / "studies" / digest(record)[:16], folds=folds)
-
-    def open(self, record: Record, tasks: Sequence[TrainingTask], inputs: InputCache, files: Sequence[str]) -> None:
-        """Ready the folder for the tasks, and for the ``files`` that the study will write."""
-        inputs.announce_space(tasks, self.workdir.root, keeps_weights=False)
-        if self._fresh():
-            self.clear_checkpoints()
-            with new_folder(self.out, self._overwrite) as draft:
-                (draft / _RECORD).write_text(json.dumps({"format": FORMAT, **record}, indent=1), encoding="utf-8")
-        remove_drafts(self.out)
-        revisions = {f"backbones/{name}.json": each for name, each in inputs.revisions(tasks).items()}
-        is_finished = not any(task.left() for task in tasks)
-        for file, now in revisions.items():
-            then = Revision.read(self.out / file)
-            if is_finished and then and then.commit and then.commit == now.commit:
-                revisions[file] = then  # Other libraries may digest the same files otherwise, and nothing is trained.
-            elif change := now.change_from(then):
-                raise DermtailError(f"{change} Or start the study again, with --overwrite.")
-        reserve(self.out, [*files, *revisions])
-        for file, now in revisions.items():
-            now.write(self.out / file)
-
-    def clear_checkpoints(self) -> None:
-        discard(self.workdir.work / "studies")
-
-    def _fresh(self) -> bool:
-        return self._overwrite or not (self.out / _RECORD).is_file()
-
-    def _check_same(self, record: Record) -> None:
+    def store(self, record: Record, folds: int = 1, with_features: Collection[str] = ()) -> StudyStore:
+        """The store of the study that ``record`` describes. Another study in the folder is refused."""
+        self._record = {"format": FORMAT, **record}
         remedy = "Give --out another folder, or start again with --overwrite."
         try:
-            changed = changes(json.loads((self.out / _RECORD).read_text(encoding="utf-8")), record)
-        except (OSError, ValueError, AttributeError) as error:
+            changed = self.resumes and changes(json.loads((self.out / _RECORD).read_bytes()), self._record)
+        except (OSError, ValueError, TypeError) as error:
             raise DermtailError(f"{self.out / _RECORD} is damaged. {remedy}") from error
         if changed:
             raise DermtailError(f"{self.out} holds a study that differs in its {listing(changed)}. {remedy}")
+        self._store = StudyStore(
+            self.out, self._workdir.work / "studies" / digest(self._record)[:16], with_features, folds
+        )
+        return self._store
 
-    def _remark_on_earlier(self, specs: Sequence[RunSpec], store: StudyStore) -> None:
-        done = {spec.key: spec for spec in specs if store.read(spec.key)}
-        notes.remark(f"{len(done)} of the {len(specs)} runs had been finished earlier.")
-        if own := {spec.arm.member.method for spec in done.values()} - set(BUILT_IN):
-            notes.remark(f"A change to the code of {listing(sorted(own))} can't be noticed. Give it a new name.")
-        if others := {file.stem for file in self.out.glob("runs/*.npz")} - {spec.key for spec in specs}:
-            notes.remark(
-                f"The folder keeps {len(others)} other runs, which the new tables leave out: "
-                f"{listing(sorted(others), 3)}. Ask for their methods and seeds too, to see them again."
-            )
+    def train(self, tasks: Sequence[TrainingTask], dataset: Dataset, files: Sequence[str], remedy: str) -> None:
+        """Train the runs that the store lacks, and reserve the other ``files`` that the study will write."""
+        inputs = InputCache(dataset, self.launcher.runtime(tasks[0].run.precision))
+        inputs.announce_space(tasks, self._workdir.root, keeps_weights=False)
+        runs = [(name, fold) for task in tasks for name in task.members for fold in range(len(task.folds))]
+        finished = sum(self._store.has(*run) for run in runs) if self.resumes else 0
+        if self.resumes:
+            notes.remark(f"{finished} of the {len(runs)} networks had been finished earlier.")
+        else:
+            self.clear_checkpoints()
+            with new_folder(self.out, self._overwrite) as draft:
+                (draft / _RECORD).write_text(json.dumps(self._record, indent=1), encoding="utf-8")
+        remove_drafts(self.out)
+        revisions = {f"backbones/{name}.json": each for name, each in inputs.revisions(tasks).items()}
+        for file, now in revisions.items():
+            then = Revision.read(self.out / file)
+            if finished == len(runs) and then and then.commit and then.commit == now.commit:
+                revisions[file] = then  # Other libraries may digest the same files otherwise, and nothing is trained.
+            elif change := now.change_from(then):
+                raise DermtailError(f"{change} Or start the study again, with --overwrite.")
+        reserve(self.out, [*files, *(self._store.file(*run) for run in runs), *revisions])
+        for file, now in revisions.items():
+            now.write(self.out / file)
+        report_failures(self.launcher.train(tasks, inputs, self.progress), remedy)
+
+    def clear_checkpoints(self) -> None:
+        discard(self._workdir.work / "studies")
 
 
-def _tasks(specs: Sequence[RunSpec], design: Design, dataset: Dataset, store: StudyStore) -> list[TrainingTask]:
-    tasks = []
-    for _, group in groupby(specs, lambda spec: id(spec.split)):
-        own = list(group)
-        members = {spec.key: spec.arm.member.model_copy(update={"seed": spec.seed}) for spec in own}
-        folds, test = own[0].split.folds(1, by_image=False, seed=0), own[0].split.rows("test")
-        tasks += tasks_for(members, design.recipe.run, dataset, folds, test, store)
-    return tasks
+@contextmanager
+def open_study(out: Path, overwrite: bool, device: str, ray: str | None, progress: Progress) -> Iterator[StudyFolder]:
+    """Lock a study's folder, and connect to the place where it trains."""
+    if under_torchrun():
+        raise DermtailError("A study is spread by its runs, with --ray. Start it without torchrun.")
+    if not _resumes(out, overwrite):
+        check_out_folder(out, overwrite)
+    with WorkDir(out.resolve()).held(), launch(device, ray) as launcher:
+        yield StudyFolder(out, overwrite, launcher, progress)
+
+
+def records_of(frame: pd.DataFrame) -> list[dict[Hashable, Any]]:
+    """A table's rows for JSON, with ``None`` for an undefined figure."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def _resumes(out: Path, overwrite: bool) -> bool:
+    return not overwrite and (out / _RECORD).is_file()

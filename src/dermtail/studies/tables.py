@@ -1,7 +1,6 @@
 """From a study's runs to its tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,16 +13,7 @@ from dermtail.evaluation.strata import Grouping
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import fit_fusion
 from dermtail.report.method_study import COLUMNS, RULES
-from dermtail.studies.design import RunSpec
-from dermtail.training.execution.study_store import RunResult
-
-
-@dataclass(frozen=True)
-class Tables:
-    """``table`` has a row for each arm and way of deciding; ``runs`` has one for each seed as well."""
-
-    table: pd.DataFrame
-    runs: pd.DataFrame
+from dermtail.studies.runs import RunResult, RunSpec
 
 
 def tiers_of(counts: Ints) -> list[Ints]:
@@ -32,8 +22,13 @@ def tiers_of(counts: Ints) -> list[Ints]:
     return [*(np.flatnonzero(names == tier) for tier in TIERS), np.arange(len(counts))]
 
 
-def tabulate(specs: Sequence[RunSpec], runs: Sequence[RunResult], tiers: Sequence[Ints]) -> Tables:
-    """Arms that share one split are compared pair by pair; others by their means over the splits."""
+def tabulate(
+    specs: Sequence[RunSpec], runs: Sequence[RunResult], tiers: Sequence[Ints]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A table with a row for each arm and way of deciding, and one with a row for each seed as well.
+
+    Arms that share one split are compared pair by pair; others by their means over the splits.
+    """
     calls = [_calls(spec, run) for spec, run in zip(specs, runs, strict=True)]
     frame = pd.DataFrame(
         {"method": spec.arm.name, "decision": rule, "seed": spec.seed} | _figures(spec, run, own[rule], tiers)
@@ -65,7 +60,7 @@ def tabulate(specs: Sequence[RunSpec], runs: Sequence[RunResult], tiers: Sequenc
                 limits = (gains[at].value, gains[at].low, gains[at].high) if gains else (np.nan,) * 3
                 row |= dict(zip((f"{column}_gain{end}" for end in ("", "_low", "_high")), limits, strict=True))
             rows.append(row)
-    return Tables(pd.DataFrame(rows), frame)
+    return pd.DataFrame(rows), frame
 
 
 def _calls(spec: RunSpec, run: RunResult) -> dict[str, Ints]:

@@ -60,7 +60,7 @@ class Checkpoint:
             with ZipFile(file) as archive:
                 if archive.testzip():  # torch writes each part's CRC, and never checks it.
                     raise BadZipFile
-            return _with_named_parts(torch.load(file, "cpu", weights_only=True))
+            return dict(torch.load(file, "cpu", weights_only=True))
         except Exception:  # Damage can raise nearly anything in the archive's reader or in torch's.
             notes.warn(f"{file} is damaged, so its network starts again.")
             return None
@@ -79,15 +79,3 @@ def copied(state: Any) -> Any:
     if isinstance(state, list):
         return list(map(copied, state))
     return state.detach().to("cpu", copy=True) if isinstance(state, Tensor) else state
-
-
-def _with_named_parts(state: State) -> State:
-    """The first release numbered a network's parts: any encoder, and then the head."""
-    standing, learner = state["standing"], state["learner"]
-    numbers = sorted({name.partition(".")[0] for name in learner["network"]})
-    if "head" in numbers:
-        return state
-    parts = {numbers[0]: "encoders.0", numbers[-1]: "head"}
-    for owner, key in ((learner, "network"), (standing, "best_weights"), (standing, "opening")):
-        owner[key] = {parts[name[0]] + name[1:]: tensor for name, tensor in owner[key].items()}
-    return state

@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from dermtail.evaluation.metrics import balanced_accuracy
+from dermtail.networks.head import NearestMean, Scaled
 from dermtail.networks.network import Network
-from dermtail.networks.outputs import NearestMean, Scaled
 from dermtail.training.job import Job
 
 _TAUS = np.arange(21) / 10

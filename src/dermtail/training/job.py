@@ -11,8 +11,7 @@ from dermtail.data.sources.mixes import mix_ratios
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime
 from dermtail.training.distributed import SINGLE_PROCESS, World
-from dermtail.training.feeds import Feed
-from dermtail.training.input_feeds import Edit
+from dermtail.training.feeds import Edit, Feed
 from dermtail.training.memory import MemoryPlan
 from dermtail.training.sampling import Sample, natural_order
 from dermtail.training.settings import MemberSettings

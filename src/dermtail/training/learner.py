@@ -1,4 +1,4 @@
-"""One network with its optimiser: an epoch's steps, and all the state that the next epoch depends on."""
+"""The learner trains a network for one epoch at a time, and holds all the state that a checkpoint needs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -11,10 +11,34 @@ from dermtail.errors import DermtailError
 from dermtail.networks.network import Network
 from dermtail.training.checkpoints import State, copied
 from dermtail.training.distributed import no_sync
-from dermtail.training.ema import MovingAverage
-from dermtail.training.input_feeds import Edit
+from dermtail.training.feeds import Edit
 from dermtail.training.job import Batch, Job, LossContext, Stage
 from dermtail.training.optimisation import make_optimizer, restore_optimizer
+
+
+class MovingAverage(nn.Module):
+    """The network holds the average between epochs, and the optimiser's own weights during one. This holds the others.
+
+    So whatever scores, keeps or refits a network meets the average, and needs to know nothing of it.
+    """
+
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        super().__init__()
+        self._decay = decay
+        self._own: list[Tensor] = [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+        self._others = [tensor.clone() for tensor in self._own]
+        for at, tensor in enumerate(self._others):
+            self.register_buffer(str(at), tensor)
+
+    def swap(self) -> None:
+        for own, other in zip(self._own, self._others, strict=True):
+            held = own.clone()
+            own.copy_(other)
+            other.copy_(held)
+
+    def update(self, steps: int) -> None:
+        """Take in the weights after this many steps. The decay starts low, so that the first weights are soon gone."""
+        torch._foreach_lerp_(self._others, self._own, 1 - min(self._decay, (1 + steps) / (10 + steps)))
 
 
 class Learner:

@@ -125,7 +125,7 @@ def _run(
     checkpoint: Checkpoint | None,
 ) -> FitResult:
     learner, saved = Learner(network, job, rng), checkpoint.read() if checkpoint else None
-    loop = _LoopState.of(saved["standing"]) if saved else _LoopState()
+    loop = _LoopState.of(saved["loop"]) if saved else _LoopState()
     for at, (stage, (last_epoch, patience)) in enumerate(plan[loop.stage :], loop.stage):
         if not saved:
             loop.stage, loop.stale = at, 0
@@ -148,7 +148,7 @@ def _run(
             good = learner.state()
             loop.add(*outcome, good["network"], job.member)
             if checkpoint:
-                checkpoint.write({"standing": loop.state(), "learner": good})
+                checkpoint.write({"loop": loop.state(), "learner": good})
             tick(len(loop.history), stage.name, outcome[0])
     return loop.finish(network, diverged=False)
 

@@ -1,9 +1,10 @@
-"""Which input each member reads. A recipe's members are repeated for each modality, and the metadata get their own."""
+"""Fitting a recipe to the inputs: its members for each modality, one for the metadata, or heads on embeddings."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,25 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, listing
 from dermtail.training.recipe import Recipe
-from dermtail.training.settings import MemberSettings
+from dermtail.training.settings import EMBEDDINGS, MemberSettings
 
 LEAST_HELD_OUT = 10
 """The held-out lesions or patients that must have a modality, for its fusion to be fitted; or half of them."""
 
 _METADATA_STEPS, _METADATA_BATCH = 500, 128
+_ON_EMBEDDINGS = {
+    "backbone": EMBEDDINGS,
+    "weights": "pretrained",
+    "frozen": True,
+    "top_blocks": 0,
+    "layers": (),
+    "spaced_layers": 0,
+    "summaries": ("mean",),
+    "size": None,
+    "colour": "none",
+    "views": 1,
+}
+_LEAST_STEPS = 300
 
 
 def for_inputs(recipe: Recipe, dataset: Dataset, folds: Sequence[Fold]) -> Recipe:
@@ -111,3 +125,23 @@ def _lacks_a_class(modality: str, present: Bools, labels: Labels, folds: Sequenc
             f"'{modality}' train on the images of every modality."
         )
     return bool(absent)
+
+
+def settings_for_embeddings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Overrides that take every backbone out of a recipe. Members that differed only in theirs become one."""
+    if clashing := [key for key in _ON_EMBEDDINGS if settings.get(key, _ON_EMBEDDINGS[key]) != _ON_EMBEDDINGS[key]]:
+        raise DermtailError(f"The embeddings are made already, so '{clashing[0]}' can't be set. Leave it out.")
+    return {**settings, **_ON_EMBEDDINGS}
+
+
+def with_enough_steps(recipe: Recipe, n_rows: int) -> Recipe:
+    """A recipe's epochs suit thousands of rows of wide features. A head on fewer of either would barely move."""
+
+    def lengthened(member: MemberSettings) -> MemberSettings:
+        epochs = math.ceil(_LEAST_STEPS / max(1, n_rows // member.batch_size))
+        if epochs <= member.epochs or not member.reads_images:
+            return member
+        notes.remark(f"The heads train for {epochs} epochs, to take {_LEAST_STEPS} steps. --set epochs=N changes that.")
+        return member.model_copy(update={"epochs": epochs})
+
+    return replace(recipe, members={name: lengthened(member) for name, member in recipe.members.items()})

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dermtail import losses
 from dermtail.errors import DermtailError
 from dermtail.losses.baselines import effective_weights, inverse_frequencies
-from dermtail.networks.outputs import SCALE
+from dermtail.networks.head import SCALE
 from dermtail.networks.spec import Output
 from dermtail.training import decoupling
 from dermtail.training.job import LossContext, Refit, Stage

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from dermtail.data.arrays import Ints
 from dermtail.networks.network import Network
-from dermtail.training.input_feeds import Edit
+from dermtail.training.feeds import Edit
 from dermtail.training.job import Batch, Job
 
 _FOREGROUND = 0.75

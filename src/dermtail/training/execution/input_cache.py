@@ -18,13 +18,11 @@ from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU, Runtime
 from dermtail.networks.top_blocks import Prefix, reading_blocks
 from dermtail.progress import Progress
-from dermtail.training.case_images import CaseImages
 from dermtail.training.device_rows import DeviceRows, RowsInMemory
-from dermtail.training.execution.revisions import Revision
+from dermtail.training.execution.records import Revision
 from dermtail.training.execution.tasks import TrainingTask
 from dermtail.training.features import cached_features, feature_stores
-from dermtail.training.feeds import Feed
-from dermtail.training.input_feeds import FeatureFeed, InputFeed, MetadataFeed, PixelFeed
+from dermtail.training.feeds import CaseImages, FeatureFeed, Feed, InputFeed, MetadataFeed, PixelFeed
 from dermtail.training.memory import MemoryNeed, memory_need
 from dermtail.training.settings import MemberSettings
 

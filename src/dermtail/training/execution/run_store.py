@@ -21,14 +21,13 @@ from dermtail.evaluation.history import Epoch
 from dermtail.files import discard, new_file, new_part, remove_drafts
 from dermtail.networks.spec import NetworkEntry
 from dermtail.training.checkpoints import SUFFIX
-from dermtail.training.execution.records import Record, changes, data_record, digest, member_record
-from dermtail.training.execution.revisions import Revision
+from dermtail.training.execution.records import Record, Revision, changes, data_record, digest, member_record
 from dermtail.training.execution.saving import backbone_name, save_backbone, save_network
 from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.recipe import Recipe
 from dermtail.workdir import WorkDir
 
-_FORMAT = 2
+_FORMAT = 3
 _RECORD, _REVISION, _FINISHED = "member.json", "revision.json", "finished"
 _CHECKSUMS = ".checksums.json"
 
@@ -197,9 +196,8 @@ def _seal(folder: Path) -> None:
 
 
 def _damage(folder: Path) -> Path | None:
-    """The first file that is not as it was written. Work from the first release has no checksums."""
-    if not (file := folder / _CHECKSUMS).exists():
-        return None if folder.is_dir() else folder
+    """The first file that is not as it was written."""
+    file = folder / _CHECKSUMS
     try:
         changed = changed_files(folder, json.loads(file.read_bytes()))
     except (OSError, ValueError, AttributeError):
