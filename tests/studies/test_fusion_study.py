@@ -28,7 +28,7 @@ def test_all_draws_at_once_equal_each_draw_alone(simulate, size):
     val, test = stack(0), stack(1)
     costs = {name: load_costs(f"csaf-{name}", CLASSES) for name in "AB"}
     subsets, b = draw_subsets(6, size, 5, 0)[size], np.array(costs["B"].values)
-    calls = Sweep(val, test, costs).calls(subsets)
+    calls = Sweep(val, test, costs).decisions(subsets)
     rules = {
         "vote": VoteFusion(),
         "average": AverageFusion(),

@@ -143,7 +143,7 @@ def test_only_the_split_by_image_leaks(lesions, run, tmp_path):
         (["long-tail", "--methods", "bag-of-tricks", "--set", "frozen=true"], "frozen features"),
         (["long-tail", "--seeds", "0"], "from 1 up"),
         (["long-tail", "--set", "method=lf"], "--methods"),
-        (["long-tail", "--set", "split_shares=0.8,0.2,0"], "test part"),
+        (["long-tail", "--set", "split_shares=0.8,0.2,0"], "test set"),
         (["ablation", "--methods", "lf"], "its own methods"),
         (["leakage", "--split", "split.csv"], "its own splits"),
     ],

@@ -31,7 +31,7 @@ def biases(linear, epochs, **settings):
     network, rows = linear(1, 2), np.arange(20)
     job = Job(member, BlankFeed(), rows // 16, Sample(rows, 0 * rows), rows, choose_runtime("cpu", "float32"))
     learner, found = Learner(network, job, np.random.default_rng(0)), [network.head.output.bias.tolist()]
-    learner.begin(METHODS["cross-entropy"].stages[0], started=True)
+    learner.begin(METHODS["cross-entropy"].stages[0], has_epochs=True)
     for _ in range(epochs):
         learner.epoch(lambda _: None)
         found.append(network.head.output.bias.tolist())

@@ -77,7 +77,7 @@ class FocalLoss(TrueClassLoss):
 
 
 class LogitAdjustedLoss(TrueClassLoss):
-    """Cross-entropy on `logits + ln(prior)`, so that the raw logits learn an even mix (Menon and others, 2021).
+    """Cross-entropy on `logits + ln(prior)`, so that the raw logits learn an even prevalence (Menon and others, 2021).
 
     Args:
         counts: The number of training images in each class.

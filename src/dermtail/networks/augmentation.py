@@ -10,7 +10,7 @@ from torch.nn import functional
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Both flips; a turn within ± ``rotation`` degrees; a scale within 1 ± ``zoom``; and brightness, contrast and
+    """Both flips; a rotation within ± ``rotation`` degrees; a scale within 1 ± ``zoom``; and brightness, contrast and
     saturation within 1 ± ``jitter``; a move within ± ``shift`` of the side; each channel within 1 ± ``cast``."""
 
     flips: bool
@@ -24,7 +24,7 @@ class Augmentation:
         """``images`` is ``[batch, 3, size, size]``, from 0 to 255.
 
         ``copies[i]`` says which copy of its original image ``i`` is, in a class that was filled up: copy ``j`` is
-        first turned by ``j`` × 45°, and copies 8 to 15 of every 16 are mirrored.
+        first rotated by ``j`` × 45°, and copies 8 to 15 of every 16 are flipped.
         """
         flip_x, flip_y, turn, zoom, *colour = torch.rand(7, len(images), device=images.device) * 2 - 1
         angle = copies * (math.pi / 4) + turn * math.radians(self.rotation)

@@ -102,5 +102,5 @@ class GivenEmbeddings(Encoder):
 
 
 def view(images: Tensor, number: int) -> Tensor:
-    """View 0 is ``[batch, 3, size, size]`` itself, 1 to 3 are its quarter turns, and 4 to 7 those of its mirror."""
+    """View 0 is ``[batch, 3, size, size]`` itself, 1 to 3 are its rotations by 90°, and 4 to 7 those of its flip."""
     return (images.flip(3) if number >= 4 else images).rot90(number % 4, (2, 3))

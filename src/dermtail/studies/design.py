@@ -33,7 +33,7 @@ from dermtail.training.settings import MemberSettings
 _OWN_KEYS = {
     "method": "Name the methods with --methods.",
     "seed": "Give their number with --seeds.",
-    "folds": "It trains on the training part, and scores the test part.",
+    "folds": "It trains on the training set, and scores the test set.",
 } | dict.fromkeys(("cost", "rule"), "It scores balanced accuracy, by the argmax and after calibration.")
 
 

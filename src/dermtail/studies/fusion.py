@@ -74,7 +74,7 @@ def study_fusion(
         truth: The label tables of the members' tables. Model folders need none.
         out: The folder for the tables and the report.
         test: The members' tables of the test rows, unless those come from model folders or from `split`.
-        split: The split that the members were trained on. Its validation part fits the fusion, and its test part scores
+        split: The split that the members were trained on. Its validation set fits the fusion, and its test set scores
             it.
         severity: The classes from the gravest to the mildest, for the paper's matrices. ISIC's classes need none.
         step: The subsets have this many members, twice as many, and so on.
@@ -100,17 +100,17 @@ def study_fusion(
     reading, truths = Reading(**options), as_tables(truth, "labels")
     pool = load_members(as_members(members), truths, split, reading)
     if as_members(test) and (split is not None or pool.stored):
-        raise DermtailError("A split or a model folder has its own test part. Leave out --test.")
+        raise DermtailError("A split or a model folder has its own test set. Leave out --test.")
     held_out = pool.held_out
     tested = _test_tables(as_members(test), truths, reading, held_out) if as_members(test) else pool.test
     if tested is None:
-        raise DermtailError("The study needs test rows. Give their tables with --test, or a --split with a test part.")
+        raise DermtailError("The study needs test rows. Give their tables with --test, or a --split with a test set.")
     if balance:
         rng = np.random.default_rng(seed)
         held_out, tested = (
             even_out(each, size, rng) for each, size in zip((held_out, tested), _EVEN_SIZES, strict=True)
         )
-        notes.remark("Each class is cut down or repeated to {} held-out and {} test rows.".format(*_EVEN_SIZES))
+        notes.remark("Each class is cut down or repeated to {} validation and {} test rows.".format(*_EVEN_SIZES))
     classes = held_out.labels.classes
     order = read_order(severity) if severity else papers_order(classes)
     costs = {m: align_costs(f"matrix {m}", order, order, severity_costs(len(order), m.lower()), classes) for m in "AB"}
@@ -125,7 +125,7 @@ def study_fusion(
 
 def _test_tables(paths: list[TablePlace], truths: list[TablePlace], reading: Reading, held_out: Stack) -> Stack:
     files = dict(zip(held_out.members, tables_of(held_out.members, find_tables(paths, truths)), strict=True))
-    labels = read_truth_for(files, truths, reading).in_classes(held_out.labels.classes, "The held-out tables")
+    labels = read_truth_for(files, truths, reading).in_classes(held_out.labels.classes, "The validation tables")
     stack = read_table_stack(files, labels, reading)
     if stack.labels.classes != labels.classes:
         raise DermtailError(f"The test tables have the classes {listing(stack.labels.classes)}. Use the same in all.")
@@ -143,26 +143,26 @@ def _run(sweep: Sweep, subsets: dict[int, Ints], auto: bool, progress: Progress)
     labels, overall, by_class = sweep.test.labels, [], []
     done, total = 0, sum(map(len, subsets.values()))
     for size, drawn in subsets.items():
-        calls, picked = sweep.calls(drawn), []
+        decisions, picked = sweep.decisions(drawn), []
         for at, subset in enumerate(drawn if auto or size == max(subsets) else ()):
             progress(Step("Sweeping", done + at, total))
-            picked.append(sweep.auto_calls(subset))
-        calls |= {name: np.stack([each[name] for each in picked]) for name in (picked[0] if picked else ())}
-        for name, each in calls.items():
+            picked.append(sweep.auto_decisions(subset))
+        decisions |= {name: np.stack([each[name] for each in picked]) for name in (picked[0] if picked else ())}
+        for name, each in decisions.items():
             confusions, key = sweep.confusions(each), {"members": size, "rule": name}
-            found, called = confusions.diagonal(axis1=1, axis2=2), confusions.sum(axis=1)
+            found, predicted = confusions.diagonal(axis1=1, axis2=2), confusions.sum(axis=1)
             figures = {"accuracy": found.sum(axis=1) / len(labels)}
             figures |= {f"cost_{m.lower()}": (confusions * c.values).sum(axis=(1, 2)) for m, c in sweep.costs.items()}
             overall.append(key | {"draws": len(drawn)} | _over_draws(figures))
             sensitivity = ratio(found, labels.counts())
-            specificity = 1 - ratio(called - found, len(labels) - labels.counts())
+            specificity = 1 - ratio(predicted - found, len(labels) - labels.counts())
             by_class += [
                 key | {"class": c} | _over_draws({"sensitivity": sensitivity[:, at], "specificity": specificity[:, at]})
                 for at, c in enumerate(labels.classes)
             ]
         progress(Step("Sweeping", done := done + len(drawn), total))
     own = dict(zip(sweep.test.members, sweep.test.probabilities.argmax(axis=2).T, strict=True))
-    whole = {name: each[0] for name, each in calls.items()}
+    whole = {name: each[0] for name, each in decisions.items()}
     return StudyTables(
         pd.DataFrame(overall), pd.DataFrame(by_class), _scored(sweep, whole, "rule"), _scored(sweep, own, "member")
     )
@@ -172,16 +172,16 @@ def _over_draws(figures: dict[str, Floats]) -> dict[str, float]:
     return {name + end: float(f(x)) for name, x in figures.items() for end, f in (("", np.mean), ("_sd", np.std))}
 
 
-def _scored(sweep: Sweep, calls: dict[str, Ints], what: str) -> pd.DataFrame:
-    """Each set of calls, with 95% intervals that count lesions."""
+def _scored(sweep: Sweep, decisions: dict[str, Ints], what: str) -> pd.DataFrame:
+    """Each set of decisions, with 95% intervals that count lesions."""
     labels = sweep.test.labels
     blank = Predictions(labels.ids, labels.classes, np.zeros((len(labels), len(labels.classes))))
     a, b = (
-        compare({name: Cases(labels, blank, costs, each, each) for name, each in calls.items()})
+        compare({name: Cases(labels, blank, costs, each, each) for name, each in decisions.items()})
         for costs in sweep.costs.values()
     )
     rows = []
-    for name, each in calls.items():
+    for name, each in decisions.items():
         row: dict[str, object] = {what: name, "correct": int(np.count_nonzero(each == labels.targets))}
         for figure, e in (
             ("accuracy", a[name].accuracy),

@@ -56,7 +56,7 @@ class Arm:
 
 
 def arms_for(sources: Sequence[str]) -> list[Arm]:
-    """Each source alone, all but each, and all together with and without the adjustment for each one's class mix."""
+    """Each source alone, all but each, and all together with and without the adjustment for each one's prevalence."""
     arms = [Arm(f"only-{name}", name, (name,)) for name in sources]
     if len(sources) > 2:
         for name in sources:
@@ -83,9 +83,9 @@ class ArmModel:
         return tasks_for(self.members, run, replace(plan.dataset, labels=self.labels), self.folds, self.others, store)
 
     def predict(self, plan: Plan, store: StudyStore) -> dict[str, Predictions]:
-        """The held-out rows of every source under ``val``, and the test part under ``test``, in all the classes.
+        """The validation rows of every source under ``val``, and the test set under ``test``, in all the classes.
 
-        A held-out row is predicted by the networks of its own fold, whether or not the arm trained on its source.
+        A validation row is predicted by the networks of its own fold, whether or not the arm trained on its source.
         """
         held_out, others = self._member_probabilities(store)
         own = np.sort(np.concatenate([fold.held_out for fold in self.folds]))
@@ -106,7 +106,7 @@ class ArmModel:
         return {part: _in_classes(table, plan.dataset.labels.classes) for part, table in tables.items()}
 
     def _member_probabilities(self, store: StudyStore) -> tuple[Floats, Floats]:
-        """``[row, member, class]`` for the arm's held-out rows, and ``[fold, other row, member, class]``."""
+        """``[row, member, class]`` for the arm's validation rows, and ``[fold, other row, member, class]``."""
         shape = (len(self.members), len(self.labels.classes))
         held_out, others = np.empty((len(self.labels), *shape)), np.empty((len(self.folds), len(self.others), *shape))
         for at, name in enumerate(self.members):
@@ -139,7 +139,7 @@ def _designed(arm: Arm, plan: Plan) -> ArmModel:
     folds = [Fold(fold.train[own[fold.train]], fold.held_out[own[fold.held_out]]) for fold in plan.folds]
     held_out = own & (plan.held_by() > 0)
     if len(np.unique(labels.groups[held_out])) < _LEAST_HELD_OUT or not all(len(fold.held_out) for fold in folds):
-        raise DermtailError(f"It has too few held-out {labels.unit}s to calibrate on.")
+        raise DermtailError(f"It has too few validation {labels.unit}s to calibrate on.")
     classes = tuple(name for name, is_learned in zip(labels.classes, learned, strict=True) if is_learned)
     arm_labels = replace(labels, classes=classes, targets=np.where(own, learned.cumsum()[labels.targets] - 1, 0))
     if arm.source_mix == "own":
@@ -178,8 +178,8 @@ class SourceStudy:
     """The result of the study of sources.
 
     Attributes:
-        entries: Each model's scores on each source, in each part.
-        titles: The parts' titles.
+        entries: Each model's scores on each source, in each set.
+        titles: The sets' titles.
         report: The HTML report.
     """
 
@@ -270,9 +270,9 @@ def study_sources(
         titles = {"test": "Test part"} if len(plan.split.rows("test")) else {}
         titles["val"] = "Cross-validation" if len(plan.folds) > 1 else "Validation"
         entries = [entry for part in titles for entry in _score(part, tables, plan)]
-        hopeful = any(map(watches_held_out, plan.recipe.members.values()))
+        is_optimistic = any(map(watches_held_out, plan.recipe.members.values()))
         write_source_study(
-            folder.out, SourcePage(entries, titles, plan.split, plan.to_dict(), hopeful, notes.current())
+            folder.out, SourcePage(entries, titles, plan.split, plan.to_dict(), is_optimistic, notes.current())
         )
         folder.clear_checkpoints()
         progress(Step("Fusing and scoring", len(models), len(models)))

@@ -37,48 +37,48 @@ def draw_subsets(pool: int, step: int, draws: int, seed: int) -> dict[int, Ints]
 
 @dataclass(frozen=True)
 class Sweep:
-    """The held-out rows fit every rule, and the test rows score it. ``costs`` holds the matrices A and B."""
+    """The validation rows fit every rule, and the test rows score it. ``costs`` holds the matrices A and B."""
 
     held_out: Stack
     test: Stack
     costs: Mapping[str, Costs]
 
-    def calls(self, subsets: Ints) -> dict[str, Ints]:
-        """Each contestant's ``[draw, row]`` calls on the test rows.
+    def decisions(self, subsets: Ints) -> dict[str, Ints]:
+        """Each contestant's ``[draw, row]`` decisions on the test rows.
 
         Every rule is a weighted sum of members, so one matrix product serves all the draws.
         """
         chosen = np.zeros((len(subsets), len(self.test.members)))
         np.put_along_axis(chosen, subsets, 1, axis=1)
-        accuracy, own_calls = self._records
-        best = own_calls[np.where(chosen, accuracy, -1).argmax(axis=1)]
+        accuracy, own_decisions = self._records
+        best = own_decisions[np.where(chosen, accuracy, -1).argmax(axis=1)]
         return (
-            self._papers_calls(chosen, subsets)
-            | self._calibrated_calls(chosen / subsets.shape[1])
+            self._papers_decisions(chosen, subsets)
+            | self._calibrated_decisions(chosen / subsets.shape[1])
             | {"best member": best}
         )
 
-    def auto_calls(self, subset: Ints) -> dict[str, Ints]:
+    def auto_decisions(self, subset: Ints) -> dict[str, Ints]:
         """The whole rule ``auto`` on one subset. Choosing its pooling takes hundreds of times as long as the rest."""
-        labels, calls = self.held_out.labels, {}
+        labels, decisions = self.held_out.labels, {}
         for name, costs in self.costs.items():
             fusion = fit_fusion(self.held_out.probabilities[:, subset], labels.targets, labels.groups, costs, "auto")
-            calls[f"auto ({name})"] = fusion.decision_rule(costs).choose(
+            decisions[f"auto ({name})"] = fusion.decision_rule(costs).choose(
                 fusion.probabilities([fold[:, subset] for fold in self.test.folds])
             )
-        return calls
+        return decisions
 
-    def confusions(self, calls: Ints) -> Ints:
-        """``[draw, true class, called class]``."""
+    def confusions(self, decisions: Ints) -> Ints:
+        """``[draw, true class, predicted class]``."""
         m = len(self.test.labels.classes)
-        cells = calls + (self.test.labels.targets * m + np.arange(len(calls))[:, None] * m * m)
-        return np.bincount(cells.ravel(), minlength=len(calls) * m * m).reshape(-1, m, m)
+        cells = decisions + (self.test.labels.targets * m + np.arange(len(decisions))[:, None] * m * m)
+        return np.bincount(cells.ravel(), minlength=len(decisions) * m * m).reshape(-1, m, m)
 
-    def _papers_calls(self, chosen: Floats, subsets: Ints) -> dict[str, Ints]:
+    def _papers_decisions(self, chosen: Floats, subsets: Ints) -> dict[str, Ints]:
         objective = {name: chosen * scores for name, scores in self._objective_scores.items()}
         objective = {name: o / np.maximum(o.max(axis=1, keepdims=True), 1e-300) for name, o in objective.items()}
         shape = (len(subsets), len(self.test.labels))
-        calls: dict[str, Ints] = {name: np.empty(shape, dtype=np.int16) for name in ("vote", "average", *objective)}
+        decisions: dict[str, Ints] = {name: np.empty(shape, dtype=np.int16) for name in ("vote", "average", *objective)}
         for block in self._blocks:
             total = _weighted(chosen, block.probabilities)
             by_top = _weighted(chosen, block.probabilities * block.top[:, None])
@@ -88,15 +88,15 @@ class Sweep:
                 name: _weighted(weights, block.probabilities) + subjective for name, weights in objective.items()
             }
             for name, each in scores.items():
-                calls[name][:, block.rows] = _first_largest(each, block.classes)
-        return calls
+                decisions[name][:, block.rows] = _first_largest(each, block.classes)
+        return decisions
 
-    def _calibrated_calls(self, weights: Floats) -> dict[str, Ints]:
+    def _calibrated_decisions(self, weights: Floats) -> dict[str, Ints]:
         """Normalising changes no decision, so ``q ** slope`` goes straight through the offsets and the costs."""
         targets, (fitting, scoring) = self.held_out.labels.targets, self._class_major
         near, classes = fit_calibration(fitting.mean(axis=0).T, targets), np.arange(scoring.shape[1], dtype=np.int16)
         gains = -np.array([costs.values for costs in self.costs.values()]).mT
-        calls = np.empty((len(gains), len(weights), scoring.shape[2]), dtype=np.int16)
+        decisions = np.empty((len(gains), len(weights), scoring.shape[2]), dtype=np.int16)
         fits = [fit_calibration(known.T, targets, near) for known in _weighted(weights, fitting)]
         slopes = np.array([fit.slope for fit in fits])[:, None, None]
         priced = gains[:, None] * np.exp([fit.offsets for fit in fits])[:, None]
@@ -106,8 +106,8 @@ class Sweep:
             odds *= slopes
             np.exp(odds, out=odds)
             for matrix, each in enumerate(priced):
-                calls[matrix, :, rows] = _first_largest(each @ odds, classes[:, None])
-        return {f"calibrated ({name})": each for name, each in zip(self.costs, calls, strict=True)}
+                decisions[matrix, :, rows] = _first_largest(each @ odds, classes[:, None])
+        return {f"calibrated ({name})": each for name, each in zip(self.costs, decisions, strict=True)}
 
     @cached_property
     def _class_major(self) -> list[Floats]:
@@ -115,7 +115,7 @@ class Sweep:
 
     @cached_property
     def _records(self) -> tuple[Floats, Ints]:
-        """Each member's held-out accuracy, and its calls on the test rows."""
+        """Each member's validation accuracy, and its decisions on the test rows."""
         right = self.held_out.probabilities.argmax(axis=2) == self.held_out.labels.targets[:, None]
         return right.mean(axis=0), self.test.probabilities.argmax(axis=2).T.astype(np.int16)
 

@@ -29,10 +29,10 @@ def tabulate(
 
     Arms that share one split are compared pair by pair; others by their means over the splits.
     """
-    calls = [_calls(spec, run) for spec, run in zip(specs, runs, strict=True)]
+    decisions = [_decisions(spec, run) for spec, run in zip(specs, runs, strict=True)]
     frame = pd.DataFrame(
         {"method": spec.arm.name, "decision": rule, "seed": spec.seed} | _figures(spec, run, own[rule], tiers)
-        for spec, run, own in zip(specs, runs, calls, strict=True)
+        for spec, run, own in zip(specs, runs, decisions, strict=True)
         for rule in RULES
     )
     paired = all(spec.split is specs[0].split for spec in specs)
@@ -49,7 +49,7 @@ def tabulate(
                 gains = []
             elif paired:
                 a, b = (
-                    np.stack([own[rule] for spec, own in zip(specs, calls, strict=True) if spec.arm.name == name])
+                    np.stack([own[rule] for spec, own in zip(specs, decisions, strict=True) if spec.arm.name == name])
                     for name in (arm.name, arm.against)
                 )
                 gains = paired_differences(tested, a, b, tiers)
@@ -63,8 +63,8 @@ def tabulate(
     return pd.DataFrame(rows), frame
 
 
-def _calls(spec: RunSpec, run: RunResult) -> dict[str, Ints]:
-    """On the test part: the network's own calls, and those for balanced accuracy once it is calibrated."""
+def _decisions(spec: RunSpec, run: RunResult) -> dict[str, Ints]:
+    """On the test set: the network's own decisions, and those for balanced accuracy once it is calibrated."""
     val = spec.split.labels.take(spec.split.rows("val"))
     costs = error_costs(val.classes, balanced=True)
     fusion = fit_fusion(run.val[:, None], val.targets, val.groups, costs, "auto")
@@ -72,10 +72,10 @@ def _calls(spec: RunSpec, run: RunResult) -> dict[str, Ints]:
     return dict(zip(RULES, (run.test.argmax(axis=1), decided), strict=True))
 
 
-def _figures(spec: RunSpec, run: RunResult, calls: Ints, tiers: Sequence[Ints]) -> dict[str, object]:
+def _figures(spec: RunSpec, run: RunResult, decisions: Ints, tiers: Sequence[Ints]) -> dict[str, object]:
     split = spec.split
     labels = split.labels.take(split.rows("test"))
-    found, grouping = sensitivities(labels, calls), Grouping(labels.groups)
+    found, grouping = sensitivities(labels, decisions), Grouping(labels.groups)
     rankings = (Ranking(scores, labels.targets == at, grouping) for at, scores in enumerate(run.test.T))
     areas = np.array([ranking.auroc().value for ranking in rankings])
     return {column: _mean(found[tier]) for column, tier in zip(COLUMNS, tiers, strict=True)} | {

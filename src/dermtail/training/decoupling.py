@@ -28,7 +28,7 @@ def scale_classifier(network: Network, job: Job) -> str:
 
 
 def normalise_classifier(network: Network, job: Job) -> str:
-    """Drop the bias, and divide each class's weights by their length to the power that the held-out rows favour."""
+    """Drop the bias, and divide each class's weights by their length to the power that the validation rows favour."""
     layer = network.head.output
     assert isinstance(layer, nn.Linear)
     logits = job.feed.represent(network, job.held_out) @ layer.weight.T

@@ -29,7 +29,7 @@ Edit = Callable[[Tensor, Ints], Tensor]
 
 
 class CaseImages:
-    """From each image's case, and the images that are ``chosen``. Only cases with a chosen image may be asked for."""
+    """Looks up the ``chosen`` images of cases. ``owners`` has each image's case; a case must have a chosen image."""
 
     def __init__(self, owners: Ints, chosen: Bools) -> None:
         images = np.flatnonzero(chosen)

@@ -41,7 +41,7 @@ class Job:
         return np.bincount(self.targets[self.sample.rows])
 
     def mix_ratios(self) -> Floats | None:
-        """``[position in the sample, class]``: the class mix of the row's source, over that of the whole sample."""
+        """``[position in the sample, class]``: the prevalence in the row's source, over that in the whole sample."""
         rows = self.sample.rows
         return mix_ratios(None if self.sources is None else self.sources[rows], self.targets[rows], len(self.counts))
 
@@ -84,7 +84,7 @@ class Refit:
     """A new last layer for the kept network, whose other weights are then fixed.
 
     ``step`` installs it and names it. ``stage``, if there is one, trains it for ``length`` times ``refit_epochs``, at
-    ``rate`` times the recipe's rate. ``chooses`` says that the step looks at the held-out rows.
+    ``rate`` times the recipe's learning rate. ``chooses`` says that the step looks at the validation rows.
     """
 
     step: Callable[[Network, Job], str]

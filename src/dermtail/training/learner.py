@@ -17,9 +17,9 @@ from dermtail.training.optimisation import make_optimizer, restore_optimizer
 
 
 class MovingAverage(nn.Module):
-    """The network holds the average between epochs, and the optimiser's own weights during one. This holds the others.
+    """An exponential moving average of a network's weights and statistics.
 
-    So whatever scores, keeps or refits a network meets the average, and needs to know nothing of it.
+    ``swap`` exchanges the two, so that the network holds the average between epochs, when it is scored and saved.
     """
 
     def __init__(self, network: nn.Module, decay: float) -> None:
@@ -42,6 +42,8 @@ class MovingAverage(nn.Module):
 
 
 class Learner:
+    """A network with its optimiser, its learning-rate schedule and its current loss."""
+
     def __init__(self, network: Network, job: Job, rng: np.random.Generator) -> None:
         self._network, self._job, self._rng = network, job, rng
         # Batches all have one size. The few rows left over differ from epoch to epoch.
@@ -70,13 +72,13 @@ class Learner:
     def rate(self) -> float:
         return float(self._schedule.get_last_lr()[0])
 
-    def begin(self, stage: Stage, started: bool) -> None:
-        """Take up a stage's loss and, if ``started``, its edit of the images."""
+    def begin(self, stage: Stage, has_epochs: bool) -> None:
+        """Build a stage's loss and, if it has epochs left to train, its edit of the images."""
         job, width = self._job, self._job.member.hidden or len(self._network.head.centre)
         self._stage = stage
         self._criterion = stage.loss(LossContext(torch.from_numpy(job.counts).float(), job.member, width))
         self._criterion.to(job.runtime.device)
-        self._edit: Edit | None = stage.start(self._network, job) if stage.start and started else None
+        self._edit: Edit | None = stage.start(self._network, job) if stage.start and has_epochs else None
 
     def epoch(self, tick: Callable[[float], None]) -> float:
         """Train once over the sample, and give the mean loss. ``tick`` gets the share of the epoch that is done."""
@@ -118,7 +120,7 @@ class Learner:
         return copied({name: part.state_dict() for name, part in self._parts().items()}) | random
 
     def rewind(self, state: State) -> None:
-        """Go back to a state, but not to its random numbers: the next epoch is another than the one that followed."""
+        """Restore a state, but not its random generators, so that a failed epoch is tried in another order."""
         for name, part in self._parts().items():
             if isinstance(part, torch.optim.Optimizer):
                 restore_optimizer(part, copied(state[name]))  # It would adopt the tensors, and change them.
@@ -152,7 +154,9 @@ class Learner:
         with self._job.runtime.autocast():
             logits, features = self._forward(inputs[0])
         logits = logits.float() + self._adjustment
-        for ratios in inputs[1:]:  # The source's mix is given, so the network gains nothing by telling the source.
+        for ratios in inputs[
+            1:
+        ]:  # The source's prevalence is given, so recognising the source gains the network nothing.
             logits = logits + ratios.log()
         if self._stage.reads_features:
             loss = self._criterion(logits, target, features.float())

@@ -27,12 +27,12 @@ _Limit = tuple[int, int]
 
 class Tick(Protocol):
     def __call__(self, epochs: float, stage: str, ended: Epoch | None = None, /) -> None:
-        """Gets the epochs done, the stage's name, and any epoch that has just ended."""
+        """Reports progress: the epochs done, the stage's name, and any epoch that has just ended."""
 
 
 @dataclass(frozen=True)
 class FitResult:
-    """For each epoch: its scores, and the probability that each held-out row gave to its true class.
+    """For each epoch: its scores, and the probability that each validation row gave to its true class.
 
     ``diverged`` says that training ended early, because the loss stayed not a number.
     """
@@ -132,7 +132,7 @@ def _run(
             loop.opening = copied(network.state_dict()) if stage.start else {}
         elif loop.opening:
             network.load_state_dict(loop.opening)
-        learner.begin(stage, started=len(loop.history) < last_epoch)
+        learner.begin(stage, has_epochs=len(loop.history) < last_epoch)
         if saved:
             learner.resume(saved["learner"])
         saved, good = None, learner.state()
@@ -143,7 +143,7 @@ def _run(
                     return loop.finish(network, diverged=True)
                 raise DermtailError(
                     "Training diverged in epoch 1: the loss or the output is not a number. "
-                    f"Lower the rate, such as to learning_rate={job.member.learning_rate / 10:g}."
+                    f"Lower the learning rate, such as to learning_rate={job.member.learning_rate / 10:g}."
                 )
             good = learner.state()
             loop.add(*outcome, good["network"], job.member)
@@ -162,7 +162,7 @@ def refit(
     tick: Tick,
     checkpoint: Checkpoint,
 ) -> FitResult:
-    """Go on from a result with a new last layer. Only an epoch of that layer can be kept."""
+    """Replace a trained network's last layer, and fit only that. The kept epoch is one of the new layer's."""
 
     def tick_on(epochs: float, stage: str, ended: Epoch | None = None) -> None:
         tick(epochs, stage, ended and replace(ended, epoch=len(before.history) + ended.epoch))
@@ -221,6 +221,6 @@ def _finite_epoch(
 
 def _scored(network: Network, job: Job, number: int, stage: str, rate: float, loss: float) -> tuple[Epoch, Floats]:
     probabilities, truth = job.predict(network, job.held_out, views=1), job.targets[job.held_out]
-    calls = probabilities.argmax(axis=1)
-    epoch = Epoch(number, stage, rate, loss, balanced_accuracy(truth, calls), float(np.mean(truth == calls)))
+    predicted = probabilities.argmax(axis=1)
+    epoch = Epoch(number, stage, rate, loss, balanced_accuracy(truth, predicted), float(np.mean(truth == predicted)))
     return epoch, probabilities[np.arange(len(truth)), truth]

@@ -19,7 +19,7 @@ from dermtail.training.recipe import Recipe
 from dermtail.training.settings import EMBEDDINGS, MemberSettings
 
 LEAST_HELD_OUT = 10
-"""The held-out lesions or patients that must have a modality, for its fusion to be fitted; or half of them."""
+"""The validation lesions or patients that must have a modality, for its fusion to be fitted; or half of them."""
 
 _METADATA_STEPS, _METADATA_BATCH = 500, 128
 _ON_EMBEDDINGS = {
@@ -63,7 +63,7 @@ def for_inputs(recipe: Recipe, dataset: Dataset, folds: Sequence[Fold]) -> Recip
 
 
 def own_rows(member: MemberSettings, fold: Fold, present: Bools) -> Fold:
-    """The fold's rows that have the member's input. The metadata's member trains on all, as gaps are its business."""
+    """The fold's rows that have the member's input. The metadata's member trains on all, to learn from gaps."""
     on_all = member.all_modalities or not member.reads_images
     return Fold(fold.train if on_all else fold.train[present[fold.train]], fold.held_out[present[fold.held_out]])
 
@@ -111,7 +111,7 @@ def _refuse_if_rare(name: str, present: Bools, labels: Labels, folds: Sequence[F
     needed = 1 if name == METADATA else min(LEAST_HELD_OUT, math.ceil(len(np.unique(labels.groups[held_out])) / 2))
     if groups < needed or any(not present[fold.held_out].any() or present[fold.train].sum() < 2 for fold in folds):
         raise DermtailError(
-            f"Only {groups} held-out {labels.unit}s have the input '{name}'. Calibrating on it takes {needed}, "
+            f"Only {groups} validation {labels.unit}s have the input '{name}'. Calibrating on it takes {needed}, "
             "and some in every fold. Hold out more with --set folds=5, or go without it."
         )
 

@@ -36,7 +36,8 @@ def _ldam(s: LossContext, weighted: bool) -> nn.Module:
 
 
 def _influence(s: LossContext) -> nn.Module:
-    # The authors' α = 1000 is for 64 features and a hundredth of the rate. This is the same step at the recipe's rate.
+    # The authors' α = 1000 is for 64 features and a hundredth of the learning rate.
+    # This is the same step at the recipe's learning rate.
     return losses.InfluenceBalancedLoss(s.counts, alpha=1000 / 100 * s.width / 64)
 
 
@@ -102,7 +103,7 @@ def add_method(name: str, loss: LossFactory, second_loss: LossFactory | None = N
 
 
 def watches_held_out(member: MemberSettings) -> bool:
-    """Whether the held-out rows choose the epoch, the switch, the end or a setting."""
+    """Whether the validation rows choose the epoch, the switch, the end or a setting."""
     refit = METHODS[member.method].refit
     return member.keep == "best" or bool(member.patience or member.switch_patience or (refit and refit.chooses))
 

@@ -60,7 +60,7 @@ def _by_block(encoder: Encoder, member: MemberSettings) -> list[list[nn.Paramete
 
 
 def learning_rate(member: MemberSettings, step: int, steps_per_epoch: int) -> float:
-    """The head's rate at a step, counted from 0 over all the stages."""
+    """The head's learning rate at a step, counted from 0 over all the stages."""
     total = member.epochs * steps_per_epoch
     warmup = int(member.warmup * total)
     if member.schedule == "cyclic":

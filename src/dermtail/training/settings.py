@@ -45,14 +45,14 @@ class RunSettings(_Settings):
     split_seed: Seed = 0
     """Seeds the split and the folds."""
     folds: PositiveInt = 1
-    """With 1, the validation part is held out. With more, the training and validation parts together are divided
+    """With 1, one validation set is used. With more, the training and validation sets together are divided
     into grouped folds, and each member trains one network for each fold."""
     cost: str = "cancer-first"
     """The costs that the decisions follow, unless `--cost` or `--rewards` is given."""
     rule: Rule = "auto"
     """The fusion rule: `auto`, `cs-af`, `af`, `average` or `vote`."""
     source_mix: Literal["own", "pooled"] = "own"
-    """With several sources, `own` adjusts each row for its own source's class mix, and `pooled` treats them as one
+    """With several sources, `own` adjusts each row for its own source's prevalence, and `pooled` treats them as one
     data set."""
     precision: Literal["auto", "float32", "float16"] = "auto"
     """`auto` (16 bits where that is fast), `float32` or `float16`. Losses are always float32."""
@@ -101,7 +101,7 @@ class MemberSettings(_Settings):
     framing: Framing = "crop"
     """`crop` takes the centre square. `pad` keeps the whole image, on black."""
     views: Annotated[int, Field(ge=1, le=MOST_VIEWS)] = 1
-    """Test-time augmentation: how many of the 8 quarter turns and mirrors are averaged in prediction. A frozen
+    """Test-time augmentation: how many of the 8 rotations and flips are averaged in prediction. A frozen
     member also trains on them, in place of augmentation."""
     hidden: NonNegativeInt = 0
     """Units in the head's hidden layer; 0 is a linear head."""
@@ -124,7 +124,7 @@ class MemberSettings(_Settings):
     flips: bool = True
     """Flip each image at random, both ways."""
     rotation: Annotated[float, Field(ge=0, le=180)] = 180.0
-    """A random turn of up to this many degrees either way."""
+    """A random rotation of up to this many degrees either way."""
     zoom: Fraction = 0.0
     """A random scale within 1 ± this."""
     shift: Fraction = 0.0
@@ -152,13 +152,13 @@ class MemberSettings(_Settings):
     refit_epochs: PositiveInt = 10
     """The further epochs of `crt`; `lws` takes half."""
     switch_patience: NonNegativeInt = 10
-    """Stage two starts after this many epochs without a better held-out score; 0 turns that off."""
+    """Stage two starts after this many epochs without a better validation score; 0 turns that off."""
     latest_switch: Share = 0.5
     """Stage two starts by this share of `epochs` at the latest; 1 sets no limit."""
     patience: NonNegativeInt = 20
     """Early stopping: the last stage ends after this many epochs without a better score; 0 turns that off."""
     monitor: Literal["balanced-accuracy", "accuracy"] = "balanced-accuracy"
-    """The held-out score that the patiences and `keep` watch: `balanced-accuracy` or `accuracy`."""
+    """The validation score that the patiences and `keep` watch: `balanced-accuracy` or `accuracy`."""
     keep: Literal["best", "last"] = "best"
     """Keep the `best` epoch of all stages (the earliest in a tie), or the `last`. Epochs are scored without
     test-time augmentation."""
@@ -170,13 +170,13 @@ class MemberSettings(_Settings):
     batch_size: Annotated[int, Field(ge=2)] = 64
     """The rows in each step. Any that are left over from an epoch's last batch sit that epoch out."""
     learning_rate: PositiveFloat = 1e-3
-    """The head's highest rate."""
+    """The head's highest learning rate."""
     min_learning_rate: NonNegativeFloat = 0.0
-    """The lowest rate of a schedule."""
+    """The lowest learning rate of a schedule."""
     backbone_rate: PositiveFloat = 1.0
-    """The backbone's rate, as a multiple of the head's."""
+    """The backbone's learning rate, as a multiple of the head's."""
     layer_decay: Share = 1.0
-    """Each block below the last gets this multiple of the rate above it."""
+    """Each block below the last gets this multiple of the learning rate above it."""
     ema_decay: Fraction = 0.0
     """Score and keep a moving average of the weights. At step t its decay is the lesser of this and (1 + t) / (10 +
     t)."""
@@ -185,11 +185,11 @@ class MemberSettings(_Settings):
     schedule: Literal["cosine", "cyclic", "step", "constant"] = "cosine"
     """`cosine`, `cyclic`, `step` or `constant`, stepped each batch and running on across the switch."""
     warmup: Fraction = 0.0
-    """The share of all steps over which the rate first rises."""
+    """The share of all steps over which the learning rate first rises."""
     half_cycle: PositiveFloat = 4.0
     """The epochs from the bottom of a cycle to its top."""
     step_epochs: PositiveInt = 20
-    """Under `step`, the rate falls tenfold after each this many epochs."""
+    """Under `step`, the learning rate falls tenfold after each this many epochs."""
 
     @field_validator("frozen")
     @classmethod

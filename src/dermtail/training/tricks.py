@@ -53,7 +53,7 @@ def move_foreground(images: Tensor, maps: Tensor, warps: Tensor) -> Tensor:
 
 
 def _random_warps(n: int, device: torch.device) -> Tensor:
-    """One of three for each image: a turn with a zoom, a shift, or a mirror."""
+    """One of three for each image: a rotation with a zoom, a shift, or a flip."""
     kind = torch.randint(3, (n,), device=device)
     turn, zoom = (torch.rand(2, n, device=device) * 2 - 1) * (kind == 0)
     across, down = (torch.rand(2, n, device=device) * 2 - 1) * (kind == 1)

@@ -149,7 +149,7 @@ class Runner:
 
 
 def _start_file(task: TrainingTask, fold: int, methods: Sequence[Sequence[Stage]]) -> Path:
-    """Named after its limit, since a study may resume with other methods, which part at an earlier epoch."""
+    """The shared stage's checkpoint. Its name has its limit: a study may resume with methods that diverge earlier."""
     last_epoch, patience = shared_limit(methods, task.first)
     return task.store.folder(next(iter(task.members)), fold) / f"start-{last_epoch}-{patience}{SUFFIX}"
 

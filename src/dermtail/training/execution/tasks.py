@@ -61,7 +61,7 @@ class ResultStore(Protocol):
 
 @dataclass(frozen=True)
 class TrainingTask:
-    """Members that differ only in what follows their first stage, and so share the training until they part."""
+    """Members that differ only in what follows their first stage, and so share that stage's epochs."""
 
     members: Mapping[str, MemberSettings]
     run: RunSettings
@@ -86,7 +86,7 @@ class TrainingTask:
 
     @property
     def epoch_cost(self) -> float:
-        """Roughly, in epochs of fine-tuning. A block is a tenth of a backbone, and a head next to nothing."""
+        """An epoch's rough time, as a share of a fine-tuning epoch's. A block counts as a tenth of a backbone."""
         if self.first.frozen or not self.first.has_backbone:
             return 0.001
         return min(self.first.top_blocks / 10, 1) or 1
