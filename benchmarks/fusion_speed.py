@@ -56,7 +56,7 @@ def sweep_speed(sweep):
 
     def all_at_once():
         fresh = dataclasses.replace(sweep)  # With nothing cached.
-        return [np.stack(list(fresh.calls(drawn).values()), axis=1) for drawn in subsets]
+        return [np.stack(list(fresh.decisions(drawn).values()), axis=1) for drawn in subsets]
 
     fast, ours = timed(all_at_once, 5)
     slow, theirs = timed(lambda: [one_image_at_a_time(sweep, subset) for drawn in subsets for subset in drawn])

@@ -1,9 +1,6 @@
 import copy
 import json
-import subprocess
-import sys
 from contextlib import nullcontext
-from pathlib import Path
 from unittest import mock
 
 import pandas as pd
@@ -20,17 +17,6 @@ from dermtail.training.execution import fallbacks
 from dermtail.training.learner import Learner
 from dermtail.training.optimisation import make_optimizer, restore_optimizer
 from dermtail.training.settings import MemberSettings
-
-
-@pytest.mark.slow
-def test_no_tensor_is_left_on_the_host_and_one_that_is_gets_caught(lesions, tmp_path):
-    done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("pretend.py"), lesions, tmp_path], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    found = json.loads(done.stdout)
-    assert max(found["tuned"], found["frozen"]) < 1e-4
-    assert "on the same device" in found["planted"]
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ import torch
 from dermtail.data.synthetic import write_synthetic
 from dermtail.networks.runtime import Runtime
 
-RECIPE = """
-backbone = "test_resnet"
+PRELOADED = ["dermtail.cli.main", "dermtail.pipeline.train", "dermtail.studies.long_tail", "timm", "torch._dynamo"]
+RECIPE = f"""
+backbone = '{Path(__file__).parents[1] / "narrow-resnet"}'
 weights = "random"
 size = 32
 epochs = 4
@@ -41,18 +42,37 @@ def like_another_process(own_inference_batch, monkeypatch):
     torch.set_num_threads(before)
 
 
+def forked(program, **given):
+    """A real process that runs a program of this folder. It is forked from one that has done the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    process = context.Process(target=runpy.run_path, args=(str(Path(__file__).with_name(program)), given))
+    process.start()
+    return process
+
+
+@pytest.fixture
+def run_program(tmp_path):
+    """Runs a program to its end, with these globals, and gives all that it and its children print."""
+
+    def run_program(program, **given):
+        process = forked("logged.py", PROGRAM=Path(__file__).with_name(program), LOG=tmp_path / "log", GIVEN=given)
+        process.join(300)
+        process.kill()
+        printed = (tmp_path / "log").read_text(encoding="utf-8")
+        assert process.exitcode == 0, printed[-3000:]
+        return printed
+
+    return run_program
+
+
 class Victim:
-    """A real process that runs victim.py. It is forked from one that has done the slow imports."""
+    """A process that runs victim.py."""
 
     def __init__(self, folder, arguments, fate=None, moment=0):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(
-            ["dermtail.pipeline.train", "dermtail.studies.long_tail", "timm", "torch._dynamo"]
-        )
-        self.pipe, pipe = context.Pipe()
-        given = {"FOLDER": folder, "ARGUMENTS": list(map(str, arguments)), "FATE": fate, "MOMENT": moment, "PIPE": pipe}
-        self.process = context.Process(target=runpy.run_path, args=(str(Path(__file__).with_name("victim.py")), given))
-        self.process.start()
+        self.pipe, pipe = multiprocessing.Pipe()
+        arguments = list(map(str, arguments))
+        self.process = forked("victim.py", FOLDER=folder, ARGUMENTS=arguments, FATE=fate, MOMENT=moment, PIPE=pipe)
         pipe.close()
 
     def end(self):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -18,10 +19,18 @@ from dermtail.training.methods import METHODS
 
 
 @pytest.fixture(scope="module")
-def address():
+def ray():
+    """Ray reads this variable once, when it is imported. On any system, it keeps Ray to the loopback address."""
+    with mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"):
+        ray = import_module("ray")
+        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "Something imported Ray before this fixture."
+        yield ray
+
+
+@pytest.fixture(scope="module")
+def address(ray):
     """A real cluster of one node and one core, on the loopback address, that contacts nothing else."""
     with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray to the loopback address.
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_worker_niceness", "0")  # Or a busy machine starves the workers.
         patch.setenv("RAY_AUTH_MODE", "token")
@@ -62,9 +71,22 @@ def mortal(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_killed_worker_is_replaced_and_the_result_is_the_local_one(few, run, address, mortal, learned, tmp_path):
+def test_a_command_connects_and_leaves(few, run, ray, address):
+    assert run("train", *few, "--dry-run", "--ray", address)[0] == 0
+    assert not ray.is_initialized()
+
+
+@pytest.fixture(scope="module")
+def connection(ray, address):
+    """The tests that follow are one job, and so share a worker and its imports."""
+    with ray.init(address, logging_level="warning", log_to_driver=False):
+        yield address
+
+
+@pytest.mark.slow
+def test_a_killed_worker_is_replaced_and_the_result_is_the_local_one(few, run, connection, mortal, learned, tmp_path):
     command = ["train", *few, "--set", "method=['mortal', 'lf-lc']", "--set", "epochs=6"]
-    status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", address)
+    status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", connection)
     assert status == 0, said
     assert run(*command, "--out", tmp_path / "local")[0] == 0
     assert learned(tmp_path / "cluster") == learned(tmp_path / "local")
@@ -74,20 +96,20 @@ def test_a_killed_worker_is_replaced_and_the_result_is_the_local_one(few, run, a
 
 
 @pytest.mark.slow
-def test_a_study_on_the_cluster_gives_the_local_table(few, run, address, tmp_path):
+def test_a_study_on_the_cluster_gives_the_local_table(few, run, connection, tmp_path):
     command = ["study", "leakage", *few, "--set", "frozen=true", "--seeds", "2"]
-    status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", address)
+    status, _, said = run(*command, "--out", tmp_path / "cluster", "--ray", connection)
     assert status == 0, said
     run(*command, "--out", tmp_path / "local")
     assert (tmp_path / "cluster" / "runs.csv").read_text() == (tmp_path / "local" / "runs.csv").read_text()
 
 
-def test_a_gpus_worker_is_retired_after_its_task():
-    from ray.remote_function import RemoteFunction
-
+def test_a_gpus_worker_is_retired_after_its_task(ray):
     from dermtail.training.execution.cluster import Cluster
 
-    with mock.patch.object(RemoteFunction, "_remote", autospec=True, side_effect=InterruptedError) as submit:
+    with mock.patch.object(
+        ray.remote_function.RemoteFunction, "_remote", autospec=True, side_effect=InterruptedError
+    ) as submit:
         for gpus in (1, 0):
             with pytest.raises(InterruptedError):
                 Cluster(gpus, 1).train([mock.Mock()], silent)

@@ -1,8 +1,3 @@
-import os
-import socket
-import subprocess
-import sys
-
 import pandas as pd
 import pytest
 import torch
@@ -22,24 +17,15 @@ method = ["bag-of-tricks", "crt"]
 """
 
 
-def torchrun(*arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "dermtail"]
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    ended = subprocess.run([*launcher, *map(str, arguments)], capture_output=True, text=True, env=loopback, timeout=300)
-    assert ended.returncode == 0, ended.stderr
-    return ended.stderr
-
-
 @pytest.mark.slow
-def test_two_processes_train_one_network_and_count_each_image_once(few, run, write, tmp_path):
+def test_two_processes_train_one_network_and_count_each_image_once(few, run, run_program, write, tmp_path):
     table = pd.read_csv(few[2])
     alone = table.drop_duplicates("lesion_id", keep=False)
     val = pd.concat([alone.drop_duplicates("label"), alone[::-1]]).image.unique()[:5]
     table.assign(split=table.image.isin(val).map({True: "val", False: "train"})).to_csv(tmp_path / "split.csv")
     command = ["train", *few[:3], "--device", "cpu", "--split", tmp_path / "split.csv"]
     command += ["--recipe", write(few[4].read_text() + MEMBERS, "recipe.toml")]
-    said = torchrun(*command, "--out", tmp_path / "two")
+    said = run_program("torchrun.py", ARGUMENTS=list(map(str, [*command, "--out", tmp_path / "two"])))
     assert said.count("cpu, float32, 2 processes: 3") == 1
     assert run(*command, "--out", tmp_path / "one")[0] == 0
     one, two = (tmp_path / name / "members" / "lf-lc" for name in ("one", "two"))

@@ -24,6 +24,14 @@ from dermtail.training.methods import BUILT_IN, METHODS
 from dermtail.training.sampling import Sample, balanced_order
 from dermtail.training.settings import MemberSettings
 
+TUNED = {
+    "backbone": str(Path(__file__).parents[1] / "narrow-resnet"),
+    "epochs": 6,
+    "refit_epochs": 4,
+    "keep": "last",
+    "views": 1,
+}
+
 # Two classes of 16 and 1 images. Both rows give class 0 a probability of 0.8; the first is of class 0.
 A, B = -log(0.8), -log(0.2)
 SINC_A, SINC_B = sin(0.8 * pi) / (0.8 * pi), sin(0.2 * pi) / (0.2 * pi)
@@ -115,8 +123,9 @@ def test_tau_is_the_first_that_the_held_out_rows_favour(linear):
 
 @pytest.fixture(scope="module")
 def everything(train_tiny, tmp_path_factory):
-    settings = {"method": list(BUILT_IN), "epochs": 6, "refit_epochs": 4, "keep": "last", "views": 1}
-    return train_tiny(tmp_path_factory.mktemp("methods") / "model", settings | {"rule": "average"})
+    return train_tiny(
+        tmp_path_factory.mktemp("methods") / "model", TUNED | {"method": list(BUILT_IN), "rule": "average"}
+    )
 
 
 @pytest.mark.slow
@@ -159,8 +168,7 @@ def test_batch_statistics_adapt_under_crt_and_stay_under_lws(everything):
 
 @pytest.mark.slow
 def test_a_shared_first_stage_changes_nothing(everything, train_tiny, tmp_path):
-    settings = {"method": "crt", "epochs": 6, "refit_epochs": 4, "keep": "last", "views": 1}
-    alone, file = train_tiny(tmp_path / "m", settings), "members/crt/held_out.csv"
+    alone, file = train_tiny(tmp_path / "m", TUNED | {"method": "crt"}), "members/crt/held_out.csv"
     assert (alone.model / file).read_text() == (everything.model / file).read_text()
 
 

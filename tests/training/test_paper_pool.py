@@ -9,7 +9,7 @@ import torch
 
 from dermtail.data.labels.labels import make_labels
 from dermtail.networks.head import Head
-from dermtail.networks.loading.factory import create_backbone
+from dermtail.networks.loading.factory import create_without_weights
 from dermtail.networks.network import Network
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.optimisation import learning_rate, make_optimizer
@@ -46,14 +46,30 @@ def test_sub_70_keeps_seven_tenths_of_each_class():
     assert labels.take(sample.rows).counts().tolist() == [70, 70]
 
 
+def repeating(draw):
+    """Fills a tensor by repeating a few draws. A billion random weights would take most of the test's time."""
+
+    def fill(tensor, *arguments, **options):
+        values, flat = draw(torch.empty(4099), *arguments, **options), tensor.view(-1)
+        whole = len(flat) - len(flat) % len(values)
+        flat[:whole].view(-1, len(values)).copy_(values)
+        flat[whole:] = values[: len(flat) - whole]
+        return tensor
+
+    return fill
+
+
 @pytest.mark.parametrize("member", MEMBERS[::8], ids=lambda member: member.backbone)
 @pytest.mark.slow
 def test_each_architecture_runs_at_its_size_and_takes_a_step_from_random_weights(member):
-    """Building a backbone runs it once at its size. The step is on smaller images, for speed."""
+    """Building a backbone runs it once at its size. For speed, one layer steps, on smaller images."""
     torch.manual_seed(0)
-    backbone = create_backbone(BackboneRequest(member.backbone, "random", member.size))
-    network = Network(backbone, Head(backbone.width, 0, 8)).train()
-    first = next(network.parameters())
+    with mock.patch.multiple(
+        torch.Tensor, normal_=repeating(torch.Tensor.normal_), uniform_=repeating(torch.Tensor.uniform_)
+    ):
+        backbone = create_without_weights(BackboneRequest(member.backbone, "random", member.size))
+    network = Network(backbone, Head(backbone.width, 0, 8)).train().requires_grad_(False)
+    first = next(network.parameters()).requires_grad_()
     before, optimizer = first.detach().clone(), make_optimizer(network, member, 1).optimizer
     logits, _ = network(torch.rand(2, 3, 96, 96) * 255)
     torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()

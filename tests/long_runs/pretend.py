@@ -1,11 +1,11 @@
 """A pretend accelerator. Its tensors compute on the CPU, and refuse to mix with the host's, as CUDA's do.
 
-It can't be taken out of a process again, so it runs as a program: python pretend.py FOLDER_OF_SYNTHETIC_LESIONS OUT
+It can't be taken out of a process again, so it runs as a program, on the synthetic LESIONS. It writes into OUT.
 """
 
+# ruff: noqa: F821
+
 import json
-import sys
-from pathlib import Path
 from unittest import mock
 
 import torch
@@ -86,9 +86,9 @@ def outcomes(lesions, out):
     def train(name, **settings):
         data, options = (
             (lesions / "images", lesions / "labels.csv"),
-            {"recipe": lesions / "tiny.toml", "out": out / name},
+            {"recipe": lesions / "recipe.toml", "out": out / name},
         )
-        settings |= {"epochs": 2, "batch_size": 128, "flips": False}
+        settings |= {"epochs": 2, "batch_size": 64, "views": 2, "flips": False}
         return dermtail.train(*data, settings=settings, device=str(DEVICE), **options).model
 
     found, images = {}, sorted((lesions / "images").iterdir())[:8]
@@ -110,7 +110,6 @@ def outcomes(lesions, out):
     return found
 
 
-if __name__ == "__main__":
-    devices.present_devices = lambda: [str(DEVICE), "cpu"]
-    with mock.patch("dermtail.pipeline.model_report.write_report"), Literals(), Factories():
-        json.dump(outcomes(*map(Path, sys.argv[1:])), sys.stdout)
+devices.present_devices = lambda: [str(DEVICE), "cpu"]
+with Literals(), Factories():
+    (OUT / "found.json").write_text(json.dumps(outcomes(LESIONS, OUT)))
