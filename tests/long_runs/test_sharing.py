@@ -9,13 +9,13 @@ import pytest
 
 from dermtail import DermtailError, workdir
 
-POOL = ["--set", "method=['lf', 'focal', 'ldam']"]
+POOL = ["--set", "method=['lf', 'focal', 'ldam']", "--set", "epochs=2"]
 
 
 @pytest.mark.slow
 def test_two_runs_cannot_write_one_folder(few, victim, tmp_path):
     command = ["train", *few, "--out", tmp_path / "model"]
-    first = victim(tmp_path, command, "pause", 15)
+    first = victim(tmp_path, command, "pause", 1)
     assert first.pipe.recv() == "paused"
     for options in ([], ["--overwrite"]):
         status, said = victim(tmp_path, [*command, *options]).end()

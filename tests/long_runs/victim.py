@@ -47,7 +47,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background
 torch.set_num_threads(1)
 model_report.write_report = lambda path, report: path.write_text("No test reads this report.")
 register_optimizer_step_post_hook(lambda *_: next(steps) % 4 or pass_moment())
-sys.addaudithook(on_event)
+if FATE != "pause":  # A run pauses only while it trains, and so holds its folder.
+    sys.addaudithook(on_event)
 with contextlib.redirect_stderr(said := io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
     try:
         main(ARGUMENTS)
