@@ -25,7 +25,7 @@ from dermtail.networks.head import Head
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime
 from dermtail.notes import gathering
-from dermtail.pipeline import model_report
+from dermtail.pipeline import pool as pool_module
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -81,9 +81,9 @@ def own_inference_batch():
 @pytest.fixture(scope="session", autouse=True)
 def rendering():
     """``train``, ``fuse`` and ``adapt`` write no report, except inside this context manager."""
-    writers = {name: getattr(model_report, name) for name in ("write_report", "write_comparison")}
-    with mock.patch.multiple(model_report, **dict.fromkeys(writers, lambda *_: None)):
-        yield lambda: mock.patch.multiple(model_report, **writers)
+    writers = {name: getattr(pool_module, name) for name in ("write_report", "write_comparison")}
+    with mock.patch.multiple(pool_module, **dict.fromkeys(writers, lambda *_: None)):
+        yield lambda: mock.patch.multiple(pool_module, **writers)
 
 
 @pytest.fixture(autouse=True)

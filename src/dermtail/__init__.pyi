@@ -22,6 +22,7 @@ from .pipeline.predict import predict as predict
 from .pipeline.split import split as split
 from .pipeline.synthesize import synthesize as synthesize
 from .pipeline.train import train as train
+from .pipeline.upgrade import upgrade as upgrade
 from .predictions.table import Predictions as Predictions
 from .studies.fusion import study_fusion as study_fusion
 from .studies.long_tail import study_ablation as study_ablation

@@ -24,6 +24,10 @@ class Verified:
     def __str__(self) -> str:
         return str(self.root / self.relative)
 
+    @property
+    def checksum(self) -> str:
+        return self.checksums[self.relative.as_posix()]
+
     def exists(self) -> bool:
         return self.relative.as_posix() in self.checksums
 
@@ -39,7 +43,7 @@ class Verified:
             content = (self.root / self.relative).read_bytes()
         except FileNotFoundError as error:
             raise self._changed() from error
-        if _of_bytes(content, self.relative) != self.checksums[self.relative.as_posix()]:
+        if _of_bytes(content, self.relative) != self.checksum:
             raise self._changed()
         return content
 

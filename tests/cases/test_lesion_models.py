@@ -36,7 +36,7 @@ def as_case(rows, folder, **changes):
 
 
 def agrees_with_its_test_part(model, folder, lesions):
-    tested = pd.read_csv(model / "test.csv", index_col="lesion_id", keep_default_na=False)
+    tested = pd.read_csv(f"{model}.records/test.csv", index_col="lesion_id", keep_default_na=False)
     now = frame(dermtail.predict(model, folder / "images", cases=folder / "cases.csv"))
     pd.testing.assert_frame_equal(now.loc[tested.index, tested.columns], tested, atol=1e-4)
     assert sorted(now.index) == sorted(lesions)
@@ -88,7 +88,7 @@ def test_each_gap_is_marked_and_its_case_has_the_fusion_of_its_pattern(by_lesion
     folds = []
     for fold in (1, 2):
         files = (f"members/{name}/fold-{fold}/test.csv" for name in ("dermoscopic-logit-adjustment", "metadata"))
-        members = [np.log(pd.read_csv(by_lesion.model / file, index_col=0)) for file in files]
+        members = [np.log(pd.read_csv(by_lesion.records / file, index_col=0)) for file in files]
         logs = sum(weight * each for weight, each in zip(fusion["pooling"]["weights"], members, strict=True))
         odds = np.exp(fusion["calibration"]["slope"] * logs + fusion["calibration"]["offsets"])
         folds.append(odds.div(odds.sum(axis=1), axis=0))
@@ -104,7 +104,7 @@ def test_the_report_shows_what_each_input_adds(by_lesion, table):
     assert no_age.gain.balanced_accuracy.value == pytest.approx(
         full.balanced_accuracy.value - no_age.balanced_accuracy.value
     )
-    val = pd.read_csv(by_lesion.model / "val.csv")
+    val = pd.read_csv(by_lesion.records / "val.csv")
     assert scores[(CLOSE,), False].n == (val.lacks == CLOSE).sum()
     assert scores[(CLOSE, "metadata"), True].n == len(val)
     page = by_lesion.report.read_text(encoding="utf-8")
@@ -217,7 +217,7 @@ def test_modalities_of_single_images_are_scored_each_by_itself(train_cases, clin
     result = train_cases(tmp_path / "m", HEADS, per="image", metadata="age")
     assert "together" not in caplog.text
     gains = {each.modality: each.gain.n for each in result.inputs["val"] if each.gain}
-    val = pd.read_csv(result.model / "val.csv", keep_default_na=False).merge(table[["image", "image_type"]])
+    val = pd.read_csv(result.records / "val.csv", keep_default_na=False).merge(table[["image", "image_type"]])
     assert gains == val[val.lacks == ""].image_type.value_counts().to_dict()
     assert (set(val.lacks), len(gains), len(result.weights)) == ({"", "age"}, 2, 3)
     found = dermtail.predict(
@@ -226,7 +226,7 @@ def test_modalities_of_single_images_are_scored_each_by_itself(train_cases, clin
     assert (found.ids, found.failures) == (("a",), {"b": "no image was given"})
 
 
-def test_missing_or_needless_cases_are_named(by_lesion, frozen, clinic_cases, write):
+def test_missing_cases_are_named(by_lesion, clinic_cases, write):
     images, cases = clinic_cases / "images", clinic_cases / "cases.csv"
     for model, inputs, tables, cause in [
         (by_lesion, images, (), "lesion, 'image_type'.*'age_approx'.*--cases"),
@@ -234,12 +234,9 @@ def test_missing_or_needless_cases_are_named(by_lesion, frozen, clinic_cases, wr
         (by_lesion, images, write("image,lesion_id,image_type\nx,1,dermoscopic\n"), "names none of these images"),
         (by_lesion, images, write("image,lesion_id\nx,1\n", "b.csv"), "no table has the column 'image_type'"),
         (by_lesion, Case("x", "a.jpg"), (), "which of its images is which"),
-        (frozen, images, cases, "can't use --cases"),
     ]:
         with pytest.raises(DermtailError, match=f"(?i){cause}"):
             dermtail.predict(model.model, inputs, cases=tables)
-    with pytest.raises(DermtailError, match="can't be fused"):
-        dermtail.fuse(by_lesion.model, out=write("").parent / "fused")
 
 
 @pytest.mark.slow

@@ -11,9 +11,9 @@ import torch
 import dermtail
 from dermtail import DermtailError
 from dermtail.data.cases.coding import Field, MetadataCoding, fit_field
-from dermtail.data.cases.giveaways import warn_of_giveaway
+from dermtail.data.cases.descriptions import read_descriptions
 from dermtail.data.cases.schema import CaseColumns
-from dermtail.data.cases.table import read_case_table
+from dermtail.data.cases.unfit_metadata import refuse_giveaway
 from dermtail.data.labels.labels import make_labels
 from dermtail.data.tables.table import read_table
 from dermtail.networks.metadata import MetadataEncoder, MetadataSpec
@@ -115,24 +115,24 @@ def test_a_class_that_one_modality_never_shows_is_learned_from_the_other(plan):
 
 def test_lesion_numbers_that_recur_between_patients_are_told_apart(write, notes):
     table = write("image,patient_id,lesion_id\na,P,1\nb,Q,1\nc,p,1\nd,Q,L2\ne,,l2\nf,Q,\n")
-    found = read_case_table([read_table(table)], CaseColumns("lesion"))
+    found = read_descriptions([read_table(table)], CaseColumns("lesion"))
     assert [row.case for row in found.rows] == ["P/1", "Q/1", "P/1", "Q/L2", "Q/L2", "f"]
     # New cases are named in that way too, though no id recurs among them.
     new = read_table(write("image,patient_id,lesion_id\ng,R,1\n,S,1\n", "new.csv"))
-    found = read_case_table([new], CaseColumns("lesion", ids_by_patient=found.ids_by_patient))
+    found = read_descriptions([new], CaseColumns("lesion", ids_by_patient=found.ids_by_patient))
     assert ([row.case for row in found.rows], found.imageless) == (["R/1"], ["S/1"])
     assert "new.csv, row 3: no image is named" in notes.remarks[-1]
 
 
 def test_no_image_joins_a_lesion_or_lends_it_metadata_by_accident(write):
     table = read_table(write("image,lesion_id,age\n7,,30\n8,7,\n9,7,50\n9,5,50\n"))
-    rows = read_case_table([table], CaseColumns("lesion", metadata=["age"])).rows
+    rows = read_descriptions([table], CaseColumns("lesion", metadata=["age"])).rows
     assert [(row.case, row.metadata["age"]) for row in rows] == [("7 (no lesion id)", ["30"]), ("7", [""]), ("7", [])]
 
 
 def test_a_field_never_takes_the_column_of_another(write, notes):
     table, asked = read_table(write("image,region\na,north\n")), CaseColumns(metadata=["site", "region"])
-    assert read_case_table([table], asked, lenient=True).columns == {"region": "region"}
+    assert read_descriptions([table], asked, lenient=True).columns == {"region": "region"}
     assert notes.warnings == ["No table has the column 'site', so every case lacks it."]
 
 
@@ -164,7 +164,7 @@ def test_skin_tone_scales_never_stand_for_each_other(write, notes):
     milk, fitzpatrick = write("image,skin_tone_class\na,0\n"), write("image,Fitzpatrick skin type\nb,1\n", "b.csv")
 
     def columns(tables, name, lenient=False):
-        return read_case_table(list(map(read_table, tables)), CaseColumns(metadata=[name]), lenient).columns
+        return read_descriptions(list(map(read_table, tables)), CaseColumns(metadata=[name]), lenient).columns
 
     assert columns([milk], "skin-tone") == {"skin-tone": "skin_tone_class"}
     assert columns([fitzpatrick], "fitspatrick") == {"fitspatrick": "Fitzpatrick skin type"}
@@ -205,27 +205,32 @@ def test_each_image_of_a_case_is_drawn_as_often_and_no_other():
     assert drawn.tolist() == pytest.approx([1000, 2000, 0, 1000, 0, 2000], abs=70)
 
 
-def warnings_of(table, label, column, notes):
+def refusals_of(table, label, column):
     table = table.sort_values(table.columns[0])
     labels, cells = make_labels(table.iloc[:, 0].tolist(), table[label].tolist()), table[column].map(str)
-    field, before = fit_field(column, column, cells.tolist()), len(notes.warnings)
-    warn_of_giveaway(field, np.array([field.code(cell) for cell in cells]), labels)
-    return notes.warnings[before:]
+    field = fit_field(column, column, cells.tolist())
+    try:
+        refuse_giveaway(field, np.array([field.code(cell) for cell in cells]), labels, allow_leak=False)
+    except DermtailError as error:
+        return [str(error)]
+    return []
 
 
-def test_a_column_that_settles_the_class_is_warned_of_whatever_its_name():
+def test_a_column_that_settles_the_class_is_refused_whatever_its_name():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(
         {"id": [f"{at:04}" for at in range(1000)], "dx": rng.choice(["nv", "mel"], 1000, p=[0.7, 0.3])}
     )
     table["clinic"] = np.where((table.dx == "nv") & (rng.random(1000) < 0.5), "screening", "surgery")
     table["size"] = rng.normal(5 + 2 * (table.dx == "mel"), 2)
-    assert "may give the answer away" in warnings_of(table, "dx", "clinic")[0]
-    assert warnings_of(table, "dx", "size") == []
+    assert "may give the answer away" in refusals_of(table, "dx", "clinic")[0]
+    assert refusals_of(table, "dx", "size") == []
+    table.loc[:29, "dx"], table["depth"] = "scc", np.where(table.index < 25, rng.random(1000), np.nan)
+    assert "filled in almost only for scc" in refusals_of(table, "dx", "depth")[0]
 
 
 def test_of_ham10000s_columns_only_dx_type_gives_the_answer_away(real_data):
     table = pd.read_csv(real_data / "ham10000/HAM10000_metadata.csv").drop_duplicates("lesion_id")
-    found = {column: warnings_of(table, "dx", column) for column in ("dx_type", "age", "sex", "localization")}
+    found = {column: refusals_of(table, "dx", column) for column in ("dx_type", "age", "sex", "localization")}
     assert [column for column in found if found[column]] == ["dx_type"]
     assert "almost determines the class" in found["dx_type"][0]

@@ -68,11 +68,11 @@ def test_the_figures_are_of_held_out_cases_and_paired(adapted, frozen, elsewhere
     files = [elsewhere / f"images/{image}.jpg" for image in east.image]
     before, in_sample = dermtail.predict(frozen.model, files), dermtail.predict(adapted.model, files)
     assert adapted.before.accuracy.value == pytest.approx(np.mean(before.decisions == east.label.to_numpy()))
-    assert pd.read_csv(adapted.model / "before.csv")[list(before.classes)].to_numpy() == pytest.approx(
+    assert pd.read_csv(adapted.records / "before.csv")[list(before.classes)].to_numpy() == pytest.approx(
         before.probabilities, abs=1e-4
     )
     assert adapted.after.accuracy.value == pytest.approx(
-        np.mean(pd.read_csv(adapted.model / "val.csv").decision == east.label.to_numpy())
+        np.mean(pd.read_csv(adapted.records / "val.csv").decision == east.label.to_numpy())
     )
     assert set(in_sample.seen) == {"content"}
     assert (
@@ -82,7 +82,7 @@ def test_the_figures_are_of_held_out_cases_and_paired(adapted, frozen, elsewhere
     assert adapted.differences.accuracy.value == pytest.approx(
         adapted.after.accuracy.value - adapted.before.accuracy.value
     )
-    folds = pd.read_csv(adapted.model / "seen.csv").query("fold > 0").merge(east)
+    folds = pd.read_csv(adapted.records / "seen.csv").query("fold > 0").merge(east)
     assert (len(folds), folds.groupby("lesion_id").fold.nunique().max()) == (len(east), 1)
     assert dermtail.load(adapted.model).prevalence == pytest.approx(east.label.value_counts(normalize=True).to_dict())
     assert adapted.learning_curve[0].loss > adapted.learning_curve[-1].loss
@@ -155,7 +155,7 @@ def test_images_that_the_model_has_seen_are_left_out_with_their_lesions(tuned, l
     local = shutil.copytree(elsewhere, tmp_path / "local")
     table = pd.read_csv(local / "labels.csv").head(80)
     twins = table[table.duplicated("lesion_id")].image.iloc[0]
-    trained = pd.read_csv(tuned.model / "split.csv").query("split == 'train'").image.iloc[0]
+    trained = pd.read_csv(tuned.records / "split.csv").query("split == 'train'").image.iloc[0]
     shutil.copyfile(lesions / f"images/{trained}.jpg", local / f"images/{twins}.jpg")
     table.to_csv(local / "labels.csv", index=False)
     status, printed, said = run(
@@ -213,12 +213,12 @@ def test_what_cannot_be_adapted_is_refused_with_its_cause(frozen, adapted, lesio
         return str(caught.value)
 
     lines = (elsewhere / "labels.csv").read_text().splitlines()
-    assert "is never changed" in refusal(out=frozen.model, overwrite=True)
-    assert "is never changed" in refusal(out=frozen.model / "new")
+    assert "are never changed" in refusal(out=frozen.model, overwrite=True)
+    assert "are never changed" in refusal(out=frozen.model / "new")
     assert "takes at least 10" in refusal(write("\n".join(lines[:8])))
     assert "the names may differ" in refusal(class_map={"synthetic-common": "nevus"})
     assert "--drop odd" in refusal(write("\n".join([*lines[:99], "synthetic_00200,x,odd,east"])))
-    trained = pd.read_csv(frozen.model / "seen.csv").query("split != 'test'")[["image", "label"]]
+    trained = pd.read_csv(frozen.records / "seen.csv").query("split != 'test'")[["image", "label"]]
     assert "has seen all" in refusal(write(trained.to_csv(index=False)), lesions / "images")
     with pytest.raises(dermtail.DermtailError, match="was adapted"):
         dermtail.fuse([adapted.model, frozen.model], out=tmp_path / "m")
@@ -227,7 +227,10 @@ def test_what_cannot_be_adapted_is_refused_with_its_cause(frozen, adapted, lesio
 def test_before_is_the_original_also_under_costs_that_are_tuned(train_tiny, quickly, elsewhere, west, tmp_path):
     original = train_tiny(tmp_path / "m", quickly, cost="macro-f1").model
     dermtail.adapt(original, elsewhere / "images", elsewhere / "labels.csv", where="ward=west", out=tmp_path / "new")
-    assert tuple(pd.read_csv(tmp_path / "new/before.csv").decision) == dermtail.predict(original, west[0]).decisions
+    assert (
+        tuple(pd.read_csv(tmp_path / "new.records/before.csv").decision)
+        == dermtail.predict(original, west[0]).decisions
+    )
 
 
 def test_fuse_says_that_local_labels_are_not_used(frozen, run, write, tmp_path):

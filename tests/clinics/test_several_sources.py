@@ -32,7 +32,7 @@ def test_a_camera_is_no_clue_to_the_class(source_mix, low, high, lesions, quickl
     model = dermtail.train(
         write(text, "s.toml"), recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "m"
     ).model
-    table = pd.read_csv(model / "val.csv")
+    table = pd.read_csv(f"{model}.records/val.csv")
     assert low < table.b[table.image.str.startswith("dark/")].mean() < high
     assert low < table.a[table.image.str.startswith("light/")].mean() < high
 
@@ -51,7 +51,7 @@ def test_the_calibration_finds_the_true_probabilities_under_each_sources_mix():
 
 
 def test_each_source_is_scored_and_reported(joint, sources):
-    table, split = pd.read_csv(joint.model / "val.csv"), dermtail.split(sources).labels
+    table, split = pd.read_csv(joint.records / "val.csv"), dermtail.split(sources).labels
     truth = table.image.map({image: split.classes[at] for image, at in zip(split.ids, split.targets, strict=True)})
     for name, found in joint.to_dict()["sources"]["val"].items():
         rows = table.image.str.startswith(f"{name}/")
@@ -59,7 +59,7 @@ def test_each_source_is_scored_and_reported(joint, sources):
         assert found["accuracy"] == pytest.approx((truth[rows] == table.decision[rows]).mean())
     assert "By source" in joint.report.read_text()
     assert "never recorded" in joint.report.read_text()
-    scores = dermtail.evaluate(joint.model / "val.csv", sources, skip_bad=True)
+    scores = dermtail.evaluate(joint.records / "val.csv", sources, skip_bad=True)
     assert {name: each.n for name, each in scores.subgroups["source"].items()} == {
         name: each.scores.n for name, each in joint.sources["val"].items()
     }
@@ -68,7 +68,8 @@ def test_each_source_is_scored_and_reported(joint, sources):
 def test_a_fusion_of_such_models_keeps_their_sources(joint, tmp_path):
     fused = dermtail.fuse(joint.model, out=tmp_path / "m")
     assert (
-        pd.read_csv(fused.model / "val.csv").decision.tolist() == pd.read_csv(joint.model / "val.csv").decision.tolist()
+        pd.read_csv(fused.records / "val.csv").decision.tolist()
+        == pd.read_csv(joint.records / "val.csv").decision.tolist()
     )
     assert list(fused.sources["val"]) == ["away", "home"]
     with pytest.raises(dermtail.DermtailError, match="keep their classes and their rows"):
@@ -76,7 +77,7 @@ def test_a_fusion_of_such_models_keeps_their_sources(joint, tmp_path):
 
 
 def test_one_source_is_picked_and_a_column_may_be_in_only_one(joint, sources, lesions, tmp_path):
-    table, options = joint.model / "val.csv", {"split": joint.model / "split.csv", "skip_bad": True}
+    table, options = joint.records / "val.csv", {"split": joint.records / "split.csv", "skip_bad": True}
     assert (
         dermtail.evaluate(table, sources, where="source=away", skip_bad=True).n == joint.sources["val"]["away"].scores.n
     )
@@ -91,7 +92,7 @@ def test_predict_says_whose_mix_it_assumes_and_takes_a_sources_own(joint, elsewh
     assert "the mix of away and home together" in run("predict", joint.model, image, *out)[2]
     assert "That is the mix of away." in run("predict", joint.model, image, *out, "--prevalence", "AWAY")[2]
     assert "neither a file nor a source: away, home" in run("predict", joint.model, image, *out, "--prevalence", "x")[2]
-    seen = pd.read_csv(joint.model / "seen.csv").query("split != 'test' and image.str.startswith('home/')")
+    seen = pd.read_csv(joint.records / "seen.csv").query("split != 'test' and image.str.startswith('home/')")
     by_name = dermtail.predict(joint.model, image, prevalence="home").probabilities
     assert by_name == pytest.approx(
         dermtail.predict(joint.model, image, prevalence=seen.label.value_counts().to_dict()).probabilities
@@ -107,7 +108,7 @@ def test_a_held_out_source_is_the_test_part_and_is_counted_by_lesion(sources, le
     )
     assert (status, result["test"]["n"], result["test"]["unit"]) == (0, away.lesion_id.nunique(), "lesion")
     assert [list(each) for each in result["sources"].values()] == [["home"], ["away"]]
-    scores = dermtail.evaluate(tmp_path / "m/test.csv", sources, split=tmp_path / "m/split.csv")
+    scores = dermtail.evaluate(tmp_path / "m.records/test.csv", sources, split=tmp_path / "m.records/split.csv")
     assert scores.balanced_accuracy.value == pytest.approx(result["test"]["balanced_accuracy"])
 
 

@@ -18,7 +18,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from dermtail.cli.main import main
-from dermtail.pipeline import model_report
+from dermtail.pipeline import pool
 
 gc.freeze()  # A collection would copy every page that this process shares with the one that forked it.
 moments, steps = itertools.count(1), itertools.count(1)
@@ -45,7 +45,7 @@ def on_event(event, arguments):
 os.environ["DERMTAIL_CACHE"] = str(FOLDER / "cache")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit a deaf ear.
 torch.set_num_threads(1)
-model_report.write_report = lambda path, report: path.write_text("No test reads this report.")
+pool.write_report = lambda *_: None
 register_optimizer_step_post_hook(lambda *_: next(steps) % 4 or pass_moment())
 if FATE != "pause":  # A run pauses only while it trains, and so holds its folder.
     sys.addaudithook(on_event)

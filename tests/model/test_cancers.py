@@ -18,6 +18,7 @@ def test_a_fusion_stores_the_list_that_it_is_given(pool, tmp_path):
 
 def test_a_fusion_of_models_keeps_their_list_and_an_older_model_has_its_recipes(frozen, tmp_path):
     older = shutil.copytree(frozen.model, tmp_path / "older")
+    shutil.copytree(frozen.records, tmp_path / "older.records")
     manifest = json.loads((older / "model.json").read_text())
     assert manifest.pop("malignant") == ["synthetic-ragged"]
     del manifest["checksum"]
@@ -32,10 +33,8 @@ def test_train_names_the_classes_that_dist_3_favours_and_the_others(run, lesions
     assert "given twice" in run(*command, "--malignant", "synthetic-red", "--set", "malignant=synthetic-red")[2]
 
 
-@pytest.mark.parametrize(
-    ("cancer", "recorded"), [("MEL", ["MEL"]), ("SCCKA", ["SCCKA"]), ("basal cell carcinoma", None)]
-)
-def test_dist_3_knows_a_cancer_and_a_stopped_run_notices_only_a_new_one(cancer, recorded):
+@pytest.mark.parametrize("cancer", ["MEL", "SCCKA", "basal cell carcinoma"])
+def test_dist_3_knows_a_cancer_and_a_stopped_run_records_it(cancer):
     member = MemberSettings(backbone="none", distribution=3)
     assert class_shares(member, ("NV", cancer)).tolist() == [1, 3]
-    assert member_record(member, ("NV", cancer))["malignant"] == (recorded or [cancer])
+    assert member_record(member, ("NV", cancer))["malignant"] == [cancer]

@@ -32,7 +32,7 @@ def test_the_brightest_colour_lies_on_a_synthetic_lesion(settings, scattered, le
         folder / "images", folder / "labels.csv", recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "m"
     )
     # The skin is paler than any lesion, so a lesion may rightly count against the pale classes.
-    unseen = pd.concat(pd.read_csv(result.model / part) for part in ("val.csv", "test.csv"))
+    unseen = pd.concat(pd.read_csv(result.records / part) for part in ("val.csv", "test.csv"))
     ids = unseen.image[~unseen.decision.isin(["synthetic-pale", "synthetic-ring"])]
     files = [folder / f"images/{image}.jpg" for image in ids]
     assert run("predict", result.model, *files, "--out", tmp_path / "p.csv", "--explain", tmp_path / "maps")[0] == 0
@@ -90,5 +90,5 @@ def test_heat_maps_replace_no_file_of_the_users(tuned, fused, pool, lesions, wri
 
 
 def test_the_report_has_a_map_for_each_costly_mistake(frozen):
-    page = frozen.report.read_text(encoding="utf-8")
+    page = (frozen.records / "report.html").read_text(encoding="utf-8")
     assert page.count('alt="Heat map of') == page.count("Extra cost") > 0

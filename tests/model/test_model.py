@@ -16,19 +16,19 @@ def test_a_moved_model_predicts_the_same_with_no_network_caches_or_data(tuned, f
     for name, model in models.items():
         shutil.copytree(model, tmp_path / name)
         (tmp_path / f"new-{name}").mkdir()
-        for image in pd.read_csv(model / "test.csv").image:
+        for image in pd.read_csv(f"{model}.records/test.csv").image:
             shutil.copy(lesions / f"images/{image}.jpg", tmp_path / f"new-{name}")
     commands = (["predict", name, f"new-{name}", "--out", f"{name}.csv", "--device", "cpu"] for name in models)
     nowhere = str(tmp_path / "none")
     assert run_apart(*commands, HF_HUB_OFFLINE="1", HF_HOME=nowhere, DERMTAIL_CACHE=nowhere)[0] == [0, 0]
     assert not (tmp_path / "none").exists()
     for name, model in models.items():
-        expected = pd.read_csv(model / "test.csv").assign(seen=np.nan)
+        expected = pd.read_csv(f"{model}.records/test.csv").assign(seen=np.nan)
         pd.testing.assert_frame_equal(
             pd.read_csv(tmp_path / f"{name}.csv").drop(columns="warning"), expected, atol=1e-4
         )
         files = [file for file in (tmp_path / name).rglob("*") if file.is_file()]
-        assert {file.suffix for file in files} == {".json", ".csv", ".html", ".md", ".safetensors"}
+        assert {file.suffix for file in files} == {".json", ".csv", ".html", ".md", ".safetensors", ".bin"}
         assert not any(str(lesions).encode() in file.read_bytes() for file in files)
 
 

@@ -39,7 +39,9 @@ def strangers(tmp_path):
 def test_photographs_documents_and_blanks_are_marked_and_test_lesions_are_not(kind, request, strangers, lesions):
     model = dermtail.load(request.getfixturevalue(kind).model)
     assert model.predict(strangers).warnings == ("unfamiliar image",) * 7
-    tested = model.predict([lesions / f"images/{image}.jpg" for image in pd.read_csv(model.path / "test.csv").image])
+    tested = model.predict(
+        [lesions / f"images/{image}.jpg" for image in pd.read_csv(f"{model.path}.records/test.csv").image]
+    )
     assert len(tested.unfamiliar()) <= 0.06 * len(tested)  # Only some fifty held-out images set the limit.
 
 

@@ -2,6 +2,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from PIL import Image, ImageCms
 
 import dermtail
 from dermtail import DermtailError
@@ -28,14 +29,14 @@ def test_one_error_names_every_bad_file_before_training(images, lesions, tmp_pat
 
 @pytest.mark.report
 def test_skipped_files_are_listed_and_padding_is_shown(images, lesions, tuned, run, tmp_path):
-    data = ("--labels", lesions / "labels.csv", "--split", tuned.model / "split.csv", "--skip-bad")
+    data = ("--labels", lesions / "labels.csv", "--split", tuned.records / "split.csv", "--skip-bad")
     recipe = ("--recipe", lesions / "tiny.toml", "--set", "epochs=1", "--set", "framing=pad")
     status, _, notes = run("train", images, *data, *recipe, "--out", tmp_path / "m")
-    skipped = pd.read_csv(tmp_path / "m/skipped.csv", index_col="image").cause
+    skipped = pd.read_csv(tmp_path / "m.records/skipped.csv", index_col="image").cause
     assert (status, sorted(skipped.index)) == (0, [f"synthetic_{at:05}" for at in range(31)])
     assert skipped["synthetic_00030"] == "no such file"
     assert "have no label" not in notes
-    page = (tmp_path / "m/report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "m.records/report.html").read_text(encoding="utf-8")
     assert "31 images are skipped" in page
     assert "The whole image, padded, at 32 pixels" in page
     assert '"framing": "pad"' in next((tmp_path / "m").rglob("backbone.json")).read_text()
@@ -70,3 +71,15 @@ def test_evaluate_can_follow_a_run_that_skipped_images(write, caplog):
         scores = dermtail.evaluate(predictions, truth, skip_bad=True, **options)
         assert (scores.n, scores.accuracy.value) == (2, 0.5)
     assert "1 labelled image has no prediction, and is not scored: y." in caplog.text
+
+
+@pytest.mark.report
+def test_warnings_about_tables_and_colours_reach_the_report_on_every_run(lesions, tmp_path):
+    images = shutil.copytree(lesions / "images", tmp_path / "images")
+    with Image.open(file := images / "synthetic_00000.jpg") as image:
+        image.convert("L").save(file, icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes())
+    (tmp_path / "labels.csv").write_text((lesions / "labels.csv").read_text() + "Total,,\n")
+    given, options = (images, tmp_path / "labels.csv"), {"recipe": lesions / "tiny.toml", "settings": {"frozen": True}}
+    dermtail.plan(*given, **options)  # It fills the cache of fingerprints.
+    page = (dermtail.train(*given, out=tmp_path / "m", **options).records / "report.html").read_text("utf-8")
+    assert "a row of totals is ignored" in page and "carry a colour profile" in page

@@ -80,7 +80,7 @@ def test_train_takes_the_folder_with_no_other_flags(host, run, lesions, tmp_path
     assert (status, "CC BY-NC 4.0" in notes, size in notes) == (0, True, True)
     result = dermtail.train(tmp_path / "data", recipe=lesions / "tiny.toml", settings={"epochs": 1}, out=tmp_path / "m")
     assert result.val.unit == "lesion"
-    assert len(pd.read_csv(result.model / "split.csv")) == len(pd.read_csv(lesions / "labels.csv"))
+    assert len(pd.read_csv(result.records / "split.csv")) == len(pd.read_csv(lesions / "labels.csv"))
     assert not list((tmp_path / "data").rglob("*.zip"))
     dermtail.download(name, tmp_path / "data", mirror=host.url)
     assert len(host.starts) == 3

@@ -59,7 +59,7 @@ def test_faulty_predictions_are_refused(write, text, message):
 
 
 def test_evaluate_agrees_with_train(tuned, lesions):
-    scores = dermtail.evaluate(tuned.model / "test.csv", lesions / "labels.csv", split=tuned.model / "split.csv")
+    scores = dermtail.evaluate(tuned.records / "test.csv", lesions / "labels.csv", split=tuned.records / "split.csv")
     rule = {"cost": "cancer-first", "decision_rule": tuned.test.decision_rule}  # A table doesn't say how it decided.
     assert scores.to_dict() | rule == tuned.test.to_dict()
 

@@ -62,7 +62,7 @@ def test_a_split_keeps_trained_lesions_out_of_the_fit(pool, tmp_path):
     truth.loc[[100, 101, 200], "lesion_id"] = truth.lesion_id[[0, 1, 150]].to_numpy()
     truth.to_csv(file := tmp_path / "truth.csv", index=False)
     result = dermtail.fuse(pool / "val", file, split=file, out=tmp_path / "model")
-    assert pd.read_csv(result.model / "val.csv").image.tolist() == truth.image[102:200].tolist()
+    assert pd.read_csv(result.records / "val.csv").image.tolist() == truth.image[102:200].tolist()
     assert result.test.n == 99
 
 
@@ -109,7 +109,7 @@ def test_no_output_replaces_an_input_or_a_part_of_the_model(run, fused, pool):
     for out, isic in (
         (pool / "test/first.csv", True),
         (pool / "val/first.csv", False),
-        (fused.model / "val.csv", False),
+        (fused.records / "val.csv", False),
     ):
         with pytest.raises(DermtailError, match="Choose another"):
             dermtail.predict(fused.model, pool / "test", out=out, isic=isic)
@@ -136,12 +136,12 @@ def test_models_with_other_splits_folds_and_class_orders_fuse_without_a_leak(fro
         lesions / "images", tmp_path / "l.csv", recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "leaky"
     )
     result = dermtail.fuse([frozen.model, leaky.model], out=tmp_path / "both", rule="average")
-    ours, theirs = (labels.merge(pd.read_csv(each.model / "split.csv")) for each in (frozen, leaky))
+    ours, theirs = (labels.merge(pd.read_csv(each.records / "split.csv")) for each in (frozen, leaky))
     clean = ~labels.lesion_id.isin(theirs.lesion_id[theirs.split == "train"])
     expected = labels.image[clean & (theirs.split == "val") & (ours.split != "test")]
-    assert pd.read_csv(result.model / "val.csv").image.tolist() == expected.tolist()
+    assert pd.read_csv(result.records / "val.csv").image.tolist() == expected.tolist()
     assert len(expected) < ((theirs.split == "val") & (ours.split != "test")).sum()
     shutil.rmtree(leaky.model)
-    stored = pd.read_csv(result.model / "test.csv")
+    stored = pd.read_csv(result.records / "test.csv")
     predicted = dermtail.predict(result.model, [lesions / f"images/{image}.jpg" for image in stored.image])
     pd.testing.assert_frame_equal(predicted.to_frame()[stored.columns], stored, atol=1e-4)

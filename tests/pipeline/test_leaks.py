@@ -68,8 +68,8 @@ def test_confirmed_pairs_are_groups_even_through_an_unlabelled_image(folder, wri
         dermtail.split(folder, duplicates=write("image_a,image_b,confirmed\n0,2,maybe\n"))
 
 
-def test_seen_images_are_marked_by_id_or_content_and_left_out(tuned, lesions, texture, run, tmp_path):
-    parts = pd.read_csv(tuned.model / "split.csv").groupby("split").image.agg(list)
+def test_seen_images_are_marked_by_content_and_left_out(tuned, lesions, texture, run, tmp_path):
+    parts = pd.read_csv(tuned.records / "split.csv").groupby("split").image.agg(list)
     truth = pd.read_csv(lesions / "labels.csv", index_col="image").label
     (new := tmp_path / "new").mkdir()
     shutil.copy(lesions / f"images/{parts.train[0]}.jpg", new / "renamed.jpg")
@@ -77,15 +77,18 @@ def test_seen_images_are_marked_by_id_or_content_and_left_out(tuned, lesions, te
     texture(0).save(new / f"{parts.train[1]}_downsampled.jpg")
     for image in parts.test[:9]:
         shutil.copy(lesions / f"images/{image}.jpg", new)
-    assert run("predict", tuned.model, new, "--out", tmp_path / "p.csv")[0] == 0
+    assert "and another picture" in run("predict", tuned.model, new, "--out", tmp_path / "p.csv")[2]
     table = pd.read_csv(tmp_path / "p.csv", index_col="image")
-    marks = {"renamed": "content", "resized": "content", f"{parts.train[1]}_downsampled": "id"}
+    marks = {"renamed": "content", "resized": "content"}
     assert table.seen.dropna().to_dict() == marks
     truth.reindex(table.index, fill_value=truth.iloc[0]).to_csv(tmp_path / "t.csv")
     command = ("evaluate", tmp_path / "p.csv", "--truth", tmp_path / "t.csv", "--json")
     scores = json.loads(run(*command)[1])
-    assert (scores["n"], scores["seen"]) == (9, 3)
-    assert scores["accuracy"] == pytest.approx((table.decision[parts.test[:9]] == truth[parts.test[:9]]).mean())
+    assert (scores["n"], scores["seen"]) == (10, 2)
+    new = table.index[table.seen.isna()]
+    assert scores["accuracy"] == pytest.approx(
+        (table.decision[new] == truth.reindex(new, fill_value=truth.iloc[0])).mean()
+    )
     assert json.loads(run(*command, "--keep-seen")[1])["n"] == 12
 
 

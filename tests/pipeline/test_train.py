@@ -24,8 +24,8 @@ def test_fine_tuning_learns_through_both_stages(tuned):
 
 
 def test_folds_predict_every_training_and_validation_image_and_share_one_backbone(frozen):
-    split = pd.read_csv(frozen.model / "split.csv")
-    held_out = pd.read_csv(frozen.model / "members/cross-entropy-dist3/held_out.csv")
+    split = pd.read_csv(frozen.records / "split.csv")
+    held_out = pd.read_csv(frozen.records / "members/cross-entropy-dist3/held_out.csv")
     assert held_out.image.tolist() == split.image[split.split != "test"].tolist()
     assert frozen.val.auroc.value > 0.75
     stored = Counter(file.stem for file in weights(frozen.model))
@@ -46,24 +46,24 @@ def test_the_same_seed_gives_the_same_weights_whether_streamed_or_not(train_tiny
 
 @pytest.mark.slow
 def test_the_test_part_chooses_nothing(tuned, lesions, tmp_path):
-    labels = pd.read_csv(lesions / "labels.csv").merge(pd.read_csv(tuned.model / "split.csv"))
+    labels = pd.read_csv(lesions / "labels.csv").merge(pd.read_csv(tuned.records / "split.csv"))
     tested = labels.split == "test"
     labels.loc[tested, "label"] = labels.label[tested].to_numpy()[::-1]
     labels.to_csv(tmp_path / "labels.csv", index=False)
     scrambled = dermtail.train(
         lesions / "images",
         tmp_path / "labels.csv",
-        split=tuned.model / "split.csv",
+        split=tuned.records / "split.csv",
         recipe=lesions / "tiny.toml",
         settings={"seed": [0, 1], "epochs": 8},
         out=tmp_path / "model",
         device="cpu",
     )
     assert scrambled.test.accuracy.value < tuned.test.accuracy.value
-    assert (scrambled.model / "test.csv").read_bytes() == (tuned.model / "test.csv").read_bytes()
+    assert (scrambled.records / "test.csv").read_bytes() == (tuned.records / "test.csv").read_bytes()
     ours, theirs = (read_manifest(each.model).model_dump() for each in (scrambled, tuned))
     assert ours.pop("checksums").items() ^ theirs.pop("checksums").items() == {
-        ("seen.csv", checksum(each.model / "seen.csv")) for each in (scrambled, tuned)
+        ("seen.csv", checksum(each.records / "seen.csv")) for each in (scrambled, tuned)
     }
     assert ours == theirs
 
@@ -101,6 +101,6 @@ def test_the_default_recipe_learns_from_a_few_hundred_real_images(real_data, tmp
     result = dermtail.train(images, tmp_path / "labels.csv", settings=smaller, out=tmp_path / "m", device="cpu")
     assert result.val.balanced_accuracy.low > 0.45  # Chance is 0.14.
     assert result.test.auroc.value > 0.8
-    tested = pd.read_csv(result.model / "test.csv")
+    tested = pd.read_csv(result.records / "test.csv")
     predictions = dermtail.load(result.model).predict([images / f"{image}.jpg" for image in tested.image])
     assert predictions.probabilities == pytest.approx(tested[list(predictions.classes)].to_numpy(), abs=0.02)

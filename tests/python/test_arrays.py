@@ -46,7 +46,7 @@ def test_an_array_that_is_no_picture_is_named(frozen, array, cause):
 @pytest.mark.report
 def test_training_on_arrays_is_training_on_their_files(train_tiny, lesions, table, pixels, tmp_path):
     settings, order = {"frozen": True, "epochs": 2}, np.random.default_rng(0).permutation(len(table))
-    expected = (train_tiny(tmp_path / "files", settings).model / "val.csv").read_text()
+    expected = (train_tiny(tmp_path / "files", settings).records / "val.csv").read_text()
     forms = {
         "in-order": (pixels[order], table.iloc[order]),
         "named": (dict(zip(table.image, pixels, strict=True)), table[::-1]),
@@ -55,8 +55,8 @@ def test_training_on_arrays_is_training_on_their_files(train_tiny, lesions, tabl
         result = dermtail.train(
             *given, recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / name, device="cpu"
         )
-        assert (result.model / "val.csv").read_text() == expected
-    assert "What the networks see" in result.report.read_text()
+        assert (result.records / "val.csv").read_text() == expected
+    assert "What the networks see" in (result.records / "report.html").read_text()
 
 
 def test_unnamed_images_need_one_label_each(table, pixels):

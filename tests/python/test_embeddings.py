@@ -57,7 +57,7 @@ def test_a_backbones_embeddings_are_its_librarys_own(tmp_path, run):
 
 def test_a_models_embeddings_are_what_its_heads_read(frozen, lesions, tmp_path):
     model, files = dermtail.load(frozen.model), sorted((lesions / "images").iterdir())[:4]
-    backbone = next(iter(model._folder.embedder.views))
+    backbone = next(iter(model._folder.embedder.extractor.loaded.values()))
     pixels = torch.from_numpy(np.stack([backbone.prepare(Image.open(file)) for file in files])).permute(0, 3, 1, 2)
     expected = (backbone(pixels) + backbone(pixels.rot90(1, (2, 3)))).detach().numpy() / 2
     assert model.embed(files) == pytest.approx(expected, abs=1e-5)
@@ -157,7 +157,6 @@ def test_what_needs_images_says_so(trained, tmp_path):
         lambda: dermtail.predict(trained.model, table, explain=tmp_path / "maps"),
         lambda: dermtail.export(trained.model, out=tmp_path / "m.onnx"),
         lambda: dermtail.serve(trained.model, port=0),
-        lambda: dermtail.fuse(trained.model, out=tmp_path / "fused"),
         lambda: dermtail.audit(table),
         lambda: dermtail.plan(table, settings={"backbone": "resnet18"}),
         lambda: dermtail.study_long_tail(table, out=tmp_path / "study"),

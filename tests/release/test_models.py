@@ -48,7 +48,7 @@ def test_a_model_adapts_and_then_tests_batches(model, elsewhere):
     files = sorted(elsewhere.glob("images/*"))[:120]
     pd.read_csv(elsewhere / "labels.csv").head(80).to_csv("local.csv", index=False)
     result, before = dermtail.adapt(model, elsewhere / "images", "local.csv", out="m"), dermtail.predict(model, files)
-    stored = pd.read_csv("m/before.csv")[list(before.classes)].to_numpy()
+    stored = pd.read_csv("m.records/before.csv")[list(before.classes)].to_numpy()
     assert stored == pytest.approx(before.probabilities[:80], abs=1e-3)
     assert (before.shifted, dermtail.predict(result.model, files).shifted) == (None, False)
     assert "rests on colour and texture" not in Path("m/README.md").read_text()
@@ -58,7 +58,9 @@ def test_a_recipe_trains_the_same_members_and_json_keeps_its_keys():
     now, then = train("frozen", out="now"), json.loads(Path("results.json").read_text())["frozen"]
     assert keys_of(then) <= keys_of(now.to_dict())
     for file in Path("frozen").glob("members/*/held_out.csv"):
-        pd.testing.assert_frame_equal(pd.read_csv(now.model / file.relative_to("frozen")), pd.read_csv(file), atol=1e-3)
+        pd.testing.assert_frame_equal(
+            pd.read_csv(now.records / file.relative_to("frozen")), pd.read_csv(file), atol=1e-3
+        )
 
 
 def test_a_stopped_run_is_kept_until_the_user_lets_it_go():

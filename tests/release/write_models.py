@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
 import transformers
 from PIL import Image
@@ -32,13 +34,7 @@ SETTINGS = {
     "frozen": {"frozen": True, "folds": 2, "hidden": 8, "layers": [1, 2], "method": ["lf-lc", "ldam"]},
     "fine-tuned": {"backbone": "test_resnet", "weights": "random", "method": "lws", "refit_epochs": 1},
     "top-blocks": {"top_blocks": 1, "framing": "pad"},
-    "stopped": {"ema_decay": 0.5},
 }
-
-
-def stop(step):
-    if step.task == "Training" and step.done > 3:
-        raise KeyboardInterrupt
 
 
 def train(name, **options):
@@ -62,16 +58,39 @@ def write_inputs():
     Path("settings.json").write_text(json.dumps(SETTINGS))
 
 
+def write_other_inputs():
+    """A second camera, for a second source and for adapting; modalities and metadata; and embeddings."""
+    write_synthetic(Path("clinic"), lesions=50, seed=2, size=32, prefix="clinic_")
+    table = pd.read_csv("labels.csv")
+    number = table.lesion_id.str[-5:].astype(int)
+    table = table.assign(age=30 + number % 40, sex=np.where(number % 2, "female", "male"))
+    table.assign(kind=np.where((table.index + number) % 2, "near", "deep")).to_csv("cases.csv", index=False)
+    blocks = {"home": "", "away": "clinic/"}
+    text = "[[sources]]\nname = '{}'\nimages = '{}images'\nlabels = '{}labels.csv'\n"
+    Path("sources.toml").write_text("".join(text.format(name, place, place) for name, place in blocks.items()))
+    for images, out in (("images", "embeddings.npz"), ("new", "new.npz")):
+        dermtail.embed("frozen", images, out=out)
+
+
 def write_models():
-    models = ["frozen", "fine-tuned", "top-blocks"]
-    results = {name: train(name, out=name).to_dict() for name in models}
-    results["fused"] = dermtail.fuse(["frozen", "top-blocks"], out="fused", rule="af").to_dict()
-    Path("results.json").write_text(json.dumps(results))
+    results = {name: train(name, out=name) for name in ("frozen", "fine-tuned", "top-blocks")}
+    results["fused"] = dermtail.fuse(["frozen", "top-blocks"], out="fused", rule="af")
+    write_other_inputs()
+    small = {"recipe": "recipe.toml", "settings": SETTINGS["frozen"] | {"method": "lf-lc"}}
+    cases = {"per": "lesion", "modality": "kind", "metadata": ["age", "sex"]}
+    results["lesions"] = dermtail.train("images", "cases.csv", out="lesions", **small, **cases)
+    results["sources"] = dermtail.train("sources.toml", out="sources", **small)
+    results["embedded"] = dermtail.train("embeddings.npz", "labels.csv", out="embedded", settings={"folds": 2})
+    results["adapted"] = dermtail.adapt("frozen", "clinic/images", "clinic/labels.csv", out="adapted")
+    Path("tables").mkdir()
+    for file in Path("frozen").glob("members/*/held_out.csv"):
+        shutil.copy(file, f"tables/{file.parent.name}.csv")
+    results["of-tables"] = dermtail.fuse("tables", "labels.csv", out="of-tables")
+    Path("results.json").write_text(json.dumps({name: each.to_dict() for name, each in results.items()}))
+    inputs = {"lesions": "images", "embedded": "new.npz", "of-tables": "tables"}
     for name in results:
-        dermtail.predict(name, "new", coverage=0.8, out=f"{name}.csv")
-    train("stopped", out="unstopped")
-    with contextlib.suppress(KeyboardInterrupt):
-        train("stopped", out="stopped", progress=stop)
+        table = "cases.csv" if name == "lesions" else ()
+        dermtail.predict(name, inputs.get(name, "new"), cases=table, coverage=0.8, out=f"{name}.csv")
     for report in Path().glob("*/report.html"):
         report.write_text("")  # Nothing reads a report, and they would be most of the archive.
 

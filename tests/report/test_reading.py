@@ -69,7 +69,7 @@ def test_every_cell_is_printed_on_a4(browser, pages, tuned, tmp_path, name):
     if not shutil.which("pdftotext"):
         pytest.skip("There is no pdftotext on the PATH")
     page = browser.new_page(viewport={"width": 703, "height": 1000})  # A4, less its margins.
-    page.goto((tuned.report if name == "train" else pages / f"{name}.html").as_uri())
+    page.goto((tuned.records / "report.html" if name == "train" else pages / f"{name}.html").as_uri())
     cells = pieces(" ".join(page.evaluate(_CELLS)))
     page.emulate_media(media="print")
     assert page.evaluate("document.documentElement.scrollWidth") <= 703

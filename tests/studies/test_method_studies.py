@@ -32,7 +32,7 @@ def whole(study, tmp_path_factory):
 
 def test_a_run_scores_what_train_would_make(whole, train_tiny, lesions, tmp_path):
     trained = train_tiny(tmp_path / "m", FROZEN | {"method": "crt", "seed": 1})
-    table = pd.read_csv(trained.model / "members/crt/fold-1/test.csv", index_col="image")
+    table = pd.read_csv(trained.records / "members/crt/fold-1/test.csv", index_col="image")
     truth = pd.read_csv(lesions / "labels.csv", index_col="image").label[table.index]
     found = pd.Series(recall_score(truth, table.idxmax(axis=1), average=None), sorted(set(truth)))
     runs = whole.runs.set_index(["method", "seed", "decision"]).sort_index().loc["crt", 1]

@@ -85,6 +85,6 @@ def test_top_blocks_change_only_themselves_and_predict_as_they_were_scored(train
     result = train_tiny(tmp_path / "model", settings | {"ema_decay": 0.5, "layer_decay": 0.5})
     one, other = map(load_file, sorted(result.model.glob("members/*/fold-*/model.safetensors")))
     assert {name.split(".")[0] for name in one if not torch.equal(one[name], other[name])} == {"layer4"}
-    scored = pd.read_csv(result.model / "test.csv")
+    scored = pd.read_csv(result.records / "test.csv")
     now = dermtail.load(result.model).predict([lesions / f"images/{image}.jpg" for image in scored.image])
     assert now.probabilities == pytest.approx(scored[list(now.classes)].to_numpy(), abs=1e-4)

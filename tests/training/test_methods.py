@@ -130,7 +130,7 @@ def everything(train_tiny, tmp_path_factory):
 
 @pytest.mark.slow
 def test_every_method_learns_and_predicts_from_its_folder(everything, lesions):
-    stored = pd.read_csv(everything.model / "test.csv")
+    stored = pd.read_csv(everything.records / "test.csv")
     predicted = dermtail.predict(everything.model, [lesions / f"images/{image}.jpg" for image in stored.image])
     assert predicted.probabilities == pytest.approx(stored[list(predicted.classes)].to_numpy(), abs=1e-4)
     for name in BUILT_IN:

@@ -1,25 +1,23 @@
 """A clinic's labelled cases, in the model's own classes and inputs, less those that it has seen."""
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from dermtail import notes
-from dermtail.data.arrays import Bools, Floats
-from dermtail.data.cases.grouping import Grouped, group_images, rows_of
-from dermtail.data.cases.named_inputs import NamedInputs
-from dermtail.data.cases.schema import CaseSchema
-from dermtail.data.cases.table import CaseTable, ImageRow, metadata_of
+from dermtail.data.arrays import Floats, Ints
+from dermtail.data.cases.table import CaseTable
 from dermtail.data.dataset import Dataset
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labelled_files import read_truth
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.labels import Labels
-from dermtail.data.names import IdIndex, among, name_key
-from dermtail.data.preparation import DataOptions, case_table, load_data, remark_on_unused_modalities
+from dermtail.data.names import IdIndex, among, id_key
+from dermtail.data.preparation import DataOptions, describe, load_data, remark_on_unused_modalities
+from dermtail.data.seen import Seen, with_their_groups
+from dermtail.data.split import PARTS, Split
 from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.model.folder import ModelFolder
@@ -29,21 +27,15 @@ from dermtail.progress import Progress
 
 LEAST_GROUPS, LEAST_OF_A_NEW_CLASS = 10, 5
 
-_ARCHIVE_ID = re.compile(r"(ISIC|IL|HAM)_\d{7}", re.IGNORECASE)
-
 
 def local_images(folder: ModelFolder, data: DataOptions, progress: Progress) -> Dataset:
     schema, reading = folder.manifest.cases, data.reading
     data = replace(data, cases=replace(schema.columns, id_column=reading.id_column, group_column=reading.group_column))
-    table = None if schema.is_plain else _with_known_modalities(case_table(data, lenient=True), schema)
-    dataset = load_data(data, "auto", progress, table)
-    folder.check_inputs(dataset.embedding_width)
+    described = describe(data, lenient=True).in_modalities(schema)
+    dataset = load_data(data, "auto", progress, described)
+    folder.manifest.kind.require(dataset.inputs.kind, folder.path)
     remark_on_unused_modalities(data)
-    lesions = [row.case for row in rows_of(dataset.labels, table)] if table and schema.per == "lesion" else None
-    dataset = dataset.without(_seen_rows(folder, dataset.labels, dataset.fingerprints, lesions))
-    if table is not None:
-        dataset = _as_cases(dataset, table, schema)
-    return replace(dataset, labels=_in_model_classes(dataset.labels, folder))
+    return _new_cases(dataset.grouped(described, schema), folder)
 
 
 def local_tables(folder: ModelFolder, paths: Sequence[TablePlace], data: DataOptions) -> tuple[Dataset, Floats]:
@@ -62,80 +54,69 @@ def local_tables(folder: ModelFolder, paths: Sequence[TablePlace], data: DataOpt
         )
     if absent.any():
         subject = counted(absent.sum(), "labelled image has", "labelled images have")
-        notes.warn(f"{subject} no row in the members' tables, and can't be used.")
+        notes.warn(f"{subject} no row in the members' tables, and can't be used.", public=True)
     labels = truth.without(absent)
     if spare := len(ids) - len(labels):
         subject = counted(spare, "row of the tables has no label and is", "rows of the tables have no label and are")
-        notes.remark(f"{subject} not used.")
-    labels = labels.without(_seen_rows(folder, labels, Fingerprints.unknown(len(labels))))
-    labels = _in_model_classes(labels, folder)
-    dataset = Dataset(labels, NamedInputs.one_image_each(labels.ids), (), Fingerprints.unknown(len(labels)))
-    return dataset, members[index.locate(labels.ids, "row", "")]
+        notes.remark(f"{subject} not used.", public=True)
+    dataset = _new_cases(Dataset(labels, CaseTable.of_images(labels.ids), Fingerprints.unknown(len(labels))), folder)
+    return dataset, members[index.locate(dataset.labels.ids, "row", "")]
 
 
-def _seen_rows(
-    folder: ModelFolder, labels: Labels, fingerprints: Fingerprints, lesions: Sequence[str] | None = None
-) -> Bools:
-    """Two clinics may both have an ``IMG_0001``, so an id alone counts only where no picture or archive settles it."""
-    index, marks = folder.seen_index, np.array(folder.seen_index.marks(labels.ids, fingerprints))
-    shared = [image if mark == "id" else "" for image, mark in zip(labels.ids, marks, strict=True)]
-    for row, lesion in enumerate(lesions or ()):
-        if name_key(lesion) in index.lesions and not _ARCHIVE_ID.search(shared[row]):
-            shared[row] = lesion
-    by_id = np.array([bool(name and (folder.manifest.tables or _ARCHIVE_ID.search(name))) for name in shared])
-    seen = (marks == "content") | by_id
-    if labels.lesions is not None:
-        seen = np.isin(labels.lesions, labels.lesions[seen])
-    hint = (
-        " A table is known by its ids alone; if these are other images, give them other ids."
-        if folder.manifest.tables
-        else ""
-    )
+def _new_cases(dataset: Dataset, folder: ModelFolder) -> Dataset:
+    """Without those that the model has seen, and under its names for the classes."""
+    labels, index = dataset.labels, folder.seen_index
+    folder.note_missing_records()
+    seen = with_their_groups(labels, np.array(index.marks(dataset.inputs, dataset.fingerprints)) != "")
+    hint = " A table is known by its ids alone; if these are other images, give them other ids."
+    hint = hint if folder.manifest.tables else ""
     if seen.all():
         raise DermtailError(
-            f"The model has seen all these {len(labels):,} images, or their lesions. Give new ones.{hint}"
+            f"The model has seen all these {len(labels):,} {labels.per}s, or their {labels.unit}s. Give new ones.{hint}"
         )
     if seen.any():
-        examples = listing((labels.ids[row] for row in np.flatnonzero(seen)), 3)
         subject = counted(
             seen.sum(),
-            "image is left out, because the model has seen it or its",
-            "images are left out, because the model has seen them or their",
+            f"{labels.per} is left out, because the model has seen it or its",
+            f"{labels.per}s are left out, because the model has seen them or their",
         )
-        notes.warn(f"{subject} lesion: {examples}.{hint}")
-    if kin := np.isin(labels.groups[~seen], labels.groups[seen]).sum():
-        subject = counted(kin, "local image shares its", "local images share their")
-        notes.warn(f"{subject} {labels.unit} with a seen one, which flatters the figures.")
-    if namesakes := [name for name, is_seen in zip(shared, seen, strict=True) if name and not is_seen]:
-        subject = counted(len(namesakes), "image has", "images have")
-        notes.warn(
-            f"{subject} the id of an image or a lesion that the model has seen, and another "
-            f"picture ({listing(namesakes, 3)}). They are kept. If they show the same lesions, remove their rows."
-        )
-    return seen
+        text = f"{subject} {'lesion' if labels.unit == 'image' else labels.unit}"
+        notes.warn(f"{text}: {listing(compress(labels.ids, seen), 3)}.{hint}", public=f"{text}.")
+    dataset = dataset.without(seen)
+    index.warn_of_namesakes(dataset.inputs, set(dataset.labels.ids))
+    return replace(dataset, labels=_in_model_classes(_under_stored_map(dataset.labels, folder), folder))
 
 
-def _with_known_modalities(table: CaseTable, schema: CaseSchema) -> CaseTable:
-    rows = []
-    for row in table.rows:
-        fault = f"its modality '{row.modality}' is none of the model's: {listing(schema.modalities)}"
-        rows.append(row if row.fault or schema.modality(row.modality) else replace(row, fault=fault))
-    return replace(table, rows=rows)
+def _under_stored_map(labels: Labels, folder: ModelFolder) -> Labels:
+    """The model's own ``--map`` applies to any label that is none of its classes."""
+    foreign = [
+        name for name, known in zip(labels.classes, among(labels.classes, folder.classes), strict=True) if not known
+    ]
+    renames = {old: new for old, new in folder.manifest.class_map.items() if any(among([old], foreign))}
+    return ClassMap(renames).in_labels(labels)
 
 
-def _as_cases(dataset: Dataset, table: CaseTable, schema: CaseSchema) -> Dataset:
-    images = dataset.labels
-    rows, grouped = rows_of(images, table), Grouped(images, np.arange(len(images)))
-    if schema.per == "lesion":
-        grouped = group_images(images, [row.case for row in rows])
-    by_case: dict[int, list[ImageRow]] = defaultdict(list)
-    for owner, row in zip(grouped.owners.tolist(), rows, strict=True):
-        by_case[owner].append(row)
-    by_column = metadata_of({case: by_case[at] for at, case in enumerate(grouped.labels.ids)}, table)
-    values = [{field.name: own.get(field.column) for field in schema.metadata.fields} for own in by_column]
-    codes = schema.metadata.code_all(grouped.labels.ids, values)
-    kinds = np.array([schema.modalities.index(schema.modality(row.modality) or "") for row in rows])
-    return replace(dataset, labels=grouped.labels, inputs=NamedInputs(schema, images.ids, grouped.owners, kinds, codes))
+def seen_with(earlier: Seen | None, dataset: Dataset, folds: Ints) -> Seen:
+    """Every local case is a validation case. The original's are training cases, but for those that it only tested."""
+    train, val, test = range(len(PARTS))
+    local = Seen.of(dataset, Split(replace(dataset.labels, sources=None), np.full(len(folds), val)), folds)
+    if earlier is None:
+        return local
+    new, tested = local.split.labels, earlier.split.parts == test
+    names = set(map(id_key, new.ids))
+    is_local = np.array([id_key(image) in names for image in earlier.split.labels.ids])
+    rows = np.flatnonzero(~(tested & (is_local | earlier.fingerprints.among(dataset.fingerprints))))
+    old, prints = earlier.split.labels.take(rows), earlier.fingerprints.take(rows)
+    groups = np.r_[old.groups, earlier.split.labels.groups.max() + 1 + new.groups]
+    labels = Labels(old.ids + new.ids, new.classes, np.r_[old.targets, new.targets], groups, new.unit)
+    return Seen(
+        Split(labels, np.r_[np.where(tested[rows], test, train), local.split.parts]),
+        np.r_[0 * rows, local.folds],
+        Fingerprints(
+            prints.hashes + local.fingerprints.hashes, np.r_[prints.perceptual, local.fingerprints.perceptual]
+        ),
+        earlier.lesions and local.lesions and (*(earlier.lesions[row] for row in rows), *local.lesions),
+    )
 
 
 def _in_model_classes(labels: Labels, folder: ModelFolder) -> Labels:
@@ -162,5 +143,5 @@ def _in_model_classes(labels: Labels, folder: ModelFolder) -> Labels:
                 f"{listing(rare)}. Merge each with --map {rare[0]}=CLASS, or leave it out with --drop {rare[0]}."
             )
         check_class_names(tuple(added))
-        notes.warn(f"{text} Such a class is added, and known only from these {labels.per}s. {remedy}")
+        notes.warn(f"{text} Such a class is added, and known only from these {labels.per}s. {remedy}", public=True)
     return labels.in_classes([*folder.classes, *added], "The model")

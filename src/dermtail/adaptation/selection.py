@@ -49,6 +49,18 @@ class Crossed:
                 order += rows.tolist()
         return Predictions.join(pieces).take(np.argsort(order)) if pieces else None
 
+    def members(self) -> Floats:
+        """``[row, member, class]``, each row as its own fold's adaptation has it."""
+        pieces = [np.mean(self.clinic.of_members(adapted, held), axis=0) for held, adapted in self.folds]
+        return np.concatenate(pieces)[np.argsort(np.concatenate([held for held, _ in self.folds]))]
+
+    def numbers(self) -> Ints:
+        """Each row's fold, from 1."""
+        numbers = np.zeros(len(self.clinic.labels), int)
+        for number, (held, _) in enumerate(self.folds, 1):
+            numbers[held] = number
+        return numbers
+
     def balanced(self) -> Predictions:
         table = self.predictions(error_costs(self.clinic.labels.classes, balanced=True))
         assert table is not None

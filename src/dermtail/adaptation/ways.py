@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dermtail.adaptation.fits import Evidence, fit_adjustment
+from dermtail.adaptation.fits import Adjustment, Evidence, fit_adjustment
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.labels.labels import Labels
@@ -73,11 +73,14 @@ class Clinic:
 
     def probabilities(self, adapted: Adapted, rows: Ints, pattern: int | None = None) -> Floats:
         """``[row, class]``, each row by the pattern of its own inputs, or all by one ``pattern``."""
-        members = [fold[rows] for fold in self.members]
-        if self.heads and adapted.tuning:
-            members = self.heads.probabilities(adapted.tuning, rows)
         chosen = self._chosen()[rows] if pattern is None else np.full(len(rows), pattern)
-        return fuse_by_pattern(adapted.patterns, chosen, members)
+        return fuse_by_pattern(adapted.patterns, chosen, self.of_members(adapted, rows))
+
+    def of_members(self, adapted: Adapted, rows: Ints) -> list[Floats]:
+        """Each fold's ``[row, member, class]``."""
+        if self.heads and adapted.tuning:
+            return self.heads.probabilities(adapted.tuning, rows)
+        return [fold[rows] for fold in self.members]
 
     def adapt(self, way: str, rows: Ints) -> Adapted:
         """Fitted on these rows. Every way takes their class mix."""
@@ -94,20 +97,18 @@ class Clinic:
 
     def _corrected(self, adapted: Adapted, rows: Ints) -> Adapted:
         """Each encoder gets the whole correction that its features allow, and the fusion averages those."""
-        from dermtail.adaptation.heads import Correction
-
         assert self.heads is not None
         assert adapted.tuning is not None
         evidence, corrections = self._evidence(adapted, rows), {}
         slope = max(_calibration(adapted.patterns[0]).slope, _LEAST_SLOPE)
-        for at, encoded in enumerate(self.heads.encoded):
-            if (own := encoded.present[rows]).any():
+        for reader, components in self.heads.components.items():
+            if (own := components.present[rows]).any():
                 known = replace(
                     evidence, logs=evidence.logs[own], targets=evidence.targets[own], mixes=evidence.mixes[own]
                 )
-                fit = fit_adjustment(known, encoded.places[rows[own]].mean(axis=1))
-                corrections[at] = Correction(fit.weights / slope, fit.offsets / slope)
-        return replace(adapted, tuning=replace(adapted.tuning, corrections=corrections))
+                fit = fit_adjustment(known, components.scores[rows[own]])
+                corrections[reader] = Adjustment(1.0, fit.offsets / slope, fit.weights / slope)
+        return replace(adapted, tuning=self.heads.tuned(adapted.tuning.shifts, corrections))
 
     def _evidence(self, adapted: Adapted, rows: Ints) -> Evidence:
         logs = floored_log(normalised(self.probabilities(adapted, rows) / adapted.mix))

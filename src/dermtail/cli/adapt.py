@@ -34,7 +34,7 @@ def adapt(
 ) -> None:
     """Fit a model to your clinic, from a few hundred of its labelled images."""
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import note_malignant, print_comparison, show
+    from dermtail.cli.summaries import note_malignant, print_comparison, say_written, show
     from dermtail.pipeline.adapt import adapt
     from dermtail.report.adaptation import ways
 
@@ -63,4 +63,4 @@ def adapt(
     show(ways(result.trials, result.way))
     say(result.reason)
     say(result.outlook)
-    say(f"Wrote the model {result.model}. Its report is {result.report}")
+    say_written(result.model)

@@ -19,4 +19,4 @@ def demo(
     with progress_bars() as progress:
         result = demo(out, progress=progress)
     print_scores({"Held out": result.val, "Test": result.test})
-    say(f"These lesions are synthetic, so the figures say nothing about real skin. The report is {result.report}")
+    say("These lesions are synthetic, so the figures say nothing about real skin.")

@@ -31,6 +31,7 @@ from dermtail.cli.split import split
 from dermtail.cli.study import study
 from dermtail.cli.synthesize import synthesize
 from dermtail.cli.train import train
+from dermtail.cli.upgrade import upgrade
 from dermtail.errors import DermtailError
 from dermtail.notes import log
 
@@ -50,6 +51,7 @@ for command in (
     compare,
     serve,
     export,
+    upgrade,
     costs,
     cache,
     doctor,

@@ -1,6 +1,7 @@
 """Results as tables on the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -12,6 +13,7 @@ from dermtail.errors import listing
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
 from dermtail.files import in_gib
+from dermtail.model.layout import REPORT, records_of
 from dermtail.report import input_tables, score_tables, source_tables, tables
 from dermtail.report.comparison_tables import SideBySide
 from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent, plural, too_small_sentence
@@ -108,7 +110,12 @@ def print_result(result: "Result") -> None:
     for part, sources in result.sources.items():
         say(f"By source, on the {'held-out rows' if part == 'val' else 'test part'}:")
         show(source_tables.overall(sources, part))
-    say(f"Wrote the model {result.model}. Its report is {result.report}")
+    say_written(result.model)
+
+
+def say_written(model: Path) -> None:
+    say(f"Wrote the model {model}, which may be shared, and {records_of(model)}, which names and shows its cases.")
+    say(f"The whole report is {records_of(model) / REPORT}")
 
 
 def print_audit(audit: "Audit", has_images: bool) -> None:

@@ -64,6 +64,22 @@ class CachedRows:
         return taken
 
 
+@dataclass(frozen=True)
+class RowsInMemory:
+    """An array that is read as cached rows are."""
+
+    values: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Ints) -> NDArray[Any]:
+        return self.values[rows]
+
+
+Rows = CachedRows | RowsInMemory
+
+
 class Store:
     """A folder of shards that only grows. A shard is never changed, so several runs can share the folder.
 

@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
@@ -35,22 +34,10 @@ class Collection:
     name: str
     items: Mapping[str, ImageInput]
     tables: Sequence[TablePlace] = ()
+    made_by: str = ""
 
     def __str__(self) -> str:
         return self.name
-
-    @property
-    def embedding_width(self) -> int:
-        return embedding_width(list(self.items.values()))
-
-
-def embedding_width(items: Sequence[ImageInput]) -> int:
-    """0 for images."""
-    widths = {len(each) if isinstance(each, np.ndarray) and each.ndim == 1 else 0 for each in items}
-    if len(widths) > 1:
-        kinds = (f"embeddings of {width:,} numbers" if width else "images" for width in sorted(widths))
-        raise DermtailError(f"The inputs are {' and '.join(kinds)}. Give one kind, from one backbone.")
-    return max(widths, default=0)
 
 
 def as_content(given: object, name: str) -> ImageInput:
@@ -67,10 +54,12 @@ def as_content(given: object, name: str) -> ImageInput:
 
 def of_embeddings(given: TablePlace | Embeddings, encodings: Encodings = UTF8) -> Collection:
     if isinstance(given, Embeddings):
-        return Collection("The table of embeddings", dict(zip(given.ids, given.values, strict=True)))
+        return Collection("The table of embeddings", dict(zip(given.ids, given.values, strict=True)), (), given.made_by)
     embeddings, others = read_embeddings(given, encodings)
     columns = [NamedFrame(given.name, others.cells.reset_index(drop=True))] if len(others.columns) > 1 else []
-    return Collection(str(given), dict(zip(embeddings.ids, embeddings.values, strict=True)), columns)
+    return Collection(
+        str(given), dict(zip(embeddings.ids, embeddings.values, strict=True)), columns, embeddings.made_by
+    )
 
 
 def of_mapping(images: Mapping[Any, object]) -> Collection:

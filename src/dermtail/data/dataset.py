@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from dermtail import notes
 from dermtail.data.arrays import Bools
-from dermtail.data.cases.named_inputs import NamedInputs
-from dermtail.data.collection import Collection, embedding_width
+from dermtail.data.cases.descriptions import Descriptions
+from dermtail.data.cases.schema import CaseSchema
+from dermtail.data.cases.table import CaseTable, labelled_cases
+from dermtail.data.collection import Collection
 from dermtail.data.images.decoding import ImageInput, UnreadableError, unreadable
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints
@@ -29,36 +30,41 @@ from dermtail.progress import Progress
 
 @dataclass(frozen=True)
 class Dataset:
-    """``labels`` has a row for each case. ``images`` and ``fingerprints`` go by image, as ``inputs`` lists them.
+    """``labels`` and ``inputs`` have a row for each case, and ``fingerprints`` one for each of their images.
 
     Every file is readable, and copies share a group. ``skipped`` says why each bad image was left out.
     """
 
     labels: Labels
-    inputs: NamedInputs
-    images: tuple[ImageInput, ...]
+    inputs: CaseTable
     fingerprints: Fingerprints
     skipped: dict[str, str] = field(default_factory=dict)
 
-    @cached_property
-    def embedding_width(self) -> int:
-        """0, unless the images are known only by their embeddings."""
-        return embedding_width(self.images)
+    @property
+    def images(self) -> tuple[ImageInput, ...]:
+        return self.inputs.images
 
-    def without(self, rows: Bools) -> "Dataset":
-        """The other images, before they are grouped into cases."""
-        labels, kept = self.labels.without(rows), np.flatnonzero(~rows)
-        images = tuple(self.images[row] for row in kept)
+    def without(self, cases: Bools) -> "Dataset":
+        kept = np.flatnonzero(~cases[self.inputs.owners])
         return Dataset(
-            labels, NamedInputs.one_image_each(labels.ids), images, self.fingerprints.take(kept), self.skipped
+            self.labels.without(cases), self.inputs.with_images(kept), self.fingerprints.take(kept), self.skipped
         )
+
+    def grouped(self, described: Descriptions, schema: CaseSchema) -> "Dataset":
+        """From a case for each image to the cases of a ``schema``."""
+        cases = replace(labelled_cases(self.labels, described, schema), images=self.images, kind=self.inputs.kind)
+        lost = {row.case for row in described.rows if row.image in self.skipped} - set(cases.ids)
+        if lost and schema.per == "lesion":
+            subject = counted(
+                len(lost), "lesion has no readable image, and is", "lesions have no readable image, and are"
+            )
+            notes.warn(f"{subject} left out: {listing(sorted(lost), 20)}.", public=f"{subject} left out.")
+        return replace(self, labels=cases.labels(self.labels), inputs=cases)
 
     def by_image(self, split: Split) -> Split:
         """A split of the cases, with a row for each image."""
         owners = self.inputs.owners
-        return Split(
-            replace(split.labels.take(owners), ids=tuple(self.inputs.image_ids), per="image"), split.parts[owners]
-        )
+        return Split(replace(split.labels.take(owners), ids=self.inputs.image_ids, per="image"), split.parts[owners])
 
 
 def load_dataset(
@@ -81,10 +87,11 @@ def load_dataset(
         subject = counted(
             len(listed.unlabelled), f"image{place} has no label and is", f"images{place} have no label and are"
         )
-        notes.remark(f"{subject} not used.")
+        notes.remark(f"{subject} not used.", public=True)
     labels, found = listed.labels, {image: file for image, file in listed.files.items() if image not in unplaced}
     failures: dict[int, UnreadableError] = {}
-    if embedding_width(contents := list(found.values())):
+    contents = list(found.values())
+    if not listed.kind.has_pixels:
         fingerprints = replace(Fingerprints.unknown(len(found)), hashes=tuple(map(content_hash, contents)))
     else:
         fingerprints, failures = scan_images(contents, progress)
@@ -102,17 +109,17 @@ def load_dataset(
     skipped |= {image: fault.cause for image, fault in faults.items()}
     if skipped:
         labels = _without(labels, skipped)
-    images = tuple(found[image] for image in labels.ids)
-    inputs = NamedInputs.one_image_each(labels.ids)
-    return Dataset(_with_copies(labels, fingerprints), inputs, images, fingerprints, skipped)
+    inputs = CaseTable.of_images(labels.ids, [found[image] for image in labels.ids], listed.kind)
+    return Dataset(_with_copies(labels, fingerprints), inputs, fingerprints, skipped)
 
 
 def _without(labels: Labels, skipped: dict[str, str]) -> Labels:
     causes = (f"{image} ({cause})" for image, cause in skipped.items())
-    notes.warn(f"{counted(len(skipped), 'image is', 'images are')} skipped: {listing(causes, len(skipped))}.")
+    text = f"{counted(len(skipped), 'image is', 'images are')} skipped"
+    notes.warn(f"{text}: {listing(causes, len(skipped))}.", public=f"{text}.")
     kept = labels.without(np.array([image in skipped for image in labels.ids]))
     if lost := [name for name in labels.classes if name not in kept.classes]:
-        notes.warn(f"No image of {listing(lost)} is left.")
+        notes.warn(f"No image of {listing(lost)} is left.", public=True)
     return kept
 
 
@@ -123,12 +130,15 @@ def _with_copies(labels: Labels, fingerprints: Fingerprints) -> Labels:
     examples = listing((" = ".join(labels.ids[row] for row in pair) for pair in pairs), 3)
     extra = len(labels) - len(np.unique(labels.pictures()))
     subject = counted(extra, "image is a copy of another, and counts", "images are copies of others, and count")
-    notes.remark(f"{subject} as the same lesion: {examples}.")
+    notes.remark(f"{subject} as the same lesion: {examples}.", public=f"{subject} as the same lesion.")
     remark_on_shared_pictures(labels)
     if torn := mixed_groups(labels.pictures(), labels.targets):
         examples = listing((" = ".join(labels.ids[row] for row in rows[:3]) for rows in torn), 3)
         subject = counted(len(torn), "picture has", "pictures have")
-        notes.warn(f"{subject} copies with different labels: {examples}. Correct the labels.")
+        notes.warn(
+            f"{subject} copies with different labels: {examples}. Correct the labels.",
+            public=f"{subject} copies with different labels.",
+        )
     return labels
 
 

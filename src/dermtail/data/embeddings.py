@@ -13,12 +13,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dermtail import notes
+from dermtail.data.kinds import InputKind
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import NamedFrame, TablePlace, frame_html, with_index
 from dermtail.data.tables.table import TABLE_SUFFIXES, Table, read_table, write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, in_units, new_file
 
+MADE_BY = "made_by"
 SUFFIXES = (".npz", ".npy", *TABLE_SUFFIXES)
 MOST_TEXT_BYTES = 300_000_000
 """The reader of tables holds every cell as text, which takes about ten times the file's size."""
@@ -34,11 +36,14 @@ class Embeddings:
         ids: The images' ids.
         values: An `[image, width]` array.
         failures: For each unreadable image, why it has no row.
+        made_by: The backbone and the settings that made them; empty if that is not known. A model that was trained on
+            embeddings refuses those of another maker.
     """
 
     ids: tuple[str, ...]
     values: NDArray[np.float32]
     failures: Mapping[str, str] = field(default_factory=dict)
+    made_by: str = ""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -47,6 +52,7 @@ class Embeddings:
         """Give a data frame with the columns `image`, `e0`, `e1` and so on."""
         frame = pd.DataFrame(self.values, columns=[f"e{at}" for at in range(self.values.shape[1])])
         frame.insert(0, "image", list(self.ids))
+        frame.attrs[MADE_BY] = self.made_by
         return frame
 
     def _repr_html_(self) -> str:
@@ -57,8 +63,8 @@ class Embeddings:
         """Write the embeddings.
 
         Args:
-            path: The file. A `.npz` gets the arrays `image` and `embedding`, and any other is CSV. Any file of that
-                name is replaced.
+            path: The file. A `.npz` gets the arrays `image`, `embedding` and `made_by`. Any other is CSV, with
+                `made_by` as its last column. Any file of that name is replaced.
 
         Raises:
             DermtailError: The file can't be written.
@@ -66,10 +72,10 @@ class Embeddings:
         path = Path(path)
         if path.suffix.lower() == ".npz":
             with new_file(path) as draft, draft.open("wb") as stream:
-                np.savez(stream, image=np.array(self.ids), embedding=self.values)
+                np.savez(stream, image=np.array(self.ids), embedding=self.values, made_by=np.array(self.made_by))
             return
-        rows = ([image, *values] for image, values in zip(self.ids, self.values, strict=True))
-        write_table(path, list(self.to_frame().columns), rows)
+        rows = ([image, *values, self.made_by] for image, values in zip(self.ids, self.values, strict=True))
+        write_table(path, [*self.to_frame().columns, MADE_BY], rows)
 
 
 def is_embeddings_file(path: Path) -> bool:
@@ -84,21 +90,25 @@ def read_embeddings(place: TablePlace, encodings: Encodings = UTF8) -> tuple[Emb
         frame = with_index(place)
         columns = _feature_columns(list(frame.columns), place)
         others = _other_cells(NamedFrame(place.name, frame.drop(columns=columns)))
-        values = frame.loc[others.cells.index, columns]
-        if text := [name for name, kind in values.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]:
+        cells = frame.loc[others.cells.index, columns]
+        if text := [name for name, kind in cells.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]:
             raise DermtailError(f"{place}: the column '{text[0]}' holds text, where an embedding has numbers.")
-        numbers = values.to_numpy(float, na_value=np.nan)
+        numbers = cells.to_numpy(float, na_value=np.nan)
     else:
         _refuse_if_large(place)
         table = read_table(place, encodings)
         columns = _feature_columns(table.columns, place)
         others, numbers = Table(place, table.cells.drop(columns=columns)), table.numbers(columns)
+    makers = {place.frame.attrs.get(MADE_BY, "")} if isinstance(place, NamedFrame) else set()
+    if MADE_BY in others.columns:
+        makers, others = set(others.cells[MADE_BY]), Table(place, others.cells.drop(columns=MADE_BY))
     if not (key := others.id_column()):
         raise DermtailError(f"{place} has no column that names the images. Add one, called 'image'.")
     if unused := [name for name in others.columns if name != key and not name.startswith("(column ")]:
         notes.remark(f"The embeddings are the columns {columns[0]} to {columns[-1]}, and not {listing(unused)}.")
     ids = others.unique_ids()
-    return Embeddings(tuple(ids), finite(numbers, ids, place)), others
+    values = finite(numbers, ids, place)
+    return Embeddings(tuple(ids), values, made_by=InputKind.of(values[:1], makers).made_by), others
 
 
 def finite(values: NDArray[Any], ids: Sequence[str], source: object) -> NDArray[np.float32]:
@@ -157,7 +167,9 @@ def _from_arrays(path: Path) -> pd.DataFrame:
         for name, values in arrays.items()
         if values.shape == matrices[0].shape[:1]
     }
-    return pd.concat([pd.DataFrame(columns), pd.DataFrame(matrices[0]).add_prefix("e")], axis="columns")
+    frame = pd.concat([pd.DataFrame(columns), pd.DataFrame(matrices[0]).add_prefix("e")], axis="columns")
+    frame.attrs[MADE_BY] = str(arrays.get(MADE_BY, ""))
+    return frame
 
 
 def _refuse_if_large(path: Path) -> None:

@@ -12,6 +12,7 @@ from dermtail.data.download.published import downloaded_tables
 from dermtail.data.embeddings import is_embeddings_file
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images, name_images, one_of_namesakes
+from dermtail.data.kinds import PICTURES, InputKind
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
@@ -33,6 +34,7 @@ class LabelledFiles:
     labels: Labels
     files: Mapping[str, ImageInput]
     unlabelled: Mapping[str, ImageInput]
+    kind: InputKind = PICTURES
 
 
 def labelled_files(place: Path | Collection, tables: Sequence[TablePlace], reading: Reading, by: str) -> LabelledFiles:
@@ -45,16 +47,18 @@ def labelled_files(place: Path | Collection, tables: Sequence[TablePlace], readi
         labels = mapped(labels_of(place, tables, reading, by), reading)
         return with_files(labels, find_images(place), place)
     sources, parts = read_sources(place, tables, reading), []
-    files, unlabelled = dict[str, ImageInput](), dict[str, ImageInput]()
+    files, unlabelled, makers = dict[str, ImageInput](), dict[str, ImageInput](), []
     for source in sources:
         with source.named():
             own = labelled_files(source.images, source.tables, source.reading, by)
         parts.append(own.labels)
+        makers.append(own.kind.made_by)
         files |= {source.qualified(image): file for image, file in own.files.items()}
         unlabelled |= {source.qualified(image): file for image, file in own.unlabelled.items()}
     labels = mapped(join_labels(sources, parts), reading)
     remark_on_classes(labels)
-    return LabelledFiles(labels, {image: files[image] for image in labels.ids if image in files}, unlabelled)
+    files = {image: files[image] for image in labels.ids if image in files}
+    return LabelledFiles(labels, files, unlabelled, InputKind.of(files.values(), makers))
 
 
 def _in_collection(collection: Collection, tables: Sequence[TablePlace], reading: Reading, by: str) -> LabelledFiles:
@@ -66,7 +70,8 @@ def _in_collection(collection: Collection, tables: Sequence[TablePlace], reading
     owned = _owned(labels.ids, names, index)
     used = {*owned.values(), *(names[at] for image in labels.left_out for at in index.matches(image))}
     unlabelled = {name: each for name, each in collection.items.items() if name not in used}
-    return LabelledFiles(labels, {image: collection.items[name] for image, name in owned.items()}, unlabelled)
+    files = {image: collection.items[name] for image, name in owned.items()}
+    return LabelledFiles(labels, files, unlabelled, InputKind.of(collection.items.values(), [collection.made_by]))
 
 
 def with_files(labels: Labels, files: Sequence[Path], folder: Path) -> LabelledFiles:
@@ -115,7 +120,10 @@ def read_truth(
         folder = on_disk[0] if len(paths) == len(on_disk) == 1 and on_disk[0].is_dir() else None
         labels = labels_of(folder, () if folder else paths, reading, "auto", traits)
     if labels.unit == "image":
-        notes.warn("No lesion or patient ids are known. If a lesion has several images, the intervals are too narrow.")
+        notes.warn(
+            "No lesion or patient ids are known. If a lesion has several images, the intervals are too narrow.",
+            public=True,
+        )
     return mapped(labels, reading, predicted)
 
 

@@ -62,7 +62,7 @@ def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings) -> Labels
         raise DermtailError(f"{table.path} names none of the labelled images. Give the audit of these images.")
     if unknown:
         subject = counted(len(unknown), f"image in {table.path.name} is", f"images in {table.path.name} are")
-        notes.remark(f"{subject} not among the labelled ones.")
+        notes.remark(f"{subject} not among the labelled ones.", public=True)
     numbers |= {image: len(labels) + at for at, image in enumerate(unknown)}
     rows = np.array([[numbers[image] for image in pair] for pair in pairs], dtype=np.int64).reshape(-1, 2)
     subject = counted(
@@ -70,5 +70,5 @@ def tie_pairs(labels: Labels, given: TableInput, encodings: Encodings) -> Labels
         f"confirmed pair from {table.path.name} counts as one lesion",
         f"confirmed pairs from {table.path.name} count as one lesion each",
     )
-    notes.remark(f"{subject}.")
+    notes.remark(f"{subject}.", public=True)
     return labels.tied(pairs_within(linked(rows, len(labels) + len(unknown))[: len(labels)]))

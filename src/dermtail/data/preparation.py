@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from dermtail import notes
-from dermtail.data.cases.fitting import describe_images
-from dermtail.data.cases.grouping import Grouped
+from dermtail.data.cases.descriptions import Descriptions, read_descriptions, remark_on_modalities
+from dermtail.data.cases.fitting import image_schema, with_metadata
 from dermtail.data.cases.schema import CaseColumns
-from dermtail.data.cases.table import CaseTable, read_case_table, remark_on_modalities
+from dermtail.data.cases.table import CaseTable
 from dermtail.data.collection import Collection
 from dermtail.data.dataset import Dataset, load_dataset
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.duplicates.ties import tie_near_duplicates
 from dermtail.data.embeddings import is_embeddings_file
 from dermtail.data.given_split import column_split, given_parts, leaking_rows
+from dermtail.data.kinds import InputKind
 from dermtail.data.labelled_files import mapped
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
@@ -24,7 +26,7 @@ from dermtail.data.labels.reading import read_labels
 from dermtail.data.labels.where import matching_rows
 from dermtail.data.names import as_names
 from dermtail.data.pairs import tie_pairs
-from dermtail.data.sources.cases import join_case_tables, tables_of
+from dermtail.data.sources.cases import join_descriptions, tables_of
 from dermtail.data.sources.file import Source, is_sources_file, read_sources
 from dermtail.data.sources.hold_out import check_hold_out, hold_out_split, unusable_rows
 from dermtail.data.split import DEFAULT_SHARES, MERGE_OR_DROP, Split, load_split, make_split, review
@@ -44,6 +46,7 @@ class DataOptions:
     skip_bad: bool = False
     cases: CaseColumns = CaseColumns()  # noqa: RUF009 (it is frozen)
 
+    @cached_property
     def sources(self) -> list[Source]:
         """None, unless ``images`` is a file of sources."""
         if not isinstance(self.images, Path) or not is_sources_file(self.images):
@@ -53,8 +56,8 @@ class DataOptions:
     @property
     def has_embeddings(self) -> bool:
         if isinstance(self.images, Collection):
-            return self.images.embedding_width > 0
-        return any(is_embeddings_file(source.images) for source in self.sources())
+            return not InputKind.of(self.images.items.values()).has_pixels
+        return any(is_embeddings_file(source.images) for source in self.sources)
 
 
 @dataclass(frozen=True)
@@ -82,51 +85,54 @@ def case_columns(per: str, modality: str | None, metadata: str | Sequence[str], 
 
 def load_and_split(data: DataOptions, options: SplitOptions, progress: Progress) -> tuple[Dataset, Split]:
     if options.hold_out:
-        check_hold_out(options.hold_out, [source.name for source in data.sources()])
+        check_hold_out(options.hold_out, [source.name for source in data.sources])
         if options.file is not None:
             raise DermtailError("--hold-out makes the split. Leave out --split, or put that source in its test part.")
-    table = None if data.cases.is_plain else case_table(data)
-    dataset = load_data(data, options.by, progress, table)
+    described = describe(data)
+    images = load_data(data, options.by, progress, described)
     if options.hold_out:
-        dataset = dataset.without(unusable_rows(dataset.labels, options.hold_out))
+        images = images.without(unusable_rows(images.labels, options.hold_out))
     elif not options.allow_leak:
-        parts = given_parts(dataset.labels, options.file, data.reading.encodings)
-        dataset = dataset.without(leaking_rows(dataset.labels, parts))
-    if table is None:
-        return dataset, _reviewed_split(dataset.labels, data, options)
-    described = describe_images(dataset.labels, table, data.cases, list(dataset.skipped))
-    split = _reviewed_split(dataset.labels, data, options, described.grouped)
-    inputs = described.named_inputs(split.rows("train", "val") if options.folds > 1 else split.rows("train"))
-    return replace(dataset, labels=split.labels, inputs=inputs), split
+        images = images.without(
+            leaking_rows(images.labels, given_parts(images.labels, options.file, data.reading.encodings))
+        )
+    dataset = images.grouped(described, image_schema(images.labels, described, data.cases))
+    split = _reviewed_split(images.labels, dataset.inputs, data, options)
+    training = split.rows("train", "val") if options.folds > 1 else split.rows("train")
+    cases = with_metadata(dataset.inputs, described, dataset.labels, training, options.allow_leak)
+    return replace(dataset, inputs=cases), split
 
 
 def split_only(data: DataOptions, options: SplitOptions, progress: Progress) -> Split:
     """The split, which can also be made from the tables alone."""
     if data.images is not None:
-        return _reviewed_split(load_data(data, options.by, progress).labels, data, options)
+        return _reviewed_split((images := load_data(data, options.by, progress)).labels, images.inputs, data, options)
     if not data.tables:
         raise DermtailError("There is nothing to split. Give a folder of images, or a table with --labels.")
     labels = mapped(read_labels(data.tables, data.reading, options.by), data.reading)
     notes.remark("Without the folder of images, copies and near-duplicates can't be found.")
-    return _reviewed_split(_tied(labels, data), data, options)
+    return _reviewed_split(_tied(labels, data), CaseTable.of_images(labels.ids), data, options)
 
 
-def load_data(data: DataOptions, by: str, progress: Progress, table: CaseTable | None = None) -> Dataset:
+def load_data(data: DataOptions, by: str, progress: Progress, described: Descriptions | None = None) -> Dataset:
+    """A case for each labelled image."""
     assert data.images is not None
-    unplaced = {row.image: row.fault for row in table.rows if row.fault and data.skip_bad} if table else {}
+    unplaced = {row.image: row.fault for row in described.rows if row.fault and data.skip_bad} if described else {}
     dataset = load_dataset(data.images, data.tables, data.reading, by, data.skip_bad, progress, unplaced)
     labels, encodings = _tied(dataset.labels, data), data.reading.encodings
     labels = tie_near_duplicates(labels, dataset.images, dataset.fingerprints, data.duplicates, encodings, progress)
     return replace(dataset, labels=labels)
 
 
-def case_table(data: DataOptions, lenient: bool = False) -> CaseTable:
-    """With ``lenient``, a column of metadata may be absent."""
-    if sources := data.sources():
-        return join_case_tables(sources, data.cases, lenient)
+def describe(data: DataOptions, lenient: bool = False) -> Descriptions:
+    """What the label tables say of the images' cases. With ``lenient``, a column of metadata may be absent."""
+    if data.cases.is_plain:
+        return Descriptions()
+    if sources := data.sources:
+        return join_descriptions(sources, data.cases, lenient)
     if not (tables := _tables(data)):
         raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
-    return read_case_table(data.reading.tables(tables), data.cases, lenient)
+    return read_descriptions(data.reading.tables(tables), data.cases, lenient)
 
 
 def _tables(data: DataOptions) -> Sequence[TablePlace]:
@@ -136,7 +142,7 @@ def _tables(data: DataOptions) -> Sequence[TablePlace]:
 def remark_on_unused_modalities(data: DataOptions) -> None:
     if data.cases.modality is not None:
         return
-    readings = [(tables_of(source), source.reading) for source in data.sources()]
+    readings = [(tables_of(source), source.reading) for source in data.sources]
     for tables, reading in readings or [(data.reading.tables(_tables(data)), data.reading)]:
         kept = [replace(table, cells=table.cells[matching_rows(table, reading.where)]) for table in tables]
         remark_on_modalities(kept, data.cases)
@@ -148,25 +154,25 @@ def _tied(labels: Labels, data: DataOptions) -> Labels:
     return tie_pairs(labels, data.duplicates, data.reading.encodings)
 
 
-def _reviewed_split(images: Labels, data: DataOptions, options: SplitOptions, cases: Grouped | None = None) -> Split:
-    """A split of the ``cases``, or else of the images. A file always lists images."""
-    labels = cases.labels if cases else images
+def _reviewed_split(images: Labels, cases: CaseTable, data: DataOptions, options: SplitOptions) -> Split:
+    """A split of the ``cases``. A file always lists images."""
+    labels = cases.labels(images)
     if options.file is not None:
         split = load_split(options.file, images, options.allow_leak, data.reading.encodings)
-        if cases:
-            split = Split(labels, cases.parts(split.parts))
+        split = Split(labels, cases.parts(split.parts))
     elif options.hold_out:
         split = hold_out_split(labels, options.hold_out, options.by == "image", options.seed, options.shares)
     elif given_parts(images, None, data.reading.encodings) is not None:
         parts = column_split(images, options.allow_leak, options.seed, options.shares).parts
-        split = Split(labels, cases.parts(parts) if cases else parts)
+        split = Split(labels, cases.parts(parts))
     else:
         split = make_split(labels, options.by == "image", options.seed, options.shares)
         if options.fallback_folds and split.barely_tested():
             notes.warn(
                 f"A test part would have at most one {labels.unit} of {listing(split.barely_tested())}, so every image "
                 f"is scored by {options.fallback_folds}-fold cross-validation instead. {MERGE_OR_DROP} "
-                "--set split_shares=0.8,0.1,0.1 keeps the test part."
+                "--set split_shares=0.8,0.1,0.1 keeps the test part.",
+                public=True,
             )
             split = Split(labels, np.zeros_like(split.parts))
     review(split)

@@ -207,7 +207,7 @@ def parts_of(given: TableInput, labels: Labels, encodings: Encodings) -> Ints:
         subject = counted(
             spare, f"image in {path.name} has no label and is", f"images in {path.name} have no label and are"
         )
-        notes.warn(f"{subject} left out. Whether those lesions cross the split can't be checked.")
+        notes.warn(f"{subject} left out. Whether those lesions cross the split can't be checked.", public=True)
     return parts[rows]
 
 
@@ -236,17 +236,20 @@ def review(split: Split) -> None:
     if split.labels.unit == "image":
         notes.warn(
             "No lesion or patient ids are known. A second photograph of a lesion is not always found, and then the "
-            "scores are too high. Give a label table with a lesion_id or patient_id column."
+            "scores are too high. Give a label table with a lesion_id or patient_id column.",
+            public=True,
         )
     if leak := split.leak():
-        notes.warn(f"{leak} Scores will be higher than on new {split.labels.unit}s.")
+        effect = f"Scores will be higher than on new {split.labels.unit}s."
+        notes.warn(f"{leak} {effect}", public=f"{split.leak(examples=False)} {effect}")
     for part in PARTS:
         counts = split.counts(part)
         if counts.any() and not counts.all():
             absent = listing(split.labels.classes[at] for at in np.flatnonzero(counts == 0))
-            notes.warn(f"The '{part}' part has no image of {absent}.")
+            notes.warn(f"The '{part}' part has no image of {absent}.", public=True)
     if few := split.barely_tested():
         notes.warn(
             f"The test part has at most one {split.labels.unit} of {listing(few)}, which says next to nothing. "
-            f"Given no split, `dermtail train` cross-validates such data. {MERGE_OR_DROP}"
+            f"Given no split, `dermtail train` cross-validates such data. {MERGE_OR_DROP}",
+            public=True,
         )

@@ -1,11 +1,10 @@
 """All that a model keeps to tell an unfamiliar image, and a batch from another clinic."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from dermtail.checksums import Stored
@@ -65,13 +64,13 @@ class ImageCheck(nn.Module):
         deviation = 1.4826 * (logs - logs.median()).abs().median()
         return moved.limited(limit_of(logs.exp()).minimum((logs.median() + _STRAY * deviation).exp()), local, labels)
 
-    def save(self, file: Path) -> None:
+    def to_bytes(self) -> bytes:
         state = dict(self.features.state_dict())
         if self.statistics:
             state |= self.statistics.state_dict(prefix=_STATISTICS)
         if self.reference:
             state |= {_REFERENCE + name: torch.from_numpy(values) for name, values in vars(self.reference).items()}
-        save_file({name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}, file)
+        return safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in state.items()})
 
     @staticmethod
     def load(file: Stored) -> "ImageCheck":

@@ -55,7 +55,8 @@ def fit_patterns(
         if len(inputs) > 1 and groups < min(_LEAST_GROUPS, _groups_at_most(inputs, held_out) / 2):
             notes.warn(
                 f"Only {groups} held-out {labels.unit}s have {listing(inputs)} together, too few to fuse these. A case "
-                "that has them all is predicted from some of them."
+                "that has them all is predicted from some of them.",
+                public=True,
             )
             continue
         members = tuple(at for at, name in enumerate(held_out.member_inputs) if name in inputs)

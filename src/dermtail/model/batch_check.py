@@ -24,7 +24,7 @@ class BatchCheck:
     def add(self, answers: Answers) -> None:
         seen = answers.table.seen if answers.table else None
         for mark, images in zip(seen or (), answers.images, strict=True):
-            for modality, each in {each.image.modality: each for each in images}.items():
+            for modality, each in {each.modality: each for each in images}.items():
                 if mark != "content" and each.place is not None and np.isfinite(each.place).all():
                     self._places[modality][each.fingerprint] = each.place
 

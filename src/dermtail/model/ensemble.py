@@ -1,164 +1,164 @@
-"""A model folder's networks as one module, in which each encoder runs once for all the heads on it."""
+"""A model's heads as one module, from the encoders' features to each member's probabilities."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from dermtail.data.cases.schema import IMAGE
-from dermtail.errors import DermtailError, UnavailableError, listing
+from dermtail.checksums import Stored, Verified
+from dermtail.data.arrays import Bools, Floats
+from dermtail.data.cases.schema import IMAGE, METADATA
+from dermtail.data.cases.table import CaseTable
+from dermtail.data.kinds import PICTURES
+from dermtail.errors import DermtailError, listing
 from dermtail.explain.image_check import ImageCheck
-from dermtail.model.manifest import Layout, damaged, judges_of, read_spec
+from dermtail.extraction import Slot
+from dermtail.files import size_of
+from dermtail.model.layout import backbone_folder, fold_folder, member_folder
+from dermtail.model.manifest import Manifest, read_spec, refusing_damage
 from dermtail.networks.encoder import Encoder, GivenEmbeddings, Prepare
 from dermtail.networks.head import Head
 from dermtail.networks.loading.factory import load_backbone
 from dermtail.networks.metadata import MetadataEncoder
-from dermtail.networks.network import Network, mean_by_case
+from dermtail.networks.network import mean_by_case
 from dermtail.networks.runtime import Runtime
-from dermtail.networks.spec import NetworkEntry
+from dermtail.networks.spec import HEAD_FILE, OOD_FILE, NetworkEntry
 from dermtail.networks.weights import stored_weights
 
-Encoded = Mapping[Encoder, Tensor]
-"""Each encoder's ``[row, view, width]`` features."""
-
+Features = Mapping[str, Tensor]
+"""Each encoder's ``[image, view, width]``, under the name of its folder."""
+CaseFeatures = Mapping[tuple[str, str], Tensor]
+"""``[case, view, width]``, for each encoder and each input that it reads."""
 Membership = Mapping[str, Tensor]
 """For each modality, ``[case, image]``: true for the case's images of it. It is empty if each case is one image."""
 
 
 @dataclass(frozen=True)
 class Member:
-    """One network for each fold. ``check`` reads the features of the first."""
+    """A head for each fold, and the encoder that each reads. ``check`` reads the features of the first."""
 
-    networks: Sequence[Network]
+    heads: Sequence[Head]
+    encoders: Sequence[str]
     views: int
     input: str = IMAGE
     check: ImageCheck | None = None
 
 
 class Ensemble(nn.Module):
-    """A batch has the images of all its cases in one run. ``Membership`` says whose they are."""
+    """``slots`` are the encoders of images, which an ``Extractor`` runs. Those of the metadata run here."""
 
-    def __init__(self, members: Mapping[str, Member]) -> None:
+    def __init__(
+        self, members: Mapping[str, Member], slots: Mapping[str, Slot], coders: Mapping[str, MetadataEncoder]
+    ) -> None:
         super().__init__()
-        self.members, self.parts = members, nn.ModuleList()
-        self.views: dict[Encoder, int] = {}
-        self.inputs: dict[Encoder, set[str]] = defaultdict(set)
-        for member in members.values():
-            self.parts.extend(member.networks)
-            if member.check:
-                self.parts.append(member.check)
-            for network in member.networks:
-                self.views[network.encoder] = max(self.views.get(network.encoder, 0), member.views)
-                self.inputs[network.encoder].add(member.input)
+        self.members, self.slots, self.coders = members, slots, coders
+        self.readers = sorted({(key, member.input) for member in members.values() for key in member.encoders})
+        self.checks = {each.input: (each.encoders[0], each.check) for each in members.values() if each.check}
+        heads = [head for member in members.values() for head in member.heads]
+        self.parts = nn.ModuleList([*heads, *coders.values(), *(check for _, check in self.checks.values())])
         self.eval()
 
-    @property
-    def warns(self) -> bool:
-        return bool(self.checks())
+    def reads(self, cases: CaseTable) -> dict[str, Bools]:
+        """For each slot, the images of its modalities."""
+        return {
+            key: np.any([cases.images_of(name) for own, name in self.readers if own == key], axis=0)
+            for key in self.slots
+        }
 
-    def checks(self) -> dict[str, tuple[Encoder, ImageCheck]]:
-        """For each modality that has one: the encoder whose features are checked, and the check."""
+    def by_case(self, features: Features, membership: Membership, metadata: Tensor | None) -> CaseFeatures:
+        """A case has the mean of its images' features, or zeros."""
         found = {}
-        for member in self.members.values():
-            if member.check:
-                found[member.input] = member.networks[0].encoder, member.check
+        for key, name in self.readers:
+            if name == METADATA:
+                found[key, name] = self.coders[key](metadata)[:, None]
+            else:
+                found[key, name] = mean_by_case(features[key], membership[name]) if membership else features[key]
         return found
 
-    def encode(
-        self, prepared: Mapping[Prepare, Tensor], membership: Membership, runtime: Runtime, first_views: Encoded
-    ) -> Encoded:
-        """``first_views`` has what is known already, such as from the pass that heat maps keep."""
-        encoded = {}
-        for encoder, views in self.views.items():
-            parts = [first_views[encoder]] if encoder in first_views else []
-            if len(parts) < views:
-                read = [membership[name].any(dim=0) for name in self.inputs[encoder] if name in membership]
-                parts.append(_encoded(encoder, prepared[encoder.prepare], read, range(len(parts), views), runtime))
-            encoded[encoder] = torch.cat(parts, dim=1)
-        return encoded
-
-    def probabilities(self, encoded: Encoded, membership: Membership) -> Tensor:
+    def probabilities(self, features: CaseFeatures) -> Tensor:
         """``[fold, case, member, class]``, which means nothing where a case lacks the member's input.
 
         Members with fewer folds repeat them, each equally often.
         """
-        by_case = {
-            (encoder, name): mean_by_case(features, membership[name]) if name in membership else features
-            for encoder, features in encoded.items()
-            for name in sorted(self.inputs[encoder])
-        }
         members = [
             [
-                network.head.probabilities(by_case[network.encoder, each.input][:, : each.views])
-                for network in each.networks
+                head.probabilities(features[key, each.input][:, : each.views])
+                for head, key in zip(each.heads, each.encoders, strict=True)
             ]
             for each in self.members.values()
         ]
         folds = range(math.lcm(*map(len, members)))
         return torch.stack([torch.stack([own[fold % len(own)] for own in members], dim=1) for fold in folds])
 
-    def ood_scores(self, prepared: Mapping[Prepare, Tensor], encoded: Encoded, membership: Membership) -> Tensor | None:
+    def ood_scores(
+        self, prepared: Mapping[Prepare, Tensor], features: Features, membership: Membership
+    ) -> Tensor | None:
         """For each image, above 1 if it is unlike those of its modality; ``None`` if no member can tell."""
         scores = []
-        for name, (encoder, check) in self.checks().items():
-            own = check(encoded[encoder][:, 0], prepared[encoder.prepare])
-            scores.append(own * membership[name].float().sum(dim=0) if name in membership else own)
+        for name, (key, check) in self.checks.items():
+            own = check(features[key][:, 0], prepared[self.slots[key].prepare])
+            scores.append(own * membership[name].float().sum(dim=0) if membership else own)
         return torch.stack(scores).sum(dim=0) if scores else None
 
 
-def _encoded(encoder: Encoder, prepared: Tensor, read: Sequence[Tensor], views: range, runtime: Runtime) -> Tensor:
-    """Zeros for the images that none of the masks in ``read`` marks. An exported graph can't skip them."""
-    if not read or torch.compiler.is_exporting():
-        return encoder.encode(prepared, views, runtime)
-    needed = torch.stack(list(read)).any(dim=0)
-    features = torch.zeros(len(prepared), len(views), encoder.width, device=prepared.device)
-    if needed.any():
-        features[needed] = encoder.encode(prepared[needed], views, runtime)
-    return features
+def membership_of(cases: CaseTable, runtime: Runtime) -> Membership:
+    if cases.schema.is_plain:
+        return {}
+    own = np.arange(len(cases))[:, None] == cases.owners
+    return {name: runtime.send(torch.from_numpy(own & cases.images_of(name))) for name in cases.schema.modalities}
 
 
-def load_ensemble(root: Path, entries: Mapping[str, NetworkEntry], n_classes: int) -> Ensemble:
-    layout, members = Layout(root), {}
-    encoders: dict[Path, Encoder] = {}
-    judges = judges_of(entries)
-
-    def load_network(name: str, entry: NetworkEntry, fold: int) -> Network:
-        folder = layout.backbone(entry.backbone) if entry.frozen and entry.backbone else layout.fold(name, fold)
-        if entry.embedding_width:
-            folder = root
-            encoders.setdefault(folder, GivenEmbeddings(entry.embedding_width))
-        elif entry.backbone is None:
-            encoders[folder] = MetadataEncoder.load(folder)
-        elif folder not in encoders:
-            encoders[folder] = load_backbone(read_spec(root, entry.backbone), folder)
-        head = Head(encoders[folder].width, entry.hidden, n_classes - entry.added, kind=entry.output)
-        if entry.corrected:
-            head.add_correction(n_classes)
-        head.load_state_dict(stored_weights(layout.head(name, fold)))
-        return Network(encoders[folder], head)
-
-    try:
-        # Building a network draws its initial weights, which must not disturb the caller's random state.
-        with torch.random.fork_rng([]):
-            for name, entry in entries.items():
-                networks = [load_network(name, entry, fold) for fold in range(entry.folds)]
-                check = ImageCheck.load(layout.image_check(name)) if name in judges.values() else None
-                members[name] = Member(networks, entry.views, entry.input, check)
-    except UnavailableError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, DermtailError) as error:
-        raise damaged(root, error) from error
-    return Ensemble(members)
+def load_ensemble(files: Verified, manifest: Manifest, entries: Mapping[str, NetworkEntry] | None = None) -> Ensemble:
+    """All the members, or only these ``entries``. No backbone is loaded yet."""
+    members, slots, coders = {}, dict[str, Slot](), {}
+    with refusing_damage(files):
+        for name, entry in (manifest.members if entries is None else entries).items():
+            folds = [fold_folder(name, number) for number in range(entry.folds)]
+            heads, keys = [load_head(files / fold, entry, len(manifest.classes)) for fold in folds], []
+            for fold, head in zip(folds, heads, strict=True):
+                folder = backbone_folder(entry.backbone) if entry.frozen and entry.backbone else fold
+                keys.append(key := folder.as_posix() if entry.kind.has_pixels else "embeddings")
+                if entry.input == METADATA:
+                    coders[key] = MetadataEncoder.load(files / folder)
+                elif key not in slots or len(slots[key].views) < entry.views:
+                    slots[key] = _slot(files, folder, entry, len(head.centre))
+            check = ImageCheck.load(files / folds[0] / OOD_FILE) if name in manifest.checkers().values() else None
+            members[name] = Member(heads, keys, entry.views, entry.input, check)
+    return Ensemble(members, slots, coders)
 
 
-def not_numbers(root: Path, members: Sequence[str], runtime: Runtime) -> DermtailError:
-    remedy = "Its weights are damaged: copy the model again."
-    if runtime.dtype != torch.float32:
-        remedy = "Try --precision float32. If that fails too, its weights are damaged: copy the model again."
-    places = listing(Layout(root).member(name) for name in members)
-    return DermtailError(f"The probabilities of {places} are not numbers, so nothing is decided. {remedy}")
+def load_head(folder: Stored, entry: NetworkEntry, n_classes: int) -> Head:
+    weights = stored_weights(folder / HEAD_FILE)
+    with torch.random.fork_rng([]):  # Building draws initial weights, which must not disturb the caller's state.
+        head = Head(len(weights["centre"]), entry.hidden, n_classes - entry.added, kind=entry.output)
+    if entry.corrected:
+        head.add_correction(n_classes)
+    head.load_state_dict(weights)
+    return head.eval()
+
+
+def _slot(files: Verified, folder: Path, entry: NetworkEntry, width: int) -> Slot:
+    if entry.backbone is None:
+        return Slot.of(GivenEmbeddings(entry.kind), range(entry.views))
+    spec = read_spec(files, entry.backbone)
+
+    def load() -> Encoder:
+        with refusing_damage(files), torch.random.fork_rng([]):
+            backbone = load_backbone(spec, files / folder)
+            if backbone.width != width:
+                raise ValueError(f"{folder} gives {backbone.width} features, and its head takes {width}")
+        return backbone
+
+    return Slot(load, PICTURES, spec.preprocessing, width, range(entry.views), size_of(files.root / folder))
+
+
+def refuse_if_not_numbers(members: Mapping[str, Floats], files: Verified, runtime: Runtime) -> None:
+    if broken := [files / member_folder(name) for name, each in members.items() if not np.isfinite(each).all()]:
+        remedy = "Its weights are damaged: copy the model again."
+        if runtime.dtype != torch.float32:
+            remedy = "Try --precision float32. If that fails too, its weights are damaged: copy the model again."
+        raise DermtailError(f"The probabilities of {listing(broken)} are not numbers, so nothing is decided. {remedy}")

@@ -4,6 +4,7 @@ It restates the colour correction, the fusion and the decision, which are otherw
 """
 
 from collections.abc import Mapping
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,7 @@ from dermtail.fusion.pooling import Pooling
 from dermtail.fusion.rules import Fusion
 from dermtail.model.ensemble import Ensemble
 from dermtail.model.manifest import Manifest
-from dermtail.networks.encoder import Prepare
+from dermtail.networks.encoder import Encoder, Prepare
 from dermtail.networks.runtime import PLAIN_CPU
 
 MODALITY = "modality"
@@ -39,7 +40,8 @@ class Graph(nn.Module):
         super().__init__()
         self.ensemble, self.rule, self.schema, self._patterns = ensemble, rule, manifest.cases, manifest.all_patterns()
         self._guarded = rule.costs.guarded() & (rule.mix is not None)
-        ways = dict.fromkeys(encoder.prepare for encoder in ensemble.views)
+        self.encoders = nn.ModuleList(slot.load() for slot in ensemble.slots.values())
+        ways = dict.fromkeys(slot.prepare for slot in ensemble.slots.values())
         self._ways = [way for way in ways if isinstance(way, Preprocessing)]
         self.frames = list(dict.fromkeys((way.size, way.framing) for way in self._ways))
         self.inputs = ["pixels"] if len(self.frames) == 1 else [f"pixels_{size}_{way}" for size, way in self.frames]
@@ -48,7 +50,7 @@ class Graph(nn.Module):
         if self.schema.metadata.fields:
             self.inputs.append(METADATA)
         self.outputs = ["probabilities", "expected_costs", "decision"]
-        if ensemble.warns:
+        if ensemble.checks:
             self.outputs.append("unfamiliar")
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
@@ -56,16 +58,19 @@ class Graph(nn.Module):
         prepared: dict[Prepare, Tensor] = {
             way: corrected(framed[way.size, way.framing], way.colour) for way in self._ways
         }
-        membership, present = {}, {}
+        membership, present, codes = {}, {}, None
         if not self.schema.is_plain:
             modalities = given.get(MODALITY, torch.zeros_like(tensors[0][:, 0, 0, 0], dtype=torch.long))
             membership = {name: (modalities == at)[None] for at, name in enumerate(self.schema.modalities)}
             present = {name: own.float().sum() for name, own in membership.items()}
         if METADATA in given:
-            codes = _possible(given[METADATA], self.schema.metadata)
-            prepared[self.schema.metadata], present[METADATA] = codes[None], (~codes.isnan()).float().sum()
-        encoded = self.ensemble.encode(prepared, membership, PLAIN_CPU, {})
-        members = self.ensemble.probabilities(encoded, membership)
+            codes = _possible(given[METADATA], self.schema.metadata)[None]
+            present[METADATA] = (~codes.isnan()).float().sum()
+        encoded = {
+            key: cast(Encoder, encoder).encode(prepared[slot.prepare], slot.views, PLAIN_CPU)
+            for (key, slot), encoder in zip(self.ensemble.slots.items(), self.encoders, strict=True)
+        }
+        members = self.ensemble.probabilities(self.ensemble.by_case(encoded, membership, codes))
         is_broken = members.sum(dim=(0, 2, 3)).isnan()[:, None]  # A vote would hide it.
         probabilities, expected = (each.masked_fill(is_broken, torch.nan) for each in self._decided(members, present))
         allowed = expected

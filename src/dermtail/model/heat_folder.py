@@ -22,7 +22,7 @@ class HeatFolder:
     def write(self, answers: Sequence[ImageAnswer]) -> None:
         for each in answers:
             assert each.heat_map is not None
-            with new_file(self._folder / _name(each.image.id)) as draft:
+            with new_file(self._folder / _name(each.id)) as draft:
                 each.heat_map.drawn(each.warning).save(draft, "PNG", compress_level=1)
 
 

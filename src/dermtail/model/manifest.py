@@ -1,26 +1,28 @@
-"""``model.json``, and where everything else in a model folder lies. The manual describes the format."""
+"""``model.json``: a model's classes, members, fusion and policy, and the checksums of its other files."""
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from safetensors import SafetensorError
 
-from dermtail.data.cases.schema import CaseSchema
+from dermtail.checksums import Stored
+from dermtail.data.cases.schema import METADATA, CaseSchema
+from dermtail.data.kinds import PICTURES, InputKind
 from dermtail.data.labels.malignant import malignant_classes
 from dermtail.data.names import among
-from dermtail.errors import DermtailError
+from dermtail.errors import ChangedError, DermtailError, UnavailableError
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.patterns import Pattern
 from dermtail.fusion.rules import Fusion
+from dermtail.model.layout import MANIFEST, backbone_folder
 from dermtail.networks.spec import (
-    HEAD_FILE,
     LARGEST_SIZE,
-    MEANS_FILE,
-    OOD_FILE,
     ORIGIN_FILE,
     SPEC_FILE,
     BackboneSpec,
@@ -29,7 +31,7 @@ from dermtail.networks.spec import (
     Origin,
 )
 
-FORMAT = 2
+FORMAT = 3
 _EXPLAINERS = 6
 
 
@@ -42,12 +44,21 @@ class AdaptationRecord:
     counts: dict[str, int]
 
 
+@dataclass(frozen=True)
+class Parent:
+    """A model that another was adapted or fused from: its folder's name, and the checksum of its ``model.json``."""
+
+    name: str
+    checksum: str
+
+
 class Manifest(BaseModel):
     """A model has networks as its ``members``, or was fused from ``tables``; either way, in the fusion's order.
 
-    ``class_map`` renames the classes of those tables. A model of several inputs has the fusion of each of their
+    ``class_map`` and ``dropped`` are the ``--map`` and ``--drop`` that it was made with, and ``unit`` is what its
+    validation cases were grouped by. A model of several inputs has the fusion of each of their
     ``patterns``, of which ``fusion`` is the first. ``sources`` counts each source's training cases by class.
-    A model from ``adapt`` has its ``adaptation``.
+    A model from ``adapt`` has its ``adaptation``. ``records`` has the checksums of the records' tables.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -58,6 +69,8 @@ class Manifest(BaseModel):
     members: dict[FolderName, NetworkEntry] = {}
     tables: tuple[str, ...] = ()
     class_map: dict[str, str] = {}
+    dropped: tuple[str, ...] = ()
+    unit: str = "image"
     fusion: Fusion
     patterns: tuple[Pattern, ...] = ()
     costs: Costs
@@ -66,8 +79,10 @@ class Manifest(BaseModel):
     malignant: tuple[str, ...] | None = None
     sources: dict[str, dict[str, int]] = {}
     adaptation: AdaptationRecord | None = None
+    parents: tuple[Parent, ...] = ()
     libraries: dict[str, str]
     checksums: dict[str, str] = {}
+    records: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -77,9 +92,8 @@ class Manifest(BaseModel):
         _require(len(self.costs.values) == n and {*map(len, self.costs.values)} == {len(self.costs.choices)}, "costs")
         _require(size > 0 and all(entry.input in self.cases.inputs for entry in self.members.values()), "members")
         _require(all(counts.keys() == set(self.classes) for counts in self.sources.values()), "sources")
-        _require(
-            all(not Path(name).is_absolute() and ".." not in Path(name).parts for name in self.checksums), "checksums"
-        )
+        listed = map(Path, [*self.checksums, *self.records])
+        _require(all(not path.is_absolute() and ".." not in path.parts for path in listed), "checksums")
         _require(bool(self.patterns) or len(self.fusion.pooling.weights) == size, "fusion's weights")
         for pattern in self.all_patterns():
             pooling, calibration = pattern.fusion.pooling, pattern.fusion.calibration
@@ -96,9 +110,22 @@ class Manifest(BaseModel):
         return any(entry.familiarity for entry in self.members.values())
 
     @property
-    def embedding_width(self) -> int:
-        """0, unless the model takes embeddings in place of images."""
-        return max((entry.embedding_width for entry in self.members.values()), default=0)
+    def kind(self) -> InputKind:
+        """What stands for an image."""
+        return next((entry.kind for entry in self.members.values() if entry.input != METADATA), PICTURES)
+
+    @property
+    def digest(self) -> str:
+        """It covers every weight, through their checksums."""
+        return _checksum(json.loads(self.model_dump_json()))
+
+    def member_keys(self) -> list[str]:
+        """The members' folders. A table's name may be any text, so it goes by its position."""
+        return list(self.members) or [f"table-{number}" for number in range(1, len(self.tables) + 1)]
+
+    def checkers(self) -> dict[str, str]:
+        """For each modality, the first member that can tell an unfamiliar image, which does so for the model."""
+        return {entry.input: name for name, entry in reversed(list(self.members.items())) if entry.familiarity}
 
     def cancers(self) -> tuple[str, ...]:
         """The malignant classes. A model that stores no list has its recipe's, or else those with a cancer's name."""
@@ -141,72 +168,8 @@ class Manifest(BaseModel):
         return {names[at]: share for at, share in zip(pattern.members, pattern.fusion.pooling.shares, strict=True)}
 
 
-@dataclass(frozen=True)
-class Layout:
-    root: Path
-
-    @property
-    def manifest(self) -> Path:
-        return self.root / "model.json"
-
-    @property
-    def report(self) -> Path:
-        return self.root / "report.html"
-
-    @property
-    def card(self) -> Path:
-        return self.root / "README.md"
-
-    @property
-    def seen(self) -> Path:
-        return self.root / "seen.csv"
-
-    @property
-    def val(self) -> Path:
-        return self.root / "val.csv"
-
-    @property
-    def suspects(self) -> Path:
-        return self.root / "suspects.csv"
-
-    def pattern(self, number: int) -> Path:
-        return self.root / "patterns" / f"{number + 1}.csv"
-
-    def backbone(self, name: str) -> Path:
-        return self.root / "backbones" / name
-
-    def backbone_spec(self, name: str) -> Path:
-        return self.backbone(name) / SPEC_FILE
-
-    def member(self, name: str) -> Path:
-        return self.root / "members" / name
-
-    def held_out(self, member: str) -> Path:
-        return self.member(member) / "held_out.csv"
-
-    def test(self, member: str, number: int) -> Path:
-        return self.fold(member, number) / "test.csv"
-
-    def fold(self, member: str, number: int) -> Path:
-        return self.member(member) / f"fold-{number + 1}"
-
-    def head(self, member: str, number: int) -> Path:
-        return self.fold(member, number) / HEAD_FILE
-
-    def class_means(self, member: str) -> Path:
-        return self.fold(member, 0) / MEANS_FILE
-
-    def image_check(self, member: str) -> Path:
-        return self.fold(member, 0) / OOD_FILE
-
-
-def judges_of(members: Mapping[str, NetworkEntry]) -> dict[str, str]:
-    """For each modality, the first member that can tell an unfamiliar image, which does so for the model."""
-    return {entry.input: name for name, entry in reversed(list(members.items())) if entry.familiarity}
-
-
 def read_manifest(root: Path) -> Manifest:
-    file = Layout(root).manifest
+    file = root / MANIFEST
     if not file.is_file():
         raise DermtailError(f"{root} is not a model folder: it has no model.json. Give the --out of `dermtail train`.")
     try:
@@ -223,27 +186,27 @@ def read_manifest(root: Path) -> Manifest:
         raise damaged(root, error, file) from error
 
 
-def read_spec(root: Path, backbone: str) -> BackboneSpec:
-    file = Layout(root).backbone_spec(backbone)
+def read_spec(files: Stored, backbone: str) -> BackboneSpec:
+    file = files / backbone_folder(backbone) / SPEC_FILE
     spec = TypeAdapter(BackboneSpec).validate_json(file.read_bytes())
     if not 16 <= spec.preprocessing.size <= LARGEST_SIZE or len(spec.mean) != 3 or len(spec.std) != 3:
         raise ValueError(f"{file} has an impossible size, mean or deviation")
     return spec
 
 
-def read_origin(root: Path, backbone: str) -> Origin | None:
+def read_origin(files: Stored, backbone: str) -> Origin | None:
     """``None`` for a backbone that was stored without one."""
-    file = Layout(root).backbone(backbone) / ORIGIN_FILE
-    return TypeAdapter(Origin).validate_json(file.read_bytes()) if file.is_file() else None
+    file = files / backbone_folder(backbone) / ORIGIN_FILE
+    return TypeAdapter(Origin).validate_json(file.read_bytes()) if file.exists() else None
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:
     content = json.loads(manifest.model_dump_json())
     text = json.dumps({"checksum": _checksum(content), **content}, indent=1, ensure_ascii=False)
-    Layout(root).manifest.write_text(text, encoding="utf-8")
+    (root / MANIFEST).write_text(text, encoding="utf-8")
 
 
-def damaged(root: Path, error: Exception, file: Path | None = None) -> DermtailError:
+def damaged(root: Stored, error: Exception, file: Path | None = None) -> DermtailError:
     cause = " ".join(str(error).split())[:300]
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
@@ -251,6 +214,19 @@ def damaged(root: Path, error: Exception, file: Path | None = None) -> DermtailE
     if file:
         cause = f"{file.name}: {cause}"
     return DermtailError(f"The model folder {root} is damaged or incomplete ({cause}). Copy it again, whole.")
+
+
+@contextmanager
+def refusing_damage(root: Stored) -> Iterator[None]:
+    """Turn any failure to make sense of a model's files into one error that says so."""
+    try:
+        yield
+    except (UnavailableError, ChangedError):
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, DermtailError) as error:
+        if "out of memory" in str(error).lower() or "can't allocate" in str(error):
+            raise
+        raise damaged(root, error) from error
 
 
 def _checksum(content: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -109,7 +110,7 @@ class Model:
         mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
         options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
         return predict_table(
-            self.predictor(options), Request(as_list(inputs), as_tables(cases, "cases"), explain), progress
+            Predictor(self._folder, options), Request(as_list(inputs), as_tables(cases, "cases"), explain), progress
         )
 
     @notes.gathering()
@@ -137,9 +138,15 @@ class Model:
         about = f"{self.path}: {members} members, deciding by the costs '{self._manifest.costs.name}'."
         return frame_html(pd.DataFrame({"class": self.classes, "malignant": cancers, **mix}), about)
 
-    def predictor(self, options: DecisionOptions) -> Predictor:
-        """The model under one set of options, for the package's own commands."""
-        return Predictor(self._folder, options)
+
+ModelInput: TypeAlias = StrPath | Model
+
+
+def folder_of(model: ModelInput, device: str = "auto", precision: str | None = None) -> ModelFolder:
+    """A loaded model keeps its own device and precision, unless these ask for others."""
+    if isinstance(model, Model):
+        return model._folder.on(device, precision)
+    return ModelFolder(Path(model), device, precision)
 
 
 def load(path: StrPath, *, device: str = "auto", precision: str | None = None) -> Model:

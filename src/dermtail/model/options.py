@@ -28,7 +28,7 @@ _NOT_WITH_ISIC = "--isic writes no decisions and takes an even class mix. Drop i
 
 @dataclass(frozen=True)
 class DecisionOptions:
-    """What one use changes of the model's own costs, class mix and classes, and the promises that it asks for."""
+    """What one use changes of the model's own costs, class mix and classes, and any coverage or floors."""
 
     cost: TableInput | None = None
     rewards: TableInput | None = None
@@ -41,7 +41,7 @@ class DecisionOptions:
     malignant: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if self.isic and (self.recosted or self.promised):
+        if self.isic and (self.recosted or self.has_guarantees):
             raise DermtailError(_NOT_WITH_ISIC)
 
     @property
@@ -49,14 +49,14 @@ class DecisionOptions:
         return self.cost is not None or self.rewards is not None
 
     @property
-    def promised(self) -> bool:
+    def has_guarantees(self) -> bool:
         return self.coverage is not None or bool(self.min_sensitivity)
 
 
 def decision_rules(folder: ModelFolder, options: DecisionOptions) -> list[DecisionRule]:
     """One for each pattern of inputs; they differ only in their floors and sets.
 
-    A promise that can't be kept is refused here, before any network runs.
+    A guarantee that can't be kept is refused here, before any network runs.
     """
     manifest, class_map = folder.manifest, options.class_map
     class_map.check(manifest.classes)
@@ -85,9 +85,9 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions) -> list[Decisi
         rule = replace(rule, costs=_tuned_for_macro_f1(folder, options, mix, rule.prevalence))
     rule = replace(rule, costs=rule.costs.with_cancers(_cancers(manifest, options)))
     patterns = range(len(manifest.all_patterns()))
-    if not options.promised:
+    if not options.has_guarantees:
         return [rule for _ in patterns]
-    return [_with_promises(rule, folder, pattern, options) for pattern in patterns]
+    return [_with_guarantees(rule, folder, pattern, options) for pattern in patterns]
 
 
 def _cancers(manifest: Manifest, options: DecisionOptions) -> tuple[str, ...]:
@@ -124,7 +124,7 @@ def _prevalence(manifest: Manifest, prevalence: Prevalence, options: DecisionOpt
     return load_prevalence(prevalence, options.class_map.merge(manifest.classes)[0], options.encodings)
 
 
-def _with_promises(rule: DecisionRule, folder: ModelFolder, pattern: int, options: DecisionOptions) -> DecisionRule:
+def _with_guarantees(rule: DecisionRule, folder: ModelFolder, pattern: int, options: DecisionOptions) -> DecisionRule:
     held_out = for_floors = folder.held_out(options.class_map, pattern)
     labels = held_out.labels
     notes.remark(

@@ -7,18 +7,9 @@ from pathlib import Path
 from typing import cast
 
 from dermtail import notes
-from dermtail.data.cases.inputs import (
-    Case,
-    Gathered,
-    GatheredCase,
-    gather_cases,
-    gather_images,
-    gather_table,
-    is_table,
-    opened_embeddings,
-)
-from dermtail.data.cases.table import read_case_table
-from dermtail.data.collection import Collection, embedding_width
+from dermtail.data.cases.inputs import Case, gather, is_table, opened_embeddings
+from dermtail.data.cases.table import CaseTable
+from dermtail.data.collection import Collection
 from dermtail.data.images.decoding import UnreadableError, unreadable
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.class_map import ClassMap
@@ -55,10 +46,12 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
         folder.require_images("draw heat maps")
         if not folder.inference.draws_heat_maps:
             raise DermtailError(f"The backbone of {folder.path} gives one vector an image, so it can't draw heat maps.")
-    if request.cases and folder.manifest.cases.is_plain:
-        raise DermtailError(
-            f"{folder.path} takes one image at a time and no metadata, so it can't use --cases. Leave that out, and "
-            "pool a lesion's rows with `evaluate --per lesion`; or train with --per lesion."
+    if request.cases and folder.manifest.tables:
+        notes.warn("The model predicts from its members' tables alone, so --cases is not used.")
+    elif request.cases and folder.manifest.cases.is_plain:
+        notes.remark(
+            "The model takes one image at a time and no metadata, so --cases only chooses the images, and each has its "
+            "own row. `evaluate --per lesion` averages a lesion's rows."
         )
     if folder.manifest.tables:
         is_named = len(request.inputs) == 1 and isinstance(request.inputs[0], Mapping)
@@ -66,10 +59,8 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
             predictor, as_members(cast(MemberInputs, request.inputs[0] if is_named else request.inputs))
         )
     else:
-        gathered = _gathered(predictor, request)
-        if contents := [image.content for case in gathered.cases for image in case.images]:
-            folder.check_inputs(embedding_width(contents))
-        table = _from_cases(predictor, gathered, request, progress)
+        table = _from_cases(predictor, _gathered(predictor, request), request, progress)
+    folder.note_missing_records()
     _warn_of_marks(predictor, table)
     if not predictor.options.isic:
         if rule.mix is not None:
@@ -97,29 +88,25 @@ def _whose_mix(predictor: Predictor) -> str:
     return "".join(f" That is the mix of {source}." for source in manifest.sources)
 
 
-def _gathered(predictor: Predictor, request: Request) -> Gathered:
-    schema, path = predictor.folder.manifest.cases, predictor.folder.path
-    if predictor.folder.manifest.embedding_width:
-        request = replace(request, inputs=opened_embeddings(request.inputs, predictor.options.encodings))
-        own = [table for each in request.inputs if isinstance(each, Collection) for table in each.tables]
-        request = replace(request, cases=request.cases or ([] if schema.is_plain else own))
-    elif any(map(is_table, request.inputs)):
+def _gathered(predictor: Predictor, request: Request) -> CaseTable:
+    manifest, path, encodings = predictor.folder.manifest, predictor.folder.path, predictor.options.encodings
+    schema, inputs, places = manifest.cases, request.inputs, request.cases
+    if not manifest.kind.has_pixels:
+        inputs = opened_embeddings(inputs, encodings)
+        own = [table for each in inputs if isinstance(each, Collection) for table in each.tables]
+        places = places or ([] if schema.is_plain else own)
+    elif any(map(is_table, inputs)):
         remedy = "Give images or folders." if schema.is_plain else "Give a table of cases with --cases."
         raise DermtailError(f"{path} predicts from images, and was given a table. {remedy}")
-    if request.inputs and all(isinstance(each, Case) for each in request.inputs):
-        if request.cases:
-            raise DermtailError("The cases are given twice, as objects and as a table. Keep one of them.")
-        return gather_cases(cast(list[Case], request.inputs), schema)
-    if schema.is_plain:
-        return gather_images(request.inputs)
-    if not request.cases:
+    if not (schema.is_plain or places or (inputs and all(isinstance(each, Case) for each in inputs))):
         raise DermtailError(
             f"{path} needs to know each image's {schema.needs()}. Give a table of those with --cases, in the form of "
             "the label table that it was trained on. In Python, give cases=TABLE, or dermtail.Case objects."
         )
-    tables = [read_table(each, predictor.options.encodings, typed=True) for each in request.cases]
-    table = read_case_table(tables, schema.columns, lenient=True)
-    return gather_table(request.inputs, table, schema)
+    cases = gather(inputs, [read_table(each, encodings, typed=True) for each in places], schema)
+    if cases.images:
+        manifest.kind.require(cases.kind, path)
+    return cases
 
 
 def _from_tables(predictor: Predictor, paths: Sequence[TablePlace]) -> Predictions:
@@ -127,36 +114,40 @@ def _from_tables(predictor: Predictor, paths: Sequence[TablePlace]) -> Predictio
     files = tables_of(manifest.tables, find_tables(paths))
     ids, _, members = read_members(files, manifest.classes, options.encodings, ClassMap(manifest.class_map))
     probabilities = options.class_map.summed(manifest.fusion.probabilities([members]), manifest.classes)
-    seen = predictor.folder.seen_index.marks(ids, Fingerprints.unknown(len(ids)))
+    seen = predictor.folder.seen_index.marks(CaseTable.of_images(ids), Fingerprints.unknown(len(ids)))
     return replace(predictor.rule.tabulate(ids, probabilities), seen=seen)
 
 
-def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, progress: Progress) -> Predictions:
-    cases, maps = [case for case in gathered.cases if case.images], None
+def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progress: Progress) -> Predictions:
+    maps = None
     if request.explain is not None:
-        images = [image for case in cases for image in case.images]
-        given = [*request.inputs, *(image.content for image in images)]
-        maps = HeatFolder(Path(request.explain), given, [image.id for image in images])
-    pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in gathered.failures.items()}
+        maps = HeatFolder(Path(request.explain), [*request.inputs, *cases.images], cases.image_ids)
+    pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in cases.failures.items()}
     batch = BatchCheck()
     for answers in predictor.answers(cases, maps is not None, progress):
         batch.add(answers)
-        faults |= {image.id: fault for own in answers.failures.values() for image, fault in own}
+        for at, fault in answers.failures.items():
+            name, content = cases.image_ids[at], cases.images[at]
+            faults[name] = UnreadableError(content if isinstance(content, Path) else name, fault.cause)
         if answers.table is not None:
             pieces.append(answers.table)
         if maps:
             maps.write([image for own in answers.images for image in own])
     per = predictor.folder.manifest.cases.per
     predicted = {case for piece in pieces for case in piece.ids}
-    lost = [case for case in gathered.cases if case.id not in predicted]
+    lost = [case for case in cases.ids if case not in predicted]
     if per == "image":
-        faults |= {case.id: UnreadableError(case.id, "no image was given") for case in lost if _is_empty(case, faults)}
+        named = {*faults, *(cases.ids[row] for row in cases.owners)}
+        faults |= {case: UnreadableError(case, "no image was given") for case in lost if case not in named}
     if not pieces and faults:
         raise unreadable(list(faults.values()), "No other image was given.")
     if not pieces:
-        raise DermtailError(f"No case has an image: {listing((case.id for case in lost), 20)}. Each needs one.")
+        raise DermtailError(f"No case has an image: {listing(lost, 20)}. Each needs one.")
     table, failures = Predictions.join(pieces), {image: fault.cause for image, fault in faults.items()}
     table = replace(table, shifted=batch.shifted(predictor.folder.inference.batch_references()))
+    predictor.folder.seen_index.warn_of_namesakes(
+        cases, {c for c, mark in zip(table.ids, table.seen or (), strict=True) if not mark}
+    )
     if per == "image":
         if faults:
             notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))
@@ -166,12 +157,8 @@ def _from_cases(predictor: Predictor, gathered: Gathered, request: Request, prog
         notes.warn(f"{text} Their lesions are predicted from what else they have.")
     if lost:
         subject = counted(len(lost), "lesion has", "lesions have")
-        notes.warn(f"{subject} {_NO_IMAGE}, and so no row: {listing((case.id for case in lost), 20)}.")
-    return replace(table, failures={case.id: _NO_IMAGE for case in lost} | failures)
-
-
-def _is_empty(case: GatheredCase, faults: Mapping[str, UnreadableError]) -> bool:
-    return not case.images and case.id not in faults
+        notes.warn(f"{subject} {_NO_IMAGE}, and so no row: {listing(lost, 20)}.")
+    return replace(table, failures=dict.fromkeys(lost, _NO_IMAGE) | failures)
 
 
 def _warn_of_marks(predictor: Predictor, table: Predictions) -> None:

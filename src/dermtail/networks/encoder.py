@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from dermtail.data.kinds import PICTURES, InputKind
 from dermtail.networks.runtime import Runtime
 
 Prepare = Callable[[Any], NDArray[Any]]
@@ -19,6 +20,7 @@ class Encoder(nn.Module, ABC):
     """Called as a module, it maps a training batch to ``[row, width]`` features."""
 
     width: int
+    kind: InputKind = PICTURES
 
     @property
     def prepare(self) -> Prepare:
@@ -83,9 +85,9 @@ class CachedFeatures(Encoder):
 class GivenEmbeddings(Encoder):
     """Stands in for a backbone that ran elsewhere. Its inputs are its features."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, kind: InputKind) -> None:
         super().__init__()
-        self.width = width
+        self.kind, self.width = kind, kind.width
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return embeddings

@@ -1,5 +1,6 @@
 """The classifier on top of an encoder's features, and its kinds of last layer."""
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -95,6 +96,12 @@ class Head(nn.Module):
                 if earlier is not None:
                     values[: earlier.out_features] = earlier.get_parameter(name)
         return self.correction
+
+    def adjustable(self, n_classes: int) -> "Head":
+        """A copy with its own centre and correction, which shares the other layers."""
+        head = copy.deepcopy(self, {id(layer): layer for layer in (self.hidden, self.output)})
+        head.add_correction(n_classes)
+        return head
 
     def represent(self, features: Tensor) -> Tensor:
         """What enters the last layer."""

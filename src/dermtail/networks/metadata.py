@@ -1,30 +1,19 @@
 """The encoder of a case's metadata."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from pydantic import TypeAdapter
 from torch import Tensor
 
 from dermtail.checksums import Stored
 from dermtail.data.cases.coding import REACH, MetadataCoding
 from dermtail.networks.encoder import Encoder
 from dermtail.networks.runtime import Runtime
-
-METADATA_FILE = "metadata.json"
+from dermtail.networks.spec import METADATA_FILE, MetadataSpec
 
 _WITHHELD = 0.2
 """The chance that training hides a field, so that the head learns what to make of any gap."""
-
-
-@dataclass(frozen=True)
-class MetadataSpec:
-    """``known`` has, for each field, the positions of the categories that this network trained on."""
-
-    coding: MetadataCoding
-    known: tuple[tuple[int, ...], ...]
 
 
 class MetadataEncoder(Encoder):
@@ -64,8 +53,8 @@ class MetadataEncoder(Encoder):
         return hashlib.sha256(repr(self.spec).encode()).hexdigest()
 
     def save(self, folder: Path) -> None:
-        (folder / METADATA_FILE).write_bytes(TypeAdapter(MetadataSpec).dump_json(self.spec, indent=1))
+        (folder / METADATA_FILE).write_bytes(self.spec.to_bytes())
 
     @staticmethod
     def load(folder: Stored) -> "MetadataEncoder":
-        return MetadataEncoder(TypeAdapter(MetadataSpec).validate_json((folder / METADATA_FILE).read_bytes()))
+        return MetadataEncoder(MetadataSpec.read(folder / METADATA_FILE))

@@ -1,4 +1,4 @@
-"""A network is an encoder and a head. Training, prediction, adapting, the server and ONNX all run this module."""
+"""A network is an encoder and a head."""
 
 from torch import Tensor, nn
 
@@ -9,13 +9,7 @@ from dermtail.networks.head import Head
 class Network(nn.Module):
     def __init__(self, encoder: Encoder, head: Head) -> None:
         super().__init__()
-        self._encoder, self.head = [encoder], head
-        self.add_module("features", encoder)
-
-    @property
-    def encoder(self) -> Encoder:
-        """The very object that was given. While torch exports, a module's children are stand-ins."""
-        return self._encoder[0]
+        self.encoder, self.head = encoder, head
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """For training: the ``[case, class]`` logits, and what entered the last layer."""

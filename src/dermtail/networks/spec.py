@@ -1,15 +1,18 @@
 """What a backbone and a network are, apart from their weights. Nothing here imports torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, TypeAdapter
 
+from dermtail.checksums import Stored
+from dermtail.data.cases.coding import MetadataCoding
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.images.preprocessing import Colour, Framing, Preprocessing
+from dermtail.data.kinds import InputKind
 
-SPEC_FILE, ORIGIN_FILE = "backbone.json", "origin.json"
+SPEC_FILE, ORIGIN_FILE, METADATA_FILE = "backbone.json", "origin.json", "metadata.json"
 HEAD_FILE, MEANS_FILE, OOD_FILE = "head.safetensors", "class_means.safetensors", "familiarity.safetensors"
 OOD_STATISTICS, OOD_REFERENCE = "statistics", "reference"
 """The optional parts of that file, which begin their tensors' names."""
@@ -66,6 +69,29 @@ class Origin:
     revision: str | None = None
 
 
+@dataclass(frozen=True)
+class MetadataSpec:
+    """``known`` has, for each field, the positions of the categories that a network trained on."""
+
+    coding: MetadataCoding
+    known: tuple[tuple[int, ...], ...]
+
+    @staticmethod
+    def read(file: Stored) -> "MetadataSpec":
+        return TypeAdapter(MetadataSpec).validate_json(file.read_bytes())
+
+    def to_bytes(self) -> bytes:
+        return TypeAdapter(MetadataSpec).dump_json(self, indent=1)
+
+    def recoded(self, wider: MetadataCoding) -> "MetadataSpec":
+        """For the codes of a coding with the same fields, and these categories among its own."""
+        fields, known = [], []
+        for own, other, positions in zip(self.coding.fields, wider.fields, self.known, strict=True):
+            fields.append(replace(own, categories=other.categories))
+            known.append(tuple(int(other.code(own.categories[at])) for at in positions))
+        return MetadataSpec(MetadataCoding(tuple(fields)), tuple(known))
+
+
 def unpinned(name: str) -> str:
     """A backbone's name without any ``@revision``. A folder's name may hold an @ of its own."""
     return name if Path(name).exists() else name.partition("@")[0]
@@ -75,8 +101,8 @@ class NetworkEntry(BaseModel):
     """How to build a member's networks, of which there is one for each fold.
 
     ``familiarity`` says that the first of them can tell an unfamiliar image. One that reads the metadata, or
-    embeddings of an ``embedding_width``, has no ``backbone``. A ``corrected`` head has a term from ``adapt``, which
-    alone knows the last ``added`` classes.
+    embeddings of an ``embedding_width`` that were ``made_by`` another, has no ``backbone``. A ``corrected`` head has a
+    term from ``adapt``, which alone knows the last ``added`` classes.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -92,3 +118,8 @@ class NetworkEntry(BaseModel):
     corrected: bool = False
     added: NonNegativeInt = 0
     embedding_width: NonNegativeInt = 0
+    made_by: str = ""
+
+    @property
+    def kind(self) -> InputKind:
+        return InputKind(self.embedding_width, self.made_by)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -10,33 +9,36 @@ import numpy as np
 
 from dermtail import notes
 from dermtail.adaptation.limits import note_limits
-from dermtail.adaptation.local_cases import local_images, local_tables
+from dermtail.adaptation.local_cases import local_images, local_tables, seen_with
 from dermtail.adaptation.selection import Crossed, choose_way
 from dermtail.adaptation.ways import Clinic
-from dermtail.adaptation.writing import local_split, seen_with, write_networks
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
+from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.labels.options import Reading, ReadingOptions
-from dermtail.data.names import IMAGE_SUFFIXES
+from dermtail.data.names import IMAGE_SUFFIXES, among
 from dermtail.data.preparation import DataOptions
+from dermtail.data.split import PARTS, Split
 from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
-from dermtail.data.tables.table import write_table
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.adaptation import Choice, CurvePoint, WayTrial
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.differences import Differences, differences
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, score
-from dermtail.files import StrPath, check_out_folder, new_folder
+from dermtail.files import StrPath
 from dermtail.fusion.costs import CANCER_FIRST, MACRO_F1, Costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
+from dermtail.model.calibration import calibrations_of
+from dermtail.model.destination import Destination
 from dermtail.model.folder import ModelFolder
-from dermtail.model.integrity import seal
-from dermtail.model.manifest import FORMAT, AdaptationRecord, Layout
-from dermtail.model.seen import write_seen
-from dermtail.pipeline.model_report import describe_adapted
+from dermtail.model.layout import BEFORE, REPORT, SKIPPED, SPLIT, VAL, pattern_table, records_of
+from dermtail.model.manifest import AdaptationRecord
+from dermtail.model.model import ModelInput, folder_of
+from dermtail.pipeline.pool import Content, Pool, Skipped, member_tables, networks_of
 from dermtail.predictions.members import MemberInputs, as_members
+from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
 from dermtail.report import notebook
@@ -45,7 +47,7 @@ from dermtail.report.content import ComparisonReport, Part
 _BEFORE = "The original model had seen none of these {per}s."
 _AFTER = (
     "Each local {per} was predicted by an adaptation that was fitted without its {unit}, on four fifths of them. The "
-    "same folds chose the way of adapting, and share one class mix, so the figures after it are slightly hopeful."
+    "same folds chose the way of adapting, and share one class mix, so the figures after it are slightly optimistic."
 )
 
 
@@ -79,12 +81,17 @@ class Adaptation:
 
     @property
     def report(self) -> Path:
-        """The HTML report."""
-        return Layout(self.model).report
+        """The HTML report that may be shared. The one in `records` also shows the missed cancers' pictures."""
+        return self.model / REPORT
+
+    @property
+    def records(self) -> Path:
+        """The folder beside the model that holds each case's id, label and predictions. It is not for sharing."""
+        return records_of(self.model)
 
     def _repr_html_(self) -> str:
         tables = notebook.of_comparison({"Before": self.before, "After": self.after}, {"After": self.differences})
-        return notebook.html(*tables, self.reason, self.outlook, f"The report is {self.report}")
+        return notebook.html(*tables, self.reason, self.outlook, f"The report is {self.records / REPORT}")
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -94,12 +101,17 @@ class Adaptation:
             "differences": plain(self.differences),
         }
         tables = {"trials": list(map(plain, self.trials)), "learning_curve": list(map(plain, self.learning_curve))}
-        return vars(self) | {"model": str(self.model), "added": list(self.added)} | scores | tables
+        return (
+            vars(self)
+            | {"model": str(self.model), "records": str(self.records), "added": list(self.added)}
+            | scores
+            | tables
+        )
 
 
 @notes.gathering()
 def adapt(
-    model: StrPath,
+    model: ModelInput,
     images: ImageSet | MemberInputs,
     labels: LabelInputs = (),
     *,
@@ -118,7 +130,7 @@ def adapt(
     """Fit a model to a clinic's labelled images, and write it as a new model with its report.
 
     Args:
-        model: The model folder to start from. It is never changed.
+        model: The model to start from, loaded or as its folder. It is never changed.
         images: The local images, as for `train`. For a model fused from tables, its members' tables of the local cases.
         labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
             class.
@@ -149,8 +161,14 @@ def adapt(
         print(adapted.way, adapted.differences.balanced_accuracy)
         ```
     """
-    original, reading = ModelFolder(Path(model), device, precision), Reading(**options)
-    _check(original, Path(out), overwrite)
+    original, reading = folder_of(model, device, precision), Reading(**options)
+    destination = Destination(Path(out), overwrite)
+    destination.check(apart_from=[original])
+    if original.manifest.fusion.calibration is None:
+        raise DermtailError(
+            f"Adapting needs calibrated probabilities, and the rule of {original.path} is "
+            f"'{original.manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
+        )
     if original.manifest.tables:
         data = DataOptions(None, as_tables(cast(TableInputs, labels), "labels"), reading, duplicates, skip_bad)
         dataset, members = local_tables(original, as_members(cast(MemberInputs, images)), data)
@@ -169,13 +187,15 @@ def adapt(
         heads = LocalHeads(original, dataset, progress)
         if not heads.class_means:
             notes.remark(
-                "This model keeps no class means, so tuning can't recentre its features, and gains a little less."
+                "This model keeps no class means, so tuning can't recentre its features, and gains a little less.",
+                public=True,
             )
         clinic = Clinic(dataset, original.manifest.all_patterns(), heads.unchanged, heads)
     choice, crossed = choose_way(clinic, progress)
     progress(Step("Writing the model", 0, 1))
-    with new_folder(Path(out), overwrite) as draft:
-        report = _write(draft, original, choice, crossed, costs, cancers, Path(out).resolve().name)
+    pool = _adapted_pool(original, choice, crossed, costs, cancers, reading.class_map)
+    report = replace(cast(ComparisonReport, pool.report), title=f"Adaptation report: {Path(out).resolve().name}")
+    replace(pool, report=report).save(destination)
     progress(Step("Writing the model", 1, 1))
     before, after = (part.scores for part in report.parts.values())
     return Adaptation(
@@ -190,18 +210,6 @@ def adapt(
         choice.outlook,
         classes[len(original.classes) :],
     )
-
-
-def _check(original: ModelFolder, out: Path, overwrite: bool) -> None:
-    places = original.path.resolve(), out.resolve()
-    if places[0].is_relative_to(places[1]) or places[1].is_relative_to(places[0]):
-        raise DermtailError(f"{original.path} is never changed. Give --out a folder apart from it.")
-    check_out_folder(out, overwrite)
-    if original.manifest.fusion.calibration is None:
-        raise DermtailError(
-            f"Adapting needs calibrated probabilities, and the rule of {original.path} is "
-            f"'{original.manifest.fusion.rule}'. Fuse its members again with `dermtail fuse --rule auto`."
-        )
 
 
 def _one_set(images: ImageSet) -> ImageSet:
@@ -239,66 +247,69 @@ def _cancers(original: ModelFolder, classes: tuple[str, ...], named: Sequence[st
     return known_cancers(classes, named, [{name: name in own for name in original.classes if own}])
 
 
-def _write(
-    root: Path,
-    original: ModelFolder,
-    choice: Choice,
-    crossed: Crossed,
-    costs: Costs,
-    cancers: tuple[str, ...],
-    name: str,
-) -> ComparisonReport:
-    clinic, layout = crossed.clinic, Layout(root)
-    dataset, labels, folds = clinic.dataset, clinic.labels, np.zeros(len(clinic.labels), int)
+def _adapted_pool(
+    original: ModelFolder, choice: Choice, crossed: Crossed, costs: Costs, cancers: tuple[str, ...], class_map: ClassMap
+) -> Pool:
+    """The original's networks, with the clinic's fusions, validation cases, checks and any tuned heads."""
+    clinic, old = crossed.clinic, original.manifest
+    dataset, labels = clinic.dataset, clinic.labels
     adapted = clinic.adapt(choice.way, np.arange(len(labels)))
     probabilities, mix = clinic.before()
     earlier = costs
     if costs.name == MACRO_F1:  # Each model has the table that is tuned for its own probabilities.
-        if costs != original.manifest.costs:
+        if costs != old.costs:
             earlier = macro_f1_costs(labels.classes, probabilities, mix)
         costs = macro_f1_costs(labels.classes, crossed.balanced().probabilities, adapted.mix)
     earlier, costs = earlier.with_cancers(cancers), costs.with_cancers(cancers)
+    counts = dict(zip(labels.classes, labels.counts().tolist(), strict=True))
     changes = {
-        "format": FORMAT,
         "classes": labels.classes,
-        "members": write_networks(original, clinic, adapted, root),
         "fusion": adapted.patterns[0].fusion,
-        "patterns": tuple(adapted.patterns) if original.manifest.patterns else (),
+        "patterns": tuple(adapted.patterns) if old.patterns else (),
         "costs": costs,
         "malignant": cancers,
         "sources": {},
-        "adaptation": AdaptationRecord(
-            choice.way, choice.reason, dict(zip(labels.classes, labels.counts().tolist(), strict=True))
-        ),
-        "libraries": original.manifest.libraries | {"dermtail": version("dermtail")},
+        "adaptation": AdaptationRecord(choice.way, choice.reason, counts),
+        "parents": (original.as_parent,),
+        # A table of a member has the model's own names, which must stay as they are.
+        "class_map": old.class_map
+        | {k: new for k, new in class_map.renames.items() if not any(among([k], old.classes))},
     }
-    manifest = original.manifest.model_copy(update=changes)
-    for number, (held, _) in enumerate(crossed.folds, 1):
-        folds[held] = number
-    write_seen(root, seen_with(original.seen, dataset, folds))
-    dataset.by_image(local_split(dataset)).write(root / "split.csv")
-    if dataset.skipped:
-        write_table(root / "skipped.csv", ("image", "cause"), dataset.skipped.items())
-    for number in range(len(manifest.patterns)):
-        if table := crossed.predictions(costs, number):
-            replace(table, per=labels.per).write(layout.pattern(number))
-    after = crossed.predictions(costs)
-    assert after is not None
+    if adapted.tuning:
+        changes["members"] = {
+            name: entry.model_copy(update={"corrected": True, "added": entry.added + clinic.added})
+            for name, entry in old.members.items()
+        }
+    manifest = old.model_copy(update=changes)
+    found = {pattern_table(at): crossed.predictions(costs, at) for at in range(len(old.patterns))}
+    tables = {
+        k: replace(each, per=labels.per) for k, each in {VAL: crossed.predictions(costs), **found}.items() if each
+    }
+    before = replace(DecisionRule(earlier, mix).tabulate(labels.ids, probabilities), per=labels.per)
+    networks = {**networks_of(original), **(clinic.heads.files(adapted.tuning) if clinic.heads else {})}
 
-    def scored(table: Predictions, method: str, file: Path) -> Part:
-        replace(table, per=labels.per).write(file)
-        cases = make_cases(labels, table, costs)
-        method = method.format(per=labels.per, unit=labels.unit)
+    def scored(table: Predictions, method: str) -> Part:
+        cases, method = make_cases(labels, table, costs), method.format(per=labels.per, unit=labels.unit)
         return Part(f"Local {labels.per}s", method, cases, score(cases, labels.counts(), cancers))
 
-    parts = {
-        "Before": scored(DecisionRule(earlier, mix).tabulate(labels.ids, probabilities), _BEFORE, root / "before.csv"),
-        "After": scored(after, _AFTER, layout.val),
-    }
+    parts = {"Before": scored(before, _BEFORE), "After": scored(tables[VAL], _AFTER)}
     gains = {"After": differences(parts["Before"].cases, parts["After"].cases, labels.counts(), cancers)}
-    pictures = () if dataset.embedding_width else dataset.images
+    pictures = dataset.images if dataset.inputs.kind.has_pixels else ()
     files = {labels.ids[row]: image for row, image in zip(dataset.inputs.owners, pictures, strict=False)}
-    report = ComparisonReport(parts, gains, notes.current(), files, None, choice)
-    describe_adapted(root, manifest, f"Adaptation report: {name}", report, local_split(dataset))
-    seal(root, manifest)
-    return report
+    split, members = Split(labels, np.full(len(labels), PARTS.index("val"))), crossed.members()
+    for at, entry in enumerate(old.members.values()):
+        members[~dataset.inputs.present()[entry.input], at] = np.nan
+    records: dict[Path, Content] = {**tables, BEFORE: before, SPLIT: dataset.by_image(split)}
+    return Pool(
+        manifest,
+        networks,
+        seen_with(original.seen, dataset, crossed.numbers()),
+        calibrations_of(labels, tables),
+        {
+            **records,
+            **member_tables(manifest, Stack(labels, manifest.member_keys(), [members]), None),
+            **({SKIPPED: Skipped(dataset.skipped)} if dataset.skipped else {}),
+        },
+        ComparisonReport(parts, gains, notes.current(), files, split, choice),
+        original.digests,
+    )

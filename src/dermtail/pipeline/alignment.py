@@ -27,7 +27,7 @@ from dermtail.pipeline.cautions import (
     note_own_split,
     note_zeros,
 )
-from dermtail.pipeline.lesion_rows import grouped_truth, keyed_by_lesion, pooled
+from dermtail.pipeline.lesion_rows import keyed_by_lesion, lesions_of, pooled
 from dermtail.pipeline.matching import in_same_classes, listed_rows, matched_rows, model_of, new_rows
 from dermtail.predictions.reading import Expected, as_predictions, row_kind
 from dermtail.predictions.table import Predictions
@@ -186,9 +186,10 @@ def _read_truth(truth: Sequence[TablePlace], tables: Mapping[str, _Outline], opt
     same_ids = len(of_lesions) == len(tables) and not set(labels.ids).isdisjoint(tables[of_lesions[0]].ids)
     if per == "image" or lesion_reading or (same_ids and labels.lesions is None):
         return _Truth(labels, split)
-    grouped = grouped_truth(labels, truth, options.reading)
-    note_mixed_traits(labels, grouped.labels, grouped.owners)
-    return _Truth(grouped.labels, split and Split(grouped.labels, grouped.parts(split.parts)), labels, grouped.owners)
+    cases = lesions_of(labels, truth, options.reading)
+    lesions = cases.labels(labels)
+    note_mixed_traits(labels, lesions, cases.owners)
+    return _Truth(lesions, split and Split(lesions, cases.parts(split.parts)), labels, cases.owners)
 
 
 def _in_rows(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from dermtail.auditing.findings import LISTED_PAIRS, Audit, Pair, torn_groups, w
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows
 from dermtail.data.class_folders import from_class_folders
-from dermtail.data.collection import Collection, ImageSet, embedding_width, open_images
+from dermtail.data.collection import Collection, ImageSet, open_images
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.duplicates.search import distinct_rows, match_images
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images
+from dermtail.data.kinds import InputKind
 from dermtail.data.labelled_files import LabelledFiles, labelled_files, mapped, with_files
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading, ReadingOptions
@@ -32,6 +33,7 @@ from dermtail.data.split import PARTS, read_parts
 from dermtail.data.tables.frames import TableInput, TableInputs, TablePlace, as_table, as_tables
 from dermtail.errors import DermtailError, counted
 from dermtail.files import StrPath, check_out_folder, new_folder
+from dermtail.networks.spec import BackboneRequest
 from dermtail.progress import Progress, silent
 from dermtail.report.audit import write_audit
 
@@ -92,7 +94,7 @@ def audit(
     reading = Reading(**options)
     place, tables = (None, as_tables(labels, "labels")) if images is None else open_images(images, labels, reading)
     known, files = _gather(place, tables, reading)
-    if embedding_width(list(files.values())):
+    if not InputKind.of(files.values()).has_pixels:
         raise DermtailError("The audit compares pictures, which embeddings lack. Give the images, or only --labels.")
     # The labelled images come first. Each of the others is a lesion of its own.
     ids = list(dict.fromkeys([*known.ids, *files]))
@@ -182,9 +184,16 @@ def _likenesses(
     def features() -> CachedRows | None:
         if backbone == "none":
             return None
-        from dermtail.training.features import search_features
+        from dermtail.extraction import cached_features
+        from dermtail.networks.loading.factory import create_backbone
+        from dermtail.networks.runtime import choose_runtime
 
-        return search_features(backbone, (6, 9, 12) if backbone == BACKBONE else (), paths, hashes, device, progress)
+        runtime, layers = choose_runtime(device), (6, 9, 12) if backbone == BACKBONE else ()
+        try:
+            encoder = create_backbone(BackboneRequest(backbone, "pretrained", 112, "gray-world", layers, ("centre",)))
+        except DermtailError as error:
+            raise DermtailError(f"{error} To go without a backbone, add --backbone none.") from error
+        return cast(CachedRows, cached_features(encoder, paths, hashes, 1, runtime, progress)[0])
 
     near, matches, confirmed = match_images(paths, hashes, progress, proposed_pairs(features, apart, progress))
     news = np.flatnonzero(apart[near[:, 0]] != apart[near[:, 1]])

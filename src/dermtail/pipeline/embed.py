@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dermtail import notes
 from dermtail.data.cases.inputs import Inputs, as_list
-from dermtail.data.embeddings import MOST_TEXT_BYTES, Embeddings, read_embeddings
+from dermtail.data.embeddings import MADE_BY, MOST_TEXT_BYTES, Embeddings, read_embeddings
 from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath, check_out_file, in_units
 from dermtail.model.embedding import Embedder
-from dermtail.model.folder import ModelFolder
-from dermtail.model.manifest import Layout
+from dermtail.model.layout import MANIFEST
+from dermtail.model.model import Model, ModelInput, folder_of
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU, choose_runtime
 from dermtail.progress import Progress, silent
@@ -23,7 +25,7 @@ _KEYS = ("weights", "weights_prefix", "layers", "spaced_layers", "summaries", "s
 
 @notes.gathering()
 def embed(
-    model: StrPath,
+    model: ModelInput,
     inputs: Inputs,
     *,
     out: StrPath | None = None,
@@ -35,9 +37,9 @@ def embed(
     """Compute each image's features, as a table that `train`, `adapt` and `predict` take in place of images.
 
     Args:
-        model: A model folder, or a backbone's name.
+        model: A model folder, a loaded model, or a backbone's name.
         inputs: Image files, folders, PIL images or arrays, or a dictionary of those by id.
-        out: The `.npz` or `.csv` file to write, if any.
+        out: The `.npz` or `.csv` file to write, if any. Only an earlier output of `embed` is replaced.
         settings: For a backbone, the recipe keys that shape its features. Colours are not corrected unless `colour`
             asks.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
@@ -61,10 +63,10 @@ def embed(
         if Path(out).suffix.lower() not in (".npz", ".csv"):
             raise DermtailError(f"Embeddings are written as .npz or as .csv. Give {out} one of these endings.")
         check_out_file(Path(out), "an earlier output of this command", _is_ours)
-    if Layout(Path(model)).manifest.is_file():
+    if isinstance(model, Model) or (Path(model) / MANIFEST).is_file():
         if settings:
-            raise DermtailError(f"{model} is a model, whose settings are fixed. Leave out --set, or name a backbone.")
-        embedder = ModelFolder(Path(model), device, precision).embedder
+            raise DermtailError("A model's settings are fixed. Leave out --set, or name a backbone.")
+        embedder = folder_of(model, device, precision).embedder
     else:
         embedder = _of_backbone(str(model), settings or {}, device, precision or "auto")
     embeddings = embedder.embed(as_list(inputs), progress, skip_bad=True)
@@ -81,10 +83,15 @@ def _of_backbone(name: str, settings: Mapping[str, Any], device: str, precision:
     member = validated(MemberSettings, {"backbone": name, "frozen": True, "colour": "none", **settings}, "--set")
     runtime = choose_runtime(device, precision)
     with PLAIN_CPU.seeded(member.seed):
-        return Embedder({create_backbone(member.backbone_request()): member.views}, runtime)
+        return Embedder.of(create_backbone(member.backbone_request()), member.views, runtime)
 
 
 def _is_ours(path: Path) -> bool:
-    """A table with any other column, such as labels, is somebody's own work."""
+    """A table that doesn't name its maker, or has any other column, such as labels, is somebody's own work."""
     with notes.gathering(quiet=True):
-        return read_embeddings(path)[1].columns == ["image"]
+        embeddings, others = read_embeddings(path)
+    if path.suffix.lower() == ".npz":
+        with np.load(path) as arrays:
+            if set(arrays) != {"image", "embedding", MADE_BY}:
+                return False
+    return bool(embeddings.made_by) and others.columns == ["image"]

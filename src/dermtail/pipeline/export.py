@@ -9,14 +9,15 @@ from dermtail.data.tables.frames import TableInput
 from dermtail.errors import require_extra
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.model import load
+from dermtail.model.model import ModelInput, folder_of
 from dermtail.model.options import DecisionOptions
+from dermtail.model.predictor import Predictor
 from dermtail.progress import Progress, Step, silent
 
 
 @notes.gathering()
 def export(
-    model: StrPath,
+    model: ModelInput,
     *,
     out: StrPath,
     cost: TableInput | None = None,
@@ -28,7 +29,7 @@ def export(
     """Write the whole model as one ONNX file, in float32.
 
     Args:
-        model: The model folder.
+        model: The model folder, or a loaded model.
         out: The file to write. Only an earlier export is replaced.
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
@@ -45,7 +46,9 @@ def export(
             with torch.
     """
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
-    predictor = load(model).predictor(DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding)))
+    predictor = Predictor(
+        folder_of(model), DecisionOptions(cost, rewards, prevalence, encodings=parse_encodings(encoding))
+    )
     predictor.folder.require_images("be exported")
 
     from dermtail.model.ensemble import load_ensemble
@@ -55,7 +58,7 @@ def export(
     out, manifest = Path(out), predictor.folder.manifest
     check_out_file(out, "an earlier export", is_export)
     progress(Step("Exporting", 0, 1))
-    ensemble = load_ensemble(Path(model), manifest.members, len(manifest.classes))
+    ensemble = load_ensemble(predictor.folder.files, manifest)
     write_onnx(out, Graph(ensemble, manifest, predictor.rule))
     progress(Step("Exporting", 1, 1))
     return out

@@ -1,33 +1,33 @@
 """``dermtail fuse``."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import compress
 from pathlib import Path
 from typing import Unpack, cast
 
+import numpy as np
+
 from dermtail import notes
+from dermtail.data.cases.schema import CaseSchema
+from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import among
 from dermtail.data.sources.mixes import source_counts
 from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
-from dermtail.files import StrPath, check_out_folder, new_folder
+from dermtail.files import StrPath
 from dermtail.fusion.costs import load_objective
 from dermtail.fusion.rules import Rule, check_rule
-from dermtail.model.integrity import seal
-from dermtail.model.manifest import Manifest
-from dermtail.model.seen import write_seen
-from dermtail.model.stored_members import copy_networks
-from dermtail.pipeline.members import load_members
-from dermtail.pipeline.model_report import describe
+from dermtail.model.destination import Destination
+from dermtail.model.stored_members import merged_schema, pooled_networks
+from dermtail.pipeline.members import MembersOrModels, load_members
 from dermtail.pipeline.scored_fusion import Result, ScoringOptions, fuse_and_score
-from dermtail.predictions.members import MemberInputs, as_members
 from dermtail.progress import Progress, Step, silent
-from dermtail.report.content import Report
 
 _METHOD = (
     "Each image was predicted by a fusion fitted without it. If these images also chose the members' epochs or "
-    "settings, the figures are somewhat hopeful."
+    "settings, the figures are somewhat optimistic."
 )
 _TEST_OF_MODELS = "No test image had a part in the training, nor in choosing the epochs, the fusion or the calibration."
 _TEST_OF_TABLES = (
@@ -38,7 +38,7 @@ _TEST_OF_TABLES = (
 
 @notes.gathering()
 def fuse(
-    members: MemberInputs,
+    members: MembersOrModels,
     truth: TableInputs = (),
     *,
     out: StrPath,
@@ -54,7 +54,8 @@ def fuse(
     """Fuse classifiers that are already trained into one calibrated, cost-aware model.
 
     Args:
-        members: Tables of predictions, folders of them, a dictionary of data frames by name, or model folders.
+        members: Tables of predictions, folders of them, a dictionary of data frames by name, or models. A model
+            needs its records beside it.
         truth: The label tables of the members' tables. Model folders need none.
         out: The model folder to write.
         split: The split that the members were trained on. Its validation part fits the fusion, and its test part scores
@@ -81,48 +82,43 @@ def fuse(
         ```python
         from pathlib import Path
 
-        tables = sorted(Path("model").glob("members/*/held_out.csv"))  # Or any tool's tables, one for each member.
+        tables = sorted(Path("model.records").glob("members/*/held_out.csv"))  # Or any tool's tables.
         result = dermtail.fuse(tables, "labels.csv", out="fused")
         print(result.pooling, result.weights)
         ```
     """
-    check_out_folder(out := Path(out), overwrite)
-    reading = Reading(**options)
-    pool = load_members(as_members(members), as_tables(truth, "labels"), split, reading)
-    classes, stored = pool.held_out.labels.classes, pool.stored
+    destination, reading = Destination(Path(out), overwrite), Reading(**options)
+    destination.check()
+    given = load_members(members, as_tables(truth, "labels"), split, reading)
+    classes, models = given.held_out.labels.classes, given.models
     costs = load_objective(cost, classes, rewards, reading.encodings)
     check_rule(rule, costs)
-    listed = [name for member in stored.values() for name in member.manifest.cancers()]
-    cancers = pool.held_out.labels.cancers(malignant or list(compress(classes, among(classes, listed))))
-    tested = _TEST_OF_MODELS if stored else _TEST_OF_TABLES
-    scoring = ScoringOptions(
-        costs, cast(Rule, rule), pool.seen.split.labels.counts(), cancers, "Held-out images", _METHOD, tested
+    listed = [name for model in models for name in model.manifest.cancers()]
+    cancers = given.held_out.labels.cancers(malignant or list(compress(classes, among(classes, listed))))
+    entries = {name: member.entry for name, member in given.stored.items() if member.entry}
+    schema = merged_schema(models) if models else CaseSchema()
+    counts = given.seen.cases(np.arange(len(given.seen.folds))).counts()
+    tested = _TEST_OF_MODELS if entries else _TEST_OF_TABLES
+    scoring = ScoringOptions(costs, cast(Rule, rule), counts, cancers, f"Held-out {schema.per}s", _METHOD, tested)
+    progress(Step("Fusing and reporting", 0, 1))
+    sources = source_counts(given.held_out.labels)
+    outcome = fuse_and_score(given.held_out, given.test, scoring, progress).with_sources(sources, cancers)
+    maps = [ClassMap(model.manifest.class_map, model.manifest.dropped) for model in models] or [reading.class_map]
+    pool = outcome.pool(
+        f"Fusion report: {destination.folder.resolve().name}",
+        given.seen,
+        pooled_networks(given.stored, classes, schema),
+        cases=schema,
+        members=entries,
+        tables=() if entries else tuple(given.held_out.members),
+        class_map={old: new for each in maps for old, new in each.renames.items()},
+        dropped=tuple(dict.fromkeys(name for each in maps for name in each.dropped)),
+        precision="auto" if all(model.manifest.precision == "auto" for model in models) else "float32",
+        malignant=cancers,
+        sources=sources,
+        parents=tuple(model.as_parent for model in models),
+        libraries={"numpy": version("numpy")},
     )
-    with new_folder(out, overwrite) as draft:
-        progress(Step("Fusing and reporting", 0, 1))
-        outcome = fuse_and_score(draft, pool.held_out, pool.test, scoring, progress)
-        sources = source_counts(pool.held_out.labels)
-        outcome = outcome.with_sources(sources, cancers)
-        copy_networks(stored, classes, draft)
-        manifest = Manifest(
-            classes=classes,
-            members={name: member.entry for name, member in stored.items()},
-            tables=() if stored else tuple(pool.held_out.members),
-            class_map={} if stored else dict(reading.class_map.renames),
-            fusion=outcome.fused.fusion,
-            costs=outcome.costs,
-            precision="auto" if all(member.manifest.precision == "auto" for member in stored.values()) else "float32",
-            malignant=cancers,
-            sources=sources,
-            libraries={name: version(name) for name in ("dermtail", "numpy")},
-        )
-        write_seen(draft, pool.seen)
-        pool.seen.split.write(draft / "split.csv")
-        title = f"Fusion report: {out.resolve().name}"
-        report = Report(
-            title, outcome.parts, notes.current(), {}, outcome.fused, sources=outcome.sources, suspects=outcome.suspects
-        )
-        describe(draft, manifest, report, pool.seen.split)
-        seal(draft, manifest)
-        progress(Step("Fusing and reporting", 1, 1))
-    return outcome.result(out)
+    replace(pool, inherited=frozenset().union(*(model.digests for model in models))).save(destination)
+    progress(Step("Fusing and reporting", 1, 1))
+    return outcome.result(destination.folder)

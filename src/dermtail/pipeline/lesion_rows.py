@@ -9,15 +9,16 @@ import numpy as np
 
 from dermtail import notes
 from dermtail.data.arrays import Ints
-from dermtail.data.cases.grouping import Grouped, by_lesion, group_images, rows_of
-from dermtail.data.cases.schema import CaseColumns
+from dermtail.data.cases.schema import CaseSchema
+from dermtail.data.cases.table import CaseTable, labelled_cases
 from dermtail.data.labels.joining import GROUP_COLUMNS
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import column_key
-from dermtail.data.sources.cases import join_case_tables
-from dermtail.data.sources.file import is_sources_file, read_sources
+from dermtail.data.preparation import DataOptions, case_columns, describe
+from dermtail.data.sources.file import is_sources_file
 from dermtail.data.tables.frames import TablePlace
+from dermtail.errors import DermtailError
 from dermtail.fusion.costs import Costs
 from dermtail.fusion.decision import DecisionRule
 from dermtail.predictions.table import UNFAMILIAR, Predictions
@@ -40,12 +41,14 @@ def keyed_by_lesion(truth: Sequence[TablePlace], reading: Reading) -> Reading | 
     return keyed
 
 
-def grouped_truth(images: Labels, truth: Sequence[TablePlace], reading: Reading) -> Grouped:
+def lesions_of(images: Labels, truth: Sequence[TablePlace], reading: Reading) -> CaseTable:
     """The lesions of the labels that were read from ``truth``."""
-    if not (isinstance(truth[0], Path) and is_sources_file(truth[0])):
-        return by_lesion(images, [path for path in truth if not _is_folder(path)], reading)
-    table = join_case_tables(read_sources(truth[0], (), reading), CaseColumns("lesion"))
-    return group_images(images, [row.case for row in rows_of(images, table)])
+    sources = truth[0] if isinstance(truth[0], Path) and is_sources_file(truth[0]) else None
+    tables = [] if sources else [path for path in truth if not _is_folder(path)]
+    if not (sources or tables):
+        raise DermtailError("Folders by class have no lesions. For --per lesion, give a table with a lesion_id column.")
+    data = DataOptions(sources, tables, reading, cases=case_columns("lesion", None, (), reading))
+    return labelled_cases(images, describe(data), CaseSchema("lesion"))
 
 
 def _is_folder(place: TablePlace) -> bool:

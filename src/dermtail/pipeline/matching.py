@@ -9,6 +9,7 @@ from dermtail import notes
 from dermtail.data.arrays import Bools, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, positions
+from dermtail.data.seen import with_their_groups
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.predictions.table import Predictions
 
@@ -83,15 +84,15 @@ def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool)
         if by_id := table.seen.count("id"):
             text += f" ({by_id:,} by their id alone, which may be chance)"
         seen |= own
-        if np.isin(labels.groups, labels.groups[seen]).all():
+        if with_their_groups(labels, seen).all():
             raise DermtailError(
                 f"{text}, so none is left to score. Give new {labels.per}s, or score these with --keep-seen."
             )
         notes.warn(
             f"{text}. They are left out{' for every model' if len(tables) > 1 else ''}; --keep-seen scores them."
         )
-    left_out = np.isin(labels.groups, labels.groups[seen])
-    if kin := int((left_out & ~seen).sum()):
+    left_out = with_their_groups(labels, seen)
+    if kin := int(np.count_nonzero(left_out & ~seen)):
         subject = counted(kin, f"other {labels.per} shares its", f"other {labels.per}s share their")
         notes.warn(f"{subject} {labels.unit} with a seen one, and went unscored too.")
     return np.flatnonzero(~left_out)

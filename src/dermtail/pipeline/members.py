@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -12,42 +13,49 @@ from dermtail.data.labelled_files import read_truth
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
 from dermtail.data.names import IdIndex
+from dermtail.data.seen import Seen
 from dermtail.data.split import PARTS, Split, parts_of
 from dermtail.data.tables.frames import TableInput, TablePlace
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, counted, listing
-from dermtail.model.manifest import Layout
-from dermtail.model.seen import Seen
-from dermtail.model.stored_members import TO_ADAPT, StoredMember, merge_seen, open_models, read_stack
-from dermtail.predictions.members import find_tables, read_members
+from dermtail.model.folder import ModelFolder
+from dermtail.model.layout import MANIFEST, VAL
+from dermtail.model.model import Model, ModelInput, folder_of
+from dermtail.model.stored_members import TO_ADAPT, StoredMember, members_of, merge_seen, read_stack
+from dermtail.predictions.members import MemberInputs, as_members, find_tables, read_members
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import check_class_names
+
+MembersOrModels: TypeAlias = MemberInputs | Model | Sequence[ModelInput]
 
 
 @dataclass(frozen=True)
 class Members:
-    """``held_out`` may fit a fusion and ``test`` may score it. ``stored`` is empty for tables."""
+    """``held_out`` may fit a fusion and ``test`` may score it. ``models`` and ``stored`` are empty for tables."""
 
     seen: Seen
     held_out: Stack
     test: Stack | None
+    models: Sequence[ModelFolder] = ()
     stored: dict[str, StoredMember] = field(default_factory=dict)
 
 
 def load_members(
-    paths: Sequence[TablePlace], truth: Sequence[TablePlace], split: TableInput | None, reading: Reading
+    given: MembersOrModels, truth: Sequence[TablePlace], split: TableInput | None, reading: Reading
 ) -> Members:
     """No held-out row belongs to a lesion that a member is known to have trained on."""
-    models = [path for path in paths if isinstance(path, Path) and Layout(path).manifest.is_file()]
-    if models and len(models) < len(paths):
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    opened = [folder_of(cast(ModelInput, each)) for each in listed if _is_model(each)]
+    models = list({model.files.root: model for model in opened}.values())
+    if models and len(opened) < len(listed):
         raise DermtailError(
-            f"{models[0]} is a model folder and the other members are not, so the result could predict from neither "
-            f"images nor tables. Give only model folders, or only tables, such as {Layout(models[0]).val}."
+            f"{models[0].path} is a model folder and the other members are not, so the result could take neither "
+            f"images nor tables. Give only models, or only tables, such as {models[0].records / VAL}."
         )
     if models and split is not None:
         raise DermtailError("Model folders know their own splits. Leave out --split.")
     if not models:
-        files = find_tables(paths, but=[*truth, split])
+        files = find_tables(as_members(cast(MemberInputs, given)), but=[*truth, split])
         members = _from_tables(files, read_truth_for(files, truth, reading), split, reading)
     elif reading.where or reading.class_map.dropped or (reading.class_map.renames and not truth):
         raise DermtailError(
@@ -56,7 +64,7 @@ def load_members(
         )
     else:
         labels = read_truth(truth, reading) if truth else None
-        members = _from_models(open_models(models), labels)
+        members = _from_models(models, labels)
         if labels is not None:
             _check_used(labels, members.seen)
     counts, classes = members.held_out.labels.counts(), members.held_out.labels.classes
@@ -67,8 +75,14 @@ def load_members(
             "members share their ids, and one split by lesion."
         )
     if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
-        notes.warn(f"No held-out image is {listing(absent)}, so the fusion can only guess how common it is.")
+        notes.warn(
+            f"No held-out image is {listing(absent)}, so the fusion can only guess how common it is.", public=True
+        )
     return members
+
+
+def _is_model(given: object) -> bool:
+    return isinstance(given, Model) or (isinstance(given, str | Path) and (Path(given) / MANIFEST).is_file())
 
 
 def _check_used(truth: Labels, seen: Seen) -> None:
@@ -78,7 +92,8 @@ def _check_used(truth: Labels, seen: Seen) -> None:
         count = "None" if unused == len(truth) else f"Only {len(truth) - unused:,}"
         notes.warn(
             f"{count} of the {len(truth):,} labels in --truth are used: models are fused on the images that they held "
-            f"out in training, and the others are new to them. {TO_ADAPT}"
+            f"out in training, and the others are new to them. {TO_ADAPT}",
+            public=True,
         )
 
 
@@ -103,7 +118,7 @@ def read_table_stack(files: dict[str, TablePlace], labels: Labels, reading: Read
         )
     if spare := len(ids) - len(found):
         subject = counted(spare, "row of the tables has no label and is", "rows of the tables have no label and are")
-        notes.warn(f"{subject} left out.")
+        notes.warn(f"{subject} left out.", public=True)
     rows = np.array(sorted(found))
     chosen = labels.take(rows).in_classes(classes, "The tables")
     return Stack(chosen, list(files), [probabilities[[found[at] for at in rows]]])
@@ -115,7 +130,8 @@ def _from_tables(files: dict[str, TablePlace], truth: Labels, split: TableInput 
     if split is None:
         notes.remark(
             f"The {len(labels):,} images in the tables, of {len(truth):,} with labels, are taken to be new to every "
-            "member. Give --split to have that checked."
+            "member. Give --split to have that checked.",
+            public=True,
         )
         parts = np.full(len(labels), PARTS.index("val"))
     else:
@@ -129,20 +145,25 @@ def _from_tables(files: dict[str, TablePlace], truth: Labels, split: TableInput 
             subject = counted(
                 leaked, "validation or test image is left out: its", "validation or test images are left out: their"
             )
-            notes.warn(f"{subject} {labels.unit} is in an earlier part.")
+            notes.warn(f"{subject} {labels.unit} is in an earlier part.", public=True)
     seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), Fingerprints.unknown(len(labels)))
     test = seen.split.rows("test")
     return Members(seen, stack.take(seen.split.rows("val")), stack.take(test) if len(test) else None)
 
 
-def _from_models(stored: dict[str, StoredMember], truth: Labels | None) -> Members:
-    seen = merge_seen(stored, truth)
+def _from_models(models: Sequence[ModelFolder], truth: Labels | None) -> Members:
+    stored, seen = members_of(models), merge_seen(models, truth)
     labels, val, test = seen.split.labels, seen.split.rows("val"), seen.split.rows("test")
     notes.remark(
         f"Of the {len(labels):,} images that the models have seen, {len(val):,} fit the fusion: every member held out "
-        f"their whole {labels.unit}. Another {len(test):,} are in every model's test part, and new to all."
+        f"their whole {labels.unit}. Another {len(test):,} are in every model's test part, and new to all.",
+        public=True,
     )
     if labels.unit == "image":
-        notes.warn("The models know no lesion or patient ids, so only copies are kept apart. Give --truth.")
-    tested = read_stack(stored, labels.take(test), test=True) if len(test) else None
-    return Members(seen, read_stack(stored, labels.take(val), test=False), tested, stored)
+        notes.warn(
+            "The models know no lesion or patient ids, so only copies are kept apart. Give --truth.", public=True
+        )
+    # An adapted model keeps no predictions for its parent's test set.
+    has_test = len(test) and not any(model.manifest.adaptation for model in models)
+    tested = read_stack(stored, seen.cases(test), test=True) if has_test else None
+    return Members(seen, read_stack(stored, seen.cases(val), test=False), tested, models, stored)

@@ -13,6 +13,7 @@ from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.dataset import Dataset
+from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import as_names
 from dermtail.data.preparation import DataOptions, case_columns, load_and_split, remark_on_unused_modalities
@@ -50,6 +51,7 @@ class Plan:
         notes: The `warnings` and `remarks` so far.
         hold_out: The sources that form the test part.
         memory: For each fine-tuned member, the bytes that it `needs`, and those that it `takes` here with any saving.
+        class_map: The classes that were renamed or dropped.
     """
 
     recipe: Recipe
@@ -60,6 +62,7 @@ class Plan:
     notes: Notes
     hold_out: Sequence[str] = ()
     memory: Mapping[str, MemberMemory] = field(default_factory=dict)
+    class_map: ClassMap = field(default_factory=ClassMap)
 
     @property
     def malignant(self) -> tuple[str, ...]:
@@ -201,7 +204,8 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     if has_embeddings:
         notes.warn(
             "The images are known only by their embeddings. The scores hold only if the network that made those never "
-            "trained on these lesions' labels. Of the copies of an image, only exact ones can be noticed."
+            "trained on these lesions' labels. Of the copies of an image, only exact ones can be noticed.",
+            public=True,
         )
         if "epochs" not in asked.settings:
             recipe = with_enough_steps(recipe, len(folds[0].train))
@@ -210,9 +214,12 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     if dataset.labels.per == "lesion":
         size += f" of {len(dataset.labels):,} lesions"
     notes.remark(
-        f"{size}, {len(classes)} classes. Members: {len(recipe.members)}; folds: {len(folds)}; device: {place}."
+        f"{size}, {len(classes)} classes. Members: {len(recipe.members)}; folds: {len(folds)}; device: {place}.",
+        public=True,
     )
-    return Plan(recipe, dataset, split, folds, costs, notes.current(), asked.hold_out)
+    return Plan(
+        recipe, dataset, split, folds, costs, notes.current(), asked.hold_out, class_map=asked.data.reading.class_map
+    )
 
 
 def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> dict[str, Any]:
@@ -227,7 +234,9 @@ def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> d
 def default_recipe(launcher: Launcher) -> str:
     accelerated = launcher.accelerated
     recipe = "best" if accelerated else "quick"
-    notes.remark(f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.")
+    notes.remark(
+        f"The recipe is '{recipe}', the default {'on' if accelerated else 'without'} an accelerator.", public=True
+    )
     return recipe
 
 
@@ -235,7 +244,8 @@ def remark_on_caps(recipe: Recipe, split: Split) -> None:
     if caps := {m.negatives_per_positive for m in recipe.members.values() if surplus(m, split.counts("train"))}:
         notes.remark(
             f"A capped network trains on {listing(sorted(caps))} images of the common class for each rare one, "
-            "drawn at random. Calibration and scores use them all. --set negatives_per_positive=0 lifts the cap."
+            "drawn at random. Calibration and scores use them all. --set negatives_per_positive=0 lifts the cap.",
+            public=True,
         )
 
 

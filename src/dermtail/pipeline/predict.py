@@ -12,10 +12,10 @@ from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.manifest import read_manifest
-from dermtail.model.model import load
+from dermtail.model.model import ModelInput, folder_of
 from dermtail.model.options import DecisionOptions
 from dermtail.model.prediction import Request, predict_table
+from dermtail.model.predictor import Predictor
 from dermtail.predictions.reading import is_prediction_file
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
@@ -23,7 +23,7 @@ from dermtail.progress import Progress, silent
 
 @notes.gathering()
 def predict(
-    model: StrPath,
+    model: ModelInput,
     inputs: Inputs,
     *,
     out: StrPath | None = None,
@@ -41,10 +41,10 @@ def predict(
     precision: str | None = None,
     progress: Progress = silent,
 ) -> Predictions:
-    """Predict with a model folder, and write the table. To predict many times, `load` the model once.
+    """Predict with a model, and write the table. To predict many times, `load` the model once.
 
     Args:
-        model: The model folder.
+        model: The model folder, or a loaded model.
         inputs: Image files, folders, PIL images or arrays, or a dictionary of those by id. A model of lesions also
             takes `Case` objects. A model fused from tables takes its members' tables, and a model of embeddings takes
             embeddings.
@@ -81,18 +81,18 @@ def predict(
         print(predictions.to_frame().head(), predictions.failures)
         ```
     """
-    given = as_list(inputs)
+    given, folder = as_list(inputs), folder_of(model, device, precision)
     if out is not None:
         check_out_file(Path(out), "an earlier output of this command", partial(is_prediction_file, isic=isic))
         sources = {
             Path(each).resolve() for each in (*given, *as_tables(cases, "cases")) if isinstance(each, str | Path)
         }
         place = Path(out).resolve()
-        if place.exists() and (place in sources or (place.parent in sources and read_manifest(Path(model)).tables)):
+        if place.exists() and (place in sources or (place.parent in sources and folder.manifest.tables)):
             raise DermtailError(f"{out} is among the inputs. Choose another place.")
     mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
     options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
-    predictor = load(model, device=device, precision=precision).predictor(options)
+    predictor = Predictor(folder, options)
     predictions = predict_table(predictor, Request(given, as_tables(cases, "cases"), explain), progress)
     if out is not None:
         predictions.write(out)

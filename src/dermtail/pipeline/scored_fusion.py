@@ -1,14 +1,16 @@
-"""The end of ``train`` and of ``fuse``: fit the fusion, score it honestly, and write its predictions."""
+"""The end of ``train`` and of ``fuse``: fit the fusion, score it honestly, and make the model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dermtail import notes
 from dermtail.data.arrays import Ints
+from dermtail.data.seen import Seen
 from dermtail.data.tables.table import read_table
 from dermtail.errors import listing
 from dermtail.evaluation.cases import Cases, make_cases
@@ -22,12 +24,15 @@ from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.pattern_fits import PatternFit, cross_predict, fit_patterns
 from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern
 from dermtail.fusion.rules import RULES, Rule, cross_fit
-from dermtail.model.manifest import Layout
+from dermtail.model.calibration import calibrations_of
+from dermtail.model.layout import REPORT, SUSPECTS, TEST, VAL, pattern_table, records_of
+from dermtail.model.manifest import Manifest
+from dermtail.pipeline.pool import Content, Pool, member_tables
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress
 from dermtail.report import notebook
-from dermtail.report.content import Fused, Part
+from dermtail.report.content import Fused, Part, Report
 
 
 @dataclass(frozen=True)
@@ -58,17 +63,22 @@ class Result:
 
     @property
     def report(self) -> Path:
-        """The HTML report."""
-        return Layout(self.model).report
+        """The HTML report that may be shared. The one in `records` also shows the mistakes and their pictures."""
+        return self.model / REPORT
+
+    @property
+    def records(self) -> Path:
+        """The folder beside the model that holds each case's id, label and predictions. It is not for sharing."""
+        return records_of(self.model)
 
     def _repr_html_(self) -> str:
         tables = notebook.of_scores({"Held out": self.val, "Test": self.test})
-        return notebook.html(*tables, self.reason, f"The report is {self.report}")
+        return notebook.html(*tables, self.reason, f"The report is {self.records / REPORT}")
 
     @property
     def suspects(self) -> pd.DataFrame:
-        """The model folder's ``suspects.csv``: the held-out cases whose labels are likeliest wrong, in that order."""
-        cells = read_table(Layout(self.model).suspects, may_be_empty=True).cells.reset_index(drop=True)
+        """The records' ``suspects.csv``: the held-out cases whose labels are likeliest wrong, in that order."""
+        cells = read_table(self.records / SUSPECTS, may_be_empty=True).cells.reset_index(drop=True)
         return cells.astype(dict.fromkeys(cells.columns[3:], float))
 
     def to_dict(self) -> dict[str, Any]:
@@ -77,7 +87,7 @@ class Result:
         inputs = {part: list(map(plain, each)) for part, each in self.inputs.items()}
         sources = {part: {name: own.to_dict() for name, own in each.items()} for part, each in self.sources.items()}
         scores = {"val": self.val.to_dict(), "test": test, "inputs": inputs, "sources": sources}
-        return vars(self) | {"model": str(self.model)} | scores
+        return vars(self) | {"model": str(self.model), "records": str(self.records)} | scores
 
 
 @dataclass(frozen=True)
@@ -102,15 +112,17 @@ class ScoringOptions:
 
 @dataclass(frozen=True)
 class ScoredFusion:
-    """``costs`` are as they were asked for, or tuned. ``inputs`` and ``sources`` are as in ``Result``."""
+    """``costs`` are as asked for, or tuned, and ``tables`` are for the records. The rest is as in ``Result``."""
 
     fits: Sequence[PatternFit]
-    members: Sequence[str]
+    held_out: Stack
+    tested: Stack | None
     costs: Costs
     fused: Fused
     val: Part
     test: Part | None
     suspects: Suspects
+    tables: Mapping[Path, Predictions]
     inputs: Mapping[str, Sequence[InputScores]] = field(default_factory=dict)
     sources: Mapping[str, Mapping[str, SourceScores]] = field(default_factory=dict)
 
@@ -126,12 +138,28 @@ class ScoredFusion:
         sources = {name: score_sources(part.cases, mix, counts, malignant) for name, part in parts.items() if part}
         return replace(self, sources=sources)
 
+    def pool(self, title: str, seen: Seen, networks: Mapping[Path, Content], **fields: Any) -> Pool:
+        """``fields`` has the rest of the manifest."""
+        manifest = Manifest(
+            classes=self.held_out.labels.classes,
+            fusion=self.fused.fusion,
+            patterns=tuple(fit.pattern for fit in self.fits) if len(fields["cases"].inputs) > 1 else (),
+            costs=self.costs,
+            **fields,
+        )
+        split = seen.split_of_cases(np.arange(len(seen.folds)))
+        report = Report(title, self.parts, notes.current(), {}, self.fused, split=split, schema=manifest.cases)
+        report = replace(report, inputs=self.inputs, sources=self.sources, suspects=self.suspects)
+        calibrations = calibrations_of(self.held_out.labels, {k: each for k, each in self.tables.items() if k != TEST})
+        records = {**self.tables, SUSPECTS: self.suspects, **member_tables(manifest, self.held_out, self.tested)}
+        return Pool(manifest, networks, seen, calibrations, records, report)
+
     def result(self, model: Path) -> Result:
         fusion, test = self.fused.fusion, self.test.scores if self.test else None
-        weights = dict.fromkeys(self.members, 0.0)
+        weights = dict.fromkeys(self.held_out.members, 0.0)
         for fit in reversed(self.fits):
             for at, share in zip(fit.pattern.members, fit.pattern.fusion.pooling.shares, strict=True):
-                weights[self.members[at]] = share
+                weights[self.held_out.members[at]] = share
         return Result(
             model,
             self.val.scores,
@@ -145,11 +173,9 @@ class ScoredFusion:
         )
 
 
-def fuse_and_score(
-    root: Path, held_out: Stack, test: Stack | None, options: ScoringOptions, progress: Progress
-) -> ScoredFusion:
+def fuse_and_score(held_out: Stack, test: Stack | None, options: ScoringOptions, progress: Progress) -> ScoredFusion:
     """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
-    layout, costs = Layout(root), options.costs.with_cancers(options.malignant, options.rule == "auto")
+    tables, costs = {}, options.costs.with_cancers(options.malignant, options.rule == "auto")
     fits = fit_patterns(held_out, costs, options.rule, progress, options.by_source)
     patterns = [fit.pattern for fit in fits]
     if costs.name == MACRO_F1:
@@ -162,33 +188,35 @@ def fuse_and_score(
         table = replace(table, per=stack.labels.per)
         if options.lacks is not None:
             table = replace(table, lacks=tuple(SET_SEPARATOR.join(options.lacks[case]) for case in table.ids))
-        table.write(file)
+        tables[file] = table
         cases = make_cases(stack.labels, table, costs)
         return Part(title, method, cases, score(cases, options.counts, options.malignant))
 
-    val = scored(options.title, options.method, held_out, cross_predict(fits, held_out, costs), layout.val)
+    val = scored(options.title, options.method, held_out, cross_predict(fits, held_out, costs), VAL)
     suspects = rank_suspects(held_out.labels, val.cases.predictions.probabilities)
-    suspects.write(layout.suspects)
     if len(held_out.present()) > 1:
         for number, fit in enumerate(fits):
-            replace(fit.crossed(held_out, costs), per=held_out.labels.per).write(layout.pattern(number))
+            tables[pattern_table(number)] = replace(fit.crossed(held_out, costs), per=held_out.labels.per)
     if len(patterns[0].members) < len(held_out.members):
         notes.remark(
-            f"No fusion has every input. The members and rules shown are those for {listing(patterns[0].inputs)}."
+            f"No fusion has every input. The members and rules shown are those for {listing(patterns[0].inputs)}.",
+            public=True,
         )
     fused = _beside_the_others(fits[0], held_out, costs)
     if test is None:
-        return ScoredFusion(fits, held_out.members, costs, fused, val, None, suspects)
+        return ScoredFusion(fits, held_out, test, costs, fused, val, None, suspects, tables)
     probabilities = fuse_by_pattern(patterns, choose_patterns(patterns, test.present()), test.folds)
     table = patterns[0].fusion.decision_rule(costs).tabulate(test.labels.ids, probabilities)
     return ScoredFusion(
         fits,
-        held_out.members,
+        held_out,
+        test,
         costs,
         fused,
         val,
-        scored(options.test_title, options.test_method, test, table, root / "test.csv"),
+        scored(options.test_title, options.test_method, test, table, TEST),
         suspects,
+        tables,
     )
 
 

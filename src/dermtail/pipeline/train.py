@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 from dermtail import notes
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
-from dermtail.data.images.files import content_hash
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import as_names
 from dermtail.data.preparation import DataOptions, case_columns
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError
-from dermtail.files import StrPath, check_out_folder, discard, new_file, new_folder
-from dermtail.model.manifest import Layout
-from dermtail.pipeline.assembly import assemble
+from dermtail.files import StrPath, discard
+from dermtail.model.destination import Destination
+from dermtail.pipeline.assembly import assemble_pool
 from dermtail.pipeline.plan import Plan, PlanOptions, make_plan, overrides
 from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
@@ -65,7 +63,7 @@ def train(
         images: The folder of images, a `SOURCES.toml`, a table of embeddings, or images in memory.
         labels: One or more label tables, as paths or data frames. Without any, `images` holds one folder for each
             class.
-        out: The model folder to write.
+        out: The model folder to write. The records of its cases go beside it, in `OUT.records`.
         per: What one row is: an `"image"`, or a `"lesion"` with all its images.
         modality: The column that gives each image's kind, such as dermoscopic or close-up.
         metadata: The columns that are inputs beside the images, such as `["age", "sex"]`.
@@ -104,8 +102,8 @@ def train(
         print(result.val.balanced_accuracy.value, result.report)
         ```
     """
-    output = _Output(Path(out), overwrite, title)
-    check_out_folder(output.folder, output.may_be_replaced())
+    output = Destination(Path(out), overwrite, WorkDir(Path(out).resolve()).work)
+    output.check()
     reading = Reading(**options)
     columns = case_columns(per, modality, metadata, reading)
     data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad, columns)
@@ -114,7 +112,7 @@ def train(
     )
     with launch(device, ray) as launcher:
         planned = make_plan(asked, launcher, progress)
-        run = _Run(planned, output, launcher, progress)
+        run = _Run(planned, output, title, launcher, progress)
         names = list(planned.recipe.members) if member is None else [_chosen(member, list(planned.recipe.members))]
         if not launcher.world.is_main:
             run.train(names)
@@ -122,37 +120,13 @@ def train(
         return run.whole(names) if member is None else run.alone(names[0])
 
 
-@dataclass(frozen=True)
-class _Output:
-    folder: Path
-    overwrite: bool
-    title: str | None
-
-    @property
-    def workdir(self) -> WorkDir:
-        return WorkDir(self.folder.resolve())
-
-    @property
-    def receipt(self) -> Path:
-        """Holds the hash of the manifest that this run has put in place."""
-        return self.workdir.work / "delivered"
-
-    def may_be_replaced(self) -> bool:
-        """Also if the model in place is this run's own, which was stopped before it could clear its work away."""
-        if self.overwrite:
-            return True
-        manifest = Layout(self.folder).manifest
-        return (
-            self.receipt.is_file()
-            and manifest.is_file()
-            and self.receipt.read_text("latin-1") == content_hash(manifest)
-        )
-
-
 class _Run:
-    def __init__(self, planned: Plan, output: _Output, launcher: Launcher, progress: Progress) -> None:
+    def __init__(
+        self, planned: Plan, output: Destination, title: str | None, launcher: Launcher, progress: Progress
+    ) -> None:
         self._plan, self._output, self._launcher, self._progress = planned, output, launcher, progress
-        self._workdir = output.workdir
+        self._workdir = WorkDir(output.folder.resolve())
+        self._title = title or f"Model report: {self._workdir.out.name}"
         self._store = RunStore(self._workdir, planned.recipe, planned.dataset, planned.split, planned.folds)
 
     def whole(self, names: Sequence[str]) -> Result:
@@ -189,19 +163,14 @@ class _Run:
         report_failures(failures, remedy if self._store.finished_members() else "")
 
     def _open(self, names: Sequence[str]) -> None:
-        check_out_folder(
-            self._output.folder, self._output.may_be_replaced()
-        )  # Another run may have ended since the first look.
+        self._output.check()  # Another run may have ended since the first look.
         self._store.open(names, self._output.overwrite)
 
     def _deliver(self) -> Result:
         self._progress(Step("Fusing and reporting", 0, 1))
         self._store.check_whole()
-        title = self._output.title or f"Model report: {self._workdir.out.name}"
-        with new_folder(self._output.folder, self._output.may_be_replaced(), scratch=self._workdir.work) as draft:
-            outcome = assemble(self._plan, self._store, draft, title, self._progress)
-            with new_file(self._output.receipt) as receipt:
-                receipt.write_text(content_hash(Layout(draft).manifest), encoding="ascii")
+        pool, outcome = assemble_pool(self._plan, self._store, self._title, self._progress)
+        pool.save(self._output)
         discard(self._workdir.work)
         self._progress(Step("Fusing and reporting", 1, 1))
         return outcome.result(self._output.folder)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dermtail.data.split import Split
+from dermtail.data.kinds import InputKind
+from dermtail.data.labels.class_map import ClassMap
 from dermtail.fusion.rules import Fusion
 from dermtail.report.content import Report
 from dermtail.report.page import render
@@ -16,8 +17,8 @@ class Weights:
     """A backbone, where its first weights came from (``None`` if that was not recorded), and their stated licence."""
 
     backbone: str
-    source: str | None
-    licence: str | None
+    source: str | None = None
+    licence: str | None = None
     revision: str | None = None
 
 
@@ -40,11 +41,14 @@ class Makeup:
     checks: Sequence[Check]
     sources: Sequence[str]
     adapted: str | None
-    embedding_width: int
+    kind: InputKind
+    class_map: ClassMap
+    parents: Sequence[str]
 
 
-def write_card(path: Path, report: Report, split: Split, makeup: Makeup) -> None:
-    labels, main = split.labels, report.parts[0]
+def write_card(path: Path, report: Report, makeup: Makeup) -> None:
+    assert report.split is not None
+    labels, main = report.split.labels, report.parts[0]
     rows = zip(labels.classes, labels.counts(), labels.group_counts(), strict=True)
     content = {"report": report, "main": main, "labels": labels, "rows": list(rows), "model": makeup}
     path.write_text(render("card.md", plain=_plain, **content) + "\n", encoding="utf-8")

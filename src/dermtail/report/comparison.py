@@ -17,10 +17,12 @@ from dermtail.report.score_tables import OVERALL, level_name
 from dermtail.report.wording import NOT_ADJUSTED
 
 
-def comparison_page(report: ComparisonReport, title: str | None = None) -> Page:
+def comparison_page(
+    report: ComparisonReport, title: str | None = None, drawn: dict[str, list[Plot]] | None = None
+) -> Page:
     first = next(iter(report.parts.values()))
     with styled():
-        plots = curves(report.parts) | _forests(report)
+        plots = (drawn or curves(report.parts)) | _forests(report)
         if report.adaptation:
             plots["learning"] = adaptation.learning_curve(report.adaptation.curve, first.scores.unit)
     galleries = {
@@ -44,8 +46,14 @@ def comparison_page(report: ComparisonReport, title: str | None = None) -> Page:
     return replace(page, notes=[NOT_ADJUSTED, *page.notes])
 
 
-def write_comparison(path: Path, report: ComparisonReport, title: str) -> None:
-    path.write_text(comparison_page(report, title).html, encoding="utf-8")
+def write_comparison(private: Path, shareable: Path, report: ComparisonReport) -> None:
+    """The whole page, and one with the figures of groups alone."""
+    parts = {name: part.without_small_subgroups() for name, part in report.parts.items()}
+    of_groups = replace(report, parts=parts, notes=report.notes.shareable(), files={}, shareable=True)
+    with styled():
+        drawn = curves(report.parts)
+    for path, content in ((private, report), (shareable, of_groups)):
+        path.write_text(comparison_page(content, report.title, drawn).html, encoding="utf-8")
 
 
 def _forests(report: ComparisonReport) -> dict[str, list[Plot]]:

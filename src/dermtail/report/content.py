@@ -1,7 +1,7 @@
 """What a report is made from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dermtail.data.cases.schema import CaseSchema
@@ -20,6 +20,7 @@ from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.rules import Fusion
 from dermtail.notes import Notes
 
+LEAST_SHARED = 5
 Explain = Callable[[Mapping[str, int]], Mapping[str, HeatMap]]
 
 
@@ -31,6 +32,14 @@ class Part:
     method: str
     cases: Cases
     scores: Scores
+
+    def without_small_subgroups(self) -> "Part":
+        """The figures of a very few patients could be traced to them."""
+        kept = {
+            trait: {name: each for name, each in levels.items() if each.groups >= LEAST_SHARED}
+            for trait, levels in self.scores.subgroups.items()
+        }
+        return replace(self, scores=replace(self.scores, subgroups={t: levels for t, levels in kept.items() if levels}))
 
 
 @dataclass(frozen=True)
@@ -89,4 +98,5 @@ class ComparisonReport:
     files: Mapping[str, ImageInput]
     split: Split | None
     adaptation: Choice | None = None
+    title: str = ""
     shareable: bool = False

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from markupsafe import Markup, escape
 from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import FEW
-from dermtail.files import new_file
 from dermtail.notes import Notes
 from dermtail.report import figures, input_tables, score_tables, source_tables, wording
 from dermtail.report.canvas import Plot, numbered, styled
@@ -35,13 +34,15 @@ class Page:
     notes: Sequence[str]
 
 
-def write_report(path: Path, report: Report) -> None:
-    page = score_page(report)
-    with new_file(path) as draft:
-        draft.write_text(page.html, encoding="utf-8")
+def write_report(private: Path, shareable: Path, report: Report) -> None:
+    """The whole page, and one with the figures of groups alone."""
+    plots, parts = _plots(report), [part.without_small_subgroups() for part in report.parts]
+    of_groups = replace(report, parts=parts, notes=report.notes.shareable(), files={}, suspects=None, shareable=True)
+    for path, content in ((private, report), (shareable, of_groups)):
+        path.write_text(score_page(content, plots).html, encoding="utf-8")
 
 
-def score_page(report: Report) -> Page:
+def _plots(report: Report) -> dict[str, list[Plot]]:
     main, training = report.parts[0], report.training
     with styled():
         plots = curves({"": main})
@@ -51,6 +52,11 @@ def score_page(report: Report) -> Page:
         if training:
             description = "Training loss and held-out balanced accuracy by epoch, for each member"
             plots["learning"] = numbered("learning-curves", description, figures.learning_curves(training.histories))
+    return plots
+
+
+def score_page(report: Report, drawn: dict[str, list[Plot]] | None = None) -> Page:
+    main, training, plots = report.parts[0], report.training, drawn or _plots(report)
     return make_page(
         "report.html",
         [plot for kind in plots.values() for plot in kind],

@@ -20,7 +20,7 @@ from dermtail.evaluation.scores import compare
 from dermtail.files import StrPath, check_out_folder, new_folder
 from dermtail.fusion.costs import align_costs
 from dermtail.fusion.severity import papers_order, read_order, severity_costs
-from dermtail.pipeline.members import load_members, read_table_stack, read_truth_for
+from dermtail.pipeline.members import MembersOrModels, load_members, read_table_stack, read_truth_for
 from dermtail.predictions.members import MemberInputs, as_members, find_tables, tables_of
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
@@ -51,7 +51,7 @@ class FusionStudy(StudyTables):
 
 @notes.gathering()
 def study_fusion(
-    members: MemberInputs,
+    members: MembersOrModels,
     truth: TableInputs = (),
     *,
     out: StrPath,
@@ -98,7 +98,7 @@ def study_fusion(
     if step < 1 or draws < 1 or seed < 0:
         raise DermtailError("--step and --draws must be at least 1, and --seed at least 0. Correct them.")
     reading, truths = Reading(**options), as_tables(truth, "labels")
-    pool = load_members(as_members(members), truths, split, reading)
+    pool = load_members(members, truths, split, reading)
     if as_members(test) and (split is not None or pool.stored):
         raise DermtailError("A split or a model folder has its own test set. Leave out --test.")
     held_out = pool.held_out

@@ -250,7 +250,7 @@ def study_sources(
     for key in _OWN_KEYS.keys() & (settings or {}).keys():
         raise DermtailError(f"This study sets '{key}' itself. {_OWN_KEYS[key]}")
     data = DataOptions(Path(sources), (), Reading(**options), duplicates, skip_bad)
-    if len(data.sources()) < 2:
+    if len(data.sources) < 2:
         raise DermtailError(f"{sources} lists no two sources. Give a SOURCES.toml with a block for each data set.")
     changes = overrides(settings, malignant) | {"rule": "auto", "source_mix": "pooled"}  # Each arm sets its own.
     with open_study(Path(out), overwrite, device, ray, progress) as folder:

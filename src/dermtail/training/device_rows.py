@@ -2,37 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from dermtail.data.arrays import Ints
-from dermtail.data.cache import SHARD_ROWS, CachedRows
+from dermtail.data.cache import SHARD_ROWS, Rows
 from dermtail.networks.runtime import Runtime
-
-
-@dataclass(frozen=True)
-class RowsInMemory:
-    """An array that is read as cached rows are."""
-
-    values: NDArray[Any]
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def take(self, rows: Ints) -> NDArray[Any]:
-        return self.values[rows]
 
 
 class DeviceRows:
     """Cached rows, kept on the device when they fit there, and otherwise read one batch ahead and streamed."""
 
-    def __init__(self, columns: Sequence[CachedRows | RowsInMemory], runtime: Runtime) -> None:
+    def __init__(self, columns: Sequence[Rows], runtime: Runtime) -> None:
         self.columns, self._runtime = columns, runtime
         self._whole: Tensor | None = None
         n, first = len(columns[0]), self._read(np.arange(1))

@@ -122,7 +122,8 @@ def _lacks_a_class(modality: str, present: Bools, labels: Labels, folds: Sequenc
     if absent := [labels.classes[at] for at in np.flatnonzero(np.min(trained, axis=0) == 0)]:
         notes.warn(
             f"Some fold has no training image of {listing(absent)} that is '{modality}', so the members for "
-            f"'{modality}' train on the images of every modality."
+            f"'{modality}' train on the images of every modality.",
+            public=True,
         )
     return bool(absent)
 

@@ -78,7 +78,7 @@ def for_classes(recipe: Recipe, classes: tuple[str, ...]) -> Recipe:
     for member in recipe.members.values():
         cancers = malignant_classes(classes, member.malignant)
         if member.distribution > 2:
-            notes.remark(f"Dist-3 and Dist-4 weigh the cancers. {malignant_sentence(classes, cancers)}")
+            notes.remark(f"Dist-3 and Dist-4 weigh the cancers. {malignant_sentence(classes, cancers)}", public=True)
     members = {name: member for name, member in recipe.members.items() if class_shares(member, classes) is not None}
     if left_out := [name for name in recipe.members if name not in members]:
         text = (
@@ -87,7 +87,7 @@ def for_classes(recipe: Recipe, classes: tuple[str, ...]) -> Recipe:
         )
         if not members:
             raise DermtailError(text)
-        notes.remark(text)
+        notes.remark(text, public=True)
     return replace(recipe, members=members)
 
 

@@ -1,11 +1,12 @@
 """From a form's fields to a case in the model's terms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dermtail import notes
-from dermtail.data.cases.inputs import CaseImage, GatheredCase
+from dermtail.data.cases.descriptions import Descriptions, ImageRow
 from dermtail.data.cases.schema import IMAGE, CaseSchema
+from dermtail.data.cases.table import CaseTable, assemble
 from dermtail.errors import DermtailError, listing
 
 MOST_BYTES = 50 * 10**6
@@ -30,7 +31,7 @@ class Form:
 class Question:
     """``warnings`` has what was assumed or ignored."""
 
-    case: GatheredCase
+    case: CaseTable
     warnings: list[str]
     explain: bool
 
@@ -51,12 +52,11 @@ def question_of(form: Form, schema: CaseSchema, usual_modality: str, explain: bo
             raise DermtailError(
                 f"The form has a file under '{file.field}'. Put each under its modality: {listing(schema.modalities)}."
             )
-        images.append(CaseImage(file.name, modality, file.content))
-    if schema.is_plain:
-        return Question(GatheredCase(images[0].id, images), notes.current().warnings, explain)
-    values = dict(form.texts)
-    if len(values) < len(set(form.texts)):
+        images.append(ImageRow(file.name, "", modality, content=file.content))
+    texts = () if schema.is_plain else form.texts
+    if len(values := dict(texts)) < len(set(texts)):
         raise DermtailError("The form gives one field two values. Send each field once.")
-    case = values.pop(LESION_ID, "").strip() or images[0].id
-    codes = schema.metadata.code_all([case], [schema.metadata.named(values)])
-    return Question(GatheredCase(case, images, codes[0]), notes.current().warnings, explain)
+    case = values.pop(LESION_ID, "").strip() or images[0].image
+    metadata = schema.metadata.by_column(values)
+    rows = [replace(row, case=case, metadata=metadata) for row in images]
+    return Question(assemble(Descriptions(rows), schema), notes.current().warnings, explain)

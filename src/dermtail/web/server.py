@@ -1,5 +1,6 @@
 """``dermtail serve``."""
 
+import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,16 +9,16 @@ from dermtail import notes
 from dermtail.data.tables.encodings import parse_encodings
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, require_extra
-from dermtail.files import StrPath
 from dermtail.fusion.prevalence import Prevalence
-from dermtail.model.model import load
+from dermtail.model.model import ModelInput, folder_of
 from dermtail.model.options import DecisionOptions
+from dermtail.model.predictor import Predictor
 from dermtail.notes import log
 
 
 @notes.gathering()
 def serve(
-    model: StrPath,
+    model: ModelInput,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
@@ -35,10 +36,10 @@ def serve(
     """Serve the web page and the HTTP API, until the process is interrupted.
 
     Args:
-        model: The model folder.
+        model: The model folder, or a loaded model.
         host: The address to listen on. Any but a loopback address needs a `token`.
         port: The port; 0 takes a free one.
-        token: A secret of 8 or more ASCII characters, which clients must send. Only the command line reads
+        token: A secret of 8 or more ASCII characters, which clients must send. By default it is read from
             `DERMTAIL_TOKEN`.
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
@@ -63,12 +64,12 @@ def serve(
     from dermtail.web.routes import create_app
     from dermtail.web.service import PredictionService
 
-    access, loaded = Access(host, token), load(model, device=device, precision=precision)
+    access = Access(host, token or os.environ.get("DERMTAIL_TOKEN") or None)
     options = DecisionOptions(
         cost, rewards, prevalence, coverage, encodings=parse_encodings(encoding), malignant=malignant
     )
     with _listening(host, port) as listener:
-        service = PredictionService(loaded.predictor(options))
+        service = PredictionService(Predictor(folder_of(model, device, precision), options))
         app = create_app(service, Queue(service), access)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", lifespan="off", ws="none"))
         with suppress(KeyboardInterrupt):

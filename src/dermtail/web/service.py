@@ -1,13 +1,13 @@
 """From the forms' cases to the API's answers."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 from typing import cast
 
 from dermtail import notes
-from dermtail.data.cases.inputs import CaseImage
-from dermtail.data.images.decoding import UnreadableError
+from dermtail.data.cases.table import CaseTable
 from dermtail.data.images.files import content_hash
 from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.explain.overlay import SIDE
@@ -31,7 +31,11 @@ class PredictionService:
         cancers = rule.costs.cancers
         sentence = malignant_sentence(folder.classes, cancers)
         notes.remark(sentence)
-        warnings = [text.replace(str(folder.path), "This model") for text in notes.current().warnings]
+        folder.note_missing_records()
+        warnings = [
+            text.replace(str(folder.records), "its records").replace(str(folder.path), "This model")
+            for text in notes.current().warnings
+        ]
         about = About(
             name=folder.path.resolve().name,
             classes=list(folder.classes),
@@ -58,11 +62,14 @@ class PredictionService:
     def __call__(self, questions: Sequence[Question]) -> list[Case | Refusal]:
         """A case with no readable image is refused."""
         found: dict[int, Case | Refusal] = {}
-        cases, explain = [each.case for each in questions], any(each.explain for each in questions)
+        cases, explain = CaseTable.join([each.case for each in questions]), any(each.explain for each in questions)
         for answers in self._predictor.answers(cases, explain, silent):
-            for row, faults in answers.failures.items():
-                found[row] = Refusal(detail=_cannot_read(faults))
-                questions[row].warnings.append(f"{_cannot_read(faults)} The case is predicted from its other images.")
+            unread = defaultdict(list)
+            for at, fault in answers.failures.items():
+                unread[int(cases.owners[at])].append(f"Cannot read {cases.image_ids[at]}: {fault.cause}.")
+            for row, faults in unread.items():
+                found[row] = Refusal(detail=" ".join(faults))
+                questions[row].warnings.append(f"{' '.join(faults)} The case is predicted from its other images.")
             for at, row in enumerate(answers.rows):
                 found[row] = self._case(questions[row], answers, at)
         return [found[row] for row in range(len(questions))]
@@ -73,9 +80,9 @@ class PredictionService:
         probabilities = dict(zip(about.classes, table.probabilities[at].tolist(), strict=True))
         images = [_shown(each, question.explain) for each in answers.images[at]]
         return Case(
-            image=question.case.id,
+            image=question.case.ids[0],
             version=about.version,
-            sha256=content_hash(b"".join(cast(bytes, each.content) for each in question.case.images)),
+            sha256=content_hash(b"".join(cast(bytes, each) for each in question.case.images)),
             probabilities=probabilities,
             decision=table.decisions[at],
             diagnosis=about.classes[table.calls()[at]],
@@ -93,12 +100,8 @@ class PredictionService:
 
 
 def _shown(answer: ImageAnswer, explain: bool) -> ImageResult:
-    result = ImageResult(name=answer.image.id, modality=answer.image.modality, warning=answer.warning)
+    result = ImageResult(name=answer.id, modality=answer.modality, warning=answer.warning)
     if explain and answer.heat_map:
         result.heat_map = address(answer.heat_map.drawn(answer.warning), SIDE)
         result.picture = address(answer.heat_map.picture, SIDE)
     return result
-
-
-def _cannot_read(faults: Sequence[tuple[CaseImage, UnreadableError]]) -> str:
-    return " ".join(f"Cannot read {image.id}: {fault.cause}." for image, fault in faults)

@@ -62,19 +62,19 @@ class MetadataCoding:
         """``[field]`` from one case's values, under the fields' names."""
         return np.array([field.code(values.get(field.name)) for field in self.fields], np.float32)
 
-    def named(self, values: Mapping[str, object]) -> dict[str, object]:
-        """The values under the fields' names. A field also goes by its column's name; any other name is warned of."""
-        names = {column_key(each): field.name for field in self.fields for each in (field.column, field.name)}
+    def by_column(self, values: Mapping[str, object]) -> dict[str, list[object]]:
+        """One case's values under the fields' columns, from either name of a field. Any other name is warned of."""
+        names = {column_key(each): field.column for field in self.fields for each in (field.column, field.name)}
         if unknown := [str(key) for key in values if column_key(str(key)) not in names]:
             known = listing(field.name for field in self.fields) or "none"
             notes.warn(f"The model has no metadata {listing(unknown)}, so that is not used. It has: {known}.")
-        return {names[column_key(str(key))]: value for key, value in values.items() if str(key) not in unknown}
+        return {names[column_key(str(key))]: [value] for key, value in values.items() if str(key) not in unknown}
 
-    def code_all(self, ids: Sequence[str], cases: Sequence[Mapping[str, object]]) -> Floats:
+    def code_all(self, ids: Sequence[str], by_field: Mapping[str, Sequence[object]]) -> Floats:
         """``[case, field]``, with one warning for each field and kind of doubt."""
-        coded = np.empty((len(cases), len(self.fields)), np.float32)
+        coded = np.empty((len(ids), len(self.fields)), np.float32)
         for at, field in enumerate(self.fields):
-            cells = [_text(values.get(field.name)) for values in cases]
+            cells = list(map(_text, by_field[field.name]))
             codes = {cell: field.code(cell) for cell in set(cells)}
             doubts = {cell: field.doubt(cell) for cell in codes}
             coded[:, at] = [codes[cell] for cell in cells]
@@ -88,15 +88,15 @@ class MetadataCoding:
         return coded
 
 
-def fit_field(name: str, column: str, cells: Sequence[str]) -> Field:
+def fit_field(name: str, column: str, cells: Sequence[object]) -> Field:
     """From the training cases' cells. A column that is mostly numbers is a number; skin tone is always a category."""
     kind = kind_of(column)
-    counts = Counter(cell for cell in cells if level(cell, kind))
+    counts = Counter(_text(cell) for cell in cells if level(cell, kind))
     if len({level(cell, kind) for cell in counts}) < 2:
         raise DermtailError(f"--metadata {name}: the training cases have fewer than two values of it. Leave it out.")
     numbers = np.repeat([_number(cell, kind) for cell in counts], list(counts.values()))
     if kind != "skin tone" and np.isfinite(numbers).mean() > 0.5:
-        notes.remark(f"The metadata '{name}' is the column '{column}', as a number.")
+        notes.remark(f"The metadata '{name}' is the column '{column}', as a number.", public=True)
         return Field(name, column, centre=float(np.nanmean(numbers)), scale=float(np.nanstd(numbers)) or 1.0)
     spellings = {level(cell, kind): cell for cell, _ in counts.most_common()[::-1]}
     if len(spellings) > MOST_CATEGORIES:
@@ -104,7 +104,7 @@ def fit_field(name: str, column: str, cells: Sequence[str]) -> Field:
             f"--metadata {name}: {len(spellings):,} categories are more than the limit of {MOST_CATEGORIES}. "
             "Merge some, or leave it out."
         )
-    notes.remark(f"The metadata '{name}' is the column '{column}', as {len(spellings)} categories.")
+    notes.remark(f"The metadata '{name}' is the column '{column}', as {len(spellings)} categories.", public=True)
     return Field(name, column, tuple(spellings[key] for key in sorted(spellings)))
 
 

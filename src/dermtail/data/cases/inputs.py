@@ -1,26 +1,27 @@
 """The cases that a user hands over for prediction."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias, cast
 
-import numpy as np
 import pandas as pd
 
 from dermtail import notes
-from dermtail.data.arrays import Floats
-from dermtail.data.cases.schema import IMAGE, CaseSchema
-from dermtail.data.cases.table import CaseTable, ImageRow, metadata_of
+from dermtail.data.cases.descriptions import Descriptions, ImageRow, read_descriptions
+from dermtail.data.cases.schema import CaseSchema
+from dermtail.data.cases.table import CaseTable, assemble
 from dermtail.data.collection import Collection, ImageSet, OneImage, as_content, of_embeddings, of_mapping
 from dermtail.data.embeddings import Embeddings, is_embeddings_file
 from dermtail.data.images.arrays import as_array, is_array
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images, name_images, one_of_namesakes
+from dermtail.data.kinds import InputKind
 from dermtail.data.names import IMAGE_SUFFIXES, IdIndex, mismatch
 from dermtail.data.tables.encodings import Encodings
 from dermtail.data.tables.frames import as_table
+from dermtail.data.tables.table import Table
 from dermtail.errors import DermtailError, counted, listing
 
 Images: TypeAlias = OneImage | Sequence[OneImage]
@@ -52,30 +53,6 @@ class Case:
 Inputs: TypeAlias = ImageSet | OneImage | Case | Iterable[OneImage | Case | pd.DataFrame] | Mapping[str, object]
 
 
-@dataclass(frozen=True)
-class CaseImage:
-    id: str
-    modality: str
-    content: ImageInput
-
-
-@dataclass(frozen=True)
-class GatheredCase:
-    """A case in the model's own terms: with its modalities, and the ``[field]`` codes of the metadata."""
-
-    id: str
-    images: Sequence[CaseImage]
-    metadata: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-
-
-@dataclass(frozen=True)
-class Gathered:
-    """``failures`` says why an image can't be used, or why a case has none."""
-
-    cases: list[GatheredCase]
-    failures: dict[str, str] = field(default_factory=dict)
-
-
 def as_list(inputs: Inputs) -> list[object]:
     if isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | pd.DataFrame):
         is_pixels = is_array(inputs) and as_array(inputs).dtype.kind not in "OUS"
@@ -103,87 +80,78 @@ def opened_embeddings(inputs: Iterable[object], encodings: Encodings) -> list[ob
     return opened
 
 
-def gather_images(inputs: Iterable[object]) -> Gathered:
-    """A case for each image, in the order given."""
-    return Gathered([GatheredCase(name, [CaseImage(name, IMAGE, each)]) for name, each in named_images(inputs).items()])
+def gather(inputs: Sequence[object], tables: Sequence[Table], schema: CaseSchema) -> CaseTable:
+    """The cases among some images, folders, ``Case`` objects or opened embeddings, which ``tables`` may describe."""
+    if inputs and all(isinstance(each, Case) for each in inputs):
+        if tables:
+            raise DermtailError("The cases are given twice, as objects and as a table. Keep one of them.")
+        ids = [str(case.id) for case in cast(list[Case], inputs)]
+        if twice := [name for name, count in Counter(ids).items() if count > 1]:
+            raise DermtailError(f"Several cases have the id {listing(twice)}. Give each its own.")
+        cases = assemble(_of_objects(cast(list[Case], inputs), schema), schema, ids)
+    elif tables:
+        cases = assemble(_with_files(read_descriptions(tables, schema.columns, lenient=True), inputs), schema)
+    else:
+        found = named_images(inputs)
+        cases = CaseTable.of_images(list(found), list(found.values()))
+    makers = [each.made_by for each in inputs if isinstance(each, Collection)]
+    return replace(cases, kind=InputKind.of(cases.images, makers))
 
 
-def gather_table(inputs: Iterable[object], table: CaseTable, schema: CaseSchema) -> Gathered:
-    """The table's cases, in its order, with their images from among the inputs."""
+def _with_files(described: Descriptions, inputs: Iterable[object]) -> Descriptions:
+    """Each row with its image from among the inputs, or with the reason why it has none."""
     found = named_images(inputs)
     if any(name.startswith(_UNNAMED) and not isinstance(each, Path) for name, each in found.items()):
         raise DermtailError(
             "A table can't name an image that has no id. Give the images in a dictionary, or as dermtail.Case objects."
         )
-    files = list(found.values())
+    names, files = list(found), list(found.values())
     ids = [each.absolute().as_posix() if isinstance(each, Path) else name for name, each in found.items()]
     index = IdIndex(ids, "The inputs")
-    places = [index.matches(row.image) for row in table.rows]
+    places = [index.matches(row.image) for row in described.rows]
     if not any(places):
         raise DermtailError(
-            f"The table of cases names none of these images: it has {listing((row.image for row in table.rows), 3)}, "
+            f"The table of cases names none of these images: it has {listing((r.image for r in described.rows), 3)}, "
             f"and the files are {listing(found, 3)}. Give the table that lists them."
         )
     listed = {at for matches in places for at in matches}
-    for matches in places:
-        namesakes = [file for at in matches if isinstance(file := files[at], Path)]
-        if len(namesakes) == len(matches) > 1 and (kept := one_of_namesakes(namesakes)):
-            matches[:] = [matches[namesakes.index(kept)]]
-    claims = Counter(matches[0] for matches in places if len(matches) == 1)
-    rows: dict[str, list[ImageRow]] = defaultdict(list)
-    images: dict[str, list[CaseImage]] = defaultdict(list)
-    failures, names = {}, list(found)
-    for row, matches in zip(table.rows, places, strict=True):
-        rows[row.case].append(row)
-        modality = schema.modality(row.modality)
-        if row.fault:
-            failures[row.image] = row.fault
-        elif modality is None:
-            failures[row.image] = _unknown_modality(row.modality, schema)
-        elif len(matches) != 1:
-            failures[row.image] = "several files have this name" if matches else "no such file"
-        elif claims[matches[0]] > 1:
-            failures[row.image] = "another row names the same file"
-        else:
-            images[row.case].append(CaseImage(names[matches[0]], modality, files[matches[0]]))
     if spare := [name for at, name in enumerate(names) if at not in listed]:
-        hint = mismatch([row.image for row, matches in zip(table.rows, places, strict=True) if not matches], spare)
+        hint = mismatch([row.image for row, matches in zip(described.rows, places, strict=True) if not matches], spare)
         subject = counted(
             len(spare),
             "image is in no row of the table of cases, and is",
             "images are in no row of the table of cases, and are",
         )
-        text = f"{subject} not used: {listing(spare, 5)}."
-        notes.warn(f"{text} {hint}".strip())
-    by_column = metadata_of(rows, table)
-    fields = schema.metadata.fields
-    values = [{each.name: own.get(each.column) for each in fields} for own in by_column]
-    codes = schema.metadata.code_all(list(rows), values)
-    cases = [GatheredCase(case, images[case], own) for case, own in zip(rows, codes, strict=True)]
-    return Gathered([*cases, *(GatheredCase(lesion, []) for lesion in table.imageless)], failures)
+        notes.warn(f"{subject} not used: {listing(spare, 5)}. {hint}".strip())
+    for matches in places:
+        namesakes = [file for at in matches if isinstance(file := files[at], Path)]
+        if len(namesakes) == len(matches) > 1 and (kept := one_of_namesakes(namesakes)):
+            matches[:] = [matches[namesakes.index(kept)]]
+    claims = Counter(matches[0] for matches in places if len(matches) == 1)
+
+    def placed(row: ImageRow, matches: list[int]) -> ImageRow:
+        if len(matches) != 1:
+            return replace(row, fault=row.fault or ("several files have this name" if matches else "no such file"))
+        if claims[matches[0]] > 1:
+            return replace(row, fault=row.fault or "another row names the same file")
+        return replace(row, image=names[matches[0]], content=files[matches[0]])
+
+    return replace(described, rows=list(map(placed, described.rows, places)))
 
 
-def gather_cases(cases: Sequence[Case], schema: CaseSchema) -> Gathered:
+def _of_objects(cases: Sequence[Case], schema: CaseSchema) -> Descriptions:
     """An image is named by its file or, if it has none to itself, by its case and position."""
-    ids = [str(case.id) for case in cases]
-    if twice := [name for name, count in Counter(ids).items() if count > 1]:
-        raise DermtailError(f"Several cases have the id {listing(twice)}. Give each its own.")
     given = [_by_modality(case, schema) for case in cases]
     files = Counter(each.absolute() for own in given for _, each in own if isinstance(each, Path))
     names = dict(zip(files, name_images(list(files)), strict=True))
-    codes = schema.metadata.code_all(ids, [schema.metadata.named(case.metadata) for case in cases])
-    gathered, failures = [], {}
-    for case, own, metadata in zip(ids, given, codes, strict=True):
-        images = []
-        for number, (written, content) in enumerate(own, 1):
+    rows = []
+    for case, own in zip(cases, given, strict=True):
+        metadata = schema.metadata.by_column(case.metadata)
+        for number, (modality, content) in enumerate(own, 1):
             is_own_file = isinstance(content, Path) and files[content.absolute()] == 1
-            name = names[cast(Path, content).absolute()] if is_own_file else f"{case} (image {number})"
-            if modality := schema.modality(written):
-                images.append(CaseImage(name, modality, content))
-            else:
-                failures[name] = _unknown_modality(written, schema)
-        gathered.append(GatheredCase(case, images, metadata))
-    return Gathered(gathered, failures)
+            name = names[cast(Path, content).absolute()] if is_own_file else f"{case.id} (image {number})"
+            rows.append(ImageRow(name, str(case.id), modality, metadata, content=content))
+    return Descriptions(rows)
 
 
 def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, ImageInput]]:
@@ -205,10 +173,6 @@ def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, ImageInput]]
             "with --per lesion."
         )
     return found
-
-
-def _unknown_modality(written: str, schema: CaseSchema) -> str:
-    return f"its modality '{written}' is none of the model's: {listing(schema.modalities)}"
 
 
 def named_images(inputs: Iterable[object]) -> dict[str, ImageInput]:

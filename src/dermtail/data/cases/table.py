@@ -1,191 +1,172 @@
-"""What tables say of each image apart from its label: its lesion, its modality and its metadata."""
+"""The table of cases, which every command assembles in the same way. A plain image is a case of one."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from dermtail import notes
+from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.cases.coding import level
-from dermtail.data.cases.lesion_ids import LesionIds
-from dermtail.data.cases.schema import CaseColumns
-from dermtail.data.labels.joining import GROUP_COLUMNS, NO_VALUE, Key, KeyedTable, all_columns, line_up
-from dermtail.data.labels.metadata import SUBGROUP_COLUMNS, kind_of, same_scale
-from dermtail.data.names import column_key, name_key
-from dermtail.data.tables.table import Table
-from dermtail.errors import DermtailError, listing
-
-_MODALITY_COLUMNS = ("image_type", "modality", "image_modality")
-
-
-@dataclass(frozen=True)
-class ImageRow:
-    """``case`` is the lesion's id, or the image's own. ``metadata`` has every value that the image's rows give.
-
-    ``fault`` says why the image can't be placed.
-    """
-
-    image: str
-    case: str
-    modality: str
-    metadata: Mapping[str, Sequence[str]]
-    fault: str | None = None
+from dermtail.data.cases.descriptions import Descriptions, ImageRow
+from dermtail.data.cases.schema import METADATA, CaseSchema
+from dermtail.data.images.decoding import ImageInput
+from dermtail.data.kinds import PICTURES, InputKind
+from dermtail.data.labels.labels import Labels
+from dermtail.data.labels.metadata import kind_of
+from dermtail.data.linking import linked, mixed_groups, pairs_within
+from dermtail.errors import DermtailError, counted, listing
 
 
 @dataclass(frozen=True)
 class CaseTable:
-    """``columns`` has the column that was found for each name of metadata. ``imageless`` lesions list no image.
+    """``ids`` and the ``[case, field]`` codes of the ``metadata`` go by case.
 
-    With ``ids_by_patient``, a lesion is named ``patient/lesion``.
+    Each image has its id, its content, its case's row in ``owners``, and its position among the schema's
+    ``modalities``. A case may have no image. ``failures`` says why each image that was left out can't be used.
     """
 
-    rows: list[ImageRow]
-    columns: Mapping[str, str]
-    imageless: list[str]
-    ids_by_patient: bool
+    schema: CaseSchema
+    ids: tuple[str, ...]
+    metadata: Floats
+    image_ids: tuple[str, ...]
+    images: tuple[ImageInput, ...]
+    owners: Ints
+    modalities: Ints
+    kind: InputKind = PICTURES
+    failures: Mapping[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @staticmethod
+    def of_images(ids: Sequence[str], images: Sequence[ImageInput] = (), kind: InputKind = PICTURES) -> "CaseTable":
+        """A case for each image. The rows of a table of predictions have no ``images``."""
+        rows, metadata = np.arange(len(ids)), np.empty((len(ids), 0), np.float32)
+        return CaseTable(CaseSchema(), tuple(ids), metadata, tuple(ids), tuple(images), rows, 0 * rows, kind)
+
+    @staticmethod
+    def join(tables: Sequence["CaseTable"]) -> "CaseTable":
+        starts = np.cumsum([0, *map(len, tables)])
+        return replace(
+            tables[0],
+            ids=tuple(case for each in tables for case in each.ids),
+            metadata=np.concatenate([each.metadata for each in tables]),
+            image_ids=tuple(image for each in tables for image in each.image_ids),
+            images=tuple(image for each in tables for image in each.images),
+            owners=np.concatenate([each.owners + start for each, start in zip(tables, starts, strict=False)]),
+            modalities=np.concatenate([each.modalities for each in tables]),
+        )
+
+    def with_images(self, images: Ints) -> "CaseTable":
+        """These images, and only the cases that have one of them."""
+        cases, owners = np.unique(self.owners[images], return_inverse=True)
+        return replace(
+            self,
+            ids=tuple(self.ids[row] for row in cases.tolist()),
+            metadata=self.metadata[cases],
+            image_ids=tuple(self.image_ids[at] for at in images.tolist()),
+            images=self.images and tuple(self.images[at] for at in images.tolist()),
+            owners=owners,
+            modalities=self.modalities[images],
+        )
+
+    def images_of(self, modality: str) -> Bools:
+        return np.asarray(self.modalities == self.schema.modalities.index(modality))
+
+    def modality_of(self, image: int) -> str:
+        return self.schema.modalities[self.modalities[image]]
+
+    def present(self) -> dict[str, Bools]:
+        """For each input, the cases that have it. The metadata are there if any field is."""
+        cases = np.arange(len(self))
+        found = {name: np.isin(cases, self.owners[self.images_of(name)]) for name in self.schema.modalities}
+        if self.schema.metadata.fields:
+            found[METADATA] = np.asarray(~np.isnan(self.metadata).all(axis=1))
+        return found
+
+    def lacks(self) -> list[tuple[str, ...]]:
+        """For each case, the modalities and the fields that it lacks. A single image lacks no modality."""
+        absent: dict[str, Bools] = {}
+        if self.schema.per == "lesion":
+            absent = {name: ~has for name, has in self.present().items() if name != METADATA}
+        absent |= {field.name: np.isnan(self.metadata[:, at]) for at, field in enumerate(self.schema.metadata.fields)}
+        return [tuple(name for name, rows in absent.items() if rows[row]) for row in range(len(self))]
+
+    def labels(self, images: Labels) -> Labels:
+        """From the images' labels to the cases'. Lesions that share a patient or a copy of an image share a group."""
+        if self.schema.per == "image":
+            return images
+        owners, firsts = self.owners, np.unique(self.owners, return_index=True)[1]
+        if torn := mixed_groups(owners, images.targets):
+            examples = []
+            for rows in torn[:3]:
+                shown = {images.classes[images.targets[row]]: images.ids[row] for row in rows}
+                named = " and ".join(f"{label} ({image})" for label, image in shown.items())
+                examples.append(f"{self.ids[owners[rows[0]]]} is {named}")
+            raise DermtailError(
+                f"{counted(len(torn), 'lesion has', 'lesions have')} more than one label: {'; '.join(examples)}. "
+                "With --per lesion each needs one. Correct the labels, or the lesions' ids."
+            )
+        traits = {}
+        for name, levels in images.traits.items():
+            traits[name], known = levels[firsts], np.flatnonzero(levels != "unknown")
+            traits[name][owners[known]] = levels[known]
+            traits[name][owners[known][traits[name][owners[known]] != levels[known]]] = (
+                "unknown"  # Its images disagree.
+            )
+        return replace(
+            images.take(firsts),
+            ids=self.ids,
+            groups=linked(owners[pairs_within(images.groups)], len(self)),
+            lesions=np.arange(len(self)),
+            copies=None if images.copies is None else linked(owners[pairs_within(images.copies)], len(self)),
+            traits=traits,
+            per="lesion",
+        )
+
+    def parts(self, of_images: Ints) -> Ints:
+        """Each case's set in a split, in which all its images must lie."""
+        if torn := mixed_groups(self.owners, of_images):
+            lesions = listing((self.ids[self.owners[rows[0]]] for rows in torn), 5)
+            raise DermtailError(
+                f"The split divides the images of {len(torn):,} lesions ({lesions}), and with --per lesion each is one "
+                "row. Make a split by lesion with `dermtail split`."
+            )
+        return of_images[np.unique(self.owners, return_index=True)[1]]
 
 
-def read_case_table(tables: Sequence[Table], asked: CaseColumns, lenient: bool = False) -> CaseTable:
-    """Join the tables on their images. With ``lenient``, a column of metadata may be absent."""
-    id_column = asked.id_column if any(table.id_column(asked.id_column) for table in tables) else None
-    of_images = [_with_images(table, id_column) for table in tables]
-    with notes.gathering(quiet=True):
-        joined = line_up(of_images, id_column, asked.group_column)
-    images = {key: image for keyed in joined[::-1] for key, image in zip(keyed.keys, keyed.ids, strict=True)}
-    lesion_names = _lesion_columns(joined, asked) if asked.per == "lesion" else ()
-    patient_names = list(GROUP_COLUMNS["patient"])
-    if asked.group_column and asked.group_column not in lesion_names:
-        patient_names.insert(0, asked.group_column)
-    lesions = _cells(joined, lesion_names)
-    patients = _cells(joined, patient_names) if lesions else {}
-    pairs = {key: (values[0], patients.get(key, [""])[0]) for key, values in lesions.items()}
-    ids = LesionIds(pairs.values(), asked.ids_by_patient)
-    modalities = _cells(joined, [_modality_column(joined, asked.modality)] if asked.modality else ())
-    columns = _metadata_columns(joined, asked.metadata, lenient)
-    metadata = {name: _cells(joined, [column], keep=True) for name, column in columns.items()}
-    rows = []
-    for key in dict.fromkeys(key for keyed in joined for key in keyed.keys):
-        fault, values = None, {name: cells.get(key, []) for name, cells in metadata.items()}
-        if len(lesions.get(key, [])) > 1:
-            fault, values = f"it is listed under two lesions: {listing(lesions[key])}", {name: [] for name in values}
-        elif len(modalities.get(key, [])) > 1:
-            fault = f"it is listed under two modalities: {listing(modalities[key])}"
-        elif asked.modality and key not in modalities:
-            fault = f"its '{asked.modality}' is empty"
-        case = ids.of_image(images[key], *pairs.get(key, ("", "")))
-        rows.append(ImageRow(images[key], case, modalities.get(key, [""])[0], values, fault))
-    named = (pair for table in tables for pair in _lesions_in(table, lesion_names, patient_names))
-    return CaseTable(rows, columns, ids.without_images(named), ids.by_patient)
-
-
-def remark_on_modalities(tables: Sequence[Table], asked: CaseColumns) -> None:
-    """Say so if a table shows several kinds of image, which no option tells apart."""
-    for table in tables:
-        for column in table.matching(_MODALITY_COLUMNS):
-            kinds = {column_key(cell): cell for cell in table.cells[column].unique() if name_key(cell) not in NO_VALUE}
-            if len(kinds) > 1:
-                options = f"--modality {column}" if asked.per == "lesion" else f"--per lesion --modality {column}"
-                notes.remark(
-                    f"The column '{column}' shows {len(kinds)} modalities ({listing(sorted(kinds.values()), 4)}), and "
-                    f"their images are treated alike. Training with {options} gives each its own members, and fuses "
-                    f"them; --where {column}=VALUE keeps one."
-                )
-
-
-def metadata_of(cases: Mapping[str, Sequence[ImageRow]], table: CaseTable) -> list[dict[str, str]]:
-    """One value of each field for each case. Rows that disagree leave it missing."""
-    found: list[dict[str, str]] = [{} for _ in cases]
-    for name, column in table.columns.items():
-        kind, torn = kind_of(column), []
-        for values, (case, rows) in zip(found, cases.items(), strict=True):
-            cells = {level(cell, kind): cell for row in rows for cell in row.metadata[name]}
-            cells.pop("", None)
-            if len(cells) > 1:
-                torn.append(case)
-            elif cells:
-                values[name] = next(iter(cells.values()))
-        if torn:
-            notes.warn(f"The rows of {listing(torn, 5)} disagree on '{name}', which counts as missing there.")
-    return found
-
-
-def _with_images(table: Table, id_column: str | None) -> Table:
-    """A lesion that lacks one kind of image may keep that row, with no id in it."""
-    column = table.id_column(id_column) or table.id_column()
-    if column is None:
-        return table
-    if len(empty := table.cells.index[table.cells[column] == ""]):
-        notes.remark(f"{table.path}, row {listing(empty, 5)}: no image is named, so nothing in that row is used.")
-    return replace(table, cells=table.cells.drop(empty))
-
-
-def _lesions_in(table: Table, lesion_names: Sequence[str], patient_names: Sequence[str]) -> list[tuple[str, str]]:
-    """The lesion and the patient of each row that names a lesion."""
-    if not (lesion_columns := table.matching(lesion_names)):
-        return []
-    patients = [""] * len(table.cells)
-    if patient_columns := table.matching(patient_names):
-        patients = ["" if name_key(cell) in NO_VALUE else cell for cell in table.cells[patient_columns[0]]]
-    pairs = dict.fromkeys(zip(table.cells[lesion_columns[0]].tolist(), patients, strict=True))
-    return [(lesion, patient) for lesion, patient in pairs if name_key(lesion) not in NO_VALUE]
-
-
-def _cells(joined: Sequence[KeyedTable], names: Sequence[str], keep: bool = False) -> dict[Key, list[str]]:
-    """Each image's different values in these columns. Unless ``keep``, ``NA`` and the like are no values."""
-    found: dict[Key, dict[str, str]] = defaultdict(dict)
-    for keyed in joined:
-        for column in keyed.table.matching(names)[:1]:
-            for key, cell in zip(keyed.keys, keyed.table.cells[column].tolist(), strict=True):
-                if keep or name_key(cell) not in NO_VALUE:
-                    found[key].setdefault(name_key(cell), cell)
-    return {key: list(values.values()) for key, values in found.items()}
-
-
-def _has(joined: Sequence[KeyedTable], names: Sequence[str]) -> list[str]:
-    return [column for name in names for keyed in joined for column in keyed.table.matching([name])]
-
-
-def _lesion_columns(joined: Sequence[KeyedTable], asked: CaseColumns) -> Sequence[str]:
-    if _has(joined, GROUP_COLUMNS["lesion"]):
-        return GROUP_COLUMNS["lesion"]
-    if asked.group_column and "patient" not in asked.group_column.lower() and _has(joined, [asked.group_column]):
-        notes.remark(f"The column '{asked.group_column}' is taken to name the lesions.")
-        return [asked.group_column]
-    raise DermtailError(
-        f"A row is to be a lesion, and no table has a column lesion_id. The columns are: {all_columns(joined)}. "
-        "Add one, or rename the column that names the lesions."
+def assemble(described: Descriptions, schema: CaseSchema, order: Sequence[str] = ()) -> CaseTable:
+    """The cases that some images make for a model of this ``schema``: in a given ``order``, or else as they come."""
+    described = described.in_modalities(schema)
+    ids = tuple(order or dict.fromkeys([*(row.case for row in described.rows), *described.imageless]))
+    numbers, usable = {case: at for at, case in enumerate(ids)}, [row for row in described.rows if not row.fault]
+    values = {field.name: case_values(described.rows, ids, field.column) for field in schema.metadata.fields}
+    return CaseTable(
+        schema,
+        ids,
+        schema.metadata.code_all(ids, values),
+        tuple(row.image for row in usable),
+        tuple(row.content for row in usable if row.content is not None),
+        np.array([numbers[row.case] for row in usable], np.int64),
+        np.array([schema.modalities.index(row.modality) for row in usable], np.int64),
+        failures={row.image: row.fault for row in described.rows if row.fault},
     )
 
 
-def _modality_column(joined: Sequence[KeyedTable], name: str) -> str:
-    if not _has(joined, [name]):
-        raise DermtailError(f"No table has the column '{name}' of modalities. The columns are: {all_columns(joined)}.")
-    return name
+def labelled_cases(images: Labels, described: Descriptions, schema: CaseSchema) -> CaseTable:
+    """The cases of labelled images, which keep their order. Lesions are sorted by id."""
+    rows = described.of(images.ids)
+    if schema.per == "image":
+        return assemble(Descriptions([replace(row, case=row.image) for row in rows]), schema)
+    return assemble(Descriptions(rows), schema, sorted({row.case for row in rows}))
 
 
-def _metadata_columns(joined: Sequence[KeyedTable], names: Sequence[str], lenient: bool) -> dict[str, str]:
-    columns: dict[str, str] = {}
-    for name in names:
-        found = _has(joined, [name]) or _has(joined, _other_names(name, names, lenient))
-        if len({column_key(column) for column in found}) > 1:
-            raise DermtailError(f"The metadata '{name}' could be the columns {listing(found)}. Name or keep only one.")
-        if found and found[0] not in columns.values():
-            columns[name] = found[0]
-            if lenient and column_key(found[0]) != column_key(name):
-                notes.remark(f"The column '{found[0]}' is taken for the model's '{name}'.")
-        elif lenient:
-            other_scales = _has(joined, SUBGROUP_COLUMNS["skin tone"]) if kind_of(name) == "skin tone" else []
-            hint = f" '{other_scales[0]}' is another scale, and is not used." if other_scales else ""
-            notes.warn(f"No table has the column '{name}', so every case lacks it.{hint}")
-        elif not found:
-            raise DermtailError(f"--metadata {name}: no table has such a column. Choose from: {all_columns(joined)}.")
-    return columns
-
-
-def _other_names(name: str, asked: Sequence[str], trained: bool) -> Sequence[str]:
-    """The columns that may stand for a name. Once a model is ``trained``, none that is another field's own."""
-    kind = kind_of(name)
-    others: Sequence[str] = SUBGROUP_COLUMNS.get(kind, ())
-    # MILK10k's scale runs from dark to light, and Fitzpatrick's from light to dark.
-    if kind == "skin tone" and (trained or column_key(name) != column_key(kind)):
-        others = same_scale(name)
-    return [each for each in others if not trained or column_key(each) not in map(column_key, asked)]
+def case_values(rows: Sequence[ImageRow], cases: Sequence[str], column: str) -> list[object]:
+    """Each case's one value in a column of metadata. Rows that disagree leave it missing."""
+    kind, found = kind_of(column), {case: dict[str, object]() for case in cases}
+    for row in rows:
+        found[row.case] |= {key: cell for cell in row.metadata.get(column, ()) if (key := level(cell, kind))}
+    if torn := [case for case, own in found.items() if len(own) > 1]:
+        notes.warn(f"The rows of {listing(torn, 5)} disagree on '{column}', which counts as missing there.")
+    return [next(iter(own.values())) if len(own) == 1 else "" for own in found.values()]

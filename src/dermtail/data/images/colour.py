@@ -59,7 +59,10 @@ def in_srgb(image: Image.Image, original: Image.Image, codes: tuple[int, int] | 
 def _by_profile(image: Image.Image, profile: bytes) -> Image.Image:
     mode, transform = _transform(profile)
     if mode != image.mode and (mode, image.mode) != ("RGB", "L"):
-        notes.warn(f"Some {image.mode} images carry a colour profile for {mode} pixels. As in viewers, it is ignored.")
+        notes.warn(
+            f"Some {image.mode} images carry a colour profile for {mode} pixels. As in viewers, it is ignored.",
+            public=True,
+        )
         return image.convert("RGB")
     if transform is None:
         return image if image.mode == "RGB" else image.convert("RGB")

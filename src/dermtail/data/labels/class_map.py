@@ -55,7 +55,9 @@ class ClassMap:
     def in_labels(self, labels: Labels) -> Labels:
         classes, places = self.merge(labels.classes)
         if self.renames:
-            notes.remark(f"Classes are mapped: {', '.join(f'{old} to {new}' for old, new in self.renames.items())}.")
+            notes.remark(
+                f"Classes are mapped: {', '.join(f'{old} to {new}' for old, new in self.renames.items())}.", public=True
+            )
         dropped = np.array(among(labels.classes, self.dropped)) | np.array(among(classes, self.dropped))[places]
         rows = dropped[labels.targets]
         if rows.all():
@@ -63,5 +65,5 @@ class ClassMap:
         if rows.any():
             names = listing(self.dropped)
             subject = counted(rows.sum(), f"image of {names} is", f"images of {names} are")
-            notes.remark(f"{subject} dropped, as asked.")
+            notes.remark(f"{subject} dropped, as asked.", public=True)
         return replace(labels, classes=classes, targets=places[labels.targets]).without(rows)

@@ -28,7 +28,7 @@ def read_labels(paths: Sequence[TableInput], reading: Reading, by: str, traits: 
     names, order = find_classes(joined, reading.label_column)
     if unlabelled := [ids[key] for key in ids if key not in names]:
         subject = counted(len(unlabelled), "image has no label and is", "images have no label and are")
-        notes.warn(f"{subject} left out: {listing(unlabelled, 5)}.")
+        notes.warn(f"{subject} left out: {listing(unlabelled, 5)}.", public=f"{subject} left out.")
     keys = sorted(names, key=ids.__getitem__)
     images = [ids[key] for key in keys]
     unit, groups, lesions = grouping.find_groups(joined, keys, reading.group_column, by)

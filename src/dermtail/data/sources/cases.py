@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dermtail import notes
+from dermtail.data.cases.descriptions import Descriptions, ImageRow, read_descriptions
 from dermtail.data.cases.schema import CaseColumns
-from dermtail.data.cases.table import CaseTable, ImageRow, read_case_table
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.labels.joining import GROUP_COLUMNS
 from dermtail.data.labels.metadata import SUBGROUP_COLUMNS, kind_of, same_scale
@@ -23,7 +23,7 @@ def has_field(source: Source, name: str) -> bool:
     return any(table.matching([name, *_other_names(name)]) for table in tables_of(source))
 
 
-def join_case_tables(sources: Sequence[Source], asked: CaseColumns, lenient: bool = False) -> CaseTable:
+def join_descriptions(sources: Sequence[Source], asked: CaseColumns, lenient: bool = False) -> Descriptions:
     """A source may lack its lesions' ids, or a field of the metadata. With ``lenient``, all may lack a field."""
     parts = []
     for source in sources:
@@ -39,19 +39,22 @@ def join_case_tables(sources: Sequence[Source], asked: CaseColumns, lenient: boo
         if kind_of(name) == "skin tone" and len({tuple(same_scale(column)) for column in found}) > 1:
             raise DermtailError(f"The sources' skin tones ({listing(found)}) are on different scales. Name one column.")
         columns[name] = found[0]
-    rows, imageless = [], []
+    rows, imageless = [], list[str]()
     for source, part in zip(sources, parts, strict=True):
         imageless += [source.qualified(lesion) for lesion in part.imageless]
         for row in part.rows:
-            metadata = {name: row.metadata.get(name, []) for name in columns}
+            metadata = {
+                name if lenient else column: row.metadata.get(part.columns.get(name, ""), [])
+                for name, column in columns.items()
+            }
             modality = source.modality if source.modality and asked.modality else row.modality
             rows.append(
                 ImageRow(source.qualified(row.image), source.qualified(row.case), modality, metadata, row.fault)
             )
-    return CaseTable(rows, columns, imageless, any(part.ids_by_patient for part in parts))
+    return Descriptions(rows, columns, imageless, any(part.ids_by_patient for part in parts))
 
 
-def _own_table(source: Source, asked: CaseColumns) -> CaseTable:
+def _own_table(source: Source, asked: CaseColumns) -> Descriptions:
     tables, reading = tables_of(source), source.reading
     if not tables:
         raise DermtailError("--per lesion, --modality and --metadata read columns. Give a label table with --labels.")
@@ -61,7 +64,7 @@ def _own_table(source: Source, asked: CaseColumns) -> CaseTable:
 
     own = replace(asked, id_column=reading.id_column, group_column=reading.group_column)
     if asked.per == "lesion" and not (reading.group_column or has(GROUP_COLUMNS["lesion"])):
-        notes.warn("No table has a column lesion_id, so each image is a case of its own.")
+        notes.warn("No table has a column lesion_id, so each image is a case of its own.", public=True)
         own = replace(own, per="image")
     if asked.modality and bool(source.modality) == has([asked.modality]):
         raise DermtailError(
@@ -70,9 +73,9 @@ def _own_table(source: Source, asked: CaseColumns) -> CaseTable:
         )
     metadata = [name for name in asked.metadata if has_field(source, name)]
     if absent := [name for name in asked.metadata if name not in metadata]:
-        notes.warn(f"No table has {listing(absent)}, so every case lacks that.")
+        notes.warn(f"No table has {listing(absent)}, so every case lacks that.", public=True)
     own = replace(own, modality=None if source.modality else asked.modality, metadata=metadata)
-    return read_case_table(tables, own)
+    return read_descriptions(tables, own)
 
 
 def _other_names(name: str) -> Sequence[str]:

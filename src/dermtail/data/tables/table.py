@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from dermtail import notes
+from dermtail.checksums import Stored
 from dermtail.data.arrays import Floats
 from dermtail.data.names import IMAGE_SUFFIXES, among, column_key, id_keys, name_key
 from dermtail.data.tables.encodings import UTF8, Encodings
@@ -173,6 +174,14 @@ def read_table(
         raise DermtailError(f"{path} is not a readable table ({error}). Save it again as CSV or .xlsx.") from error
     filled = {number: cells for number, row in enumerate(rows, 1) if row and any(cells := _read_row(row))}
     return _cleaned(Table(path, _frame(path, filled, may_be_empty), delimiter), typed)
+
+
+def stored_table(file: Stored) -> Table:
+    """One that ``write_table`` wrote."""
+    header, *rows = map(
+        _read_row, map(tuple, csv.reader(io.StringIO(file.read_bytes().decode("utf-8-sig"), newline="")))
+    )
+    return read_table(NamedFrame(str(file), pd.DataFrame(rows, columns=list(header), dtype=object)))
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

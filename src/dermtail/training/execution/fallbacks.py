@@ -96,7 +96,7 @@ class Fallbacks:
 
     def _say(self, text: str, plan: MemoryPlan, asked: Job) -> None:
         if plan.pieces > asked.memory.pieces:
-            notes.warn(f"{text} {plan}. Any batch normalisation then sees one piece at a time.")
+            notes.warn(f"{text} {plan}. Any batch normalisation then sees one piece at a time.", public=True)
         else:
             notes.remark(f"{text} {plan}, which is slower and gives the same weights.")
 

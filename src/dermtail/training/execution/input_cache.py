@@ -8,9 +8,10 @@ import numpy as np
 
 from dermtail import notes
 from dermtail.data.arrays import Ints
-from dermtail.data.cache import CachedRows, cache_root, cached_pixels, pixel_store
+from dermtail.data.cache import Rows, RowsInMemory, cache_root, cached_pixels, pixel_store
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.dataset import Dataset
+from dermtail.extraction import cached_features, feature_stores
 from dermtail.files import in_units
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.encoder import GivenEmbeddings
@@ -18,10 +19,9 @@ from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU, Runtime
 from dermtail.networks.top_blocks import Prefix, reading_blocks
 from dermtail.progress import Progress
-from dermtail.training.device_rows import DeviceRows, RowsInMemory
+from dermtail.training.device_rows import DeviceRows
 from dermtail.training.execution.records import Revision
 from dermtail.training.execution.tasks import TrainingTask
-from dermtail.training.features import cached_features, feature_stores
 from dermtail.training.feeds import CaseImages, FeatureFeed, Feed, InputFeed, MetadataFeed, PixelFeed
 from dermtail.training.memory import MemoryNeed, memory_need
 from dermtail.training.settings import MemberSettings
@@ -35,7 +35,7 @@ class InputCache:
         self._dataset, self._runtime = dataset, runtime
         self._backbones: dict[object, Backbone] = {}
         self._prefixes: dict[object, Prefix] = {}
-        self._cached: dict[object, list[CachedRows]] = {}
+        self._cached: dict[object, Sequence[Rows]] = {}
         self._needs: dict[object, MemoryNeed] = {}
         self._rows: DeviceRows | None = None
 
@@ -56,7 +56,7 @@ class InputCache:
             self._prefixes[key] = Prefix(*key)
         return self._prefixes.get(key, key[0])
 
-    def cached(self, member: MemberSettings, progress: Progress) -> list[CachedRows]:
+    def cached(self, member: MemberSettings, progress: Progress) -> Sequence[Rows]:
         backbone, paths, hashes = self._frozen(member), self._dataset.images, self._dataset.fingerprints.hashes
         key = (backbone, member.views) if member.has_prefix else backbone.spec.preprocessing
         if key not in self._cached:
@@ -83,7 +83,7 @@ class InputCache:
         if not member.has_backbone:
             if self._rows is None:
                 self._rows = DeviceRows([RowsInMemory(np.array(self._dataset.images))], self._runtime)
-            return FeatureFeed(self._rows, GivenEmbeddings(self._dataset.embedding_width))
+            return FeatureFeed(self._rows, GivenEmbeddings(self._dataset.inputs.kind))
         cached = self.cached(member, progress)
         if self._rows is None or self._rows.columns is not cached:
             if self._rows is not None:
@@ -145,7 +145,7 @@ class InputCache:
             missing = [store.missing(hashes) for store in feature_stores(backbone, views, self._runtime)]
             for view, rows in enumerate(missing):
                 sizes[backbone, view] = 4 * backbone.width * len(rows)
-            if not views or any(missing):
+            if not views:
                 way = backbone.spec.preprocessing
                 sizes[way] = 3 * way.size**2 * len(pixel_store(way).missing(hashes))
         return sum(sizes.values())

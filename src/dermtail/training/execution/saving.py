@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 
 from dermtail.data.cases.schema import IMAGE
+from dermtail.data.kinds import PICTURES
 from dermtail.data.tables.table import write_table
 from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone
@@ -50,9 +51,10 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         trained.network.encoder.save(folder)
         if detects:
             summary = summarise_features(trained)
-            summary.check.save(folder / OOD_FILE)
+            (folder / OOD_FILE).write_bytes(summary.check.to_bytes())
             save_file({"means": summary.class_means}, folder / MEANS_FILE)
     write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.result.history))
+    kind = trained.dataset.inputs.kind if member.reads_images else PICTURES
     return NetworkEntry(
         backbone=backbone_name(trained.backbone, member.frozen) if trained.backbone else None,
         frozen=member.frozen,
@@ -62,7 +64,8 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         output=trained.network.head.kind,
         familiarity=detects,
         input=name,
-        embedding_width=trained.dataset.embedding_width if member.reads_images else 0,
+        embedding_width=kind.width,
+        made_by=kind.made_by,
     )
 
 

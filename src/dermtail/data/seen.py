@@ -1,0 +1,159 @@
+"""The images that a model was made or tested with, and the one rule for which new cases it has seen."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dermtail import notes
+from dermtail.checksums import Stored
+from dermtail.data.arrays import Bools, Ints
+from dermtail.data.cases.table import CaseTable
+from dermtail.data.dataset import Dataset
+from dermtail.data.images.fingerprints import Fingerprints
+from dermtail.data.labels.labels import Labels
+from dermtail.data.names import IdIndex, id_key, name_key, positions
+from dermtail.data.split import PARTS, Split
+from dermtail.data.tables.table import stored_table, write_table
+from dermtail.errors import counted, listing
+
+_ARCHIVE_ID = re.compile(r"(ISIC|IL|HAM)_\d{7}", re.IGNORECASE)
+_COUNTER = re.compile(
+    r"(les(ion)?|case|pat(ient)?|im(g|age)|dsc[fn]?|photo|[a-z])?[ _-]?\d{1,6}|\(.* \d+\)", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The table ``seen.csv``, with a row for each image.
+
+    ``folds`` gives the fold that held each out, from 1, or 0 if none did. ``lesions`` names each one's, in a model
+    whose cases are lesions.
+    """
+
+    split: Split
+    folds: Ints
+    fingerprints: Fingerprints
+    lesions: tuple[str, ...] | None = None
+
+    @staticmethod
+    def of(dataset: Dataset, split: Split, folds: Ints) -> "Seen":
+        """From the ``split`` and the ``folds`` of the cases."""
+        cases = dataset.inputs
+        lesions = tuple(cases.ids[row] for row in cases.owners) if cases.schema.per == "lesion" else None
+        return Seen(dataset.by_image(split), folds[cases.owners], dataset.fingerprints, lesions)
+
+    def cases(self, images: Ints) -> Labels:
+        """The cases of some of the images."""
+        return self.split_of_cases(images).labels
+
+    def split_of_cases(self, images: Ints) -> Split:
+        if self.lesions is None:
+            return Split(self.split.labels.take(images), self.split.parts[images])
+        firsts = {self.lesions[row]: row for row in images[::-1].tolist()}
+        ids = tuple(sorted(firsts))
+        rows = np.array([firsts[each] for each in ids], int)
+        return Split(replace(self.split.labels.take(rows), ids=ids, per="lesion"), self.split.parts[rows])
+
+    def held_out(self) -> Labels:
+        return self.cases(np.flatnonzero(self.folds))
+
+    def digests(self) -> frozenset[str]:
+        """Of the images that made the model. Its test set chose nothing, so it is not among them."""
+        return frozenset(self.fingerprints.take(self.split.rows("train", "val")).hashes) - {""}
+
+    def write(self, file: Path) -> None:
+        labels, prints = self.split.labels, self.fingerprints
+        columns = {
+            "image": labels.ids,
+            "label": [labels.classes[at] for at in labels.targets],
+            f"{labels.unit}_number": labels.groups.tolist(),
+            "split": [PARTS[at] for at in self.split.parts],
+            "fold": self.folds.tolist(),
+            "sha256": prints.hashes,
+            "print": [b64encode(each.tobytes()).decode() if each.any() else "" for each in prints.perceptual],
+            "lesion_id": self.lesions,
+            "source": None if labels.sources is None else labels.sources.tolist(),
+        }
+        present = {name: values for name, values in columns.items() if values is not None}
+        write_table(file, list(present), zip(*present.values(), strict=True))
+
+    @staticmethod
+    def read(file: Stored, classes: tuple[str, ...]) -> "Seen":
+        table = stored_table(file)
+        ids, names, groups, parts, folds, hashes, coded = (table.cells[column].tolist() for column in table.columns[:7])
+        targets, unit = np.array(positions(names, classes), dtype=int), table.columns[2].removesuffix("_number")
+        sources = table.cells["source"].to_numpy(object) if "source" in table.columns else None
+        labels = Labels(tuple(ids), classes, targets, np.array(groups, dtype=int), unit, sources=sources)
+        perceptual = Fingerprints.unknown(len(ids)).perceptual
+        for row in np.flatnonzero(table.cells["print"] != ""):
+            perceptual[row] = np.frombuffer(b64decode(coded[row]), np.uint8)
+        lesions = tuple(table.cells["lesion_id"]) if "lesion_id" in table.columns else None
+        split = Split(labels, np.array([PARTS.index(part) for part in parts]))
+        return Seen(split, np.array(folds, dtype=int), Fingerprints(tuple(hashes), perceptual), lesions)
+
+
+class SeenIndex:
+    """The model's own ``digests`` know a file by its bytes. Its records, if it has them, also know copies and ids."""
+
+    def __init__(self, digests: frozenset[str], seen: Seen | None) -> None:
+        self._digests, self._fingerprints = digests, Fingerprints.unknown(0)
+        self._images, self._lesions = IdIndex([], "The model"), frozenset[str]()
+        self.is_whole = seen is not None and digests <= seen.digests()
+        if seen is not None:
+            rows = seen.split.rows("train", "val").tolist()
+            self._fingerprints = seen.fingerprints.take(rows)
+            self._images = IdIndex([_original(seen.split.labels.ids[row]) for row in rows], "The model")
+            self._lesions = frozenset(name_key(seen.lesions[row]) for row in rows) if seen.lesions else frozenset()
+
+    def marks(self, cases: CaseTable, fingerprints: Fingerprints) -> tuple[str, ...]:
+        """For each case: ``content`` if an image of it is a copy, ``id`` if an id settles it, and otherwise nothing.
+
+        Two clinics may both have an ``IMG_0001``, or a lesion 7. So beside another picture only an archive's id counts,
+        and where no picture can tell, any id but a mere counter. A row of a table has nothing but its id.
+        """
+        marks = ["id" if self._knows_lesion(case) and _is_distinctive(case) else "" for case in cases.ids]
+        copies = fingerprints.among(self._fingerprints) | np.array(
+            [each in self._digests for each in fingerprints.hashes]
+        )
+        for image, owner, is_copy in zip(cases.image_ids, cases.owners.tolist(), copies, strict=True):
+            if is_copy:
+                marks[owner] = "content"
+            elif not marks[owner] and self._images.matches(_original(image)):
+                settles = _ARCHIVE_ID.search(image) if cases.kind.has_pixels else _is_distinctive(image)
+                marks[owner] = "id" if settles or not cases.images else ""
+        return tuple(marks)
+
+    def warn_of_namesakes(self, cases: CaseTable, new: Container[str]) -> None:
+        """Of the ``new`` cases whose ids the model knows, though that settles nothing."""
+        namesakes = {case: None for case in cases.ids if case in new and self._knows_lesion(case)}
+        for image, owner in zip(cases.image_ids, cases.owners.tolist(), strict=True):
+            if cases.ids[owner] in new and self._images.matches(_original(image)):
+                namesakes[cases.ids[owner]] = None
+        if namesakes:
+            per = cases.schema.per
+            notes.warn(
+                f"{counted(len(namesakes), f'{per} has', f'{per}s have')} the id of an image or a lesion that the "
+                f"model has seen, and another picture ({listing(namesakes, 3)}). They count as new. If they show "
+                "the same lesions, leave them out."
+            )
+
+    def _knows_lesion(self, case: str) -> bool:
+        return bool(self._lesions) and name_key(case) in self._lesions
+
+
+def with_their_groups(labels: Labels, seen: Bools) -> Bools:
+    """Another photograph of a seen lesion or patient is no new case either."""
+    return np.isin(labels.groups, labels.groups[seen])
+
+
+def _is_distinctive(name: str) -> bool:
+    return not _COUNTER.fullmatch(name.rpartition("/")[2])
+
+
+def _original(image: str) -> str:
+    """ISIC 2019 adds ``_downsampled`` to the ids of some images from earlier years."""
+    return "/".join(id_key(image)).removesuffix("_downsampled")

@@ -1,0 +1,220 @@
+"""From images or embeddings to features. Training, ``predict``, ``embed``, ``adapt`` and ``audit`` all come here."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from dermtail import notes
+from dermtail.data.arrays import Bools, Floats, Ints, Pixels
+from dermtail.data.cache import Rows, RowsInMemory, Store
+from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image, unreadable
+from dermtail.data.images.files import content_hash
+from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
+from dermtail.data.kinds import InputKind
+from dermtail.errors import DermtailError
+from dermtail.explain.cam import Trace
+from dermtail.explain.overlay import picture_of
+from dermtail.files import in_gib
+from dermtail.networks.backbone import Backbone
+from dermtail.networks.encoder import Encoder, Prepare
+from dermtail.networks.runtime import PLAIN_CPU, Runtime, memory_advice
+from dermtail.progress import Progress, Step
+
+_SHARE_FOR_WEIGHTS = 0.6
+_BATCH, _TRACED_BATCH, _RELOADING_BATCH = 64, 16, 512
+LESS_MEMORY = "--device cpu, no --explain or, in training, --set size=N; or close whatever else uses it"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An encoder that need not be in memory: how to ``load`` it, what it reads, and the bytes that its weights take."""
+
+    load: Callable[[], Encoder]
+    kind: InputKind
+    prepare: Prepare
+    width: int
+    views: range
+    nbytes: int = 0
+
+    @staticmethod
+    def of(encoder: Encoder, views: range) -> "Slot":
+        return Slot(lambda: encoder, encoder.kind, encoder.prepare, encoder.width, views)
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """One batch. ``images`` has the positions of the readable ones, which the other fields follow.
+
+    ``features`` has each slot's ``[image, view, width]``, with zeros for the images that it doesn't read.
+    """
+
+    images: Ints
+    failures: dict[int, UnreadableError]
+    features: dict[str, Tensor] = field(default_factory=dict)
+    prepared: dict[Prepare, Tensor] = field(default_factory=dict)
+    fingerprints: Fingerprints = field(default_factory=lambda: Fingerprints.unknown(0))
+    pictures: Sequence[Image.Image] = ()
+    traces: dict[str, Trace] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Extras:
+    """``reads`` marks the images of any slot that needs only some. The ``traced`` slots keep a pass for heat maps."""
+
+    reads: Mapping[str, Bools] = field(default_factory=dict)
+    fingerprints: bool = False
+    traced: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    arrays: dict[Prepare, NDArray[Any]]
+    digest: str
+    fingerprint: Pixels
+    picture: Image.Image | None
+
+
+class Extractor:
+    """Each image is decoded once for all the slots. If their weights don't fit, only the ``pinned`` stay loaded."""
+
+    def __init__(self, slots: Mapping[str, Slot], runtime: Runtime, pinned: Collection[str] = ()) -> None:
+        self.slots, self.runtime = slots, runtime
+        self._has_pixels = all(slot.kind.has_pixels for slot in slots.values())
+        self._ways = {slot.prepare for slot in slots.values()}
+        size = sum(slot.nbytes for slot in slots.values())
+        room = min(runtime.free_memory(), PLAIN_CPU.free_memory())  # The weights pass through the host.
+        self.loaded = {key: self._load(key) for key in slots if key in pinned or size <= _SHARE_FOR_WEIGHTS * room}
+        if len(self.loaded) < len(slots):
+            notes.warn(
+                f"The networks take {in_gib(size)}, and there is {in_gib(room)} of memory, so most are loaded in turn "
+                "for each batch. That is slow for a few images at a time, as in the server or with heat maps."
+            )
+
+    def batches(self, images: Sequence[ImageInput], owners: Ints, extras: Extras) -> Iterator[Extracted]:
+        """Images with the same number in ``owners`` stay in one batch."""
+        size = _TRACED_BATCH if extras.traced else _BATCH if len(self.loaded) == len(self.slots) else _RELOADING_BATCH
+        batches = _in_batches(owners, size)
+        with decoding_pool() as pool:
+
+            @lru_cache(2)
+            def started(number: int) -> dict[int, Future[_Decoded | UnreadableError]]:
+                rows = batches[number].tolist() if number < len(batches) else []
+                return {at: pool.submit(self._decode, images[at], extras) for at in rows}
+
+            for number in range(len(batches)):
+                decoded = {at: future.result() for at, future in started(number).items()}
+                if self.runtime.accelerated:  # On a CPU, decoding ahead would only take cores from the networks.
+                    started(number + 1)
+                with memory_advice(LESS_MEMORY), self.runtime.configured():
+                    batch = self._encode(decoded, extras)
+                yield batch
+
+    def _load(self, key: str) -> Encoder:
+        with memory_advice(LESS_MEMORY):
+            return self.runtime.place(self.slots[key].load())
+
+    def _decode(self, given: ImageInput, extras: Extras) -> _Decoded | UnreadableError:
+        digest, fingerprint = "", Fingerprints.unknown(1).perceptual[0]
+        try:
+            image = load_image(given) if self._has_pixels else None
+            if extras.fingerprints and not isinstance(given, Image.Image):
+                digest = content_hash(given)
+        except UnreadableError as error:
+            return error.with_traceback(None)
+        if image is None:
+            return _Decoded({way: way(given) for way in self._ways}, digest, fingerprint, None)
+        if extras.fingerprints:
+            digest, fingerprint = digest or content_hash(image), fingerprint_of(image)
+        picture = picture_of(image) if extras.traced else None
+        return _Decoded({way: way(image) for way in self._ways}, digest, fingerprint, picture)
+
+    @torch.no_grad()
+    def _encode(self, decoded: Mapping[int, _Decoded | UnreadableError], extras: Extras) -> Extracted:
+        failures = {at: each for at, each in decoded.items() if isinstance(each, UnreadableError)}
+        good = [each for each in decoded.values() if isinstance(each, _Decoded)]
+        images = np.array([at for at in decoded if at not in failures], np.int64)
+        if not good:
+            return Extracted(images, failures)
+        send, features, traces = self.runtime.send, {}, {}
+        prepared = {way: send(torch.from_numpy(np.stack([each.arrays[way] for each in good]))) for way in self._ways}
+        for key, slot in self.slots.items():
+            given, views = prepared[slot.prepare], slot.views
+            features[key] = torch.zeros(len(good), len(views), slot.width, device=given.device)
+            if key in extras.traced:
+                traces[key] = Trace(cast(Backbone, self.loaded[key]), given, self.runtime)
+                features[key][:, 0], views = traces[key].features, views[1:]
+            rows = np.flatnonzero(extras.reads[key][images]) if key in extras.reads else np.arange(len(good))
+            if len(rows) and views:
+                encoder = self.loaded[key] if key in self.loaded else self._load(key)
+                features[key][rows, -len(views) :] = encoder.encode(given[rows], views, self.runtime)
+                del encoder
+        fingerprints = Fingerprints(tuple(each.digest for each in good), np.stack([each.fingerprint for each in good]))
+        pictures = [each.picture for each in good if each.picture]
+        return Extracted(images, failures, features, prepared, fingerprints, pictures, traces)
+
+
+def _in_batches(owners: Ints, size: int) -> list[Ints]:
+    """The positions by owner, cut before the first new owner after each ``size`` of them."""
+    order, cuts = np.argsort(owners, kind="stable"), [0]
+    for start in (np.flatnonzero(np.diff(owners[order])) + 1).tolist():
+        if start - cuts[-1] >= size:
+            cuts.append(start)
+    return np.split(order, cuts[1:]) if len(order) else []
+
+
+def feature_stores(encoder: Encoder, views: int, runtime: Runtime) -> list[Store]:
+    settings = {"backbone": encoder.digest, "runtime": str(runtime)}
+    return [Store("features", settings | {"view": number}) for number in range(views)]
+
+
+def cached_features(
+    encoder: Encoder,
+    images: Sequence[ImageInput],
+    hashes: Sequence[str],
+    views: int,
+    runtime: Runtime,
+    progress: Progress,
+) -> Sequence[Rows]:
+    """``[image, width]`` for each view. Only images whose features the cache lacks are decoded."""
+    if not encoder.kind.has_pixels:
+        return [RowsInMemory(np.array(images))] * views
+    stores = feature_stores(encoder, views, runtime)
+    done, total = 0, sum(len(store.missing(hashes)) for store in stores)
+    for first, store in enumerate(stores):
+        with closing(store.to_fill(hashes)) as shards:
+            for shard in shards:
+                extractor = Extractor({"": Slot.of(encoder, range(first, views))}, runtime)
+                keys, pieces = [hashes[at] for at in shard], []
+                for batch in extractor.batches([images[at] for at in shard], np.arange(len(shard)), Extras()):
+                    if batch.failures:
+                        raise unreadable(list(batch.failures.values()))
+                    pieces.append(_finite(batch.features[""], runtime))
+                    done += len(batch.images) * (views - first)
+                    progress(Step("Computing features", min(done, total - 1), total))
+                # The view whose lock is held comes last, so a run that waits for it finds them all.
+                for view in reversed(range(first, views)):
+                    if new := stores[view].missing(keys):
+                        values = np.concatenate([piece[:, view - first] for piece in pieces])
+                        stores[view].add([keys[at] for at in new], values[new])
+        if first + 1 < views:
+            stores[first + 1].refresh()
+    if total:
+        progress(Step("Computing features", total, total))
+        encoder.cpu()
+    return [store.rows(hashes) for store in stores]
+
+
+def _finite(features: Tensor, runtime: Runtime) -> Floats:
+    if not features.isfinite().all():
+        remedy = "Check its weights." if runtime.dtype == torch.float32 else "Try it with the precision float32."
+        raise DermtailError(f"Some features of the backbone are not numbers. {remedy}")
+    return features.cpu().numpy()
