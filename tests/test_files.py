@@ -49,3 +49,13 @@ def test_another_machines_drafts_are_swept_only_when_old(tmp_path):
     os.utime(old, (0, 0))
     files.remove_drafts(tmp_path)
     assert list(tmp_path.iterdir()) == [live]
+
+
+def test_what_a_killed_run_left_of_an_output_goes_when_it_is_written_again(tmp_path):
+    left = [files._draft_of(tmp_path / name) for name in ("model", "e[1].npz", "other")]
+    for draft in left:
+        draft.write_text("patients' data")
+    files.check_out_file(tmp_path / "e[1].npz", "an output", lambda _: True)
+    with files.new_folder(tmp_path / "model", overwrite=False):
+        pass
+    assert [draft.exists() for draft in left] == [False, False, True]

@@ -1,5 +1,6 @@
 """The one family of errors that the library raises."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -7,6 +8,9 @@ from importlib.util import find_spec
 
 class DermtailError(Exception):
     """Something that the user can put right. The message names the place, the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return left_to_right(super().__str__())
 
 
 class DiskError(DermtailError):
@@ -23,6 +27,11 @@ class ChangedError(UnavailableError):
 
 class UnreachableError(DermtailError):
     """Something has to be downloaded, and there is no connection."""
+
+
+def left_to_right(text: str) -> str:
+    """Spell out the characters by which a name could reverse the text around it."""
+    return re.sub("[\u202a-\u202e\u2066-\u2069]", lambda found: repr(found[0])[1:-1], text)
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -1,6 +1,7 @@
 """Writing files and folders whole or not at all, and never over somebody else's."""
 
 import errno
+import glob
 import hashlib
 import json
 import math
@@ -10,7 +11,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -81,7 +82,16 @@ def remove_drafts(folder: Path) -> None:
 
     On some cluster file systems a lock binds only its own machine, so another machine's drafts go only when old.
     """
-    for draft in list(filter(_is_abandoned, folder.rglob(".*.partial"))):
+    _remove(folder.rglob(".*.partial"))
+
+
+def _remove_drafts_of(path: Path) -> None:
+    """What a killed run left of this very output may hold patients' data."""
+    _remove(path.parent.glob(f".{glob.escape(path.name)}.{'?' * 16}.partial"))
+
+
+def _remove(drafts: Iterable[Path]) -> None:
+    for draft in list(filter(_is_abandoned, drafts)):
         if draft.is_dir():
             shutil.rmtree(draft, ignore_errors=True)
         else:
@@ -93,7 +103,7 @@ def check_out_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> No
     _check_parent(path)
     if path.is_dir():
         raise DermtailError(f"{path} is a folder. Give the name of a file to write.")
-    place = path.resolve()
+    _remove_drafts_of(place := path.resolve())
     if owner := next((up for up in place.parents if place.relative_to(up).as_posix() in _inventory(up)), None):
         raise DermtailError(f"{path} is part of the result in {owner}. Choose another name.")
     if path.exists() and path.stat().st_size and not _recognised(path, is_ours):
@@ -118,7 +128,7 @@ def check_out_folder(path: Path, overwrite: bool) -> None:
 def new_folder(path: Path, overwrite: bool, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary folder, in ``scratch`` or beside ``path``, which takes its place if the block succeeds."""
     check_out_folder(path, overwrite)
-    target = path.resolve()
+    _remove_drafts_of(target := path.resolve())
     draft, former = (_draft_of(scratch / target.name if scratch else target) for _ in range(2))
     with writing(path):
         draft.mkdir(parents=True)
@@ -135,7 +145,8 @@ def new_folder(path: Path, overwrite: bool, scratch: Path | None = None) -> Iter
                 target.rename(former)
             draft.rename(target)
         except (DermtailError, OSError) as error:
-            raise DermtailError(f"{path} could not be replaced, so the result was left in {draft}.") from error
+            kept = draft.rename(target.with_name(f"{target.name}-{uuid.uuid4().hex[:8]}"))
+            raise DermtailError(f"{path} could not be replaced, so the result was left in {kept}.") from error
         _flush(target.parent)
         shutil.rmtree(former, ignore_errors=True)
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from dermtail.errors import left_to_right
+
 log = logging.getLogger("dermtail")
 
 
@@ -79,10 +81,10 @@ def remark(text: str, public: bool | str = False) -> None:
 
 
 def _add(texts: list[str], level: int, text: str, public: bool | str) -> None:
-    if text in texts:
+    if (text := left_to_right(text)) in texts:
         return
     texts.append(text)
     if public:
-        current().public[text] = public if isinstance(public, str) else text
+        current().public[text] = left_to_right(public) if isinstance(public, str) else text
     if not current().quiet:
         log.log(level, "%s", text)

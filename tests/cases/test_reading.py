@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.cases.unfit_metadata import refuse_giveaway
 from dermtail.data.labels.labels import make_labels
 from dermtail.data.tables.table import read_table
-from dermtail.networks.metadata import MetadataEncoder, MetadataSpec
+from dermtail.networks.metadata import MetadataEncoder
+from dermtail.networks.spec import MetadataSpec
 from dermtail.training.feeds import CaseImages
 
 
@@ -234,3 +236,19 @@ def test_of_ham10000s_columns_only_dx_type_gives_the_answer_away(real_data):
     found = {column: refusals_of(table, "dx", column) for column in ("dx_type", "age", "sex", "localization")}
     assert [column for column in found if found[column]] == ["dx_type"]
     assert "almost determines the class" in found["dx_type"][0]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "cause"),
+    [
+        ("lesion_id", lambda n: f"{n % 3 + 1}", "has 20 images"),
+        ("lesion_id", lambda n: "0" if n < 5 else f"{n}", "'0' has 5 images"),
+        ("lesion_id,record", lambda n: f"{n % 10},r{n // 10}", "recur under several values of 'record'"),
+        ("lesion_id,subject_id", lambda n: f"{n % 3 + 1},s{n // 3}", None),
+        ("lesion_id", lambda n: f"{n}", None),
+    ],
+)
+def test_sixty_lesions_are_never_merged_by_their_numbers(write, header, row, cause):
+    table = read_table(write(f"image,{header}\n" + "".join(f"i{n},{row(n)}\n" for n in range(60))))
+    with pytest.raises(DermtailError, match=cause) if cause else nullcontext():
+        assert len({each.case for each in read_descriptions([table], CaseColumns("lesion")).rows}) == 60

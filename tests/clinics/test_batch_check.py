@@ -41,5 +41,6 @@ def test_predict_tells_a_new_clinic_from_new_lesions_of_one_class(kind, request,
     assert max(same.estimated_mix, key=same.estimated_mix.get) == "synthetic-pale"
     files = sorted(elsewhere.glob("images/*"))[:100]
     assert (model.predict(files).shifted, "dermtail adapt" in caplog.text) == (True, True)
+    assert model.predict(files).estimated_mix is None
     assert model.predict(files, isic=True).shifted
     assert model.predict(files[:19]).shifted is None

@@ -108,7 +108,9 @@ def test_a_held_out_source_is_the_test_part_and_is_counted_by_lesion(sources, le
     )
     assert (status, result["test"]["n"], result["test"]["unit"]) == (0, away.lesion_id.nunique(), "lesion")
     assert [list(each) for each in result["sources"].values()] == [["home"], ["away"]]
-    scores = dermtail.evaluate(tmp_path / "m.records/test.csv", sources, split=tmp_path / "m.records/split.csv")
+    scores = dermtail.evaluate(
+        tmp_path / "m.records/test.csv", sources, split=tmp_path / "m.records/split.csv", skip_bad=True
+    )
     assert scores.balanced_accuracy.value == pytest.approx(result["test"]["balanced_accuracy"])
 
 

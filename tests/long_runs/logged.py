@@ -9,7 +9,7 @@ from unittest import mock
 
 os.environ["DERMTAIL_CACHE"] = str(LOG.with_name("cache"))
 gc.freeze()  # A collection would copy every page that this process shares with the one that forked it.
-with LOG.open("w") as log, mock.patch("dermtail.pipeline.model_report.write_report"):
+with LOG.open("w") as log, mock.patch("dermtail.pipeline.pool.write_report"):
     for stream in (1, 2):
         os.dup2(log.fileno(), stream)
     runpy.run_path(str(PROGRAM), GIVEN)

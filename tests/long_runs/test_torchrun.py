@@ -30,6 +30,8 @@ def test_two_processes_train_one_network_and_count_each_image_once(few, run, run
     assert run(*command, "--out", tmp_path / "one")[0] == 0
     one, two = (tmp_path / name / "members" / "lf-lc" for name in ("one", "two"))
     torch.testing.assert_close(*(load_file(each / "fold-1" / "head.safetensors") for each in (one, two)))
-    pd.testing.assert_frame_equal(*(pd.read_csv(each / "held_out.csv") for each in (one, two)), atol=1e-5)
-    predicted = [sorted(pd.read_csv(file).image) for file in tmp_path.glob("two/members/*/held_out.csv")]
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(tmp_path / f"{name}.records/members/lf-lc/held_out.csv") for name in ("one", "two")), atol=1e-5
+    )
+    predicted = [sorted(pd.read_csv(file).image) for file in tmp_path.glob("two.records/members/*/held_out.csv")]
     assert predicted == [sorted(val)] * 3

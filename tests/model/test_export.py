@@ -18,9 +18,11 @@ from dermtail.fusion.calibration import fit_calibration
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import Fusion
 from dermtail.model.ensemble import load_ensemble
+from dermtail.model.folder import ModelFolder
 from dermtail.model.graph import Graph, corrected, decided
 from dermtail.model.onnx_file import is_export
 from dermtail.model.options import DecisionOptions
+from dermtail.model.predictor import Predictor
 
 POOL = """
 folds = 2
@@ -89,9 +91,9 @@ def test_a_pool_with_two_inputs_and_actions_agrees_at_any_batch_size(lesions, te
 
 def test_the_graph_gives_a_probable_cancer_a_cancer(tuned, lesions, tmp_path):
     options = {"prevalence": dict.fromkeys(tuned.val.per_class, 1) | {"synthetic-common": 30}}
-    predictor = dermtail.load(tuned.model).predictor(DecisionOptions(malignant=["synthetic-common"], **options))
+    predictor = Predictor(ModelFolder(tuned.model), DecisionOptions(malignant=["synthetic-common"], **options))
     manifest, images = predictor.folder.manifest, list(map(Image.open, sorted(lesions.glob("images/*"))[:40]))
-    graph = Graph(load_ensemble(tuned.model, manifest.members, len(manifest.classes)), manifest, predictor.rule).eval()
+    graph = Graph(load_ensemble(predictor.folder.files, manifest), manifest, predictor.rule).eval()
     with torch.no_grad():
         pixels = [torch.from_numpy(np.stack([one.resize([size] * 2) for one in images])) for size, _ in graph.frames]
         probabilities, costs, decisions = (each.numpy() for each in graph(pixels)[:3])

@@ -77,7 +77,7 @@ def test_the_card_shows_the_map_the_cancers_and_the_parent(made):
 def test_without_its_records_a_model_predicts_the_same_and_says_what_it_cannot_check(made, tmp_path, caplog):
     folder, (images, labels) = made
     alone = shutil.copytree(folder / "trained", tmp_path / "alone")
-    options = {"cases": labels, "coverage": 0.8, "min_sensitivity": {"synthetic-common": 0.9}}
+    options = {"cases": labels, "coverage": 0.8, "min_sensitivity": {"synthetic-ragged": 0.8}}
     with caplog.at_level("INFO", "dermtail"):
         there = dermtail.predict(alone, images, **options)
     assert there.to_frame().equals(dermtail.predict(folder / "trained", images, **options).to_frame())

@@ -1,6 +1,7 @@
 import shutil
 
 import pandas as pd
+import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
@@ -53,7 +54,7 @@ def test_bad_files_cost_the_others_nothing_in_predict(images, lesions, tuned, ru
 def test_namesakes_with_other_extensions_are_other_images(tuned, texture, write, tmp_path):
     (folder := tmp_path / "new/deep").mkdir(parents=True)
     for at, name in enumerate(["x.HEIC", "x.jpg", "y.jfif"]):
-        texture(at).save(folder / name)
+        (pillow_heif.from_pillow(texture(at)) if "HEIC" in name else texture(at)).save(folder / name)
     predictions = dermtail.predict(tuned.model, folder.parent, out=tmp_path / "p.csv")
     assert predictions.ids == ("x.HEIC", "x.jpg", "y")
     truth = write("image,dx\nx.heic,synthetic-red\nx.jpg,synthetic-pale\ny,synthetic-pale\n")
@@ -77,7 +78,7 @@ def test_evaluate_can_follow_a_run_that_skipped_images(write, caplog):
 def test_warnings_about_tables_and_colours_reach_the_report_on_every_run(lesions, tmp_path):
     images = shutil.copytree(lesions / "images", tmp_path / "images")
     with Image.open(file := images / "synthetic_00000.jpg") as image:
-        image.convert("L").save(file, icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes())
+        image.convert("CMYK").save(file, icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
     (tmp_path / "labels.csv").write_text((lesions / "labels.csv").read_text() + "Total,,\n")
     given, options = (images, tmp_path / "labels.csv"), {"recipe": lesions / "tiny.toml", "settings": {"frozen": True}}
     dermtail.plan(*given, **options)  # It fills the cache of fingerprints.

@@ -53,7 +53,7 @@ def test_a_model_and_its_figures_follow_the_rule_and_say_so(fused, pool):
         return int(((table.MEL > 0.5) & (table.decision != "MEL")).sum())
 
     default, pure = (dermtail.predict(fused.model, pool / "test", cost=cost) for cost in (None, "balanced"))
-    assert overruled(default.to_frame()) == overruled(pd.read_csv(fused.model / "val.csv")) == 0
+    assert overruled(default.to_frame()) == overruled(pd.read_csv(fused.records / "val.csv")) == 0
     assert (fused.val.cost, "rule cancer-first" in fused.val.decision_rule) == ("cancer-first", True)
     assert all("rule cancer-first" in (fused.model / name).read_text("utf-8") for name in ("README.md", "report.html"))
     said = dermtail.evaluate(pure, pool / "truth.csv", split=pool / "truth.csv").decision_rule

@@ -29,7 +29,7 @@ def test_folds_predict_every_training_and_validation_image_and_share_one_backbon
     assert held_out.image.tolist() == split.image[split.split != "test"].tolist()
     assert frozen.val.auroc.value > 0.75
     stored = Counter(file.stem for file in weights(frozen.model))
-    assert stored == {"head": 12, "familiarity": 4, "class_means": 4, "model": 1}
+    assert stored == {"head": 12, "familiarity": 4, "class_means": 4, "model": 1, "calibration": 1}
 
 
 def test_the_same_seed_gives_the_same_weights_whether_streamed_or_not(train_tiny, tmp_path, monkeypatch):
@@ -62,7 +62,7 @@ def test_the_test_part_chooses_nothing(tuned, lesions, tmp_path):
     assert scrambled.test.accuracy.value < tuned.test.accuracy.value
     assert (scrambled.records / "test.csv").read_bytes() == (tuned.records / "test.csv").read_bytes()
     ours, theirs = (read_manifest(each.model).model_dump() for each in (scrambled, tuned))
-    assert ours.pop("checksums").items() ^ theirs.pop("checksums").items() == {
+    assert ours.pop("records").items() ^ theirs.pop("records").items() == {
         ("seen.csv", checksum(each.records / "seen.csv")) for each in (scrambled, tuned)
     }
     assert ours == theirs

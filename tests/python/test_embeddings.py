@@ -163,3 +163,17 @@ def test_what_needs_images_says_so(trained, tmp_path):
     ):
         with pytest.raises(DermtailError, match="embeddings"):
             use()
+
+
+def test_embeddings_of_other_settings_are_refused(lesions, tmp_path):
+    def made(images, name, **settings):
+        dermtail.embed(
+            "test_resnet", images, out=tmp_path / name, settings={"weights": "random", "size": 32} | settings
+        )
+        return tmp_path / name
+
+    known, image = made(lesions / "images", "known.npz"), lesions / "images/synthetic_00000.jpg"
+    model = dermtail.train(known, lesions / "labels.csv", settings={"epochs": 1, "folds": 2}, out=tmp_path / "m").model
+    assert len(dermtail.predict(model, made(image, "same.csv"))) == 1
+    with pytest.raises(DermtailError, match=r"colour none.*was given.*colour gray-world"):
+        dermtail.predict(model, made(image, "other.csv", colour="gray-world"))

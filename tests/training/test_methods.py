@@ -169,7 +169,7 @@ def test_batch_statistics_adapt_under_crt_and_stay_under_lws(everything):
 @pytest.mark.slow
 def test_a_shared_first_stage_changes_nothing(everything, train_tiny, tmp_path):
     alone, file = train_tiny(tmp_path / "m", TUNED | {"method": "crt"}), "members/crt/held_out.csv"
-    assert (alone.model / file).read_text() == (everything.model / file).read_text()
+    assert (alone.records / file).read_text() == (everything.records / file).read_text()
 
 
 @pytest.mark.parametrize("switch", [{"switch_patience": 0}, {"switch_patience": 1, "latest_switch": 1.0}])
@@ -180,8 +180,8 @@ def test_methods_share_their_epochs_until_they_part_and_end_as_they_would_alone(
     histories = {}
     for name in methods:
         alone = train_tiny(tmp_path / name, settings | {"method": name}).model
-        for file in ("held_out.csv", "fold-1/history.csv"):
-            assert (together / "members" / name / file).read_text() == (alone / "members" / name / file).read_text()
+        for file in (f".records/members/{name}/held_out.csv", f"/members/{name}/fold-1/history.csv"):
+            assert Path(f"{together}{file}").read_text() == Path(f"{alone}{file}").read_text()
         histories[name] = pd.read_csv(alone / "members" / name / "fold-1/history.csv")
     shared = min((history.stage == "cross-entropy").sum() for history in histories.values())
     trained = sum(step.epoch is not None for step in steps)
@@ -204,7 +204,9 @@ def own_methods():
 def test_a_users_loss_trains_like_the_same_one_built_in(own_methods, train_tiny, lesions, tmp_path):
     dermtail.add_method("mine", lambda counts: nn.CrossEntropyLoss(), dermtail.losses.CostSensitiveLoss)
     model = train_tiny(tmp_path / "m", {"method": ["mine", "cross-entropy-drw"], "frozen": True}).model
-    mine, built_in = ((model / f"members/{name}/held_out.csv").read_text() for name in ("mine", "cross-entropy-drw"))
+    mine, built_in = (
+        Path(f"{model}.records/members/{name}/held_out.csv").read_text() for name in ("mine", "cross-entropy-drw")
+    )
     assert mine == built_in
     del METHODS["mine"]
     assert len(dermtail.predict(model, lesions / "images/synthetic_00000.jpg")) == 1

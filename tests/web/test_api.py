@@ -107,8 +107,9 @@ def test_the_openapi_document_has_the_routes_and_their_refusals(client):
     assert {"200", "413", "415", "503"} < set(paths["/predict"]["post"]["responses"])
 
 
-def test_a_token_guards_the_model_but_not_the_health_route(serving, frozen, images):
-    with serving(frozen.model, token="a-long-secret") as client:
+def test_a_token_guards_the_model_but_not_the_health_route(serving, frozen, images, monkeypatch):
+    monkeypatch.setenv("DERMTAIL_TOKEN", "a-long-secret")
+    with serving(frozen.model) as client:
         assert [client.get(path).status_code for path in ("health", "model")] == [200, 401]
         for token, status in (("another-one", 401), ("a-long-secret", 200)):
             sent = send(client, images[0].read_bytes(), headers={"Authorization": f"Bearer {token}"})

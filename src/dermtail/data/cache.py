@@ -6,13 +6,13 @@ import json
 import os
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from numpy.typing import NDArray
 from PIL import Image
 from platformdirs import user_cache_path
@@ -25,6 +25,7 @@ from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import DermtailError
 from dermtail.files import new_file, writing
 from dermtail.progress import Progress, Step
+from dermtail.workdir import locked
 
 SHARD_ROWS = 512
 _DIGITS = 16
@@ -144,18 +145,16 @@ class Store:
 
     @contextmanager
     def _filling(self, keys: Sequence[str]) -> Iterator[None]:
-        lock = FileLock(self._folder / f"{_short(''.join(keys).encode())}.lock")
-        with writing(self._folder):
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                notes.remark("Waiting for another run, which is filling the same cache.")
-                lock.acquire()
-        try:
+        file = self._folder / f"{_short(''.join(keys).encode())}.lock"
+        with ExitStack() as held:
+            with writing(self._folder):
+                try:
+                    held.enter_context(locked(file, 0))
+                except Timeout:
+                    notes.remark("Waiting for another run, which is filling the same cache.")
+                    held.enter_context(locked(file, -1))
             self.refresh()
             yield
-        finally:
-            lock.release()
 
     def _register(self, file: Path, keys: Sequence[str]) -> None:
         self._shards[file] = list(keys)

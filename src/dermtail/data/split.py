@@ -89,7 +89,14 @@ class Split:
         write_table(Path(path), ("image", "split"), self.table())
 
     def leak(self, examples: bool = True) -> str | None:
-        """Sentences that count the copies and the groups on more than one side, if there are any."""
+        """Sentences that count the copies and the groups on more than one side, if there are any.
+
+        Args:
+            examples: Whether to name some of their images.
+
+        Returns:
+            The sentences, or `None` for a split that doesn't leak.
+        """
         groups, unit = self.labels.groups, self.labels.unit
         copies, crossing = self.crossing(groups if unit == "image" else self.labels.pictures()), self.crossing(groups)
         if not crossing:
@@ -101,7 +108,7 @@ class Split:
         if unit == "image":
             return text
         counts = [
-            f"{np.isin(groups[rows], groups[self.rows('train')]).sum():,} of {len(rows):,} {name} images"
+            f"{np.isin(groups[rows], groups[self.rows('train')]).sum():,} of {len(rows):,} {name} {self.labels.per}s"
             for name, rows in (("validation", self.rows("val")), ("test", self.rows("test")))
         ]
         subject = counted(len(crossing), f"{unit} lies", f"{unit}s lie")
@@ -123,7 +130,7 @@ class Split:
         """The classes of which a test part holds at most one group, with their sizes."""
         labels, rows = self.labels, self.rows("test")
         few = np.flatnonzero((labels.take(rows).group_counts() < 2) & (len(rows) > 0))
-        return [f"{labels.classes[at]} ({labels.counts()[at]:,} images in all)" for at in few]
+        return [f"{labels.classes[at]} ({labels.counts()[at]:,} {labels.per}s in all)" for at in few]
 
     def _example(self, groups: list[Ints]) -> str:
         return f" (one of them is {listing((self.labels.ids[row] for row in groups[0]), 3)})"
@@ -201,7 +208,7 @@ def parts_of(given: TableInput, labels: Labels, encodings: Encodings) -> Ints:
     rows = index.locate(
         labels.ids,
         "part",
-        "Add them, or remove their rows from the label table. If they were skipped, give --skip-bad again.",
+        "Add them, or remove their rows from the label table. If `train` left them out, add --skip-bad.",
     )
     if spare := len(ids) - len({*rows, *map(index.find, labels.left_out)} - {None}):
         subject = counted(

@@ -48,12 +48,10 @@ class BatchCheck:
 
 
 def with_estimated_mix(table: Predictions, assumed: Floats) -> Predictions:
-    if len(table) < LEAST_IMAGES:
+    """The estimate holds only if each class looks as it did in training, so the batch must have passed that test."""
+    if table.shifted is not False:
         return table
     mix = estimate_mix(table.probabilities, assumed)
     shares = listing((f"{name} {share:.0%}" for name, share in zip(table.classes, mix, strict=True)), 30)
-    caveat = "It holds only if each class looks as it did in training"
-    if table.shifted:
-        caveat += ". They don't here, so it may be far off"
-    notes.remark(f"A rough estimate of this batch's class mix, which is not applied: {shares}. {caveat}.")
+    notes.remark(f"A rough estimate of this batch's prevalence, which is not applied: {shares}.")
     return replace(table, estimated_mix=dict(zip(table.classes, mix.tolist(), strict=True)))

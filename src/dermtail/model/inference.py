@@ -1,5 +1,6 @@
 """Running a model's networks on their device: from cases to each member's probabilities, and to heat maps."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -74,6 +75,15 @@ class Inference:
     @property
     def draws_heat_maps(self) -> bool:
         return {modality for _, modality in self._explainers} == set(self._manifest.cases.modalities)
+
+    def in_float32(self) -> "Inference | None":
+        """The same loaded networks in full precision; ``None`` if they already run in it."""
+        if self._runtime.dtype == torch.float32:
+            return None
+        other = copy.copy(self)
+        other._extractor = copy.copy(self._extractor)
+        other._runtime = other._extractor.runtime = replace(self._runtime, dtype=torch.float32)
+        return other
 
     def batch_references(self) -> dict[str, BatchReference]:
         """For each modality whose batches can be tested."""

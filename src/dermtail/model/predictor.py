@@ -17,10 +17,14 @@ from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern, input_pat
 from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions, decision_rules
 from dermtail.predictions.table import SET_SEPARATOR, UNFAMILIAR, Predictions
-from dermtail.progress import Progress
+from dermtail.progress import Progress, silent
 
 if TYPE_CHECKING:
     from dermtail.model.inference import MemberOutputs
+
+
+_ROUNDING = 0.3
+"""How far 16 bits may move the log odds of two classes."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,29 @@ class Predictor:
         explain = explain and self.folder.inference.draws_heat_maps
         for outputs in self.folder.inference.batches(cases, progress, traced=explain):
             if outputs.rows:
-                yield self._answered(outputs, explain)
+                yield self._answered(self._settled(outputs), explain)
             else:
                 yield Answers([], None, [], outputs.failures)
+
+    def _settled(self, outputs: "MemberOutputs") -> "MemberOutputs":
+        """A case whose decision the rounding of 16 bits could change is predicted again in float32."""
+        if (exact := self.folder.inference.in_float32()) is None:
+            return outputs
+        cases, manifest = outputs.cases, self.folder.manifest
+        chosen = choose_patterns(manifest.all_patterns(), cases.present())
+        fused = fuse_by_pattern(manifest.all_patterns(), chosen, outputs.folds)
+        probabilities = self.options.class_map.summed(fused, manifest.classes)
+        gains = np.exp(_ROUNDING * np.eye(probabilities.shape[1]))
+        tables = [self._decided(cases.ids, chosen, normalised(probabilities * gain)) for gain in (*gains, *1 / gains)]
+        answers = np.array(
+            [(*table.decisions, *(table.diagnoses or table.decisions)) for table in tables if table.decisions]
+        )
+        is_close = (answers != answers[0]).any(axis=0).reshape(2, -1).any(axis=0)
+        folds, rows = [fold.copy() for fold in outputs.folds], np.flatnonzero(is_close)
+        for again in exact.batches(cases.with_images(np.flatnonzero(is_close[cases.owners])), silent, traced=False):
+            for fold, own in zip(folds, again.folds, strict=False):
+                fold[rows[again.rows]] = own
+        return replace(outputs, folds=folds)
 
     def _answered(self, outputs: "MemberOutputs", explain: bool) -> Answers:
         manifest, class_map, cases = self.folder.manifest, self.options.class_map, outputs.cases

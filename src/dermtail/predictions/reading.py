@@ -25,6 +25,7 @@ from dermtail.predictions.table import (
     FLOORS,
     OTHER_COLUMNS,
     SET_SEPARATOR,
+    UNFAMILIAR,
     Predictions,
     lacks_column,
     warning_column,
@@ -89,13 +90,23 @@ def as_predictions(table: Table, expected: Expected) -> Predictions:
 
 
 def is_prediction_file(path: Path, isic: bool) -> bool:
-    """Whether a file has only the columns that ``predict`` writes. One of only 0 and 1 may be somebody's labels."""
+    """Whether a file has just the columns that ``predict`` writes, in its order, and with its kinds of value.
+
+    A table of only 0 and 1 may be somebody's labels, and so may a ``diagnosis`` beside decisions that are no actions.
+    """
     with notes.gathering(quiet=True):
         table = read_table(path)
         read = as_predictions(table, Expected())
-    if set(table.columns) - {table.key_column(), *read.classes, *OTHER_COLUMNS, *_NOTES}:
+    numbers, marks = table.columns[1 : 1 + len(read.classes)], table.columns[1 + len(read.classes) :]
+    if not marks:
+        return isic and not np.isin(read.probabilities, (0, 1)).all()
+    order = iter(("decision", "diagnosis", FLOORS, "set", *_NOTES[:2], "seen", *_NOTES[2:], CANCERS))
+    if tuple(numbers) != read.classes or not all(name in order for name in marks) or not read.decisions:
         return False
-    return bool(read.decisions) or (isic and not np.isin(read.probabilities, (0, 1)).all())
+    if "diagnosis" in marks and all(among(read.decisions, read.classes)):
+        return False
+    allowed = {"seen": ("", "content", "id"), warning_column(read.classes): ("", UNFAMILIAR)}
+    return all(table.cells[name].isin(allowed[name]).all() for name in marks if name in allowed)
 
 
 def sum_tolerance(n_classes: int) -> float:

@@ -46,7 +46,7 @@ class Predictions:
         lacks: The model's inputs that each row did not have, such as `"close-up|age"`.
         shifted: Whether the rows, as a batch, are unlike the model's held-out images. `None` if that was not tested. It
             is not written to a file.
-        estimated_mix: The batch's likeliest class mix. It is not written to a file either.
+        estimated_mix: The batch's likeliest prevalence, if `shifted` is `False`. It is not written to a file either.
         malignant: The model's cancers, where the classes' names don't tell them.
     """
 

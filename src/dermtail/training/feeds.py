@@ -16,10 +16,10 @@ from dermtail.networks.augmentation import Augmentation
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.encoder import CachedFeatures, Encoder
 from dermtail.networks.head import Head
-from dermtail.networks.metadata import MetadataEncoder, MetadataSpec
+from dermtail.networks.metadata import MetadataEncoder
 from dermtail.networks.network import Network, mean_by_case
 from dermtail.networks.runtime import Runtime
-from dermtail.networks.spec import Output
+from dermtail.networks.spec import MetadataSpec, Output
 from dermtail.networks.top_blocks import Prefix, TopBlocks
 from dermtail.training.device_rows import DeviceRows, in_pieces
 from dermtail.training.settings import MemberSettings

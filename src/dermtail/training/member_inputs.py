@@ -142,7 +142,10 @@ def with_enough_steps(recipe: Recipe, n_rows: int) -> Recipe:
         epochs = math.ceil(_LEAST_STEPS / max(1, n_rows // member.batch_size))
         if epochs <= member.epochs or not member.reads_images:
             return member
-        notes.remark(f"The heads train for {epochs} epochs, to take {_LEAST_STEPS} steps. --set epochs=N changes that.")
+        notes.remark(
+            f"The heads train for {epochs} epochs, to take {_LEAST_STEPS} steps. --set epochs=N changes that.",
+            public=True,
+        )
         return member.model_copy(update={"epochs": epochs})
 
     return replace(recipe, members={name: lengthened(member) for name, member in recipe.members.items()})

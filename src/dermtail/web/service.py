@@ -10,6 +10,7 @@ from dermtail import notes
 from dermtail.data.cases.table import CaseTable
 from dermtail.data.images.files import content_hash
 from dermtail.data.labels.malignant import malignant_sentence
+from dermtail.errors import left_to_right
 from dermtail.explain.overlay import SIDE
 from dermtail.model.predictor import Answers, ImageAnswer, Predictor
 from dermtail.predictions.table import SET_SEPARATOR
@@ -66,7 +67,9 @@ class PredictionService:
         for answers in self._predictor.answers(cases, explain, silent):
             unread = defaultdict(list)
             for at, fault in answers.failures.items():
-                unread[int(cases.owners[at])].append(f"Cannot read {cases.image_ids[at]}: {fault.cause}.")
+                unread[int(cases.owners[at])].append(
+                    left_to_right(f"Cannot read {cases.image_ids[at]}: {fault.cause}.")
+                )
             for row, faults in unread.items():
                 found[row] = Refusal(detail=" ".join(faults))
                 questions[row].warnings.append(f"{' '.join(faults)} The case is predicted from its other images.")

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dermtail import notes
-from dermtail.data.cases.lesion_ids import LesionIds
+from dermtail.data.cases.lesion_ids import LesionIds, doubtful_id, is_number
 from dermtail.data.cases.schema import IMAGE, CaseColumns, CaseSchema
 from dermtail.data.images.decoding import ImageInput
+from dermtail.data.labels.groups import may_name_groups
 from dermtail.data.labels.joining import GROUP_COLUMNS, NO_VALUE, Key, KeyedTable, all_columns, line_up
 from dermtail.data.labels.metadata import SUBGROUP_COLUMNS, kind_of, same_scale
 from dermtail.data.names import IdIndex, column_key, name_key
@@ -88,6 +89,7 @@ def read_descriptions(tables: Sequence[Table], asked: CaseColumns, lenient: bool
     patients = _cells(joined, patient_names) if lesions else {}
     pairs = {key: (values[0], patients.get(key, [""])[0]) for key, values in lesions.items()}
     ids = LesionIds(pairs.values(), asked.ids_by_patient)
+    _refuse_merged_lesions(joined, pairs)
     modalities = _cells(joined, [_modality_column(joined, asked.modality)] if asked.modality else ())
     columns = _metadata_columns(joined, asked.metadata, lenient)
     metadata = {name if lenient else column: _cells(joined, [column], keep=True) for name, column in columns.items()}
@@ -128,6 +130,25 @@ def _with_images(table: Table, id_column: str | None) -> Table:
     if len(empty := table.cells.index[table.cells[column] == ""]):
         notes.remark(f"{table.path}, row {listing(empty, 5)}: no image is named, so nothing in that row is used.")
     return replace(table, cells=table.cells.drop(empty))
+
+
+def _refuse_merged_lesions(joined: Sequence[KeyedTable], pairs: Mapping[Key, tuple[str, str]]) -> None:
+    """A mere number may be a placeholder, or start again with each patient whom no column names."""
+    if doubt := doubtful_id(list(pairs.values())):
+        raise DermtailError(
+            f"{doubt} If that means an unknown lesion, empty its cells. If lesions are numbered within patients, "
+            "add a column patient_id. If it is one lesion, give it a longer id, such as lesion-0001."
+        )
+    numbered = {key: lesion for key, (lesion, patient) in pairs.items() if is_number(lesion) and not patient}
+    for column in (
+        name for keyed in joined for name in keyed.table.columns if may_name_groups(name) and name != keyed.column
+    ):
+        found = {(numbered[key], cells[0]) for key, cells in _cells(joined, [column]).items() if key in numbered}
+        if len(found) > 2 * len({lesion for lesion, _ in found}):
+            raise DermtailError(
+                f"The lesions' numbers recur under several values of '{column}'. If that names the patients, rename it "
+                "patient_id. If it does not, give the lesions longer ids, such as lesion-0001."
+            )
 
 
 def _lesions_in(table: Table, lesion_names: Sequence[str], patient_names: Sequence[str]) -> list[tuple[str, str]]:

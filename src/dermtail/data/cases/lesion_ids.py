@@ -1,9 +1,31 @@
 """The id under which each lesion is a case."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 from dermtail.data.names import name_key
+
+_NUMBER = re.compile(r"[a-z]{0,6}[ _-]?\d{1,3}|9+", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"0+|-\d+|99+")
+_MOST_IMAGES = 10
+
+
+def is_number(lesion: str) -> bool:
+    """Such as ``7`` or ``L12``, which need not be unique."""
+    return bool(_NUMBER.fullmatch(lesion))
+
+
+def doubtful_id(pairs: Sequence[tuple[str, str]]) -> str:
+    """From each image's lesion and patient: a sentence on an id that has too many images to be one lesion's."""
+    sizes = Counter(pairs)
+    usual = max((n for (lesion, _), n in sizes.items() if not _PLACEHOLDER.fullmatch(lesion)), default=1)
+    for (lesion, patient), n in sizes.most_common():
+        if (is_number(lesion) and n > _MOST_IMAGES and not patient) or (
+            _PLACEHOLDER.fullmatch(lesion) and n > 2 * usual
+        ):
+            return f"The lesion '{lesion}' has {n:,} images."
+    return ""
 
 
 class LesionIds:

@@ -126,6 +126,13 @@ def with_row_mates(labels: Labels, joined: Sequence[KeyedTable]) -> Labels:
     return replace(labels, groups=labels.tied(np.array(pairs)).groups, unit=unit)
 
 
+def may_name_groups(column: str) -> bool:
+    heading = " ".join(words_of(column))
+    return bool(_MAYBE_GROUP.fullmatch(heading) or _MAYBE_GROUP.fullmatch(column_key(column))) and not _NO_GROUP.search(
+        heading
+    )
+
+
 def refuse_possible_group(labels: Labels, joined: Sequence[KeyedTable], keys: Sequence[Key]) -> None:
     """Stop at a column that looks like ids, and joins images which would otherwise be split apart."""
     lesions = [
@@ -135,9 +142,8 @@ def refuse_possible_group(labels: Labels, joined: Sequence[KeyedTable], keys: Se
         for column in keyed.table.columns:
             heading, cells = " ".join(words_of(column)), group_names(keyed.table.cells[column])
             values = cells[cells != ""].unique()
-            is_named = _MAYBE_GROUP.fullmatch(heading) or _MAYBE_GROUP.fullmatch(column_key(column))
             has_codes = len(values) > max(len(cells) ** 0.5, 10) and all(map(_CODE.fullmatch, values))
-            if len(values) < 3 or not (is_named or has_codes) or _NO_GROUP.search(heading):
+            if len(values) < 3 or not (may_name_groups(column) or has_codes) or _NO_GROUP.search(heading):
                 continue
             cell_of = dict(zip(keyed.keys, cells.tolist(), strict=True))
             rows = pd.DataFrame({"cell": [cell_of.get(key, "") for key in keys], "group": labels.groups})
