@@ -30,6 +30,7 @@ TUNED = {
     "refit_epochs": 4,
     "keep": "last",
     "views": 1,
+    "size": 16,
 }
 
 # Two classes of 16 and 1 images. Both rows give class 0 a probability of 0.8; the first is of class 0.
