@@ -10,7 +10,7 @@ from torch import nn
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.model import inference
+from dermtail.model import ensemble, inference
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.loading.registered import Registration
 from dermtail.networks.runtime import Runtime
@@ -124,20 +124,20 @@ def test_prediction_by_turns_and_without_the_weightless(tuned, lesions, tmp_path
     model = shutil.copytree(tuned.model, tmp_path / "model")
     manifest = json.loads((model / "model.json").read_text())
     del manifest["checksum"]
-    loads = mock.Mock(side_effect=inference.load_ensemble)
-    monkeypatch.setattr(inference, "load_ensemble", loads)
+    loads = mock.Mock(side_effect=ensemble.load_backbone)
+    monkeypatch.setattr(ensemble, "load_backbone", loads)
     monkeypatch.setattr("dermtail.model.manifest._EXPLAINERS", 1)
 
     def predicted(weights):
         manifest["fusion"]["pooling"] = {"kind": "mean", "weights": weights}
         (model / "model.json").write_text(json.dumps(manifest))
         loads.reset_mock()
-        return dermtail.predict(model, images).probabilities, [len(call.args[1]) for call in loads.call_args_list]
+        return dermtail.predict(model, images).probabilities, loads.call_count
 
     (together, both), (alone, one), (nearly_alone, _) = predicted([0.6, 0.4]), predicted([1, 0]), predicted([1, 1e-9])
     with mock.patch.object(Runtime, "free_memory", return_value=1000):
         by_turns, turns = predicted([0.6, 0.4])
-    assert (both, one, turns) == ([2], [1], [1, 1])
+    assert (both, one, turns) == (2, 1, 2)
     assert (by_turns == together).all()
     assert alone == pytest.approx(nearly_alone, abs=1e-5)
     assert "loaded in turn" in caplog.text
@@ -145,7 +145,7 @@ def test_prediction_by_turns_and_without_the_weightless(tuned, lesions, tmp_path
 
 def test_running_out_of_memory_in_prediction_names_a_remedy(tuned, lesions):
     with (
-        mock.patch.object(inference.Inference, "_run", side_effect=torch.OutOfMemoryError),
+        mock.patch.object(inference.Inference, "_classified", side_effect=torch.OutOfMemoryError),
         pytest.raises(DermtailError, match="--device cpu"),
     ):
         dermtail.predict(tuned.model, lesions / "images/synthetic_00000.jpg")

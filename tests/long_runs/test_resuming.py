@@ -81,7 +81,7 @@ def test_a_stop_just_after_the_model_is_in_place_needs_no_overwrite(train, tmp_p
         train()
     train(progress=(steps := []).append)
     assert not trained(steps)
-    assert [each.name for each in tmp_path.iterdir()] == ["model"]
+    assert {each.name for each in tmp_path.iterdir()} == {"model", "model.records"}
 
 
 def test_changes_are_named_and_only_the_changed_members_start_again(train, few, tmp_path):

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 import torch
 
+from dermtail.extraction import Extractor, Extras, Slot
 from dermtail.model.ensemble import Ensemble, Member
 from dermtail.networks.head import Head
 from dermtail.networks.loading.factory import create_backbone
@@ -31,10 +33,12 @@ def test_prediction_is_the_mean_over_views_of_what_training_sees(backbones):
 @torch.no_grad()
 def test_a_shared_encoder_runs_once_for_all_members_and_folds(backbones):
     backbone, passes = backbones[0], []
-    first, second, third = (Network(backbone, Head(backbone.width, 0, 3)) for _ in range(3))
-    ensemble = Ensemble({"folded": Member([first, second], views=1), "alone": Member([third], views=3)})
+    first, second, third = (Head(backbone.width, 0, 3) for _ in range(3))
+    members = {"folded": Member([first, second], ["shared"] * 2, views=1), "alone": Member([third], ["shared"], views=3)}
+    ensemble = Ensemble(members, {"shared": Slot.of(backbone, range(3))}, {})
     with backbone.register_forward_hook(lambda _, given, features: passes.append(len(features))):
-        found = ensemble.probabilities(ensemble.encode({backbone.prepare: PIXELS[0]}, {}, PLAIN_CPU, {}), {})
+        (batch,) = Extractor(ensemble.slots, PLAIN_CPU).batches(list(PIXELS[0].numpy()), np.arange(5), Extras())
+        found = ensemble.probabilities(ensemble.by_case(batch.features, {}, None))
     assert (sum(passes), found.shape) == (5 * 3, (2, 5, 2, 3))
-    for network, views, own in ((second, 1, found[1, :, 0]), (third, 3, found[1, :, 1])):
-        torch.testing.assert_close(own, network.head.probabilities(backbone.encode(PIXELS[0], range(views), PLAIN_CPU)))
+    for head, views, own in ((second, 1, found[1, :, 0]), (third, 3, found[1, :, 1])):
+        torch.testing.assert_close(own, head.probabilities(backbone.encode(PIXELS[0], range(views), PLAIN_CPU)))

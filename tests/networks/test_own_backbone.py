@@ -32,7 +32,8 @@ def test_a_module_trains_and_its_model_needs_it_again(train_tiny, lesions, tmp_p
     assert torch.equal(module[0].weight, small()[0].weight)
     expected = dermtail.predict(result.model, images, explain=tmp_path / "maps").probabilities
     assert len(list(tmp_path.glob("maps/*.*g"))) == 3
-    assert {file.suffix for file in result.model.rglob("*.*")} <= {".json", ".csv", ".safetensors", ".html", ".md"}
+    suffixes = {file.suffix for file in result.model.rglob("*.*") if file.name != "digests.bin"}
+    assert suffixes <= {".json", ".csv", ".safetensors", ".html", ".md"}
 
     REGISTERED.clear()
     status, _, error = run("predict", result.model, images[0], "--out", tmp_path / "p.csv")
