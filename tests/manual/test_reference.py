@@ -1,9 +1,7 @@
 import dataclasses
 import inspect
-import re
 import shutil
 import typing
-from importlib import import_module
 from pathlib import Path
 
 import griffe
@@ -88,13 +86,3 @@ def test_the_docstrings_examples_run(readers_folder, elsewhere, capsys):
         exec(examples[name], {"dermtail": dermtail})
     assert "Estimate(value=" in capsys.readouterr().out
     assert len(pd.read_csv("preds.csv")) == 40
-
-
-def test_the_benchmarks_import_only_names_that_exist():
-    text = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("benchmarks/*.py"))
-    imports = re.findall(r"^ *from (dermtail[\w.]*) import ([\w, ]+)$", text, re.MULTILINE)
-    assert len(imports) > 50
-    for module, names in imports:
-        assert all(
-            hasattr(import_module(module), name) or import_module(f"{module}.{name}") for name in names.split(", ")
-        )

@@ -16,7 +16,7 @@ FINGERPRINT_BYTES = 256
 
 _COARSE = 8 * 8 * 3
 _NEIGHBOURS = 8
-# Root-mean-square differences, in gray levels. benchmarks/copies.py measures how well they part copies from others.
+# Root-mean-square differences, in gray levels. The benchmark checks/copies measures how well they serve.
 _COARSE_LIMIT, _COARSE_SHARE = 2.5, 0.25
 _FINE_LIMIT, _FINE_SHARE = 2.0, 0.1
 _LEAST_CONTRAST = 1.0
