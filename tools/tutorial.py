@@ -1,4 +1,4 @@
-"""Run docs/tutorial.md as it is written, with the `dermtail` that is on the PATH.
+"""Run docs/tutorial.md as it is written. Its `dermtail` commands share this process, so torch is imported once.
 
     python tools/tutorial.py EMPTY_FOLDER [--update]
 
@@ -7,17 +7,25 @@ It fails if a command does, or if the page shows a line that the command didn't 
 """
 
 import argparse
-import os
+import io
+import queue
 import re
 import shlex
 import subprocess
-from contextlib import ExitStack, contextmanager
+import threading
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
-PAGE = Path(__file__).parent.parent / "docs/tutorial.md"
+from uvicorn import Server
+
+from dermtail.cli import console
+from dermtail.cli import main as program
+
+PAGE = Path(__file__).resolve().parent.parent / "docs/tutorial.md"
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?(e[-+]\d+)?")
-ENVIRONMENT = {"COLUMNS": "120", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+WIDTH = 120
 
 
 class TutorialError(Exception):
@@ -28,17 +36,17 @@ class TutorialError(Exception):
 def followed(folder):
     """Follow the tutorial in ``folder``. Yield the page with this run's output, and the address of its server."""
     text, printed, address, pieces, at = PAGE.read_text(encoding="utf-8"), "", None, [], 0
-    with ExitStack() as servers:
+    with chdir(folder), ExitStack() as servers:
         for block in BLOCK.finditer(text):
             kind, content = block.groups()
             if kind == "csv":
                 (folder / re.findall(r"Save this table as `(.+?)`", text[: block.start()])[-1]).write_text(content)
             elif kind == "sh" and content.startswith("dermtail serve"):
-                printed = servers.enter_context(_serving(content, folder))
+                printed = servers.enter_context(_serving(content))
                 address = re.search(r"http://\S+", printed)[0]
                 printed = printed.replace(address, "http://127.0.0.1:8000/")
             elif kind == "sh":
-                printed = "".join(_run(command, folder) for command in content.splitlines())
+                printed = "".join(_run(command) for command in content.splitlines())
             else:
                 pieces += [text[at : block.start(2)], matching_lines(content, printed)]
                 at = block.end(2)
@@ -67,40 +75,65 @@ def _words(line):
     return re.sub("─+", "─", NUMBER.sub("#", line)).split()
 
 
-def _start(command, folder):
-    return subprocess.Popen(
-        command,
-        cwd=folder,
-        env=os.environ | ENVIRONMENT,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-    )
+@contextmanager
+def _captured():
+    with (
+        redirect_stdout(io.StringIO()) as printed,
+        redirect_stderr(printed),
+        mock.patch.object(console.out, "_width", WIDTH),
+        mock.patch.object(console.err, "_width", WIDTH),
+    ):
+        yield printed
 
 
-def _run(command, folder):
-    process = _start(shlex.split(command), folder)
-    printed = process.communicate()[0]
-    if process.returncode:
-        raise TutorialError(f"{command}\nended with the status {process.returncode}:\n{printed}")
-    return printed
+def _status(arguments):
+    try:
+        program.main(arguments)
+    except SystemExit as stop:
+        return stop.code
+
+
+def _run(command):
+    name, *arguments = shlex.split(command)
+    if name != "dermtail":
+        return subprocess.run([name, *arguments], check=True, capture_output=True, encoding="utf-8").stdout
+    with _captured() as printed:
+        status = _status(arguments)
+    if status:
+        raise TutorialError(f"{command}\nended with the status {status}:\n{printed.getvalue()}")
+    return printed.getvalue()
 
 
 @contextmanager
-def _serving(command, folder):
-    """On a free port, since the tutorial's may be taken."""
-    with _start([*shlex.split(command), "--port", "0"], folder) as process:
+def started_servers():
+    """Yield a queue that gets each server as it starts, in whatever thread. They are stopped at the end."""
+    started, running, run = queue.Queue(), {}, Server.run
+
+    def watched(server, *arguments):
+        running[server] = threading.current_thread()
+        started.put(server)
+        run(server, *arguments)
+
+    with mock.patch.object(Server, "run", watched):
         try:
-            printed = ""
-            for line in process.stdout:
-                printed += line
-                if line.startswith("Serving"):
-                    break
-            else:
-                raise TutorialError(f"{command}\nended at once:\n{printed}")
-            yield printed
+            yield started
         finally:
-            process.terminate()
+            for server, thread in running.items():
+                server.should_exit = True
+                thread.join()
+
+
+@contextmanager
+def _serving(command):
+    """On a free port, since the tutorial's may be taken."""
+    with started_servers() as started:
+        with _captured() as printed:
+            arguments = [*shlex.split(command)[1:], "--port", "0"]
+            threading.Thread(target=lambda: started.put(_status(arguments)), daemon=True).start()
+            is_running = isinstance(started.get(timeout=300), Server)
+        if not is_running:
+            raise TutorialError(f"{command}\nended at once:\n{printed.getvalue()}")
+        yield printed.getvalue()
 
 
 def main():
@@ -108,13 +141,13 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--update", action="store_true")
     options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
-    with followed(options.folder) as (text, address):
+    (folder := options.folder.resolve()).mkdir(parents=True, exist_ok=True)
+    with followed(folder) as (text, address):
         if options.update:
             from tutorial_pictures import take_pictures  # Only this needs Playwright.
 
             PAGE.write_text(text, encoding="utf-8")
-            take_pictures(options.folder.resolve(), address, PAGE.parent / "images")
+            take_pictures(folder, address, PAGE.parent / "images")
     print("The tutorial ran as it is written.")
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 import dermtail
 from benchmarks.runner import row, with_files
 
-QUICK = {"model": "milk", "count": 6}
+QUICK = {"model": "milk", "count": 6, "routes": ("command_line", "api")}  # Exporting would take half a minute.
 COLUMNS = {"age": "age_approx", "sex": "sex", "site": "site"}
 
 
@@ -81,7 +81,7 @@ def code(field, values):
     return field["categories"].index(values[field["name"]]) if field["categories"] else float(values[field["name"]])
 
 
-def main(run, model="ham", count=200):
+def main(run, model="ham", count=200, routes=("command_line", "api", "onnx")):
     model = dermtail.load(run.model(model), precision="float32")
     if model.metadata:
         cases, arguments = lesions_with_gaps(run, count)
@@ -89,7 +89,8 @@ def main(run, model="ham", count=200):
         cases = arguments = sorted(run.data.glob("isic2018-test/images/*.jpg"))[:count]
     ours = model.predict(cases)
     row("Route", "Largest difference", "Other decisions", "Other warnings")
-    for route, given in ((command_line, arguments), (api, cases), (onnx, cases)):
+    known = {"command_line": (command_line, arguments), "api": (api, cases), "onnx": (onnx, cases)}
+    for route, given in map(known.get, routes):
         shares, decided, warned = map(np.array, route(run, model, given))
         others = (decided != ours.decisions).sum(), (warned != (np.array(ours.warnings) != "")).sum()
         row(route.__name__, f"{abs(shares - ours.probabilities).max():.1e}", *others)

@@ -77,26 +77,13 @@ def test_an_output_never_replaces_another_kind_of_file(run, tuned, lesions, writ
     assert [run("split", "--labels", labels, "--out", tmp_path / "s.csv", "--seed", s)[0] for s in "001"] == [0, 0, 2]
 
 
-@pytest.mark.slow
-def test_weights_that_cannot_be_downloaded_are_an_error(run_apart, lesions, tmp_path):
-    command = [
-        "train",
-        lesions / "images",
-        "--labels",
-        lesions / "labels.csv",
-        "--recipe",
-        "standard",
-        "--out",
-        "model",
-    ]
-    statuses, said, _ = run_apart(
-        [*command, "--set", "backbone=resnet18.a1_in1k"],
-        [*command, "--set", "backbone=facebook/dinov2-small"],
-        HF_HUB_OFFLINE="1",
-        HF_HOME=str(tmp_path / "a"),
-        HF_HUB_CACHE=str(tmp_path / "b"),
-    )
-    assert (statuses, said.count("--set weights=FILE")) == ([2, 2], 2)
+@pytest.mark.parametrize("backbone", ["resnet18.a1_in1k", "facebook/dinov2-small"])
+def test_weights_that_cannot_be_downloaded_are_an_error(run, lesions, tmp_path, monkeypatch, backbone):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    options = ["--recipe", "standard", "--set", f"backbone={backbone}", "--out", tmp_path / "model"]
+    status, _, said = run("train", lesions / "images", "--labels", lesions / "labels.csv", *options)
+    assert (status, said.count("--set weights=FILE")) == (2, 1)
     assert "Traceback" not in said
 
 

@@ -1,13 +1,15 @@
-import os
-import sysconfig
+import ast
+import json
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import httpx
-import nbformat
 import pandas as pd
 import pytest
 import tutorial
-from nbclient import NotebookClient
+from IPython.core.formatters import DisplayFormatter
 
 import dermtail
 
@@ -25,27 +27,62 @@ assert httpx.get(address + "model", trust_env=False).json()["choices"] == ["dism
 """
 
 
-@pytest.mark.slow
-def test_the_tutorial_runs_as_written_and_what_it_says_holds(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
-    with tutorial.followed(tmp_path) as (_, address):
-        image = (tmp_path / "synthetic/clinic-new/images/clinic-new_synthetic_00000.jpg").read_bytes()
+@pytest.fixture(scope="module")
+def followed(tmp_path_factory, rendering):
+    """The tutorial's folder, its server's answer for one image, and its call of `train` with the result."""
+    folder, module, train, calls = (
+        tmp_path_factory.mktemp("tutorial"),
+        import_module("dermtail.pipeline.train"),
+        dermtail.train,
+        [],
+    )
+
+    def recorded(*data, **options):
+        calls.append(SimpleNamespace(data=data, options=options, result=train(*data, **options)))
+        return calls[-1].result
+
+    with rendering(), mock.patch.object(module, "train", recorded), tutorial.followed(folder) as (_, address):
+        image = (folder / "synthetic/clinic-new/images/clinic-new_synthetic_00000.jpg").read_bytes()
         answer = httpx.post(address + "predict", files={"image": ("a.jpg", image)}, trust_env=False, timeout=60)
+    return folder, answer, *calls
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_written_and_what_it_says_holds(followed):
+    folder, answer, _ = followed
     assert answer.json()["decision"] in ("dismiss", "monitor", "excise")
-    truth = pd.read_csv(tmp_path / "synthetic/clinic-new/labels.csv")
-    before, after = (pd.read_csv(tmp_path / f"{name}.csv").merge(truth) for name in ("before", "after"))
+    truth = pd.read_csv(folder / "synthetic/clinic-new/labels.csv")
+    before, after = (pd.read_csv(folder / f"{name}.csv").merge(truth) for name in ("before", "after"))
     assert (before.decision == "synthetic-ragged").mean() > 0.5
     assert (after.decision == after.label).mean() > (before.decision == before.label).mean() + 0.2
-    assert {file.suffix for file in (tmp_path / "figures").iterdir()} >= {".pdf", ".svg", ".csv", ".tex"}
+    assert {file.suffix for file in (folder / "figures").iterdir()} >= {".pdf", ".svg", ".csv", ".tex"}
 
 
 @pytest.mark.slow
-def test_the_notebook_runs_and_what_it_says_holds(tmp_path):
-    notebook = nbformat.read(DOCS / "tutorial.ipynb", as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(NOTEBOOKS_CLAIMS))
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    shown = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert sum("<table" in output.get("data", {}).get("text/html", "") for output in shown) >= 6
+def test_the_notebook_runs_and_what_it_says_holds(followed, monkeypatch):
+    """It takes over the tutorial's model, once it has asked for the same one."""
+    folder, _, call = followed
+    monkeypatch.chdir(folder)
+
+    def planned(data, options):
+        plan = dermtail.plan(*data, **{key: options[key] for key in ("recipe", "settings", "malignant", "skip_bad")})
+        return plan.split.table(), plan.recipe
+
+    def train(*data, **options):
+        assert options.keys() <= {"recipe", "settings", "malignant", "skip_bad", "out", "overwrite", "progress"}
+        assert (planned(data, options), Path(options["out"])) == (planned(call.data, call.options), call.options["out"])
+        return call.result
+
+    monkeypatch.setattr(dermtail, "train", train)
+    cells = json.loads((DOCS / "tutorial.ipynb").read_text(encoding="utf-8"))["cells"]
+    names, shown = {}, []
+    with tutorial.started_servers():
+        for code in [*("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), NOTEBOOKS_CLAIMS]:
+            statements = ast.parse(code).body
+            last = statements.pop().value if isinstance(statements[-1], ast.Expr) else ast.parse("None").body[0].value
+            exec(compile(ast.Module(statements, []), "cell", "exec"), names)
+            shown.append(DisplayFormatter().format(eval(compile(ast.Expression(last), "cell", "eval"), names))[0])
+    assert sum("<table" in each.get("text/html", "") for each in shown) >= 6
 
 
 def test_a_line_that_was_not_printed_is_noticed():
