@@ -19,7 +19,7 @@ def fired(reference, points, labels, mixes, size, draws):
     rng, classes, shifts = np.random.default_rng(0), pd.factorize(labels, sort=True)[0], []
     for _ in range(draws):
         chances = None if mixes is None else (mixes(rng, classes.max() + 1) / np.bincount(classes))[classes]
-        batch = np.unique(rng.choice(len(points), size, replace=mixes is not None, p=chances))
+        batch = np.unique(rng.choice(len(points), size if mixes else min(size, len(points)), bool(mixes), chances))
         if len(batch) >= LEAST_IMAGES:
             shifts.append(reference.shift(points[batch]))
     if not shifts:

@@ -63,13 +63,14 @@ def test_the_notebook_runs_and_what_it_says_holds(followed, monkeypatch):
     """It takes over the tutorial's model, once it has asked for the same one."""
     folder, _, call = followed
     monkeypatch.chdir(folder)
+    keys = {"recipe", "settings", "malignant", "skip_bad"}
 
     def planned(data, options):
-        plan = dermtail.plan(*data, **{key: options[key] for key in ("recipe", "settings", "malignant", "skip_bad")})
+        plan = dermtail.plan(*data, **{key: options[key] for key in keys & options.keys()})
         return plan.split.table(), plan.recipe
 
     def train(*data, **options):
-        assert options.keys() <= {"recipe", "settings", "malignant", "skip_bad", "out", "overwrite", "progress"}
+        assert options.keys() <= keys | {"out", "overwrite", "progress"}
         assert (planned(data, options), Path(options["out"])) == (planned(call.data, call.options), call.options["out"])
         return call.result
 

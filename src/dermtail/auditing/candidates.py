@@ -10,7 +10,7 @@ from dermtail.data.cache import SHARD_ROWS, CachedRows
 from dermtail.progress import Progress, Step
 
 _SAMPLE, _FEATURE_WIDTH = 4096, 384
-_NEIGHBOURS, _AFFORDABLE_PAIRS = 3, 5_000
+_NEIGHBOURS, _AFFORDABLE_PAIRS = 5, 5_000
 _BLOCK = 2048
 
 

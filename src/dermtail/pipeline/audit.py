@@ -195,9 +195,8 @@ def _likenesses(
             raise DermtailError(f"{error} To go without a backbone, add --backbone none.") from error
         return cast(CachedRows, cached_features(encoder, paths, hashes, 1, runtime, progress)[0])
 
-    near, matches, confirmed = match_images(paths, hashes, progress, proposed_pairs(features, apart, progress))
-    news = np.flatnonzero(apart[near[:, 0]] != apart[near[:, 1]])
-    near = np.sort(rows[firsts][near], axis=1)
-    for at in news[: max(LISTED_PAIRS, confirmed[news].sum())]:
-        pairs.append(Pair(ids[near[at, 0]], ids[near[at, 1]], int(matches[at]), bool(confirmed[at])))
+    near, matches, confirmed = match_images(paths, hashes, apart, progress, proposed_pairs(features, apart, progress))
+    near, listed = np.sort(rows[firsts][near], axis=1), slice(max(LISTED_PAIRS, confirmed.sum()))
+    for (a, b), count, is_one in zip(near[listed], matches[listed].tolist(), confirmed[listed].tolist(), strict=True):
+        pairs.append(Pair(ids[a], ids[b], count, is_one))
     return _Likenesses(unreadable, sets, pairs, np.concatenate([rows[copies], near[confirmed]]))

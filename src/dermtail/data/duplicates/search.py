@@ -11,7 +11,7 @@ from dermtail.data.cache import SHARD_ROWS, CachedRows, Store, cached
 from dermtail.data.duplicates.keypoints import VERSION, Keypoints, find_keypoints, match
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.fingerprints import Fingerprints
-from dermtail.data.linking import linked
+from dermtail.data.linking import linked, pairs_within
 from dermtail.progress import Progress, Step
 
 NO_PAIRS: Ints = np.empty((0, 2), np.int64)
@@ -29,7 +29,7 @@ def near_duplicates(images: Sequence[ImageInput], fingerprints: Fingerprints, pr
         return NO_PAIRS
     copies = fingerprints.copies()
     rows = distinct_rows(fingerprints, copies)
-    pairs, _, confirmed = match_images([images[row] for row in rows], fingerprints.take(rows).hashes, progress)
+    pairs, _, confirmed = match_images([images[row] for row in rows], fingerprints.take(rows).hashes, rows, progress)
     return np.concatenate([copies, np.sort(rows[pairs[confirmed]], axis=1)])
 
 
@@ -43,16 +43,21 @@ def distinct_rows(fingerprints: Fingerprints, copies: Ints) -> Ints:
 
 
 def match_images(
-    images: Sequence[ImageInput], hashes: Sequence[str], progress: Progress, proposed: Ints = NO_PAIRS
+    images: Sequence[ImageInput], hashes: Sequence[str], apart: Ints, progress: Progress, proposed: Ints = NO_PAIRS
 ) -> tuple[Ints, Ints, Bools]:
-    """The ``[pair, 2]`` rows that were voted for or ``proposed``, surest first; their matches; which are confirmed."""
+    """The ``[pair, 2]`` rows that were voted for or ``proposed``, surest first; their matches; which are confirmed.
+
+    Images that share a number in ``apart`` are known to be one lesion, and get none of each other's votes.
+    """
     store = Store("matches", {"version": VERSION})
-    key = [hashlib.sha256("".join(hashes).encode() + proposed.tobytes()).hexdigest()]
+    key = [
+        hashlib.sha256("".join(hashes).encode() + pairs_within(apart).tobytes() + b"/" + proposed.tobytes()).hexdigest()
+    ]
     if store.missing(key):
         shelf = Store("keypoints", {"version": VERSION})
         keypoints = cached(shelf, images, hashes, find_keypoints, "Finding keypoints", progress)
         both_ways = [np.insert(np.sort(proposed, axis=1), 2, flip, axis=1) for flip in (0, 1)]
-        trials = np.unique(np.concatenate([_candidates(keypoints, progress), *both_ways]), axis=0)
+        trials = np.unique(np.concatenate([_candidates(keypoints, apart, progress), *both_ways]), axis=0)
         found = np.column_stack([trials[:, :2], _matched(keypoints, trials, progress)])
         found = found[np.lexsort(-found[:, 2:].T)]
         store.add(key, found[None, np.sort(np.unique(found[:, :2], axis=0, return_index=True)[1])])
@@ -60,7 +65,7 @@ def match_images(
     return found[:, :2], found[:, 2], found[:, 3] > 0
 
 
-def _candidates(keypoints: CachedRows, progress: Progress) -> Ints:
+def _candidates(keypoints: CachedRows, apart: Ints, progress: Progress) -> Ints:
     """``[trial, 3]``: two rows, and whether one is flipped. These are each image's best supported partners.
 
     A keypoint votes for the images that hold its nearest neighbours. A vote is a unit vector in the direction of
@@ -68,7 +73,7 @@ def _candidates(keypoints: CachedRows, progress: Progress) -> Ints:
     """
     n = len(keypoints)
     owners, flips, directions, descriptors = _voters(keypoints)
-    voters, voted = np.sort(_neighbours(descriptors, owners, progress), axis=1).T
+    voters, voted = np.sort(_neighbours(descriptors, apart[owners], progress), axis=1).T
     flipped = flips[voters] ^ flips[voted]
     turns = directions[voted] * np.where(flipped, directions[voters], directions[voters].conj())
     keys, trial = np.unique((owners[voters] * n + owners[voted]) * 2 + flipped, return_inverse=True)
@@ -97,7 +102,7 @@ def _voters(keypoints: CachedRows) -> tuple[Ints, ...]:
 
 
 def _neighbours(descriptors: Ints, owners: Ints, progress: Progress) -> Ints:
-    """``[vote, 2]``: each descriptor with its nearest ones from other images.
+    """``[vote, 2]``: each descriptor with its nearest ones of other owners.
 
     This is an inverted file: n descriptors go to the nearest of √n centres, and are compared only within that cell.
     """
