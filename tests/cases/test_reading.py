@@ -53,7 +53,7 @@ def test_without_the_options_nothing_changes_but_two_modalities_get_a_note(plan)
         ),
         (lambda t: t.drop(columns="lesion_id"), {}, "no table has a column lesion_id"),
         (lambda t: t.assign(image_type=["", *t.image_type[1:]]), {}, "'image_type' is empty"),
-        (lambda t: t.assign(image_type=["x-ray", *t.image_type[1:]]), {}, "held-out lesions have the input 'x-ray'"),
+        (lambda t: t.assign(image_type=["x-ray", *t.image_type[1:]]), {}, "validation lesions have the input 'x-ray'"),
         (lambda t: t, {"modality": "age_approx"}, "can't be placed"),
         (lambda t: t, {"modality": "lesion_id"}, "limit of 4"),
         (lambda t: t, {"metadata": "weight"}, "--metadata weight: no table has such a column"),

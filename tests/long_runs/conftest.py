@@ -94,11 +94,13 @@ def victim():
 
 @pytest.fixture(scope="session")
 def learned():
-    """Every weight, history and prediction of a model folder, as bytes."""
+    """Every weight, history and prediction of a model and its records, as bytes."""
 
     def learned(folder):
-        files = [*folder.rglob("*.safetensors"), *folder.rglob("*.csv")]
-        assert len(files) > 5
-        return {file.relative_to(folder): file.read_bytes() for file in files}
+        records = folder.with_name(f"{folder.name}.records")
+        files = {file.relative_to(folder): file for kind in ("*.safetensors", "*.csv") for file in folder.rglob(kind)}
+        files |= {"records" / file.relative_to(records): file for file in records.rglob("*.csv")}
+        assert len(files) > 5 and Path("records/val.csv") in files
+        return {name: file.read_bytes() for name, file in files.items()}
 
     return learned
