@@ -41,11 +41,16 @@ def test_folders_that_are_no_classes(folder, names, kind):
 
 
 def test_numbered_classes_stay_classes_and_like_insides_get_a_warning(folder, caplog):
-    assert dermtail.split(folder(*(f"grade{at}/{file}" for at in (1, 2) for file in SIX))).labels.classes == (
-        "grade1",
-        "grade2",
-    )
-    assert "each holds the folders mel, nv" in caplog.text
+    files = [f"grade{at}/{site}/{at}{site}{n}.jpg" for at in (1, 2) for site in ("arm", "leg") for n in range(3)]
+    assert dermtail.split(folder(*files)).labels.classes == ("grade1", "grade2")
+    assert "each holds the folders arm, leg" in caplog.text
+
+
+def test_clinics_that_each_hold_the_diagnoses_are_no_classes(folder):
+    images = folder(*(f"{clinic}/{file}" for clinic in ("north", "south") for file in SIX))
+    with pytest.raises(DermtailError, match="each hold the diagnoses mel, nv"):
+        dermtail.split(images)
+    assert dermtail.split(images / "north").labels.classes == ("mel", "nv")
 
 
 def test_a_table_beside_the_folders_must_agree_with_them(folder, write):

@@ -20,6 +20,13 @@ def test_rows_and_columns_are_joined_by_name(write):
     assert scores.balanced_accuracy.value == pytest.approx(5 / 6)
 
 
+def test_the_truths_own_training_rows_are_not_scored(write):
+    truth = write("image,dx,lesion_id,split\na,mel,1,test\nb,nv,2,\nc,nv,3,train\nd,nv,4,val\n")
+    predictions = write("image,mel,nv\na,.2,.8\nb,0,1\nc,0,1\nd,0,1\n", "p.csv")
+    scored = [dermtail.evaluate(predictions, truth, **each) for each in ({}, {"part": "val"}, {"keep_seen": True})]
+    assert [(scores.n, scores.accuracy.value) for scores in scored] == [(2, 0.5), (1, 1), (4, 0.75)]
+
+
 def test_the_decision_outranks_the_largest_column(write):
     predictions = write("image,mel,nv,decision\na,.2,.8,MEL\nb,0,1,nv\nc,0,1,nv\nd,0,1,nv\n", "p.csv")
     assert dermtail.evaluate(predictions, write(TRUTH)).accuracy.value == 1

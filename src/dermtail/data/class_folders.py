@@ -13,6 +13,7 @@ from dermtail.data.images.files import name_images
 from dermtail.data.labels.columns import part_number
 from dermtail.data.labels.groups import groups_in_names, with_exported_copies
 from dermtail.data.labels.labels import Labels, make_labels
+from dermtail.data.labels.malignant import malignancy
 from dermtail.data.labels.options import Reading
 from dermtail.data.labels.reading import read_labels
 from dermtail.data.names import IdIndex, words_of
@@ -47,7 +48,7 @@ def from_class_folders(files: Sequence[Path], folder: Path) -> Labels:
     if (own_split := np.array([part_number(name.partition("/")[0]) for name in inner])).min() >= 0:
         labels = replace(labels, parts=own_split)
     else:
-        _warn_if_alike_inside(paths, folder)
+        _check_if_alike_inside(paths, folder)
     return with_exported_copies(labels)
 
 
@@ -91,11 +92,16 @@ def _refuse_if_a_table_differs(by_folder: Labels, folder: Path) -> None:
             )
 
 
-def _warn_if_alike_inside(paths: Sequence[tuple[str, ...]], folder: Path) -> None:
+def _check_if_alike_inside(paths: Sequence[tuple[str, ...]], folder: Path) -> None:
     inside: dict[str, set[str]] = defaultdict(set)
     for parts in paths:
         inside[parts[0]].update(name.casefold() for name in parts[1:-1][:1])
     if len(inside) > 1 and len(shared := set.intersection(*inside.values())) > 1:
+        if all(malignancy(name) is None for name in inside) and all(malignancy(name) is not None for name in shared):
+            raise DermtailError(
+                f"The folders in {folder} ({listing(inside)}) each hold the diagnoses {listing(sorted(shared))}, so "
+                "either could be the classes. Give one of those folders, or a table with --labels."
+            )
         notes.warn(
             f"The classes are taken to be {listing(inside)}, and each holds the folders {listing(sorted(shared))}. If "
             f"those are the classes, give one of the folders in {folder}, or a table with --labels."

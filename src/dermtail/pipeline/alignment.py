@@ -24,7 +24,6 @@ from dermtail.pipeline.cautions import (
     note_absent_classes,
     note_hidden_cancers,
     note_mixed_traits,
-    note_own_split,
     note_zeros,
 )
 from dermtail.pipeline.lesion_rows import keyed_by_lesion, lesions_of, pooled
@@ -141,8 +140,6 @@ def align(
     rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"))
     scored, per = chosen.take(rows), labels.per
     note_absent_classes(scored)
-    if split is None:
-        note_own_split(scored)
     cases = []
     for name, whole in tables.items():
         table = without_truth(whole.take(rows), scored.targets, costs, name)
@@ -208,15 +205,23 @@ def _in_rows(
 
 def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
     path, part, encodings = options.split, options.part or "test", options.reading.encodings
-    if path is None:
-        if options.part is not None:
-            raise DermtailError("--part needs the split that it is a part of. Give it with --split.")
-        return None
     if part not in PARTS:
         raise DermtailError(f"There is no part '{part}'. {suggestion(part, PARTS)}")
-    if options.skip_bad:
-        labels = listed_rows(labels, IdIndex(read_parts(path, encodings)[0], path), "part")
-    split = Split(labels, parts_of(path, labels, encodings))
+    if path is not None:
+        if options.skip_bad:
+            labels = listed_rows(labels, IdIndex(read_parts(path, encodings)[0], path), "part")
+        split = Split(labels, parts_of(path, labels, encodings))
+    elif labels.parts is not None and (options.part or (_trains_on_some(labels.parts) and not options.keep_seen)):
+        notes.remark(
+            f"The truth has its own split, so only its '{part}' set is scored. --part chooses another; --keep-seen "
+            "alone scores every row.",
+            public=True,
+        )
+        path, split = "The truth's own split", Split(labels, np.where(labels.parts < 0, 2, labels.parts))
+    elif options.part is not None:
+        raise DermtailError("--part needs the split that it is a part of. Give it with --split.")
+    else:
+        return None
     if not len(split.rows(part)):
         raise DermtailError(f"{path} puts no labelled {labels.per} in the part '{part}'. Choose another with --part.")
     if leak := split.leak():
@@ -224,3 +229,7 @@ def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
             raise DermtailError(f"{path}: {leak} To get its optimistically biased figures, add --allow-leak.")
         notes.warn(leak)
     return split
+
+
+def _trains_on_some(parts: Ints) -> bool:
+    return bool((parts == 0).any() and (parts > 0).any())

@@ -26,15 +26,6 @@ def note_absent_classes(scored: Labels) -> None:
         )
 
 
-def note_own_split(scored: Labels) -> None:
-    if scored.parts is not None and 0 < (trained := int((scored.parts == 0).sum())) < len(scored):
-        notes.warn(
-            f"The truth's own column puts {trained:,} of the {len(scored):,} scored {scored.per}s in a training set. "
-            "If the model trained on them, give that table to --split too, which scores its test set alone.",
-            public=True,
-        )
-
-
 def note_hidden_cancers(class_map: ClassMap, classes: Sequence[str], malignant: Sequence[str]) -> None:
     benign = [name for name in classes if name not in malignant and (malignant or malignancy(name) is False)]
     for old, new in class_map.renames.items():
