@@ -213,7 +213,7 @@ def train_tiny(lesions):
 
 @pytest.fixture(scope="session")
 def tuned(train_tiny, rendering, tmp_path_factory):
-    """Two fine-tuned members on the validation part."""
+    """Two fine-tuned members on the validation set."""
     with rendering():
         return train_tiny(tmp_path_factory.mktemp("tuned") / "model", {"seed": [0, 1], "epochs": 8})
 
@@ -275,7 +275,7 @@ def by_lesion(train_cases, rendering, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def simulate():
-    """Members that see one piece of evidence through their own noise, and know nothing of the class mix."""
+    """Members that see one piece of evidence through their own noise, and know nothing of the prevalence."""
 
     def simulate(n, prevalence, noise, seed=0, signal=2.0):
         rng = np.random.default_rng(seed)

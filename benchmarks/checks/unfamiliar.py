@@ -1,6 +1,6 @@
 """How often a model warns: of sample photographs, documents and blank frames, and of real lesions.
 
-Of HAM10000, the images in the model's test part are taken.
+Of HAM10000, the images in the model's test set are taken.
 """
 
 from itertools import chain, islice

@@ -1,6 +1,6 @@
 """`dermtail adapt` from a HAM10000 model to MILK10k's dermoscopic images: what it gains, and how long it takes.
 
-Each draw takes lesions at random, at the clinic's own class mix, and the adapted model is scored on all the others.
+Each draw takes lesions at random, at the clinic's own prevalence, and the adapted model is scored on all the others.
 The images are embedded once, for all the draws. `--time MODEL` instead times `predict` and `adapt` from empty caches.
 """
 

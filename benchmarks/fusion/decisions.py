@@ -1,7 +1,7 @@
 """Decisions on a model's out-of-fold predictions, in five repeats of five-fold cross-validation by lesion.
 
 It compares ways of fusing by their cost above the all-correct floor, and measures coverage and sensitivity floors.
-With --test it fits on all the out-of-fold rows instead, and scores the test part.
+With --test it fits on all the out-of-fold rows instead, and scores the test set.
 """
 
 from collections import defaultdict

@@ -79,7 +79,7 @@ class Truth:
         self.decided = decided / decided.sum(axis=1, keepdims=True)
 
     def of(self, cases, found):
-        """The true figures for this test set: costs are for its class mix, and means cover its classes."""
+        """The true figures for this test set: costs are for its prevalence, and means cover its classes."""
         values, classes = dict(self.values), self.scenario.classes
         class_costs, counts = (self.decided * cases.matrix()).sum(axis=1), cases.labels.counts()
         values["total_cost",] = counts @ class_costs

@@ -1,7 +1,7 @@
-"""Ways of deciding for macro F1, on a model's held-out rows. The test part is never read.
+"""Ways of deciding for macro F1, on a model's validation rows. The test set is never read.
 
 Each way is tuned on four fifths of the rows and scored on the rest, in ten repeats of five folds. With --source, the
-rows and the class mix are that source's.
+rows and the prevalence are that source's.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """Processor time, peak memory and cost of `dermtail fuse` on synthetic tables of Fitzpatrick17k's size.
 
 Three members predict 16,577 rows of 114 classes. The costs are the default, balanced ones, and are added up here from
-the written decisions: those of the held-out rows, which are cross-fitted, and those of as many fresh rows. Linux.
+the written decisions: those of the validation rows, which are cross-fitted, and those of as many fresh rows. Linux.
 With --alike, the members are so alike that no way of ensembling has a clear lead.
 """
 
@@ -13,7 +13,7 @@ from benchmarks.runner import records
 
 QUICK = {"rows": 120, "classes": 6}
 CANCERS = ("squamous cell carcinoma", "basal cell carcinoma", "melanoma", "actinic keratosis", "kaposi sarcoma")
-# Each member's noise, how sharp its probabilities are, and how much of the class mix it has learned.
+# Each member's noise, how sharp its probabilities are, and how much of the prevalence it has learned.
 MEMBERS = {"plain": (0.6, 3.0, 1.0), "reweighted": (0.8, 2.5, 0.0), "small": (1.1, 1.2, 1.0)}
 ALIKE = (0.1, 2.0, 1.0)
 

@@ -15,7 +15,7 @@ class EpochScores:
         stage: The stage of the method, such as `"Lf"`.
         learning_rate: The head's rate at the start of the epoch.
         loss: The mean over the training batches. It is NaN for a step that trains nothing, such as τ-norm.
-        balanced_accuracy: That of the held-out rows, before any calibration.
+        balanced_accuracy: That of the validation rows, before any calibration.
         accuracy: Likewise.
     """
 

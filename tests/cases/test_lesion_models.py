@@ -209,7 +209,7 @@ def test_a_floor_for_a_class_that_one_pattern_never_had(train_cases, clinic_case
     model = train_cases(tmp_path / "m", HEADS, labels, metadata=()).model
     found = dermtail.predict(model, clinic_cases / "images", cases=labels[1], min_sensitivity={"synthetic-ring": 0.8})
     assert (frame(found).decision[rings] == "synthetic-ring").mean() > 0.7
-    assert f"No held-out lesion of synthetic-ring has {CLOSE}" in caplog.text
+    assert f"No validation lesion of synthetic-ring has {CLOSE}" in caplog.text
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def test_fuse_takes_it_as_an_objective_and_evaluate_says_why_it_does_not(pool, f
     assert tuned.val.macro_f1.value > fused.val.macro_f1.value + 0.03
     later = dermtail.predict(fused.model, pool / "test", cost="macro-f1")
     assert dermtail.predict(tuned.model, pool / "test").decisions == later.decisions
-    with pytest.raises(DermtailError, match="tuned on a model's held-out rows"):
+    with pytest.raises(DermtailError, match="tuned on a model's validation rows"):
         dermtail.evaluate(later, pool / "truth.csv", split=pool / "truth.csv", cost="macro-f1")
 
 

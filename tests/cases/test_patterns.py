@@ -47,7 +47,7 @@ def test_inputs_that_never_came_together_are_not_fused_and_that_is_said(notes):
     held_out, truth = stack_of(2000, lambda targets, rng: np.eye(2, dtype=bool)[rng.integers(2, size=len(targets))])
     fits = fit_patterns(held_out, COSTS, "auto", silent)
     assert [fit.pattern.inputs for fit in fits] == [("deep",), ("near",)]  # The better one serves a case with both.
-    assert "Only 0 held-out lesions have near, deep together" in notes.warnings[0]
+    assert "Only 0 validation lesions have near, deep together" in notes.warnings[0]
     crossed = cross_predict(fits, held_out, COSTS)
     assert crossed.ids == held_out.labels.ids
     assert abs(crossed.probabilities[:, 1] - truth).mean() < 0.04

@@ -183,7 +183,7 @@ def test_a_model_of_lesions_adapts_where_one_modality_is_never_taken(by_lesion, 
 
 
 def test_a_fusion_of_tables_is_recalibrated_to_the_true_probabilities(fused, simulate, run_apart, tmp_path):
-    """The clinic's members are twice as sure as they should be, lean toward NV, and meet another class mix."""
+    """The clinic's members are twice as sure as they should be, lean toward NV, and meet another prevalence."""
     members, targets = simulate(3000, [0.5, 0.3, 0.2], [0.5, 1, 1], seed=9, signal=1.2)
     members = members**2 * [1, 4, 1]
     ids, classes = pd.Index([f"local{at:04}" for at in range(3000)], name="image"), np.array(["MEL", "NV", "DF"])

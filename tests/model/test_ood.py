@@ -42,7 +42,7 @@ def test_photographs_documents_and_blanks_are_marked_and_test_lesions_are_not(ki
     tested = model.predict(
         [lesions / f"images/{image}.jpg" for image in pd.read_csv(f"{model.path}.records/test.csv").image]
     )
-    assert len(tested.unfamiliar()) <= 0.06 * len(tested)  # Only some fifty held-out images set the limit.
+    assert len(tested.unfamiliar()) <= 0.06 * len(tested)  # Only some fifty validation images set the limit.
 
 
 def test_the_warning_is_in_every_output(tuned, strangers, lesions, run, write, tmp_path):

@@ -85,7 +85,7 @@ def test_promises_from_the_command_line(run, fused, pool, tmp_path):
     options = ["--coverage", "0.95", "--min-sensitivity", "mel=0.95", "--out", tmp_path / "p.csv"]
     status, _, err = run("predict", fused.model, pool / "test", *options)
     assert status == 0
-    assert "Too few held-out lesions of DF" in err
+    assert "Too few validation lesions of DF" in err
     assert set(pd.read_csv(tmp_path / "p.csv").min_sensitivity) == {"MEL=0.95"}
     truth = ["--truth", pool / "truth.csv", "--split", pool / "truth.csv"]
     scores = json.loads(run("evaluate", tmp_path / "p.csv", *truth, "--json", "--report", tmp_path / "r.html")[1])

@@ -14,7 +14,7 @@ def test_the_card_gives_the_data_the_figures_the_limits_and_the_weights(tuned, l
     card, labels = (tuned.model / "README.md").read_text("utf-8"), pd.read_csv(lesions / "labels.csv")
     red = labels[labels.label == "synthetic-red"]
     assert f"| synthetic-red | {len(red)} | {red.lesion_id.nunique()} |" in card
-    assert f"| Test part | {tuned.test.n} | {tuned.test.balanced_accuracy.value:.3f} (" in card
+    assert f"| Test set | {tuned.test.n} | {tuned.test.balanced_accuracy.value:.3f} (" in card
     assert "not a medical device" in card
     assert "- test\\_resnet: none; it started from random weights." in card
 

@@ -1,7 +1,7 @@
 """The one model behind recalibrating and tuning: a logistic regression that starts from the model's own answer.
 
 ``p ∝ mix · exp(slope · log q + offsets + features · weights)``, where ``q`` are the model's probabilities under an even
-class mix. Gaussian priors pull every term toward no change, so a class with no local case keeps what the model knew.
+prevalence. Gaussian priors pull every term toward no change, so a class with no local case keeps what the model knew.
 """
 
 from dataclasses import dataclass

@@ -36,7 +36,7 @@ def note_limits(dataset: Dataset, original: Manifest, costs: Costs) -> None:
             public=True,
         )
     notes.remark(
-        f"The new model assumes the class mix of these {len(labels):,} {per}s. If they were selected, and are not "
+        f"The new model assumes the prevalence of these {len(labels):,} {per}s. If they were selected, and are not "
         "consecutive cases, give `predict` the clinic's real mix with --prevalence.",
         public=True,
     )

@@ -24,7 +24,7 @@ _LEAST_GAIN = 0.005
 """In log loss. A smaller one is not worth a less simple model, however sure it is."""
 _SHARES = (0.25, 0.5)
 _DONE = {
-    UNCHANGED: "The model is left as it was, apart from its class mix and the thresholds of its sets and warnings",
+    UNCHANGED: "The model is left as it was, apart from its prevalence and the thresholds of its sets and warnings",
     RECALIBRATED: "The model is recalibrated",
     TUNED: "The model's heads are tuned",
 }
@@ -107,7 +107,7 @@ def _cross(clinic: Clinic, way: str, folds: Ints, share: float) -> Crossed:
 
 
 def _losses(table: Predictions, clinic: Clinic) -> Floats:
-    """Under the class mix of each row's own source."""
+    """Under the prevalence of each row's own source."""
     rows = np.arange(len(table))
     return -floored_log(normalised(table.probabilities * clinic.mix_ratios(rows))[rows, clinic.labels.targets])
 

@@ -60,13 +60,13 @@ class Clinic:
         return (UNCHANGED, RECALIBRATED, TUNED) if self.heads else (UNCHANGED, RECALIBRATED)
 
     def mix_ratios(self, rows: Ints) -> Floats:
-        """``[row, class]``: the class mix of each row's source over that of all these rows; ones for one source."""
+        """``[row, class]``: the prevalence of each row's source over that of all these rows; ones for one source."""
         own = self.labels.take(rows)
         ratios = mix_ratios(own.source_numbers(), own.targets, len(own.classes))
         return np.ones((len(rows), len(own.classes))) if ratios is None else ratios
 
     def before(self) -> tuple[Floats, Floats]:
-        """The model's probabilities, which are 0 for a new class, and the class mix that they assume."""
+        """The model's probabilities, which are 0 for a new class, and the prevalence that they assume."""
         probabilities = fuse_by_pattern(self.patterns, self._chosen(), self.members)
         mix = np.array(_calibration(self.patterns[0]).prevalence)
         return np.pad(probabilities, ((0, 0), (0, self.added))), np.pad(mix, (0, self.added), constant_values=1e-9)
@@ -83,7 +83,7 @@ class Clinic:
         return [fold[rows] for fold in self.members]
 
     def adapt(self, way: str, rows: Ints) -> Adapted:
-        """Fitted on these rows. Every way takes their class mix."""
+        """Fitted on these rows. Every way takes their prevalence."""
         mix = counted_mix(self.labels.take(rows).counts())
         patterns = [_with_classes(each, self.added) for each in self.patterns]
         adapted = Adapted([_recalibrated(each, 1.0, np.zeros(len(mix)), mix) for each in patterns], mix)

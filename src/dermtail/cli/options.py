@@ -70,7 +70,7 @@ MembersSplit = Annotated[
     Path | None,
     Option(
         metavar="FILE",
-        help="The split that the members were trained on. Its val part fits the fusion, and its test part scores it.",
+        help="The split that the members were trained on. Its val part fits the fusion, and its test set scores it.",
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
@@ -81,7 +81,7 @@ OtherCost = Annotated[
 ]
 Prevalence = Annotated[
     Path | None,
-    Option(metavar="FILE|SOURCE", help="The new images' class mix: a table class,prevalence, or a source's name."),
+    Option(metavar="FILE|SOURCE", help="The new images' prevalence: a table class,prevalence, or a source's name."),
 ]
 Precision = Annotated[
     str | None,

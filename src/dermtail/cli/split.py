@@ -31,7 +31,7 @@ def split(
     where: options.Where = None,
     json: options.Json = False,
 ) -> None:
-    """Divide images into training, validation and test parts."""
+    """Divide images into training, validation and test sets."""
     from dermtail.cli.bars import progress_bars
     from dermtail.cli.summaries import print_table
     from dermtail.pipeline.split import split

@@ -105,10 +105,10 @@ def print_result(result: "Result") -> None:
     print_table(["Member", "Weight"], ([name, f"{weight:.3f}"] for name, weight in result.weights.items()))
     say(result.reason)
     if result.inputs and (gains := input_tables.gains(result.inputs["val"], result.val.per, "val")).rows:
-        say("What each input adds, on the held-out rows:")
+        say("What each input adds, on the validation rows:")
         show(gains)
     for part, sources in result.sources.items():
-        say(f"By source, on the {'held-out rows' if part == 'val' else 'test part'}:")
+        say(f"By source, on the {'validation rows' if part == 'val' else 'test set'}:")
         show(source_tables.overall(sources, part))
     say_written(result.model)
 

@@ -65,8 +65,8 @@ class SplitOptions:
     """The user's ``file``, or else a new split that keeps each unit ``by`` on one side.
 
     With several ``folds`` the validation rows train too. With ``fallback_folds``,
-    a new split whose test part would say next to nothing becomes all training rows. The sources in ``hold_out`` are the
-    whole test part.
+    a new split whose test set would say next to nothing becomes all training rows. The sources in ``hold_out`` are the
+    whole test set.
     """
 
     by: str = "auto"
@@ -87,7 +87,7 @@ def load_and_split(data: DataOptions, options: SplitOptions, progress: Progress)
     if options.hold_out:
         check_hold_out(options.hold_out, [source.name for source in data.sources])
         if options.file is not None:
-            raise DermtailError("--hold-out makes the split. Leave out --split, or put that source in its test part.")
+            raise DermtailError("--hold-out makes the split. Leave out --split, or put that source in its test set.")
     described = describe(data)
     images = load_data(data, options.by, progress, described)
     if options.hold_out:
@@ -169,9 +169,9 @@ def _reviewed_split(images: Labels, cases: CaseTable, data: DataOptions, options
         split = make_split(labels, options.by == "image", options.seed, options.shares)
         if options.fallback_folds and split.barely_tested():
             notes.warn(
-                f"A test part would have at most one {labels.unit} of {listing(split.barely_tested())}, so every image "
+                f"A test set would have at most one {labels.unit} of {listing(split.barely_tested())}, so every image "
                 f"is scored by {options.fallback_folds}-fold cross-validation instead. {MERGE_OR_DROP} "
-                "--set split_shares=0.8,0.1,0.1 keeps the test part.",
+                "--set split_shares=0.8,0.1,0.1 keeps the test set.",
                 public=True,
             )
             split = Split(labels, np.zeros_like(split.parts))

@@ -1,4 +1,4 @@
-"""The training, validation and test parts, and the folds within them."""
+"""The training, validation and test sets, and the folds within them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -114,7 +114,7 @@ class Split:
         subject = counted(len(crossing), f"{unit} lies", f"{unit}s lie")
         return (
             f"{text} {subject} in more than one part{self._example(crossing) if examples else ''}, "
-            f"and {' and '.join(counts)} have their {unit} in the training part."
+            f"and {' and '.join(counts)} have their {unit} in the training set."
         )
 
     def stated_leak(self) -> str | None:
@@ -127,7 +127,7 @@ class Split:
         return mixed_groups(groups, self.parts)
 
     def barely_tested(self) -> list[str]:
-        """The classes of which a test part holds at most one group, with their sizes."""
+        """The classes of which a test set holds at most one group, with their sizes."""
         labels, rows = self.labels, self.rows("test")
         few = np.flatnonzero((labels.take(rows).group_counts() < 2) & (len(rows) > 0))
         return [f"{labels.classes[at]} ({labels.counts()[at]:,} {labels.per}s in all)" for at in few]
@@ -136,10 +136,10 @@ class Split:
         return f" (one of them is {listing((self.labels.ids[row] for row in groups[0]), 3)})"
 
     def folds(self, k: int, by_image: bool, seed: int) -> list[Fold]:
-        """For ``k`` = 1, the validation part; otherwise ``k`` folds of the training and validation parts together."""
+        """For ``k`` = 1, the validation set; otherwise ``k`` folds of the training and validation parts together."""
         if k == 1:
             if not len(self.rows("val")):
-                raise DermtailError("The split has no validation part. Mark some rows 'val', or use --set folds=5.")
+                raise DermtailError("The split has no validation set. Mark some rows 'val', or use --set folds=5.")
             folds = [Fold(self.rows("train"), self.rows("val"))]
         else:
             rows = self.rows("train", "val")
@@ -153,7 +153,7 @@ class Split:
                 raise DermtailError(
                     f"The split leaves {'a fold with ' if k > 1 else ''}no training image of "
                     f"{listing(self.labels.classes[at] for at in absent)}. Put more {self.labels.unit}s of it in the "
-                    f"training part. {MERGE_OR_DROP}"
+                    f"training set. {MERGE_OR_DROP}"
                 )
         return folds
 
@@ -256,7 +256,7 @@ def review(split: Split) -> None:
             notes.warn(f"The '{part}' part has no image of {absent}.", public=True)
     if few := split.barely_tested():
         notes.warn(
-            f"The test part has at most one {split.labels.unit} of {listing(few)}, which says next to nothing. "
+            f"The test set has at most one {split.labels.unit} of {listing(few)}, which says next to nothing. "
             f"Given no split, `dermtail train` cross-validates such data. {MERGE_OR_DROP}",
             public=True,
         )

@@ -20,7 +20,7 @@ class WayTrial:
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """The held-out figures of a way that was fitted on so many local lesions or patients, on average."""
+    """The validation figures of a way that was fitted on so many local lesions or patients, on average."""
 
     way: str
     groups: int

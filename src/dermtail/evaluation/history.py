@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Epoch:
-    """The training loss and the held-out scores after an epoch; ``kept`` marks the weights in the model."""
+    """The training loss and the validation scores after an epoch; ``kept`` marks the weights in the model."""
 
     epoch: int
     stage: str

@@ -30,7 +30,7 @@ class Calibration:
 def fit_calibration(
     pooled: Floats, targets: Ints, near: Calibration | None = None, ratios: Floats | None = None
 ) -> Calibration:
-    """Maximum likelihood on held-out rows. The offsets are free, so the mean probability equals the prevalence.
+    """Maximum likelihood on validation rows. The offsets are free, so the mean probability equals the prevalence.
 
     A calibration that is ``near`` the result only shortens the search. With ``[row, class]`` ``ratios``, each row is
     fitted under the prevalence of its own source, and the result is for the mix of all the rows.

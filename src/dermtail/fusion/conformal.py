@@ -18,7 +18,7 @@ _ROUNDS = 500
 
 @dataclass(frozen=True)
 class CalibrationSet:
-    """Held-out rows, and the ``[row, class]`` probabilities that the model gave them."""
+    """Validation rows, and the ``[row, class]`` probabilities that the model gave them."""
 
     labels: Labels
     probabilities: Floats
@@ -28,7 +28,7 @@ class CalibrationSet:
 class Floor:
     """A reward for taking ``choice`` when the true class is ``target``, on top of the costs.
 
-    ``level`` is the sensitivity that it guarantees: the one asked for, or less if the held-out rows support only less.
+    ``level`` is the sensitivity that it guarantees: the one asked for, or less if the validation rows support less.
     """
 
     target: int
@@ -54,7 +54,7 @@ def set_thresholds(held_out: CalibrationSet, coverage: float) -> Floats:
 def fit_floors(held_out: CalibrationSet, expected: Floats, costs: Costs, levels: Mapping[str, float]) -> list[Floor]:
     """The least rewards that give each named class its best choice as often as asked.
 
-    ``expected`` is the held-out ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
+    ``expected`` is the validation ``[row, choice]`` expected cost. One class's reward takes rows from the others, so
     the rewards are raised in turn until all the floors hold.
     """
     floors = [_new_floor(held_out.labels, costs, name, level) for name, level in levels.items()]
@@ -102,7 +102,7 @@ def _new_floor(labels: Labels, costs: Costs, name: str, level: float) -> Floor:
     if (target := positions([name], labels.classes)[0]) is None:
         raise DermtailError(f"The model has no class '{name}'. Its classes are {listing(labels.classes)}.")
     if not (lesions := labels.group_counts()[target]):
-        raise DermtailError(f"No held-out image is {name}, so no sensitivity can be set for it. Leave it out.")
+        raise DermtailError(f"No validation image is {name}, so no sensitivity can be set for it. Leave it out.")
     if lesions < lesions_needed(level):
         too_few = _too_few(name, lesions, labels.unit, level, "sensitivity")
         level = 1000 * int(lesions) // (int(lesions) + 1) / 1000
@@ -140,6 +140,6 @@ def _check_level(level: float, what: str) -> None:
 
 def _too_few(name: str, lesions: int, unit: str, level: float, guarantee: str) -> str:
     return (
-        f"Too few held-out {unit}s of {name} to guarantee {100 * level:g}% {guarantee}: there are {lesions}, "
+        f"Too few validation {unit}s of {name} to guarantee {100 * level:g}% {guarantee}: there are {lesions}, "
         f"and it takes {lesions_needed(level)}."
     )

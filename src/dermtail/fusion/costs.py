@@ -85,7 +85,7 @@ def default_costs(classes: Sequence[str], cancers: Sequence[str] = ()) -> Costs:
 def load_objective(
     cost: TableInput | None, classes: Sequence[str], rewards: TableInput | None, encodings: Encodings
 ) -> Costs:
-    """The costs that a model decides by. ``macro-f1`` is a stand-in until it is tuned on held-out rows."""
+    """The costs that a model decides by. ``macro-f1`` is a stand-in until it is tuned on validation rows."""
     if cost is None and rewards is None:
         return default_costs(classes)
     if rewards is None and str(cost).lower() == MACRO_F1:
@@ -109,7 +109,7 @@ def load_costs(
         return error_costs(classes, balanced=name == "balanced")
     if name == MACRO_F1:
         raise DermtailError(
-            f"The costs '{MACRO_F1}' are tuned on a model's held-out rows, so give them to train, fuse or predict. "
+            f"The costs '{MACRO_F1}' are tuned on a model's validation rows, so give them to train, fuse or predict. "
             "Scoring always reports the macro F1 of a table's decisions."
         )
     if name in NAMED_COSTS:

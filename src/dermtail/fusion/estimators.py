@@ -126,7 +126,7 @@ class AverageFusion(_Fusion):
 
 
 class ActiveFusion(_Fusion):
-    """AF: weigh the members by their held-out record, and by how sure they are of each image.
+    """AF: weigh the members by their validation record, and by how sure they are of each image.
 
     Args:
         classes: The names along the class axis of `X`. By default, the sorted labels of `y`.

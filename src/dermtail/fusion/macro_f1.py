@@ -13,7 +13,7 @@ _ROUNDS = 40
 def macro_f1_costs(
     classes: tuple[str, ...], probabilities: Floats, mix: Floats, new_mix: Floats | None = None
 ) -> Costs:
-    """From held-out ``[row, class]`` probabilities, calibrated for ``mix``; for use under ``new_mix``, if there is one.
+    """From validation ``[row, class]`` probabilities, calibrated for ``mix``; for use under ``new_mix``, if given.
 
     With ``D`` the share of the rows that are a class plus the share called so, one more call of it changes its F1 in
     proportion to ``(2p − F1) / D``. So calling class t class d costs ``(2 − F1_t) / D_t + F1_d / D_d``. The table and

@@ -1,4 +1,4 @@
-"""Fitting the fusion of each pattern of inputs, on every held-out row that has those inputs."""
+"""Fitting the fusion of each pattern of inputs, on every validation row that has those inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _LEAST_GROUPS = 30
 
 @dataclass(frozen=True)
 class PatternFit:
-    """A pattern, the held-out ``rows`` that fitted it, and for each fold of those the fusion that did not see it."""
+    """A pattern, the validation ``rows`` that fitted it, and for each fold of those the fusion that did not see it."""
 
     pattern: Pattern
     rows: Ints
@@ -54,8 +54,8 @@ def fit_patterns(
         groups = len(np.unique(labels.groups[rows]))
         if len(inputs) > 1 and groups < min(_LEAST_GROUPS, _groups_at_most(inputs, held_out) / 2):
             notes.warn(
-                f"Only {groups} held-out {labels.unit}s have {listing(inputs)} together, too few to fuse these. A case "
-                "that has them all is predicted from some of them.",
+                f"Only {groups} validation {labels.unit}s have {listing(inputs)} together, too few to fuse these. A "
+                "case that has them all is predicted from some of them.",
                 public=True,
             )
             continue
@@ -103,7 +103,7 @@ def _best_first(fits: list[PatternFit], held_out: Stack, costs: Costs) -> list[P
 
 
 def cross_predict(fits: Sequence[PatternFit], held_out: Stack, costs: Costs) -> Predictions:
-    """Every held-out row, under the pattern of its own inputs."""
+    """Every validation row, under the pattern of its own inputs."""
     chosen = choose_patterns([fit.pattern for fit in fits], held_out.present())
     pieces, order = [], []
     for at in np.unique(chosen).tolist():

@@ -121,7 +121,7 @@ def active(members: Floats, targets: Ints, cost: Floats | None = None) -> Poolin
 
 
 def corrected_average(members: Floats, targets: Ints) -> Pooling:
-    """Move each member to the held-out rows' prevalence, by iterative scaling, before the average."""
+    """Move each member to the validation rows' prevalence, by iterative scaling, before the average."""
     counts = np.maximum(np.bincount(targets, minlength=members.shape[2]), 0.5)
     corrections = np.empty(members.shape[1:])
     for at in range(members.shape[1]):  # One member at a time stays in the processor's cache.

@@ -60,7 +60,7 @@ class Fusion:
         if len(self.pooling.weights) == 1:
             return "There is one member, and so nothing to pool."
         if not self.trials:
-            return "The average is used: there are too few held-out lesions to compare poolings."
+            return "The average is used: there are too few validation lesions to compare poolings."
         if self.winner == "average":
             return "The average is kept: no other pooling beat its cross-validated log loss by a standard error."
         best = next(trial for trial in self.trials if trial.name == self.winner)
@@ -94,7 +94,7 @@ def fit_fusion(
     sources: Ints | None = None,
     winner_only: bool = False,
 ) -> Fusion:
-    """Fit on held-out ``[row, member, class]`` probabilities. Rows that share a group are never separated.
+    """Fit on validation ``[row, member, class]`` probabilities. Rows that share a group are never separated.
 
     Where the rows come from several ``sources``, the calibration allows for each one's prevalence.
     With ``winner_only``, the trials may end as soon as one pooling has a clear lead.
@@ -136,7 +136,7 @@ def cross_fit(
     rule: Rule,
     progress: Progress = silent,
 ) -> Predictions:
-    """Predictions for the held-out rows themselves, each from a fusion that was fitted without its group."""
+    """Predictions for the validation rows themselves, each from a fusion that was fitted without its group."""
     return crossed(fold_fusions(members, targets, groups, costs, rule, progress), ids, members, costs)
 
 
@@ -158,7 +158,7 @@ def fold_fusions(
     progress: Progress = silent,
     sources: Ints | None = None,
 ) -> Iterator[tuple[Bools, Fusion]]:
-    """Each fold of the held-out rows, and the fusion that was fitted on the others."""
+    """Each fold of the validation rows, and the fusion that was fitted on the others."""
     for held in reported(make_folds(members, targets, groups, seed=1), "Cross-fitting the fusion", progress):
         own = None if sources is None else sources[~held]
         yield held, fit_fusion(members[~held], targets[~held], groups[~held], costs, rule, silent, own, True)

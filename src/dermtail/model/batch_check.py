@@ -1,4 +1,4 @@
-"""What a batch without labels shows as a whole: whether it comes from elsewhere, and its likely class mix."""
+"""What a batch without labels shows as a whole: whether it comes from elsewhere, and its likely prevalence."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -40,9 +40,9 @@ class BatchCheck:
         if shifted:
             kind = f" ({listing(shifted)})" if len(references) > 1 else ""
             notes.warn(
-                f"As a batch, these images{kind} are unlike the model's held-out ones, in any mix of classes. They may "
-                "come from another clinic, camera or population. The model's scores, calibration, conformal sets and "
-                "sensitivity floors don't carry over to them. Label a few hundred, and give them to `dermtail adapt`."
+                f"As a batch, these images{kind} are unlike the model's validation set, in any mix of classes. They "
+                "may come from another clinic, camera or population. The model's scores, calibration, conformal sets "
+                "and sensitivity floors don't carry over to them. Label a few hundred, and give them to `dermtail adapt`."
             )
         return bool(shifted)
 

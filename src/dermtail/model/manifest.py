@@ -179,7 +179,7 @@ def read_manifest(root: Path) -> Manifest:
         if stored.pop("checksum", own := _checksum(stored)) != own:
             raise DermtailError(
                 f"{file} is not as it was written. If it is damaged, copy the model again. If you meant to edit it, "
-                'remove its "checksum"; the options of predict can also change the costs, the class mix and the names.'
+                'remove its "checksum"; the options of predict can also change the costs, the prevalence and the names.'
             )
         return Manifest.model_validate(stored)
     except (OSError, ValueError, KeyError, TypeError) as error:

@@ -58,7 +58,7 @@ class Model:
 
     @property
     def prevalence(self) -> dict[str, float] | None:
-        """The class mix that the probabilities assume; ``None`` under a rule that has no calibration."""
+        """The prevalence that the probabilities assume; ``None`` under a rule that has no calibration."""
         calibration = self._manifest.fusion.calibration
         return dict(zip(self.classes, calibration.prevalence, strict=True)) if calibration else None
 
@@ -88,10 +88,10 @@ class Model:
             cases: Tables that give each image's lesion, modality and metadata, if the model takes those.
             cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
             rewards: In place of `cost`, a table in which higher is better.
-            prevalence: The class mix of the new images: a dictionary, a table `class,prevalence`, or a source's name.
-                By default, the mix of the model's held-out images.
+            prevalence: The prevalence of the new images: a dictionary, a table `class,prevalence`, or a source's name.
+                By default, the mix of the model's validation images.
             coverage: Add a conformal prediction set to each row. For each class, about this share of its images have it
-                in their set, if they are like the held-out ones.
+                in their set, if they are like the validation ones.
             min_sensitivity: Shift the decisions until these shares of these classes are found, as in `{"MEL": 0.95}`.
             isic: Give a submission for the ISIC challenge, in its own columns and with no decisions. The other options
                 of the decision are then refused, except `prevalence` for MILK10k.

@@ -23,12 +23,12 @@ from dermtail.fusion.prevalence import Prevalence, counted_mix, load_prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Manifest
 
-_NOT_WITH_ISIC = "--isic writes no decisions and takes an even class mix. Drop it, or the other options."
+_NOT_WITH_ISIC = "--isic writes no decisions and takes an even prevalence. Drop it, or the other options."
 
 
 @dataclass(frozen=True)
 class DecisionOptions:
-    """What one use changes of the model's own costs, class mix and classes, and any coverage or floors."""
+    """What one use changes of the model's own costs, prevalence and classes, and any coverage or floors."""
 
     cost: TableInput | None = None
     rewards: TableInput | None = None
@@ -99,7 +99,7 @@ def _cancers(manifest: Manifest, options: DecisionOptions) -> tuple[str, ...]:
 
 
 def _tuned_for_macro_f1(folder: ModelFolder, options: DecisionOptions, mix: Floats, new_mix: Floats | None) -> Costs:
-    """For one source's class mix, on that source's own held-out rows."""
+    """For one source's prevalence, on that source's own validation rows."""
     held_out, source = folder.held_out(options.class_map), source_named(folder.manifest, options.prevalence)
     labels, probabilities = held_out.labels, held_out.probabilities
     if new_mix is None or source not in labels.by_source():
@@ -109,7 +109,7 @@ def _tuned_for_macro_f1(folder: ModelFolder, options: DecisionOptions, mix: Floa
 
 
 def source_named(manifest: Manifest, prevalence: Prevalence | None) -> str | None:
-    """The source whose class mix is asked for. A file of the same name comes first."""
+    """The source whose prevalence is asked for. A file of the same name comes first."""
     if not isinstance(prevalence, str | Path) or Path(prevalence).is_file():
         return None
     return next((name for name in manifest.sources if name_key(name) == name_key(str(prevalence))), None)
@@ -128,15 +128,15 @@ def _with_guarantees(rule: DecisionRule, folder: ModelFolder, pattern: int, opti
     held_out = for_floors = folder.held_out(options.class_map, pattern)
     labels = held_out.labels
     notes.remark(
-        f"Conformal sets and floors are approximate: the held-out {labels.unit}s that set their thresholds "
+        f"Conformal sets and floors are approximate: the validation {labels.unit}s that set their thresholds "
         f"also fitted the fusion. They hold on average, for new {labels.per}s like those."
     )
     absent = [name for name, count in zip(labels.classes, labels.counts(), strict=True) if not count]
     if folder.manifest.patterns and any(among(absent, list(options.min_sensitivity))):
         for_floors, inputs = folder.held_out(options.class_map), folder.manifest.patterns[pattern].inputs
         notes.warn(
-            f"No held-out {labels.per} of {listing(absent)} has {listing(inputs)}. For cases with just those inputs, "
-            "the floors come from all the held-out cases, and may not hold."
+            f"No validation {labels.per} of {listing(absent)} has {listing(inputs)}. For cases with just those inputs, "
+            "the floors come from all the validation cases, and may not hold."
         )
     rule = rule.with_floors(for_floors, options.min_sensitivity)
     return rule if options.coverage is None else rule.with_sets(held_out, options.coverage)

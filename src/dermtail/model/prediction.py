@@ -1,4 +1,4 @@
-"""One call of ``predict``: from its inputs to one table, with all that was passed over said."""
+"""One call of ``predict``: from its inputs to one table, with all that was ignored said."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -65,7 +65,7 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
     if not predictor.options.isic:
         if rule.mix is not None:
             shares = (f"{name} {100 * share:.3g}%" for name, share in zip(table.classes, rule.mix, strict=True))
-            notes.remark(f"The probabilities assume this class mix: {listing(shares, 30)}.{_whose_mix(predictor)}")
+            notes.remark(f"The probabilities assume this prevalence: {listing(shares, 30)}.{_whose_mix(predictor)}")
             table = with_estimated_mix(table, rule.mix)
         return table
     if not is_milk10k(table.classes, table.per):

@@ -53,7 +53,7 @@ class Answers:
 
 
 class Predictor:
-    """``rule`` decides for a case with every input. The other patterns' rules have the same costs and class mix."""
+    """``rule`` decides for a case with every input. The other patterns' rules have the same costs and prevalence."""
 
     def __init__(self, folder: ModelFolder, options: DecisionOptions) -> None:
         self.folder, self.options = folder, options
@@ -125,7 +125,7 @@ class Predictor:
             if inputs not in fitted:
                 used = next(each for each in fitted if set(each) < set(inputs))
                 notes.warn(
-                    f"A case with {listing(inputs)} is predicted from {listing(used)} alone: too few held-out cases "
+                    f"A case with {listing(inputs)} is predicted from {listing(used)} alone: too few validation cases "
                     "had these inputs together."
                 )
 

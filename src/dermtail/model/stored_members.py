@@ -153,7 +153,7 @@ def merge_seen(models: Sequence[ModelFolder], truth: Labels | None) -> Seen:
 
 
 def read_stack(stored: dict[str, StoredMember], labels: Labels, test: bool) -> Stack:
-    """The members' stored predictions for held-out rows, or for test rows fold by fold. A row may lack an input."""
+    """The members' stored predictions for validation rows, or for test rows fold by fold. A row may lack an input."""
 
     def read(member: StoredMember, file: Path) -> Floats:
         found = np.full((len(labels), len(labels.classes)), np.nan)

@@ -47,7 +47,7 @@ from dermtail.report.content import ComparisonReport, Part
 _BEFORE = "The original model had seen none of these {per}s."
 _AFTER = (
     "Each local {per} was predicted by an adaptation that was fitted without its {unit}, on four fifths of them. The "
-    "same folds chose the way of adapting, and share one class mix, so the figures after it are slightly optimistic."
+    "same folds chose the way of adapting, and share one prevalence, so the figures after it are slightly optimistic."
 )
 
 

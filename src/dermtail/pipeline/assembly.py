@@ -142,7 +142,7 @@ def _scoring_options(plan: Plan) -> ScoringOptions:
         method=method,
         test_method=f"No {tested} had a part in the training, nor in choosing the epochs, the fusion or the "
         "calibration.",
-        test_title="Held-out source" if plan.hold_out else "Test part",
+        test_title="Held-out source" if plan.hold_out else "Test set",
         by_source=plan.recipe.run.source_mix == "own",
         lacks=dict(zip(labels.ids, inputs.lacks(), strict=True)) if len(inputs.schema.inputs) > 1 else None,
     )

@@ -58,7 +58,7 @@ def fuse(
             needs its records beside it.
         truth: The label tables of the members' tables. Model folders need none.
         out: The model folder to write.
-        split: The split that the members were trained on. Its validation part fits the fusion, and its test part scores
+        split: The split that the members were trained on. Its validation set fits the fusion, and its test set scores
             it.
         cost: What each mistake costs: `"cancer-first"` (the default), `"balanced"`, `"accuracy"`, `"macro-f1"`,
             `"csaf-a"`, `"csaf-b"`, or a table.
@@ -99,7 +99,7 @@ def fuse(
     schema = merged_schema(models) if models else CaseSchema()
     counts = given.seen.cases(np.arange(len(given.seen.folds))).counts()
     tested = _TEST_OF_MODELS if entries else _TEST_OF_TABLES
-    scoring = ScoringOptions(costs, cast(Rule, rule), counts, cancers, f"Held-out {schema.per}s", _METHOD, tested)
+    scoring = ScoringOptions(costs, cast(Rule, rule), counts, cancers, f"Validation {schema.per}s", _METHOD, tested)
     progress(Step("Fusing and reporting", 0, 1))
     sources = source_counts(given.held_out.labels)
     outcome = fuse_and_score(given.held_out, given.test, scoring, progress).with_sources(sources, cancers)

@@ -1,4 +1,4 @@
-"""What a new model's members predict for its held-out and test cases when one field of the metadata is hidden."""
+"""What a new model's members predict for its validation and test cases when one field of the metadata is hidden."""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -72,7 +72,7 @@ def pooled(table: Predictions, lesions: Sequence[str], owners: Ints, costs: Cost
             f"by the costs '{costs.name}'{made}."
         )
     if table.decisions:
-        # The mean of calibrated probabilities is the class mix that they assume, which balanced costs divide by.
+        # The mean of calibrated probabilities is the prevalence that they assume, which balanced costs divide by.
         mix = np.maximum(table.probabilities.mean(axis=0), _LEAST_SHARE)
         result = DecisionRule(costs, mix).tabulate(ids, means)
 

@@ -43,7 +43,7 @@ class Members:
 def load_members(
     given: MembersOrModels, truth: Sequence[TablePlace], split: TableInput | None, reading: Reading
 ) -> Members:
-    """No held-out row belongs to a lesion that a member is known to have trained on."""
+    """No validation row belongs to a lesion that a member is known to have trained on."""
     listed = list(given) if isinstance(given, list | tuple) else [given]
     opened = [folder_of(cast(ModelInput, each)) for each in listed if _is_model(each)]
     models = list({model.files.root: model for model in opened}.values())
@@ -76,7 +76,7 @@ def load_members(
         )
     if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
         notes.warn(
-            f"No held-out image is {listing(absent)}, so the fusion can only guess how common it is.", public=True
+            f"No validation image is {listing(absent)}, so the fusion can only guess how common it is.", public=True
         )
     return members
 
@@ -86,7 +86,7 @@ def _is_model(given: object) -> bool:
 
 
 def _check_used(truth: Labels, seen: Seen) -> None:
-    """Model folders are fused on their own held-out predictions, so labels of other images can't count."""
+    """Model folders are fused on their own validation predictions, so labels of other images can't count."""
     index = IdIndex(seen.split.labels.ids, "The models")
     if unused := sum(not index.matches(image) for image in truth.ids):
         count = "None" if unused == len(truth) else f"Only {len(truth) - unused:,}"
@@ -156,7 +156,7 @@ def _from_models(models: Sequence[ModelFolder], truth: Labels | None) -> Members
     labels, val, test = seen.split.labels, seen.split.rows("val"), seen.split.rows("test")
     notes.remark(
         f"Of the {len(labels):,} images that the models have seen, {len(val):,} fit the fusion: every member held out "
-        f"their whole {labels.unit}. Another {len(test):,} are in every model's test part, and new to all.",
+        f"their whole {labels.unit}. Another {len(test):,} are in every model's test set, and new to all.",
         public=True,
     )
     if labels.unit == "image":

@@ -45,11 +45,11 @@ class Plan:
     Attributes:
         recipe: The resolved recipe. Its `members` maps each member's name to its keys.
         dataset: The images and labels that are usable.
-        split: The training, validation and test parts.
+        split: The training, validation and test sets.
         folds: For each fold, the rows to `train` on and the rows `held_out`.
         costs: The table of costs that the decisions will follow.
         notes: The `warnings` and `remarks` so far.
-        hold_out: The sources that form the test part.
+        hold_out: The sources that form the test set.
         memory: For each fine-tuned member, the bytes that it `needs`, and those that it `takes` here with any saving.
         class_map: The classes that were renamed or dropped.
     """
@@ -140,7 +140,7 @@ def plan(
         modality: The column that gives each image's kind, such as dermoscopic or close-up.
         metadata: The columns that are inputs beside the images, such as `["age", "sex"]`.
         split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
-        hold_out: The sources of a `SOURCES.toml` that form the whole test part.
+        hold_out: The sources of a `SOURCES.toml` that form the whole test set.
         recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one or
             for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
@@ -254,7 +254,7 @@ def _insists_on_test(run: RunSettings) -> bool:
 
 
 def _cross_validated(recipe: Recipe, folds: int, overridden: set[str]) -> Recipe:
-    """Folds in place of a test part. The held-out rows then give the only figures, so they choose nothing."""
+    """Folds in place of a test set. The validation rows then give the only figures, so they choose nothing."""
     run = recipe.run.model_copy(update={"folds": folds, "split_shares": (1.0, 0.0, 0.0)})
     blind = {key: value for key, value in _BLIND.items() if key not in overridden}
     members = {name: member.model_copy(update=blind) for name, member in recipe.members.items()}

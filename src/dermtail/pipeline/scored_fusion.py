@@ -41,8 +41,8 @@ class Result:
 
     Attributes:
         model: The model folder.
-        val: The scores of the held-out rows.
-        test: The scores of the test part, if there is one.
+        val: The scores of the validation rows.
+        test: The scores of the test set, if there is one.
         rule: The fusion rule.
         pooling: The way of pooling the members that won.
         reason: A sentence on why it won.
@@ -77,7 +77,7 @@ class Result:
 
     @property
     def suspects(self) -> pd.DataFrame:
-        """The records' ``suspects.csv``: the held-out cases whose labels are likeliest wrong, in that order."""
+        """The records' ``suspects.csv``: the validation cases whose labels are likeliest wrong, in that order."""
         cells = read_table(self.records / SUSPECTS, may_be_empty=True).cells.reset_index(drop=True)
         return cells.astype(dict.fromkeys(cells.columns[3:], float))
 
@@ -106,7 +106,7 @@ class ScoringOptions:
     method: str
     test_method: str
     lacks: Mapping[str, tuple[str, ...]] | None = None
-    test_title: str = "Test part"
+    test_title: str = "Test set"
     by_source: bool = True
 
 
@@ -174,7 +174,7 @@ class ScoredFusion:
 
 
 def fuse_and_score(held_out: Stack, test: Stack | None, options: ScoringOptions, progress: Progress) -> ScoredFusion:
-    """The fusion is fitted on the held-out rows alone, before the test part is looked at."""
+    """The fusion is fitted on the validation rows alone, before the test set is looked at."""
     tables, costs = {}, options.costs.with_cancers(options.malignant, options.rule == "auto")
     fits = fit_patterns(held_out, costs, options.rule, progress, options.by_source)
     patterns = [fit.pattern for fit in fits]
@@ -221,7 +221,7 @@ def fuse_and_score(held_out: Stack, test: Stack | None, options: ScoringOptions,
 
 
 def _beside_the_others(fit: PatternFit, everything: Stack, costs: Costs) -> Fused:
-    """The fusion for the fullest pattern, its members and the other rules, on the held-out rows that have it."""
+    """The fusion for the fullest pattern, its members and the other rules, on the validation rows that have it."""
     held_out, fusion = everything.take(fit.rows).of_members(fit.pattern.members), fit.pattern.fusion
     labels = held_out.labels
     # Members and the paper's rules name a class. Where the costs are for actions, they take that class's best action.

@@ -29,7 +29,7 @@ def split(
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Split:
-    """Divide images into training, validation and test parts, keeping each patient or lesion on one side.
+    """Divide images into training, validation and test sets, keeping each patient or lesion on one side.
 
     Args:
         images: The folder of images, a `SOURCES.toml`, or images in memory. It is optional beside `labels`, and lets

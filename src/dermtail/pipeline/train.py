@@ -68,7 +68,7 @@ def train(
         modality: The column that gives each image's kind, such as dermoscopic or close-up.
         metadata: The columns that are inputs beside the images, such as `["age", "sex"]`.
         split: A table with the columns `image` and `split`. By default a new split is made, by patient or lesion.
-        hold_out: The sources of a `SOURCES.toml` that form the whole test part.
+        hold_out: The sources of a `SOURCES.toml` that form the whole test set.
         recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one or
             for embeddings.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.

@@ -14,7 +14,7 @@ from dermtail.predictions.table import Predictions
 
 @dataclass(frozen=True)
 class Stack:
-    """Each of ``folds`` is ``[row, member, class]``. Held-out rows have one; test rows have one for each network.
+    """Each of ``folds`` is ``[row, member, class]``. Validation rows have one; test rows have one for each network.
 
     ``inputs`` names what each member reads, if they differ. A member has NaN for a row that lacks its input.
     """

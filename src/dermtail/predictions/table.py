@@ -40,12 +40,12 @@ class Predictions:
         failures: For each unreadable file, why it has no row.
         warnings: `"unfamiliar image"` for each row that is out of distribution, and otherwise `""`. `None` if the model
             can't tell.
-        floors: The least sensitivity of each class that the decisions were shifted to reach, and that the held-out
+        floors: The least sensitivity of each class that the decisions were shifted to reach, and that the validation
             rows support.
         per: What a row is: an `"image"` or a `"lesion"`.
         lacks: The model's inputs that each row did not have, such as `"close-up|age"`.
-        shifted: Whether the rows, as a batch, are unlike the model's held-out images. `None` if that was not tested. It
-            is not written to a file.
+        shifted: Whether the rows, as a batch, are unlike the model's validation images. `None` if that was not tested.
+            It is not written to a file.
         estimated_mix: The batch's likeliest prevalence, if `shifted` is `False`. It is not written to a file either.
         malignant: The model's cancers, where the classes' names don't tell them.
     """

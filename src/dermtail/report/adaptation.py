@@ -31,4 +31,4 @@ def learning_curve(curve: Sequence[CurvePoint], unit: str) -> list[Plot]:
         "Balanced accuracy": [each.balanced_accuracy for each in curve],
     }
     panels = [Panel(name, across, Scale.over("", own), [Line(sizes, own, dots=4)]) for name, own in figures.items()]
-    return numbered("learning-curve", f"Held-out log loss and balanced accuracy, by local {unit}s", sheets(panels, 3))
+    return numbered("learning-curve", f"Validation log loss and balanced accuracy, by local {unit}s", sheets(panels, 3))

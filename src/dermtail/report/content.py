@@ -44,7 +44,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Fused:
-    """A fusion, beside its members and the other rules on the held-out rows."""
+    """A fusion, beside its members and the other rules on the validation rows."""
 
     fusion: Fusion
     members: Mapping[str, Headline]

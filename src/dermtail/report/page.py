@@ -50,7 +50,7 @@ def _plots(report: Report) -> dict[str, list[Plot]]:
             description = "Precision against recall, and the ROC curve above 80% sensitivity"
             plots["binary"] = [Plot("precision-recall", description, figures.precision_recall(main))]
         if training:
-            description = "Training loss and held-out balanced accuracy by epoch, for each member"
+            description = "Training loss and validation balanced accuracy by epoch, for each member"
             plots["learning"] = numbered("learning-curves", description, figures.learning_curves(training.histories))
     return plots
 

@@ -34,13 +34,13 @@ class Entry:
 
 @dataclass(frozen=True)
 class SourcePage:
-    """``titles`` names the parts. ``hopeful`` says that the held-out rows chose epochs or settings."""
+    """``titles`` names the parts. ``is_biased`` says that the validation rows chose epochs or settings."""
 
     entries: Sequence[Entry]
     titles: Mapping[str, str]
     split: Split
     recipe: Mapping[str, Any]
-    hopeful: bool
+    is_biased: bool
     notes: Notes
 
 

@@ -267,7 +267,7 @@ def study_sources(
             tables[model.arm] = model.predict(plan, store)
             for part, table in tables[model.arm].items():
                 table.write(folder.out / _predictions_file(model.arm, part))
-        titles = {"test": "Test part"} if len(plan.split.rows("test")) else {}
+        titles = {"test": "Test set"} if len(plan.split.rows("test")) else {}
         titles["val"] = "Cross-validation" if len(plan.folds) > 1 else "Validation"
         entries = [entry for part in titles for entry in _score(part, tables, plan)]
         is_optimistic = any(map(watches_held_out, plan.recipe.members.values()))

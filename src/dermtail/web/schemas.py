@@ -16,7 +16,7 @@ class About(BaseModel):
     choices: list[str] = Field(description="What can be decided: classes, or actions.")
     cost_name: str
     costs: list[list[float]] = Field(description="[true class][choice]; lower is better.")
-    prevalence: list[float] | None = Field(description="The class mix that is assumed; null if not calibrated.")
+    prevalence: list[float] | None = Field(description="The prevalence that is assumed; null if not calibrated.")
     coverage: float = Field(description="How often a set holds the true class, for each class.")
     malignant: list[str] = Field(description="The classes whose probabilities add up to the risk.")
     notes: list[str] = Field(description="Limits of this model's answers.")
@@ -55,7 +55,7 @@ class Case(BaseModel):
     picture: str | None = Field(default=None, description="With explain: the first image, small, as a data: address.")
     heat_map: str | None = Field(default=None, description="With explain: the evidence for the diagnosis, likewise.")
     lacks: list[str] = Field(default=[], description="The model's modalities and metadata that this case lacks.")
-    notes: list[str] = Field(default=[], description="What was assumed or passed over in this case.")
+    notes: list[str] = Field(default=[], description="What was assumed or ignored in this case.")
     images: list[ImageResult] = Field(
         default=[], description="Each readable image, if the model takes more than one input."
     )

@@ -86,7 +86,7 @@ function guide() {
     "The heat map is brightest where the networks found the most evidence for the class under it. It is a hint, not an outline of the lesion. Darkened margins were not looked at.",
     `Risk is ${about.malignant.length ? `the summed probability of ${about.malignant.join(", ")}` : otherRisk}.`,
     mix
-      ? `The probabilities assume this class mix: ${mix}. The decision is often not the likeliest class.`
+      ? `The probabilities assume this prevalence: ${mix}. The decision is often not the likeliest class.`
       : "This model's scores are not calibrated, so it decides by the largest and takes no costs.",
     `For about ${Number((100 * about.coverage).toFixed(1))}% of each class's ${about.per}s, the prediction set holds that class.`,
     ...about.notes,
@@ -164,7 +164,7 @@ document.ondrop = async (event) => {
   if (takesForms(about)) return void (byId("form-problem").hidden = false);
   try {
     const { files, others } = await dropped(event.dataTransfer);
-    if (others.length) note(`${others.length} files were passed over, as no pictures or as unreadable: ${others.slice(0, 3).join(", ")}.`);
+    if (others.length) note(`${others.length} files were ignored, as no pictures or as unreadable: ${others.slice(0, 3).join(", ")}.`);
     else if (!files.length) note("What was dropped holds no pictures.");
     take(files.map(alone));
   } catch {
