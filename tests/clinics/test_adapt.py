@@ -220,7 +220,7 @@ def test_what_cannot_be_adapted_is_refused_with_its_cause(frozen, adapted, lesio
     assert "--drop odd" in refusal(write("\n".join([*lines[:99], "synthetic_00200,x,odd,east"])))
     trained = pd.read_csv(frozen.records / "seen.csv").query("split != 'test'")[["image", "label"]]
     assert "has seen all" in refusal(write(trained.to_csv(index=False)), lesions / "images")
-    with pytest.raises(dermtail.DermtailError, match="was adapted"):
+    with pytest.raises(dermtail.DermtailError, match="Only 0 images can fit the fusion"):
         dermtail.fuse([adapted.model, frozen.model], out=tmp_path / "m")
 
 

@@ -119,7 +119,7 @@ def aligned(table: Predictions, ids: Sequence[str], classes: Sequence[str], sour
     if table.ids == tuple(ids):
         return table.probabilities[:, np.array(columns)]
     rows = IdIndex(table.ids, source).locate(ids, "row", "Every member must have a row for every image.")
-    return table.probabilities[np.ix_(np.array(rows), np.array(columns))]
+    return table.probabilities[np.ix_(np.array(rows, int), np.array(columns))]
 
 
 def _other_classes(table: Predictions, classes: Sequence[str]) -> list[str]:
