@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import dermtail
 from dermtail import DermtailError
-from dermtail.predictions.reading import Expected, is_prediction_file, read_predictions
+from dermtail.predictions.reading import is_prediction_file
 
 RNG = np.random.default_rng(0)
 SICK = np.arange(60) % 3 == 0
@@ -110,8 +110,11 @@ def test_one_sigmoid_a_class_keeps_each_class_its_auroc(tmp_path):
 
 
 def test_of_two_tasks_the_truths_own_is_read():
-    read = read_predictions(table(first=RISK, second=RISK[::-1]), expected=Expected(["0", "1"], label_column="Second"))
-    assert read.probabilities[:, 1] == pytest.approx(RISK[::-1])
+    tasks = {"first": SICK[::-1], "second": SICK}
+    truth = table(**{name: sick.astype(int) for name, sick in tasks.items()})
+    predictions = table(**{name: 0.1 + 0.6 * sick for name, sick in tasks.items()})
+    for name in tasks:
+        assert dermtail.evaluate(predictions, truth, label_column=name.title()).accuracy.value == 1
 
 
 def test_a_table_with_a_users_column_is_not_ours(write):

@@ -41,7 +41,8 @@ class Cases:
             rule = "the likeliest class"
         else:
             rule = f"the least expected cost under '{name}'" if name else "the table's own decisions"
-        if overruled := int((probable_cancers(table.probabilities, cancer) & ~cancer[self.calls]).sum()):
+        shares = table.probabilities / table.probabilities.sum(axis=1, keepdims=True)  # Sigmoids don't add up to 1.
+        if overruled := int((probable_cancers(shares, cancer) & ~cancer[self.calls]).sum()):
             subject = counted(overruled, f"{self.labels.per} that is", f"{self.labels.per}s that are")
             rule += f", with a benign class for {subject} more likely a cancer than not"
         return f"The figures are for {rule}."

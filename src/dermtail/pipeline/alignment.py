@@ -118,7 +118,8 @@ def align(
     progress(Step("Joining the tables", 1, 4))
     known = _read_truth(truth, outlines, options)
     has_costs = options.cost is not None or options.rewards is not None
-    expected = Expected(known.labels.classes, [*reading.class_map.renames, *reading.class_map.dropped], has_costs)
+    other_names = [*reading.class_map.renames, *reading.class_map.dropped]
+    expected = Expected(known.labels.classes, other_names, has_costs, reading.label_column)
     tables = {name: as_predictions(each, expected) if isinstance(each, Table) else each for name, each in given.items()}
     del given
     progress(Step("Joining the tables", 2, 4))
