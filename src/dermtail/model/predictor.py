@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from dermtail.model.inference import MemberOutputs
 
 
-_ROUNDING = 0.3
-"""How far 16 bits may move the log odds of two classes."""
+_ROUNDING = 0.2
+"""How far 16 bits may move the log odds of two classes: about three times the most that bfloat16 was seen to."""
 
 
 @dataclass(frozen=True)
