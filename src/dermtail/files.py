@@ -25,10 +25,6 @@ _DRAFT = re.compile(r"\..+\.(?P<host>[0-9a-f]{8})?[0-9a-f]{8}\.partial")  # What
 _SECONDS_UNTIL_STALE = 24 * 3600
 
 
-def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
-
-
 def is_litter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by a desktop or an archiver."""
     return name.startswith(".") or name == "__MACOSX" or name.lower() in _DESKTOP_FILES

@@ -68,7 +68,7 @@ def test_a_sources_own_split_cancers_and_copies_are_kept(write):
     away = "image,dx,split,malignancy\na1,anm,test,malignant\na1_flip,anm,test,malignant\n"
     labels = joined(write, "image,dx\nc,nv\nd,odd\n", away)
     assert (labels.parts.tolist(), labels.pictures().tolist()) == ([2, 2, -1, -1], [0, 0, 1, 2])
-    assert labels.malignancies() == {"amelanotic": True, "nv": False, "odd": None}
+    assert labels.stated_malignancies() == {"amelanotic": True}
 
 
 @pytest.mark.parametrize("name", ["Clínica", "Cli\u0301nica", "दिल्ली", "St. Mary's (north)"])

@@ -220,10 +220,11 @@ def test_folds_under_split_are_no_parts(read, notes):
 @pytest.mark.parametrize(("column", "yes", "no"), [("malignancy", "Malignant", "benign"), ("malignant", "True", "0")])
 def test_a_tables_own_cancers_outrank_the_names_and_survive_a_map(read, column, yes, no):
     labels = read(f"image,label,{column}\na,q,{yes}\nb,ak,{no}\nc,r,{no}\nd,mel,\ne,s,\n")
-    assert labels.malignancies() == {"ak": False, "mel": True, "q": True, "r": False, "s": None}
+    assert labels.stated_malignancies() == {"ak": False, "q": True, "r": False}
+    assert (labels.cancers(), ClassMap({}, ["s"]).in_labels(labels).cancers()) == ((), ("mel", "q"))
     mapped = ClassMap({"q": "new", "ak": "mixed", "mel": "new"}, ["r"]).in_labels(labels)
-    assert mapped.malignancies() == {"mixed": False, "new": True, "s": None}
-    assert ClassMap({"q": "r"}).in_labels(labels).malignancies()["r"] is None
+    assert mapped.stated_malignancies() == {"mixed": False, "new": True}
+    assert ClassMap({"q": "r"}).in_labels(labels).stated_malignancies()["r"] is None
 
 
 def test_rows_that_where_leaves_out_need_no_image(read):

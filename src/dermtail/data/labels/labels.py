@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dermtail.data.arrays import Bools, Ints
-from dermtail.data.labels.malignant import known_cancers, malignancy
+from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.linking import linked
 from dermtail.data.names import check_class_count, name_key, positions
 from dermtail.errors import DermtailError, listing
@@ -55,10 +55,6 @@ class Labels:
         arrays: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         ids = tuple(self.ids[row] for row in np.asarray(rows).tolist())
         return replace(self, ids=ids, traits={name: levels[rows] for name, levels in self.traits.items()}, **arrays)
-
-    def malignancies(self) -> dict[str, bool | None]:
-        """Whether each class is a cancer: by the table's own column, else by its name. ``None`` is not known."""
-        return {name: malignancy(name) for name in self.classes} | self.stated_malignancies()
 
     def cancers(self, named: str | Sequence[str] = ()) -> tuple[str, ...]:
         """Those ``named``, or else the known ones; none if any class is in doubt."""
