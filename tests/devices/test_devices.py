@@ -50,8 +50,8 @@ def test_a_card_without_kernels_is_named_and_passed_over(card, caplog, capabilit
     assert str(choose_runtime()) == "cuda, float32"
 
 
-def test_float32_turns_tf32_off_and_the_callers_switches_come_back():
-    cudnn = torch.backends.cudnn
+def test_float32_turns_tf32_off_and_the_callers_switches_come_back(monkeypatch):
+    monkeypatch.setattr(cudnn := torch.backends.cudnn, "benchmark", False)
     before = cudnn.allow_tf32, cudnn.benchmark
     with Runtime(torch.device("cuda"), torch.float32).configured(training=True):
         assert (cudnn.allow_tf32, cudnn.benchmark) == (False, True)

@@ -26,5 +26,7 @@ def test_changed_labels_lead_the_table_and_the_report(lesions, tmp_path):
     assert set(changed) <= set(suspects.index[:12])
     assert suspects.likeliest[changed].tolist() == ["synthetic-pale"] * 4
     assert suspects.label_probability.is_monotonic_increasing
-    section = result.report.read_text().partition("<h2>Suspect labels")[2].partition("<h2>")[0]
+    section = (
+        (result.records / "report.html").read_text("utf-8").partition("<h2>Suspect labels")[2].partition("<h2>")[0]
+    )
     assert all(f'alt="{image}"' in section for image in changed)

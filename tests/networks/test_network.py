@@ -34,7 +34,10 @@ def test_prediction_is_the_mean_over_views_of_what_training_sees(backbones):
 def test_a_shared_encoder_runs_once_for_all_members_and_folds(backbones):
     backbone, passes = backbones[0], []
     first, second, third = (Head(backbone.width, 0, 3) for _ in range(3))
-    members = {"folded": Member([first, second], ["shared"] * 2, views=1), "alone": Member([third], ["shared"], views=3)}
+    members = {
+        "folded": Member([first, second], ["shared"] * 2, views=1),
+        "alone": Member([third], ["shared"], views=3),
+    }
     ensemble = Ensemble(members, {"shared": Slot.of(backbone, range(3))}, {})
     with backbone.register_forward_hook(lambda _, given, features: passes.append(len(features))):
         (batch,) = Extractor(ensemble.slots, PLAIN_CPU).batches(list(PIXELS[0].numpy()), np.arange(5), Extras())

@@ -92,6 +92,7 @@ def test_a_leaking_split_is_refused_and_a_seen_lesions_other_images_go_unscored(
     n, failed, said = scored(FIRST, "--split", truth)
     assert (n, failed, "The split leaks" in said, "--allow-leak" in said) == (None, True, True, True)
     assert scored(FIRST, "--split", truth, "--allow-leak")[0] == 3
-    assert "puts 1 of the 4 scored images in a training set" in scored(FIRST)[2]
+    assert "own split: The split leaks" in scored(FIRST)[2]
+    truth = write("image,dx,lesion_id\na,mel,1\nb,mel,1\nc,nv,3\nd,nv,4\n")
     marked = "image,mel,nv,seen\na,.9,.1,content\nb,.9,.1,\nc,.3,.7,\nd,.6,.4,\n"
     assert (scored(marked)[0], scored(marked, "--keep-seen")[0]) == (2, 4)

@@ -3,7 +3,7 @@ import pytest
 import dermtail
 from dermtail import DermtailError
 
-TRUTH = "image,dx,lesion_id,split\na,mel,L1,test\nb,mel,L1,test\nc,nv,L2,test\nd,nv,L2,test\ne,nv,L3,train\n"
+TRUTH = "image,dx,lesion_id\na,mel,L1\nb,mel,L1\nc,nv,L2\nd,nv,L2\ne,nv,L3\n"
 IMAGES = "image,mel,nv\na,.9,.1\nb,.3,.7\nc,.6,.4\nd,0,1\ne,.8,.2\n"
 LESIONS = "lesion_id,mel,nv\nL3,.8,.2\nL1,.6,.4\nL2,.3,.7\n"
 
@@ -13,8 +13,8 @@ def test_a_lesion_is_the_mean_of_its_images(run, write, tmp_path):
     scores = dermtail.evaluate(table, truth, per="lesion")
     assert (scores.n, scores.per, scores.confusion) == (3, "lesion", [[1, 0], [1, 1]])
     assert scores.brier.value == pytest.approx(2 * (0.4**2 + 0.3**2 + 0.8**2) / 3)
-    page = tmp_path / "r.html"
-    text = run("evaluate", table, "--truth", truth, "--per", "lesion", "--split", truth, "--report", page)[1]
+    page, split = tmp_path / "r.html", write("image,split\na,test\nb,test\nc,test\nd,test\ne,train\n", "s.csv")
+    text = run("evaluate", table, "--truth", truth, "--per", "lesion", "--split", split, "--report", page)[1]
     assert "Scored, 2 lesions" in text
     assert "<p>2 lesions." in page.read_text(encoding="utf-8")
     assert "images" not in (text + page.read_text(encoding="utf-8").partition("How the figures were made")[0]).lower()

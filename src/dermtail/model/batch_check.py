@@ -42,7 +42,8 @@ class BatchCheck:
             notes.warn(
                 f"As a batch, these images{kind} are unlike the model's validation set, in any mix of classes. They "
                 "may come from another clinic, camera or population. The model's scores, calibration, conformal sets "
-                "and sensitivity floors don't carry over to them. Label a few hundred, and give them to `dermtail adapt`."
+                "and sensitivity floors don't carry over to them. Label a few hundred, and give them to "
+                "`dermtail adapt`."
             )
         return bool(shifted)
 
