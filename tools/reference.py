@@ -14,12 +14,14 @@ import dermtail.losses
 from dermtail.cli.main import app
 from dermtail.data.labels.options import ReadingOptions
 from dermtail.evaluation.intervals import Estimate
+from dermtail.evaluation.triage import Triage
+from dermtail.predictions.table import Referral
 from dermtail.progress import EpochScores, Step
 from dermtail.studies.long_tail import StudyOptions
 from dermtail.training.settings import MemberSettings, RunSettings
 
 # Types that users meet, though no public function returns them.
-OTHER_TYPES = (Estimate, ReadingOptions, StudyOptions, Step, EpochScores)
+OTHER_TYPES = (Estimate, Triage, Referral, ReadingOptions, StudyOptions, Step, EpochScores)
 
 # Methods that only the package itself has a use for.
 INTERNAL = {

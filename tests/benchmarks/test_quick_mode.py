@@ -21,6 +21,7 @@ PRINTED = {
     "clinics/adapting": r"gain in its own report +NaN +-?\d",
     "clinics/carry_over": r"\| least-telling-half \| 0\.",
     "clinics/new_clinic": r"\| MILK10k, own mix \| 20 \| 2 \|",
+    "clinics/threshold": r"\| 60 \| 1 \| 0 \| 95\.0% \|",
     "fusion/decisions": r"B auto: \d",
     "fusion/rules": r"\| auto \(B\) \| \d+ \|",
     "intervals/coverage": r"\| macro F1 \| \d",

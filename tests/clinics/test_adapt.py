@@ -6,6 +6,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.stats import binom
 from sklearn.linear_model import LogisticRegression
 
 import dermtail
@@ -112,6 +113,7 @@ def test_an_adapted_model_explains_and_exports(adapted, west, tmp_path):
     session = onnxruntime.InferenceSession(dermtail.export(adapted.model, out=tmp_path / "m.onnx"))
     pixels = np.stack([Preprocessing(32, "none").framed(Image.open(file)) for file in files])
     assert session.run(None, {"pixels": pixels})[0] == pytest.approx(ours.probabilities, abs=1e-3)
+    assert session.run(["refer"], {"pixels": pixels})[0].tolist() == ours.refer.tolist()
 
 
 def test_a_model_that_fits_the_clinic_is_left_alone(frozen, tmp_path):
@@ -149,6 +151,19 @@ def test_a_new_class_is_added_and_an_adapted_model_adapts_again(train_tiny, quic
     second = dermtail.adapt(first.model, *data, out=tmp_path / "second")
     assert (second.before.n, second.before.accuracy.value) == (len(calls), pytest.approx(np.mean(calls == west[1])))
     assert np.mean(dermtail.predict(second.model, west[0]).decisions == west[1]) >= np.mean(calls == west[1]) - 0.02
+
+
+def test_the_threshold_is_set_locally_and_a_rare_diagnosis_counts_as_a_cancer(frozen, elsewhere, tmp_path):
+    table = pd.read_csv(elsewhere / "labels.csv").drop_duplicates("lesion_id").head(150)
+    table.loc[table.query("label == 'synthetic-red'").index[:2], "label"] = "SCC"
+    result = dermtail.adapt(frozen.model, elsewhere / "images", table, refer=0.6, out=tmp_path / "m")
+    model, found = dermtail.load(result.model), result.after.triage
+    risk = pd.read_csv(result.records / "val.csv", index_col="image").risk[table.image]
+    cancers = risk[table.label.isin(["SCC", "synthetic-ragged"]).to_numpy()]
+    assert (result.added, found.by_diagnosis["SCC"].n, found.cancers.n) == ((), 2, len(cancers))
+    assert model.referral.threshold == pytest.approx(np.sort(cancers)[int(binom.ppf(0.05, len(cancers), 0.4)) - 1])
+    assert (found.verdict, found.threshold_set_here) == ("met", True)
+    assert result.before.triage.threshold == dermtail.load(frozen.model).referral.threshold
 
 
 def test_images_that_the_model_has_seen_are_left_out_with_their_lesions(tuned, lesions, elsewhere, run, tmp_path):

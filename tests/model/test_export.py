@@ -102,6 +102,20 @@ def test_the_graph_gives_a_probable_cancer_a_cancer(tuned, lesions, tmp_path):
     assert (decisions != costs.argmin(axis=1)).any()
 
 
+def test_the_graph_applies_floors_and_the_threshold(frozen, lesions):
+    options = {"min_sensitivity": {"synthetic-common": 0.99}, "cost": "balanced"}
+    predictor = Predictor(ModelFolder(frozen.model), DecisionOptions(**options))
+    manifest, files = predictor.folder.manifest, sorted(lesions.glob("images/*"))[:60]
+    graph = Graph(load_ensemble(predictor.folder.files, manifest), manifest, predictor.rule).eval()
+    with torch.no_grad():
+        pixels = torch.from_numpy(np.stack([Image.open(file).resize([32] * 2) for file in files]))
+        found = dict(zip(graph.outputs, graph([pixels]), strict=True))
+    ours = dermtail.predict(frozen.model, files, **options)
+    assert found["decision"].tolist() == ours.calls().tolist() != found["expected_costs"].argmin(dim=1).tolist()
+    assert found["refer"].tolist() == ours.refer.tolist()
+    assert 0 < ours.refer.mean() < 1
+
+
 def test_the_manuals_example_runs_on_a_stored_model(lesions, tmp_path, monkeypatch):
     root = Path(__file__).parents[2]
     shutil.unpack_archive(root / "tests/release/format-1.zip", tmp_path)

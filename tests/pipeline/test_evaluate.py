@@ -190,7 +190,7 @@ def test_malignant_is_repeatable_and_its_names_may_hold_commas(run, write):
     arguments = ("evaluate", table, "--truth", truth, "--malignant", "x, deep,y", "--malignant", "z")
     cancers = json.loads(run(*arguments, "--json")[1])["malignant"]
     assert (cancers["classes"], cancers["benign"], cancers["missed"]) == (["x, deep", "y", "z"], ["mel"], 3)
-    assert run(*arguments)[1].startswith("Missed cancers: 3 of 3 images.")
+    assert "Cancers referred: 0% (0 of 3)" in run(*arguments)[1]
 
 
 def test_floors_and_notes_stay_with_their_table(tmp_path):

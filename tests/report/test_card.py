@@ -26,7 +26,7 @@ def test_a_fusion_of_tables_has_a_card_in_which_names_stay_text(pool, tmp_path):
     page = MarkdownIt().enable("table").render((model / "README.md").read_text("utf-8"))
     assert "<td>&lt;img src=x&gt; a|b *c* [d](e)</td>" in page
     assert "holds no networks" in page
-    assert page.index("<h2>Missed cancers") == page.index("<h2>") < page.index("<td>MEL</td>") < page.index("<h2>Data")
+    assert page.index("<h2>Referrals") == page.index("<h2>") < page.index("<td>MEL</td>") < page.index("<h2>Data")
     assert "Taken as malignant: MEL." in page
 
 

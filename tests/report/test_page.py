@@ -54,7 +54,7 @@ def test_missed_cancers_open_the_report_and_its_gallery(undrawn, write, tmp_path
     predictions = write("image,MEL,NV,DF\n" + "".join(f"i{at},{p}\n" for at, (_, p) in enumerate(rows)), "p.csv")
     dermtail.evaluate(predictions, truth, report=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert re.findall("<h2>([^:<]*)", page)[0] == "Missed cancers"
+    assert re.findall("<h2>([^:<]*)", page)[:2] == ["Referrals", "Missed cancers"]
     assert "17 of 37 images of cancer were missed" in page
     assert 'MEL. Not malignant: NV, DF. Change this with <span class="option">--malignant</span>.' in page
     assert re.findall(r"<figcaption><b>(\w+)", page) == ["MEL"] * 17 + ["DF"] * 12

@@ -38,6 +38,7 @@ def test_concurrent_uploads_of_one_name_get_their_own_answers_as_predict_gives_t
     prevalence = np.array([*dermtail.load(frozen.model).prevalence.values()])
     for at, case in enumerate(response.json() for response in good):
         row = expected.probabilities[at]
+        assert (case["risk"], case["refer"]) == (pytest.approx(expected.risk[at], abs=1e-4), expected.refer[at])
         assert case["probabilities"] == pytest.approx(dict(zip(expected.classes, row, strict=True)), abs=1e-4)
         assert [*case["expected_costs"].values()] == pytest.approx(
             (row / prevalence).sum() - row / prevalence, abs=0.01

@@ -48,6 +48,9 @@ def test_cases_are_sorted_recosted_and_downloaded_as_predict_has_them(serving, m
     expected = dermtail.predict(model, files, coverage=0.9).to_frame().sort_values(ODD_CLASS, ascending=False)
     expected = expected.assign(image=expected.image + ".jpg").reset_index(drop=True)
     assert page.locator(".name").all_text_contents() == expected.image.tolist()
+    assert (
+        page.locator(".case:has(.refer) .name").all_text_contents() == expected.query("refer == 'yes'").image.tolist()
+    )
     assert page.locator(".decision").all_text_contents() == expected.decision.tolist()
     assert page.locator(".case:has(.unfamiliar:visible) .name").all_text_contents() == [ODD_FILE]
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [448] * 18

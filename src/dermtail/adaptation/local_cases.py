@@ -13,7 +13,9 @@ from dermtail.data.dataset import Dataset
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labelled_files import read_truth
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.labels.foreign import with_stand_ins
 from dermtail.data.labels.labels import Labels
+from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.names import IdIndex, among, id_key
 from dermtail.data.preparation import DataOptions, describe, load_data, remark_on_unused_modalities
 from dermtail.data.seen import Seen, with_their_groups
@@ -28,17 +30,19 @@ from dermtail.progress import Progress
 LEAST_GROUPS, LEAST_OF_A_NEW_CLASS = 10, 5
 
 
-def local_images(folder: ModelFolder, data: DataOptions, progress: Progress) -> Dataset:
+def local_images(folder: ModelFolder, data: DataOptions, progress: Progress, malignant: Sequence[str] = ()) -> Dataset:
     schema, reading = folder.manifest.cases, data.reading
     data = replace(data, cases=replace(schema.columns, id_column=reading.id_column, group_column=reading.group_column))
     described = describe(data, lenient=True).in_modalities(schema)
     dataset = load_data(data, "auto", progress, described)
     folder.manifest.kind.require(dataset.inputs.kind, folder.path)
     remark_on_unused_modalities(data)
-    return _new_cases(dataset.grouped(described, schema), folder)
+    return _new_cases(dataset.grouped(described, schema), folder, malignant)
 
 
-def local_tables(folder: ModelFolder, paths: Sequence[TablePlace], data: DataOptions) -> tuple[Dataset, Floats]:
+def local_tables(
+    folder: ModelFolder, paths: Sequence[TablePlace], data: DataOptions, malignant: Sequence[str]
+) -> tuple[Dataset, Floats]:
     """For a model fused from tables: the cases, which have no files, and their ``[case, member, class]``."""
     manifest = folder.manifest
     if not data.tables:
@@ -59,11 +63,23 @@ def local_tables(folder: ModelFolder, paths: Sequence[TablePlace], data: DataOpt
     if spare := len(ids) - len(labels):
         subject = counted(spare, "row of the tables has no label and is", "rows of the tables have no label and are")
         notes.remark(f"{subject} not used.", public=True)
-    dataset = _new_cases(Dataset(labels, CaseTable.of_images(labels.ids), Fingerprints.unknown(len(labels))), folder)
+    dataset = _new_cases(
+        Dataset(labels, CaseTable.of_images(labels.ids), Fingerprints.unknown(len(labels))), folder, malignant
+    )
     return dataset, members[index.locate(dataset.labels.ids, "row", "")]
 
 
-def _new_cases(dataset: Dataset, folder: ModelFolder) -> Dataset:
+def local_cancers(folder: ModelFolder, labels: Labels, named: Sequence[str]) -> tuple[str, ...]:
+    """Among the model's classes and the local diagnoses."""
+    own, diagnoses = folder.manifest.cancers(), sorted(set(labels.names()))
+    added = [name for name, known in zip(diagnoses, among(diagnoses, folder.classes), strict=True) if not known]
+    stated = {name: kind for name, kind in labels.stated_malignancies().items() if name in added}
+    return known_cancers(
+        [*folder.classes, *added], named, [{name: name in own for name in folder.classes if own}, stated]
+    )
+
+
+def _new_cases(dataset: Dataset, folder: ModelFolder, malignant: Sequence[str]) -> Dataset:
     """Without those that the model has seen, and under its names for the classes."""
     labels, index = dataset.labels, folder.seen_index
     folder.note_missing_records()
@@ -84,7 +100,7 @@ def _new_cases(dataset: Dataset, folder: ModelFolder) -> Dataset:
         notes.warn(f"{text}: {listing(compress(labels.ids, seen), 3)}.{hint}", public=f"{text}.")
     dataset = dataset.without(seen)
     index.warn_of_namesakes(dataset.inputs, set(dataset.labels.ids))
-    return replace(dataset, labels=_in_model_classes(_under_stored_map(dataset.labels, folder), folder))
+    return replace(dataset, labels=_in_model_classes(_under_stored_map(dataset.labels, folder), folder, malignant))
 
 
 def _under_stored_map(labels: Labels, folder: ModelFolder) -> Labels:
@@ -119,8 +135,8 @@ def seen_with(earlier: Seen | None, dataset: Dataset, folds: Ints) -> Seen:
     )
 
 
-def _in_model_classes(labels: Labels, folder: ModelFolder) -> Labels:
-    """The model's classes come first, and any new ones follow."""
+def _in_model_classes(labels: Labels, folder: ModelFolder, malignant: Sequence[str]) -> Labels:
+    """The model's classes come first, and any new ones follow. One that can't be learnt counts as cancer or benign."""
     known, groups = np.array(among(labels.classes, folder.classes)), labels.group_counts()
     added = [name for name, is_known in zip(labels.classes, known, strict=True) if not is_known]
     if (n := len(np.unique(labels.groups))) < LEAST_GROUPS or len(labels.classes) < 2:
@@ -128,20 +144,29 @@ def _in_model_classes(labels: Labels, folder: ModelFolder) -> Labels:
             f"There are {n} local {labels.unit}s, of {listing(labels.classes)}. Adapting takes at least "
             f"{LEAST_GROUPS}, of two or more classes, and works best with a few hundred."
         )
-    if added:
-        remedy = (
-            f"If it is another name for one of those, add --map {added[0]}=CLASS; to leave it out, --drop {added[0]}."
-        )
-        text = f"The model has no class {listing(added)}; its classes are {listing(folder.classes, 30)}."
-        if folder.manifest.tables:
-            raise DermtailError(f"{text} A model fused from tables can't learn one. {remedy}")
-        if groups[~known].sum() > groups[known].sum():
-            raise DermtailError(f"{text} Most local {labels.unit}s are of those, so the names may differ. {remedy}")
-        if rare := [labels.classes[at] for at in np.flatnonzero(~known & (groups < LEAST_OF_A_NEW_CLASS))]:
+    if not added:
+        return labels.in_classes(folder.classes, "The model")
+    remedy = f"If it is another name for one of those, add --map {added[0]}=CLASS; to leave it out, --drop {added[0]}."
+    text = f"The model has no class {listing(added)}; its classes are {listing(folder.classes, 30)}."
+    if groups[~known].sum() > groups[known].sum():
+        raise DermtailError(f"{text} Most local {labels.unit}s are of those, so the names may differ. {remedy}")
+    cancers, enough = local_cancers(folder, labels, malignant), ~known & (groups >= LEAST_OF_A_NEW_CLASS)
+    learnt = () if folder.manifest.tables else tuple(compress(labels.classes, enough))
+    if rest := [name for name in added if name not in learnt]:
+        cause = f"Adding a class takes {LEAST_OF_A_NEW_CLASS} {labels.unit}s, and there are fewer of {listing(rest)}."
+        cause = "A model fused from tables can't learn a class." if folder.manifest.tables else cause
+        if not cancers:
             raise DermtailError(
-                f"{text} Adding one takes {LEAST_OF_A_NEW_CLASS} {labels.unit}s, which is more than there are of "
-                f"{listing(rare)}. Merge each with --map {rare[0]}=CLASS, or leave it out with --drop {rare[0]}."
+                f"{text} {cause} Name all the cancers with --malignant, so that it counts as cancer or benign; merge "
+                f"it with --map {rest[0]}=CLASS; or leave it out with --drop {rest[0]}."
             )
-        check_class_names(tuple(added))
-        notes.warn(f"{text} Such a class is added, and known only from these {labels.per}s. {remedy}", public=True)
-    return labels.in_classes([*folder.classes, *added], "The model")
+        notes.remark(f"{cause} In the fit and the records, the commonest class of its kind stands in.", public=True)
+    if learnt:
+        check_class_names(learnt)
+        notes.warn(
+            f"The model has no class {listing(learnt)}. Such a class is added, and known only from these "
+            f"{labels.per}s. If it is another name for one of {listing(folder.classes, 30)}, "
+            f"add --map {learnt[0]}=CLASS.",
+            public=True,
+        )
+    return with_stand_ins(labels, [*folder.classes, *learnt], cancers, "The model")

@@ -18,6 +18,8 @@ def adapt(
     cost: options.OtherCost = None,
     rewards: options.Rewards = None,
     malignant: Malignant = None,
+    refer: options.Refer = None,
+    min_sensitivity: options.Floors = None,
     duplicates: options.Duplicates = None,
     skip_bad: options.SkipBad = False,
     overwrite: options.Overwrite = False,
@@ -34,7 +36,7 @@ def adapt(
 ) -> None:
     """Fit a model to your clinic, from a few hundred of its labelled images."""
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import note_malignant, print_comparison, say_written, show
+    from dermtail.cli.summaries import note_malignant, print_comparison, print_verdict, say_written, show
     from dermtail.pipeline.adapt import adapt
     from dermtail.report.adaptation import ways
 
@@ -47,6 +49,8 @@ def adapt(
             cost=cost,
             rewards=rewards,
             malignant=malignant or (),
+            refer=refer,
+            min_sensitivity=options.floors(min_sensitivity),
             duplicates=duplicates,
             skip_bad=skip_bad,
             overwrite=overwrite,
@@ -59,6 +63,7 @@ def adapt(
         note_malignant(result.after)
         print_json(result.to_dict())
         return
+    print_verdict(result.after)
     print_comparison({"Before": result.before, "After": result.after}, {"After": result.differences}, False)
     show(ways(result.trials, result.way))
     say(result.reason)

@@ -64,6 +64,10 @@ Cost = Annotated[
     Option(metavar="NAME|FILE", help="cancer-first (the default), balanced, accuracy, macro-f1, csaf-a/b, or a table."),
 ]
 Rewards = Annotated[Path | None, Option(metavar="FILE", help="In place of --cost: a table in which higher is better.")]
+Refer = Annotated[
+    float | None, Option(metavar="SENSITIVITY", help="The share of all cancers to be referred. Default: 0.95.")
+]
+Floors = Annotated[list[str] | None, Option(metavar="CLASS=P", help="Find at least this share of a class; repeatable.")]
 Members = Annotated[list[Path], Argument(help="Tables of predictions, folders of them, or model folders.")]
 MembersTruth = Annotated[list[Path] | None, Option(metavar="TABLE", help="The tables' labels; repeatable.")]
 MembersSplit = Annotated[
@@ -106,6 +110,17 @@ def renames(texts: list[str] | None) -> dict[str, str]:
             raise DermtailError(f"--map gives '{old}' two new names. Keep one.")
         found[old] = new
     return found
+
+
+def floors(texts: list[str] | None) -> dict[str, float] | None:
+    found = {}
+    for text in texts or ():
+        name, _, level = text.rpartition("=")
+        try:
+            found[name] = float(level)
+        except ValueError as error:
+            raise DermtailError(f"--min-sensitivity {text}: write it as CLASS=P, such as MEL=0.95.") from error
+    return found or None
 
 
 def reading(

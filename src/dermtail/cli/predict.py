@@ -5,7 +5,6 @@ from typer import Argument, Exit, Option
 
 from dermtail.cli import options
 from dermtail.cli.console import say
-from dermtail.errors import DermtailError
 
 SOME_FAILED = 3
 
@@ -28,9 +27,7 @@ def predict(
     coverage: Annotated[
         float | None, Option(metavar="P", help="Add conformal sets that hold the true class this often.")
     ] = None,
-    min_sensitivity: Annotated[
-        list[str] | None, Option(metavar="CLASS=P", help="Find at least this share of a class; repeatable.")
-    ] = None,
+    min_sensitivity: options.Floors = None,
     isic: Annotated[bool, Option("--isic", help="Write a submission for the ISIC challenge.")] = False,
     explain: Annotated[Path | None, Option(metavar="DIR", help="Write a heat map for each image here.")] = None,
     class_map: options.ClassMap = None,
@@ -52,7 +49,7 @@ def predict(
             rewards=rewards,
             prevalence=prevalence,
             coverage=coverage,
-            min_sensitivity=dict(map(_floor, min_sensitivity or ())),
+            min_sensitivity=options.floors(min_sensitivity),
             isic=isic,
             explain=explain,
             class_map=options.renames(class_map),
@@ -69,11 +66,3 @@ def predict(
     say(text)
     if predictions.failures:
         raise Exit(SOME_FAILED)
-
-
-def _floor(text: str) -> tuple[str, float]:
-    name, _, level = text.rpartition("=")
-    try:
-        return name, float(level)
-    except ValueError as error:
-        raise DermtailError(f"--min-sensitivity {text}: write it as CLASS=P, such as MEL=0.95.") from error

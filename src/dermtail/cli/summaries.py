@@ -8,13 +8,12 @@ from rich import box
 from rich.table import Column, Table
 
 from dermtail.cli.console import complain, out, printable, say
-from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.errors import listing
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
 from dermtail.files import in_gib
 from dermtail.model.layout import REPORT, records_of
-from dermtail.report import input_tables, score_tables, source_tables, tables
+from dermtail.report import input_tables, score_tables, source_tables, tables, verdict
 from dermtail.report.comparison_tables import SideBySide
 from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent, plural, too_small_sentence
 
@@ -39,11 +38,12 @@ def print_scores(parts: Mapping[str, Scores | None], with_subgroups: bool = Fals
     scored = {name: scores for name, scores in parts.items() if scores}
     last, scores = list(scored.items())[-1]
     cancers = scores.malignant
+    print_verdict(scores)
     if cancers.classes:
         where = f" ({last.lower()})" if len(scored) > 1 else ""
         say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} {scores.per}s. {cancers.missed_means}")
         show(score_tables.missed_cancers(scores))
-    say(malignant_sentence(list(scores.per_class), cancers.classes))
+    say(scores.cancers_sentence())
     say(scores.decision_rule)
     headed = {f"{name}, {each.n:,} {each.per}s": each for name, each in scored.items()}
     show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
@@ -67,9 +67,14 @@ def print_scores(parts: Mapping[str, Scores | None], with_subgroups: bool = Fals
     _say_basis(scores)
 
 
+def print_verdict(scores: Scores) -> None:
+    for text in verdict.sentences(scores):
+        say(text)
+
+
 def note_malignant(scores: Scores) -> None:
     """On standard error, beside JSON."""
-    complain("", "", malignant_sentence(list(scores.per_class), scores.malignant.classes))
+    complain("", "", scores.cancers_sentence())
 
 
 def print_comparison(
@@ -77,10 +82,12 @@ def print_comparison(
 ) -> None:
     sides = SideBySide(models, differences, brief=True)
     scores, cancers = sides.first, sides.first.malignant
+    if scores.triage:
+        show(sides.triage())
     if cancers.classes:
         show(sides.missed_cancers())
         say(cancers.missed_means)
-    say(malignant_sentence(list(scores.per_class), cancers.classes))
+    say(scores.cancers_sentence())
     for name, each in models.items():
         say(f"{name}: {each.decision_rule}")
     show(sides.overall())

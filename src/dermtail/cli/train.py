@@ -33,6 +33,8 @@ def train(
     cost: options.Cost = None,
     rewards: options.Rewards = None,
     malignant: scoring_options.Malignant = None,
+    refer: options.Refer = None,
+    min_sensitivity: options.Floors = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the input, list the members with their memory, and stop.")
     ] = False,
@@ -78,6 +80,8 @@ def train(
         "cost": cost,
         "rewards": rewards,
         "malignant": malignant or (),
+        "refer": refer,
+        "min_sensitivity": options.floors(min_sensitivity),
         "duplicates": duplicates,
         "skip_bad": skip_bad,
         **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),

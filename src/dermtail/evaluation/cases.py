@@ -1,6 +1,6 @@
 """Predictions beside their truth and their costs, row by row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,8 @@ class Cases:
     """``calls`` are positions in the classes, ``decisions`` in ``costs.choices``.
 
     ``decided_by`` names the costs that the decisions followed, which need not be those that price them. It is empty
-    for decisions that came in a table.
+    for decisions that came in a table. ``refer`` is the share of the cancers that should be referred, if one was asked
+    for, and ``threshold_set_here`` says that these rows chose the threshold of their own referrals.
     """
 
     labels: Labels
@@ -27,10 +28,22 @@ class Cases:
     calls: Ints
     decisions: Ints
     decided_by: str = ""
+    refer: float | None = None
+    threshold_set_here: bool = False
+
+    def take(self, rows: Ints) -> "Cases":
+        """Without their subgroups."""
+        labels, table = replace(self.labels, traits={}).take(rows), self.predictions.take(rows)
+        return replace(self, labels=labels, predictions=table, calls=self.calls[rows], decisions=self.decisions[rows])
+
+    def diagnosable(self) -> "Cases":
+        """Without the rows whose diagnosis the model lacks."""
+        return self if self.labels.foreign is None else self.take(np.flatnonzero(self.labels.in_own_classes()))
 
     def matrix(self) -> Floats:
         """The cost table under these rows' own prevalence."""
-        return self.costs.matrix(self.labels.counts() / len(self.labels))
+        targets = self.labels.targets[self.labels.in_own_classes()]
+        return self.costs.matrix(np.bincount(targets, minlength=len(self.labels.classes)) / max(len(targets), 1))
 
     def rule_sentence(self, cancer: Bools) -> str:
         """Which decision rule the figures are for, and how often it calls a probable cancer benign."""

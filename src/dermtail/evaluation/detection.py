@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -97,8 +96,11 @@ def detection_figures(detection: Contrast[Detection]) -> dict[str, Any]:
 def score_malignant(models: Contrast[Sample], classes: Sequence[str], rule: MissRule) -> MalignantScores:
     cancer, detection = models.own.cancer, models.map(Sample.of_cancers)
 
-    def missed(at: int) -> Missed:
-        own = models.map(Sample.take, np.flatnonzero(models.own.targets == at))
+    cancers, benign = (models.own.diagnoses(classes, kind) for kind in (True, False))
+
+    def missed(name: str) -> Missed:
+        own = models.map(Sample.take, np.flatnonzero(models.own.names == name))
+        at = classes.index(name) if name in classes else own.own.targets[0]
         share = own.estimate(lambda each: each.grouping.whole.share(~each.flagged))
         return Missed(len(own.own.targets), count_missed(own) or 0, share, rule.decisions(at))
 
@@ -107,12 +109,12 @@ def score_malignant(models: Contrast[Sample], classes: Sequence[str], rule: Miss
         figures |= {"sensitivity": UNDEFINED, "specificity": UNDEFINED}
     return MalignantScores(
         **figures,
-        classes=tuple(compress(classes, cancer)),
-        benign=tuple(name for name in compress(classes, ~cancer) if cancer.any() or malignancy(name) is False),
+        classes=tuple(cancers),
+        benign=tuple(name for name in benign if cancer.any() or malignancy(name) is False),
         missed_means=rule.meaning(),
         missed=count_missed(models),
         share=models.estimate(lambda each: each.missed_share(detection.own.positive)),
-        cancers={classes[at]: missed(at) for at in np.flatnonzero(cancer).tolist()},
+        cancers={name: missed(name) for name in cancers},
     )
 
 

@@ -42,12 +42,12 @@ def without_interval(value: float) -> Estimate:
     return Estimate(value, math.nan, math.nan)
 
 
-def beta_limit(mean: float, variance: float) -> float:
+def beta_limit(mean: float, variance: float, tail: float = TAIL) -> float:
     """The lower limit of the beta distribution with this mean and variance."""
     if mean <= 1e-12 or variance >= mean * (1 - mean):
         return 0.0
     size = mean * (1 - mean) / variance - 1
-    return float(betaincinv(mean * size, (1 - mean) * size, TAIL))
+    return float(betaincinv(mean * size, (1 - mean) * size, tail))
 
 
 def student_reach(variance: float, freedom: float) -> float:
@@ -117,11 +117,16 @@ class Statistic:
         low, high = max(self.value - below, self.least), min(self.value + above, self.most)
         return Estimate(self.value, min(low, self.value), max(high, self.value), self.exact)
 
+    def one_sided_limits(self) -> tuple[float, float]:
+        """The value that a share is at least, and the one that it is at most, each with 95% confidence."""
+        below = self._reach(self.value - self.least, self.fall, 2 * TAIL)
+        return self.value - below, self.value + self._reach(self.most - self.value, self.rise, 2 * TAIL)
+
     def paired_reach(self) -> float:
         """The half width of a symmetric interval."""
         return student_reach(self.variance() + 2 * self.jump**2, self.size + 1)
 
-    def _reach(self, room: float, step: float) -> float:
+    def _reach(self, room: float, step: float, tail: float = TAIL) -> float:
         """The distance to the limit on the side where the bound is ``room`` away.
 
         The limit is that of a beta distribution between the bounds, with the mean and variance that a
@@ -135,7 +140,7 @@ class Statistic:
         if seen + added == 0:
             return 0.0
         span = self.most - self.least
-        return room - span * beta_limit((room - self.unseen * step) / span, (seen + added) / span**2)
+        return room - span * beta_limit((room - self.unseen * step) / span, (seen + added) / span**2, tail)
 
     def times(self, factor: float) -> "Statistic":
         """For a positive ``factor``."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.names import among
@@ -113,8 +114,10 @@ class Detection:
 class Sample:
     """``matrix`` is the cost table and ``cancer`` is ``[class]``. The other arrays have a first axis of rows.
 
-    ``flagged`` rows were treated as cancers. A table that is not ``graded`` holds only zeros and ones, as a reader's
-    calls do, and has no figure that needs a ranking or a probability.
+    ``flagged`` rows were treated as cancers by their decisions, and ``referred`` rows by the threshold, if there is
+    one. ``names`` are the true diagnoses, and ``known`` marks those that the model has.
+    A table that is not ``graded`` holds only zeros and ones, as a reader's calls do, and has no figure
+    that needs a ranking or a probability.
     """
 
     grouping: Grouping
@@ -127,10 +130,14 @@ class Sample:
     probabilities: Floats
     sets: Bools | None
     graded: bool
+    referred: Bools
+    names: NDArray[np.object_]
+    known: Bools
 
     @staticmethod
     def of(cases: Cases, malignant: Sequence[str] = ()) -> "Sample":
         cancer = np.array(among(cases.labels.classes, malignant))
+        flagged, refer = miss_rule(cases, malignant).flagged(cases, cancer), cases.predictions.refer
         return Sample(
             grouping=Grouping(cases.labels.groups),
             matrix=cases.matrix(),
@@ -138,16 +145,28 @@ class Sample:
             targets=cases.labels.targets,
             calls=cases.calls,
             costs=cases.row_costs(),
-            flagged=miss_rule(cases, malignant).flagged(cases, cancer),
+            flagged=flagged,
+            referred=flagged if refer is None else refer,
+            names=cases.labels.names(),
+            known=cases.labels.in_own_classes(),
             probabilities=np.asarray(cases.predictions.probabilities, dtype=np.float64),
             sets=cases.predictions.sets,
             graded=calibration.states_risks(cases.predictions.probabilities),
         )
 
     def take(self, rows: Ints) -> "Sample":
-        own = {name: getattr(self, name)[rows] for name in ("targets", "calls", "costs", "flagged", "probabilities")}
+        by_row = ("targets", "calls", "costs", "flagged", "referred", "names", "known", "probabilities")
+        own = {name: getattr(self, name)[rows] for name in by_row}
         sets = None if self.sets is None else self.sets[rows]
         return replace(self, grouping=Grouping(self.grouping.numbers[rows]), sets=sets, **own)
+
+    def diagnosable(self) -> "Sample":
+        return self if self.known.all() else self.take(np.flatnonzero(self.known))
+
+    def diagnoses(self, classes: Sequence[str], cancer: bool) -> list[str]:
+        """The cancers or the benign ones: the model's ``classes``, and then those that it lacks."""
+        foreign = self.names[~self.known & (self.cancer[self.targets] == cancer)]
+        return [name for name, kind in zip(classes, self.cancer, strict=True) if kind == cancer] + sorted(set(foreign))
 
     def missed(self) -> Bools:
         return np.asarray(self.cancer[self.targets] & ~self.flagged)
@@ -161,6 +180,9 @@ class Sample:
 
     def of_cancers(self) -> Detection:
         return Detection(self, self.cancer, self.flagged)
+
+    def of_referrals(self) -> Detection:
+        return Detection(self, self.cancer, self.referred)
 
     def accuracy(self) -> Statistic:
         return self.grouping.whole.share(self.calls == self.targets)

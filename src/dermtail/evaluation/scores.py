@@ -1,7 +1,7 @@
 """Every figure that is reported for a set of cases, with its interval."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from dermtail.evaluation.misses import miss_rule
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.sample import Contrast, Detection, Sample
 from dermtail.evaluation.subgroups import Subgroup, score_trait
+from dermtail.evaluation.triage import Triage, TriageFigures, judge, triage_figures
 from dermtail.progress import Progress, Step, silent
 
 TIERS = {"head": 0.10, "medium": 0.02, "tail": 0.0}
@@ -91,6 +92,7 @@ class Figures:
     malignant: MalignantScores
     binary: BinaryScores | None
     subgroups: dict[str, dict[str, Subgroup]]
+    triage: TriageFigures | None
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
@@ -102,7 +104,9 @@ class Scores(Figures):
     """The figures of one model on one set of cases. Each figure is an `Estimate`, whose `value` is the number.
 
     Attributes:
-        n: The number of rows that were scored.
+        triage: Whether the cancers are referred as often as was asked; `None` if the cancers are not known.
+        n: The number of rows that were scored. One of a diagnosis that the model lacks counts only in `triage` and
+            `malignant`.
         groups: The number of patients, lesions or images that the intervals count.
         unit: Which of those a group is.
         cost: The name of the costs.
@@ -132,6 +136,7 @@ class Scores(Figures):
             ranking or a probability is then undefined.
     """
 
+    triage: Triage | None
     cost: str
     decision_rule: str
     least_cost: float
@@ -139,6 +144,11 @@ class Scores(Figures):
     actions: ActionScores | None
     calls_only: bool
     seen: int = 0
+
+    def cancers_sentence(self) -> str:
+        """Say which diagnoses were taken as malignant, and which not."""
+        cancers = self.malignant
+        return malignant_sentence(list(dict.fromkeys([*self.per_class, *cancers.benign])), cancers.classes)
 
     def _repr_html_(self) -> str:
         def table(title: str, rows: Mapping[str, object], fields: str, *sentences: str) -> str:
@@ -153,7 +163,7 @@ class Scores(Figures):
 
         cancers = self.malignant
         about = [f"The 95% intervals count {self.unit}s. Costs: {self.cost}.", self.decision_rule]
-        about += [malignant_sentence(list(self.per_class), cancers.classes)]
+        about += [self.cancers_sentence()]
         if self.seen:
             about += [f"Left out, because a model has seen them: {self.seen:,} {self.per}s."]
         overall = "balanced_accuracy accuracy macro_f1 auroc total_cost"
@@ -173,13 +183,14 @@ def score(cases: Cases, training_counts: Ints, malignant: Sequence[str] = (), pr
     """``training_counts`` sorts the classes into head, medium and tail. ``malignant`` names the cancers."""
     sample = Sample.of(cases, malignant)
     found = figures(Contrast(sample), cases, training_counts, progress)
+    found, known = replace(found, triage=found.triage and judge(found.triage, sample, cases)), cases.diagnosable()
     return Scores(
         **vars(found),
         cost=cases.costs.name,
         decision_rule=cases.rule_sentence(sample.cancer),
-        least_cost=cases.least_cost(),
-        confusion=_crosstab(cases, cases.calls, len(cases.labels.classes)),
-        actions=_score_actions(cases, found) if cases.costs.has_actions else None,
+        least_cost=known.least_cost(),
+        confusion=_crosstab(known, known.calls, len(cases.labels.classes)),
+        actions=_score_actions(known, found) if cases.costs.has_actions else None,
         calls_only=not sample.graded,
     )
 
@@ -189,9 +200,9 @@ def compare(contestants: Mapping[str, Cases]) -> dict[str, Headline]:
     return {name: Headline.of(Contrast(Sample.of(cases))) for name, cases in contestants.items()}
 
 
-def figures(models: Contrast[Sample], cases: Cases, training_counts: Ints, progress: Progress) -> Figures:
+def figures(everything: Contrast[Sample], cases: Cases, training_counts: Ints, progress: Progress) -> Figures:
     """It takes one class at a time, so that only one ranking is in memory."""
-    labels, m = cases.labels, len(cases.labels.classes)
+    labels, m, models = cases.labels, len(cases.labels.classes), everything.map(Sample.diagnosable)
     task, steps = "Comparing" if models.baseline else "Scoring", m + len(labels.traits) + 1
     has_sets = all(each.sets is not None for each in (models.own, models.baseline) if each)
     tiers = list(map(tier_of, training_counts / training_counts.sum()))
@@ -214,13 +225,13 @@ def figures(models: Contrast[Sample], cases: Cases, training_counts: Ints, progr
     per_class, subgroups = {name: score_class(at) for at, name in enumerate(labels.classes)}, {}
     for at, trait in enumerate(labels.traits):
         progress(Step(task, m + at, steps))
-        subgroups[trait] = score_trait(models, labels, trait)
+        subgroups[trait] = score_trait(everything, labels, trait)
     progress(Step(task, steps - 1, steps))
     members = {tier: tuple(name for name, each in per_class.items() if each.tier == tier) for tier in rates}
     cancers = [name for name, cancer in zip(labels.classes, models.own.cancer, strict=True) if cancer]
     found = Figures(
         n=len(labels),
-        groups=models.own.grouping.count,
+        groups=everything.own.grouping.count,
         unit=labels.unit,
         per=labels.per,
         **vars(Headline.of(models)),
@@ -232,9 +243,10 @@ def figures(models: Contrast[Sample], cases: Cases, training_counts: Ints, progr
         set_size=models.estimate(Sample.set_size) if has_sets else None,
         per_class=per_class,
         tiers={tier: TierScores(members[tier], *(each.mean().estimate() for each in rates[tier])) for tier in rates},
-        malignant=score_malignant(models, labels.classes, miss_rule(cases, cancers)),
-        binary=score_binary(models, labels.classes, int(training_counts.argmin())) if m == 2 else None,
+        malignant=score_malignant(everything, labels.classes, miss_rule(cases, cancers)),
+        binary=score_binary(everything, labels.classes, int(training_counts.argmin())) if m == 2 else None,
         subgroups=subgroups,
+        triage=triage_figures(everything, labels.classes),
     )
     progress(Step(task, steps, steps))
     return found

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dermtail.data.arrays import Floats, Ints
-from dermtail.evaluation.cases import Cases, make_cases
+from dermtail.data.arrays import Floats
+from dermtail.evaluation.cases import Cases
 from dermtail.evaluation.intervals import Estimate
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.sample import Sample
@@ -43,7 +43,7 @@ def score_sources(
     classes, found = cases.labels.classes, {}
     training_counts = np.array([sum(own[name] for own in counts.values()) for name in classes])
     for source, rows in cases.labels.by_source().items():
-        own, own_mix = rows_of(cases, rows), None
+        own, own_mix = cases.take(rows), None
         if mix is not None and source in counts:
             prevalence = counted_mix(np.array([counts[source][name] for name in classes]))
             moved = change_prevalence(own.predictions.probabilities, mix, prevalence)
@@ -52,9 +52,3 @@ def score_sources(
             own_mix = OwnMix(*(figure.estimate() for figure in figures))
         found[source] = SourceScores(score(own, training_counts, malignant), own_mix)
     return found
-
-
-def rows_of(cases: Cases, rows: Ints) -> Cases:
-    """Some of the cases, without their subgroups."""
-    labels = replace(cases.labels, traits={}).take(rows)
-    return make_cases(labels, cases.predictions.take(rows), cases.costs, cases.decided_by)

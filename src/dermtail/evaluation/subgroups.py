@@ -82,7 +82,8 @@ def count_missed(models: Contrast[Sample]) -> int | None:
     return int(models.own.missed().sum()) - (0 if models.baseline is None else int(models.baseline.missed().sum()))
 
 
-def _subgroup(models: Contrast[Sample], classes: Sequence[str]) -> Subgroup:
+def _subgroup(everything: Contrast[Sample], classes: Sequence[str]) -> Subgroup:
+    models = everything.map(Sample.diagnosable)
     sample, per_class, sensitivities, areas = models.own, {}, Total(), Total()
     for at in sample.present():
         detection = models.map(Sample.of_class, at)
@@ -90,11 +91,11 @@ def _subgroup(models: Contrast[Sample], classes: Sequence[str]) -> Subgroup:
         sensitivities.add(sensitivity)
         areas.add(area)
         per_class[classes[at]] = Found(int(detection.own.positive.sum()), sensitivity.estimate(), area.estimate())
-    cancers = models.map(Sample.of_cancers)
+    cancers, groups = everything.map(Sample.of_cancers), everything.own.grouping.count
     return Subgroup(
-        n=len(sample.targets),
-        groups=sample.grouping.count,
-        too_small=sample.grouping.count < FEW,
+        n=len(everything.own.targets),
+        groups=groups,
+        too_small=groups < FEW,
         balanced_accuracy=sensitivities.mean().estimate(),
         accuracy=models.estimate(Sample.accuracy),
         cost_per_image=models.estimate(Sample.cost_per_image),
@@ -102,8 +103,8 @@ def _subgroup(models: Contrast[Sample], classes: Sequence[str]) -> Subgroup:
         auroc=areas.mean_of_mirrors().estimate(),
         malignant=SubgroupCancers(
             n=int(cancers.own.positive.sum()),
-            missed=count_missed(models),
-            share=models.estimate(lambda each: each.missed_share(cancers.own.positive)),
+            missed=count_missed(everything),
+            share=everything.estimate(lambda each: each.missed_share(cancers.own.positive)),
             auroc=cancers.estimate(Detection.auroc),
         ),
     )

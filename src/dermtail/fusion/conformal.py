@@ -39,7 +39,7 @@ class Floor:
 
 def set_thresholds(held_out: CalibrationSet, coverage: float) -> Floats:
     """The least probability that puts each class in a set. A class with too few lesions is in every set."""
-    _check_level(coverage, "The coverage")
+    check_level(coverage, "The coverage")
     labels = held_out.labels
     thresholds = np.zeros(len(labels.classes))
     for at, (name, lesions) in enumerate(zip(labels.classes, labels.group_counts(), strict=True)):
@@ -98,7 +98,7 @@ def _floored(probabilities: Floats) -> Floats:
 
 
 def _new_floor(labels: Labels, costs: Costs, name: str, level: float) -> Floor:
-    _check_level(level, f"The sensitivity for {name}")
+    check_level(level, f"The sensitivity for {name}")
     if (target := positions([name], labels.classes)[0]) is None:
         raise DermtailError(f"The model has no class '{name}'. Its classes are {listing(labels.classes)}.")
     if not (lesions := labels.group_counts()[target]):
@@ -133,7 +133,7 @@ def _threshold(scores: Floats, groups: Ints, level: float) -> float:
     return min(bound(worst, level), bound(scores, level + margin))
 
 
-def _check_level(level: float, what: str) -> None:
+def check_level(level: float, what: str) -> None:
     if not 0 < level < 1:
         raise DermtailError(f"{what} is {level:g}. Give a share above 0 and below 1, such as 0.95.")
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dermtail import notes
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.errors import DermtailError
 from dermtail.fusion.calibration import change_prevalence
 from dermtail.fusion.conformal import CalibrationSet, Floor, fit_floors, net_costs, set_thresholds
 from dermtail.fusion.costs import Costs, default_costs
-from dermtail.predictions.table import Predictions
+from dermtail.predictions.table import Predictions, Referral
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class DecisionRule:
     Where that is ``None`` they are only scores, as under the paper's rules, and the top one is taken whatever the
     costs. ``prevalence`` is another prevalence to decide for. ``floors`` shift the decisions, and ``diagnosis_floors``
     the diagnoses beside actions, to reach their sensitivities. ``thresholds`` give the prediction sets,
-    which the prevalence doesn't change.
+    which the prevalence doesn't change. ``referral`` has the threshold on the risk of cancer.
     """
 
     costs: Costs
@@ -32,6 +33,7 @@ class DecisionRule:
     floors: Sequence[Floor] = ()
     diagnosis_floors: Sequence[Floor] = ()
     thresholds: Floats | None = None
+    referral: Referral | None = None
 
     @property
     def mix(self) -> Floats | None:
@@ -59,11 +61,11 @@ class DecisionRule:
         diagnoses = self._diagnosis_rule()._names(probabilities) if self.costs.has_actions else None
         sets = None if self.thresholds is None else probabilities >= self.thresholds
         decisions = self._names(probabilities)
-        moved = self._moved(probabilities)
+        moved = self.moved(probabilities)
         classes = self.costs.classes
         levels = {classes[floor.target]: floor.level for floor in self.floors}
         table = Predictions(tuple(ids), classes, moved, decisions, diagnoses, sets, floors=levels)
-        return table.with_cancers(self.costs.cancers)
+        return table.with_cancers(self.costs.cancers, self.referral)
 
     def with_floors(self, held_out: CalibrationSet, levels: Mapping[str, float]) -> "DecisionRule":
         """The rule that finds at least these shares of the named classes."""
@@ -71,8 +73,13 @@ class DecisionRule:
         def fitted(rule: DecisionRule) -> list[Floor]:
             return fit_floors(held_out, rule._expected_costs(held_out.probabilities), rule.costs, levels)
 
-        diagnosis_floors = fitted(self._diagnosis_rule()) if self.costs.has_actions else []
-        return replace(self, floors=fitted(self), diagnosis_floors=diagnosis_floors)
+        floors = fitted(self)
+        try:
+            diagnosis_floors = fitted(self._diagnosis_rule()) if self.costs.has_actions else []
+        except DermtailError:  # Classes can share an action, but not a diagnosis.
+            notes.remark("The sensitivity floors hold for the actions. The diagnoses can't meet them too.", public=True)
+            diagnosis_floors = []
+        return replace(self, floors=floors, diagnosis_floors=diagnosis_floors)
 
     def with_sets(self, held_out: CalibrationSet, coverage: float) -> "DecisionRule":
         """The rule whose sets hold each class this often."""
@@ -84,7 +91,8 @@ class DecisionRule:
     def _names(self, probabilities: Floats) -> tuple[str, ...]:
         return tuple(self.costs.choices[at] for at in self.choose(probabilities))
 
-    def _moved(self, probabilities: Floats) -> Floats:
+    def moved(self, probabilities: Floats) -> Floats:
+        """To the prevalence that is decided for."""
         if self.calibrated_for is None or self.prevalence is None:
             return probabilities
         return change_prevalence(probabilities, self.calibrated_for, self.prevalence)
@@ -93,7 +101,7 @@ class DecisionRule:
         """``[row, choice]``. Under ``cancer-first``, a benign class is infinitely costly for a probable cancer."""
         if self.calibrated_for is None:
             return -probabilities
-        moved = self._moved(probabilities)
+        moved = self.moved(probabilities)
         # Under balanced costs the prevalence cancels. Leaving it out keeps rounding from turning a tie.
         expected = self.costs.expected(probabilities if self.costs.balanced else moved, self.calibrated_for)
         if (cancer := self.costs.guarded()).any():

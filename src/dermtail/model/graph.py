@@ -52,6 +52,8 @@ class Graph(nn.Module):
         self.outputs = ["probabilities", "expected_costs", "decision"]
         if ensemble.checks:
             self.outputs.append("unfamiliar")
+        if rule.referral:
+            self.outputs += ["risk", "refer"]
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
         given, framed = dict(zip(self.inputs, tensors, strict=True)), dict(zip(self.frames, tensors, strict=False))
@@ -74,10 +76,13 @@ class Graph(nn.Module):
         is_broken = members.sum(dim=(0, 2, 3)).isnan()[:, None]  # A vote would hide it.
         probabilities, expected = (each.masked_fill(is_broken, torch.nan) for each in self._decided(members, present))
         allowed = expected
+        for floor in self.rule.floors:
+            reward = torch.tensor([floor.reward * (at == floor.choice) for at in range(expected.shape[1])])
+            allowed = allowed - reward * probabilities[:, floor.target, None].clamp(min=1e-12)
         if self._guarded.any():
             cancer = torch.tensor(self._guarded.tolist())
             is_probable = (probabilities * cancer).sum(dim=1, keepdim=True) > 0.5
-            allowed = expected.masked_fill(is_probable & ~cancer, torch.inf)
+            allowed = allowed.masked_fill(is_probable & ~cancer, torch.inf)
         outputs = [
             probabilities,
             expected,
@@ -85,6 +90,10 @@ class Graph(nn.Module):
         ]
         if (ood_scores := self.ensemble.ood_scores(prepared, encoded, membership)) is not None:
             outputs.append(ood_scores > 1)
+        if referral := self.rule.referral:
+            costs = self.rule.costs
+            risk = (probabilities * torch.tensor([name in costs.cancers for name in costs.classes])).sum(dim=1)
+            outputs += [risk, ~(risk < referral.threshold)]  # A risk that is not a number is referred.
         return tuple(outputs)
 
     def _decided(self, members: Tensor, present: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:

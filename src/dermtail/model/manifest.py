@@ -30,6 +30,7 @@ from dermtail.networks.spec import (
     NetworkEntry,
     Origin,
 )
+from dermtail.predictions.table import Referral
 
 FORMAT = 3
 _EXPLAINERS = 6
@@ -58,6 +59,7 @@ class Manifest(BaseModel):
     ``class_map`` and ``dropped`` are the ``--map`` and ``--drop`` that it was made with, and ``unit`` is what its
     validation cases were grouped by. A model of several inputs has the fusion of each of their
     ``patterns``, of which ``fusion`` is the first. ``sources`` counts each source's training cases by class.
+    ``referral`` has its threshold on the risk of cancer, and ``floors`` the least sensitivity of some classes.
     A model from ``adapt`` has its ``adaptation``. ``records`` has the checksums of the records' tables.
     """
 
@@ -74,6 +76,8 @@ class Manifest(BaseModel):
     fusion: Fusion
     patterns: tuple[Pattern, ...] = ()
     costs: Costs
+    referral: Referral | None = None
+    floors: dict[str, float] = {}
     precision: Literal["auto", "float32"] = "auto"
     recipe: dict[str, Any] | None = None
     malignant: tuple[str, ...] | None = None
@@ -92,6 +96,7 @@ class Manifest(BaseModel):
         _require(len(self.costs.values) == n and {*map(len, self.costs.values)} == {len(self.costs.choices)}, "costs")
         _require(size > 0 and all(entry.input in self.cases.inputs for entry in self.members.values()), "members")
         _require(all(counts.keys() == set(self.classes) for counts in self.sources.values()), "sources")
+        _require(self.referral is None or 0 <= self.referral.threshold <= 1, "referral's values")
         listed = map(Path, [*self.checksums, *self.records])
         _require(all(not path.is_absolute() and ".." not in path.parts for path in listed), "checksums")
         _require(bool(self.patterns) or len(self.fusion.pooling.weights) == size, "fusion's weights")

@@ -19,7 +19,7 @@ from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions
 from dermtail.model.prediction import Request, predict_table
 from dermtail.model.predictor import Predictor
-from dermtail.predictions.table import Predictions
+from dermtail.predictions.table import Predictions, Referral
 from dermtail.progress import Progress, silent
 
 
@@ -61,6 +61,11 @@ class Model:
         """The prevalence that the probabilities assume; ``None`` under a rule that has no calibration."""
         calibration = self._manifest.fusion.calibration
         return dict(zip(self.classes, calibration.prevalence, strict=True)) if calibration else None
+
+    @property
+    def referral(self) -> Referral | None:
+        """The `threshold` on the risk, with its `target` and what is `promised`; `None` if the model has none."""
+        return self._manifest.referral
 
     @notes.gathering()
     def predict(

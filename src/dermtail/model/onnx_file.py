@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
@@ -99,6 +100,8 @@ def _about(graph: Graph) -> dict[str, object]:
         "choices": rule.costs.choices,
         "costs": rule.matrix().tolist(),
         "prevalence": None if mix is None else mix.tolist(),
+        "malignant": rule.costs.cancers,
+        "referral": asdict(rule.referral) if rule.referral else None,
         "inputs": [
             {
                 "name": name,

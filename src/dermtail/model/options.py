@@ -10,7 +10,7 @@ from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.labels.malignant import known_cancers, malignant_classes
-from dermtail.data.names import among, name_key
+from dermtail.data.names import among, name_key, positions
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError, listing
@@ -22,6 +22,7 @@ from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.prevalence import Prevalence, counted_mix, load_prevalence
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Manifest
+from dermtail.model.policy import Policy
 
 _NOT_WITH_ISIC = "--isic writes no decisions and takes an even prevalence. Drop it, or the other options."
 
@@ -84,10 +85,30 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions) -> list[Decisi
     if costs.name == MACRO_F1 and mix is not None:
         rule = replace(rule, costs=_tuned_for_macro_f1(folder, options, mix, rule.prevalence))
     rule = replace(rule, costs=rule.costs.with_cancers(_cancers(manifest, options)))
+    if not options.isic:
+        rule = _with_own_policy(rule, folder, options)
     patterns = range(len(manifest.all_patterns()))
     if not options.has_guarantees:
         return [rule for _ in patterns]
     return [_with_guarantees(rule, folder, pattern, options) for pattern in patterns]
+
+
+def _with_own_policy(rule: DecisionRule, folder: ModelFolder, options: DecisionOptions) -> DecisionRule:
+    """The stored threshold is set again if the risk has another meaning. Floors that are given replace the stored."""
+    manifest, stored = folder.manifest, folder.manifest.referral
+    classes, places = options.class_map.merge(manifest.classes)
+    if manifest.floors and not options.min_sensitivity:
+        own = places[np.array(positions(list(manifest.floors), manifest.classes))]
+        floors = {classes[at]: level for at, level in zip(own, manifest.floors.values(), strict=True)}
+        rule = rule.with_floors(folder.held_out(options.class_map), floors)
+    if stored is None:
+        return rule
+    if not 0 < len(rule.costs.cancers) < len(classes):
+        notes.warn("The cancers are not told from the benign classes here, so there is no column 'refer'.")
+        return rule
+    if rule.prevalence is None and not options.malignant:
+        return replace(rule, referral=stored)
+    return Policy(stored.target).fitted(rule, folder.held_out(options.class_map))
 
 
 def _cancers(manifest: Manifest, options: DecisionOptions) -> tuple[str, ...]:
@@ -138,7 +159,8 @@ def _with_guarantees(rule: DecisionRule, folder: ModelFolder, pattern: int, opti
             f"No validation {labels.per} of {listing(absent)} has {listing(inputs)}. For cases with just those inputs, "
             "the floors come from all the validation cases, and may not hold."
         )
-    rule = rule.with_floors(for_floors, options.min_sensitivity)
+    if options.min_sensitivity:
+        rule = rule.with_floors(for_floors, options.min_sensitivity)
     return rule if options.coverage is None else rule.with_sets(held_out, options.coverage)
 
 

@@ -63,6 +63,8 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
     folder.note_missing_records()
     _warn_of_marks(predictor, table)
     if not predictor.options.isic:
+        if rule.referral:
+            notes.remark(rule.referral.sentence())
         if rule.mix is not None:
             shares = (f"{name} {100 * share:.3g}%" for name, share in zip(table.classes, rule.mix, strict=True))
             notes.remark(f"The probabilities assume this prevalence: {listing(shares, 30)}.{_whose_mix(predictor)}")
@@ -175,6 +177,7 @@ def _warn_of_marks(predictor: Predictor, table: Predictions) -> None:
         notes.remark(
             f"Some {table.per}s lack an input, and are predicted from the others: {counts}. "
             + where("The column 'lacks' marks them.")
+            + " The referral threshold holds only if as many validation cases lacked it." * bool(table.referral)
         )
     if strange := table.unfamiliar():
         notes.warn(

@@ -79,12 +79,16 @@ class Predictor:
         chosen = choose_patterns(manifest.all_patterns(), cases.present())
         fused = fuse_by_pattern(manifest.all_patterns(), chosen, outputs.folds)
         probabilities = self.options.class_map.summed(fused, manifest.classes)
-        gains = np.exp(_ROUNDING * np.eye(probabilities.shape[1]))
+        costs = self.rule.costs
+        gains = np.exp(_ROUNDING * np.vstack([np.eye(len(costs.classes)), np.isin(costs.classes, costs.cancers)]))
         tables = [self._decided(cases.ids, chosen, normalised(probabilities * gain)) for gain in (*gains, *1 / gains)]
         answers = np.array(
             [(*table.decisions, *(table.diagnoses or table.decisions)) for table in tables if table.decisions]
         )
         is_close = (answers != answers[0]).any(axis=0).reshape(2, -1).any(axis=0)
+        if self.rule.referral:
+            referred = np.array([table.refer for table in tables])
+            is_close |= (referred != referred[0]).any(axis=0)
         folds, rows = [fold.copy() for fold in outputs.folds], np.flatnonzero(is_close)
         for again in exact.batches(cases.with_images(np.flatnonzero(is_close[cases.owners])), silent, traced=False):
             for fold, own in zip(folds, again.folds, strict=False):

@@ -1,6 +1,6 @@
 """``dermtail adapt``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack, cast
@@ -9,12 +9,11 @@ import numpy as np
 
 from dermtail import notes
 from dermtail.adaptation.limits import note_limits
-from dermtail.adaptation.local_cases import local_images, local_tables, seen_with
+from dermtail.adaptation.local_cases import local_cancers, local_images, local_tables, seen_with
 from dermtail.adaptation.selection import Crossed, choose_way
 from dermtail.adaptation.ways import Clinic
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.labels.class_map import ClassMap
-from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import IMAGE_SUFFIXES, among
 from dermtail.data.preparation import DataOptions
@@ -27,6 +26,7 @@ from dermtail.evaluation.differences import Differences, differences
 from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath
+from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import CANCER_FIRST, MACRO_F1, Costs, load_objective
 from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
@@ -36,6 +36,7 @@ from dermtail.model.folder import ModelFolder
 from dermtail.model.layout import BEFORE, REPORT, SKIPPED, SPLIT, VAL, pattern_table, records_of
 from dermtail.model.manifest import AdaptationRecord
 from dermtail.model.model import ModelInput, folder_of
+from dermtail.model.policy import Policy, under
 from dermtail.pipeline.pool import Content, Pool, Skipped, member_tables, networks_of
 from dermtail.predictions.members import MemberInputs, as_members
 from dermtail.predictions.stack import Stack
@@ -119,6 +120,8 @@ def adapt(
     cost: TableInput | None = None,
     rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
+    refer: float | None = None,
+    min_sensitivity: Mapping[str, float] | None = None,
     duplicates: TableInput | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
@@ -137,6 +140,8 @@ def adapt(
         out: The new model folder.
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
+        refer: The share of all cancers to be referred, by a stored threshold. The default is the original's.
+        min_sensitivity: Floors for the model to store: the least share to find of some classes, as in `{"MEL": 0.9}`.
         malignant: The classes that are cancers, in place of the model's own list.
         duplicates: An audit's folder, or its `pairs.csv`. Each confirmed pair stays in one fold.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
@@ -171,13 +176,19 @@ def adapt(
         )
     if original.manifest.tables:
         data = DataOptions(None, as_tables(cast(TableInputs, labels), "labels"), reading, duplicates, skip_bad)
-        dataset, members = local_tables(original, as_members(cast(MemberInputs, images)), data)
+        dataset, members = local_tables(original, as_members(cast(MemberInputs, images)), data, malignant)
     else:
         opened = open_images(_one_set(cast(ImageSet, images)), labels, reading, unnamed="local row")
         data = DataOptions(*opened, reading, duplicates, skip_bad)
-        dataset = local_images(original, data, progress)
+        dataset = local_images(original, data, progress, malignant)
     classes = dataset.labels.classes
-    costs, cancers = _costs(original, classes, cost, rewards, data), _cancers(original, classes, malignant)
+    costs = _costs(original, classes, cost, rewards, data)
+    every = local_cancers(original, dataset.labels, malignant)
+    cancers, old = tuple(name for name in classes if name in every), original.manifest
+    if refer is None and old.referral and cancers:
+        refer = old.referral.target
+    policy = Policy(refer, old.floors if min_sensitivity is None else min_sensitivity)
+    policy.check(classes, cancers)
     note_limits(dataset, original.manifest, costs)
     if original.manifest.tables:
         clinic = Clinic(dataset, original.manifest.all_patterns(), [members], None)
@@ -193,7 +204,7 @@ def adapt(
         clinic = Clinic(dataset, original.manifest.all_patterns(), heads.unchanged, heads)
     choice, crossed = choose_way(clinic, progress)
     progress(Step("Writing the model", 0, 1))
-    pool = _adapted_pool(original, choice, crossed, costs, cancers, reading.class_map)
+    pool = _adapted_pool(original, choice, crossed, costs.with_cancers(cancers), policy, reading.class_map)
     report = replace(cast(ComparisonReport, pool.report), title=f"Adaptation report: {Path(out).resolve().name}")
     replace(pool, report=report).save(destination)
     progress(Step("Writing the model", 1, 1))
@@ -242,16 +253,11 @@ def _costs(
     return load_objective(cost, classes, rewards, data.reading.encodings)
 
 
-def _cancers(original: ModelFolder, classes: tuple[str, ...], named: Sequence[str]) -> tuple[str, ...]:
-    own = original.manifest.cancers()
-    return known_cancers(classes, named, [{name: name in own for name in original.classes if own}])
-
-
 def _adapted_pool(
-    original: ModelFolder, choice: Choice, crossed: Crossed, costs: Costs, cancers: tuple[str, ...], class_map: ClassMap
+    original: ModelFolder, choice: Choice, crossed: Crossed, costs: Costs, policy: Policy, class_map: ClassMap
 ) -> Pool:
     """The original's networks, with the clinic's fusions, validation cases, checks and any tuned heads."""
-    clinic, old = crossed.clinic, original.manifest
+    clinic, old, cancers = crossed.clinic, original.manifest, costs.cancers
     dataset, labels = clinic.dataset, clinic.labels
     adapted = clinic.adapt(choice.way, np.arange(len(labels)))
     probabilities, mix = clinic.before()
@@ -261,12 +267,17 @@ def _adapted_pool(
             earlier = macro_f1_costs(labels.classes, probabilities, mix)
         costs = macro_f1_costs(labels.classes, crossed.balanced().probabilities, adapted.mix)
     earlier, costs = earlier.with_cancers(cancers), costs.with_cancers(cancers)
+    after = crossed.predictions(costs)
+    assert after is not None
+    rule = policy.fitted(DecisionRule(costs, adapted.mix), CalibrationSet(labels, after.probabilities))
     counts = dict(zip(labels.classes, labels.counts().tolist(), strict=True))
     changes = {
         "classes": labels.classes,
         "fusion": adapted.patterns[0].fusion,
         "patterns": tuple(adapted.patterns) if old.patterns else (),
         "costs": costs,
+        "referral": rule.referral,
+        "floors": dict(policy.floors),
         "malignant": cancers,
         "sources": {},
         "adaptation": AdaptationRecord(choice.way, choice.reason, counts),
@@ -282,14 +293,18 @@ def _adapted_pool(
         }
     manifest = old.model_copy(update=changes)
     found = {pattern_table(at): crossed.predictions(costs, at) for at in range(len(old.patterns))}
-    tables = {
-        k: replace(each, per=labels.per) for k, each in {VAL: crossed.predictions(costs), **found}.items() if each
-    }
-    before = replace(DecisionRule(earlier, mix).tabulate(labels.ids, probabilities), per=labels.per)
+    tables = {k: replace(each, per=labels.per) for k, each in {VAL: under(rule, after), **found}.items() if each}
+    own = DecisionRule(earlier, mix, referral=old.referral if rule.referral else None)
+    if old.floors:
+        known = original.held_out(ClassMap())
+        padded = np.pad(known.probabilities, ((0, 0), (0, clinic.added)))
+        own = own.with_floors(CalibrationSet(replace(known.labels, classes=labels.classes), padded), old.floors)
+    before = replace(own.tabulate(labels.ids, probabilities), per=labels.per)
     networks = {**networks_of(original), **(clinic.heads.files(adapted.tuning) if clinic.heads else {})}
 
     def scored(table: Predictions, method: str) -> Part:
-        cases, method = make_cases(labels, table, costs), method.format(per=labels.per, unit=labels.unit)
+        cases = replace(make_cases(labels, table, costs), threshold_set_here=table is not before)
+        method = method.format(per=labels.per, unit=labels.unit)
         return Part(f"Local {labels.per}s", method, cases, score(cases, labels.counts(), cancers))
 
     parts = {"Before": scored(before, _BEFORE), "After": scored(tables[VAL], _AFTER)}

@@ -9,6 +9,7 @@ from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.labelled_files import read_truth
+from dermtail.data.labels.foreign import foreign_classes, with_stand_ins
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.labels.options import Reading
@@ -17,8 +18,11 @@ from dermtail.data.split import PARTS, Split, parts_of, read_parts
 from dermtail.data.tables.frames import TableInput, TablePlace, as_table
 from dermtail.data.tables.table import Table, read_table
 from dermtail.errors import DermtailError, listing, suggestion
+from dermtail.evaluation.calibration import states_risks
 from dermtail.evaluation.cases import Cases, make_cases
+from dermtail.evaluation.triage import set_referral
 from dermtail.fusion.costs import Costs, default_costs, load_costs
+from dermtail.model.policy import Policy
 from dermtail.pipeline.calls import with_decisions, without_truth
 from dermtail.pipeline.cautions import (
     note_absent_classes,
@@ -29,7 +33,7 @@ from dermtail.pipeline.cautions import (
 from dermtail.pipeline.lesion_rows import keyed_by_lesion, lesions_of, pooled
 from dermtail.pipeline.matching import in_same_classes, listed_rows, matched_rows, model_of, new_rows
 from dermtail.predictions.reading import Expected, as_predictions, row_kind
-from dermtail.predictions.table import Predictions
+from dermtail.predictions.table import Predictions, risk_of
 from dermtail.progress import Progress, Step, silent
 from dermtail.report.wording import floors_sentence
 
@@ -51,6 +55,7 @@ class CaseOptions:
     skip_bad: bool = False
     per: str = "image"
     allow_leak: bool = False
+    refer: float | None = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ def align(
     progress: Progress = silent,
 ) -> Aligned:
     """``sources`` has each table under the name that messages call it by. The first sets the order of the classes."""
-    reading = options.reading
+    reading, policy = options.reading, Policy(options.refer)
     given = {
         name: source
         if isinstance(source, Predictions)
@@ -128,10 +133,13 @@ def align(
     first = next(iter(tables))
     classes = tables[first].classes
     stated = [{name: name in own.malignant for name in own.classes} for own in tables.values() if own.malignant]
-    malignant = known_cancers(classes, options.malignant, [*stated, labels.stated_malignancies()])
-    note_hidden_cancers(reading.class_map, classes, malignant)
     in_part = split.rows(options.part or "test") if split else np.arange(len(labels))
-    chosen = labels.take(in_part).in_classes(classes, first)
+    diagnoses = [*classes, *foreign_classes(labels.take(in_part), classes)]
+    cancers = known_cancers(diagnoses, options.malignant, [*stated, labels.stated_malignancies()])
+    malignant = tuple(name for name in classes if name in cancers)
+    note_hidden_cancers(reading.class_map, diagnoses, cancers)
+    policy.check(classes, malignant)
+    chosen = with_stand_ins(labels.take(in_part), classes, cancers, first)
     costs = load_costs(options.cost, classes, options.rewards, reading.encodings).with_cancers(malignant)
     deciding, of_images = costs if has_costs else default_costs(classes, malignant), tables
     tables = {name: _in_rows(name, table, known, in_part, deciding, options) for name, table in tables.items()}
@@ -140,7 +148,7 @@ def align(
     progress(Step("Joining the tables", 3, 4))
     rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"))
     scored, per = chosen.take(rows), labels.per
-    note_absent_classes(scored)
+    note_absent_classes(scored.take(np.flatnonzero(scored.in_own_classes())))
     cases = []
     for name, whole in tables.items():
         table = without_truth(whole.take(rows), scored.targets, costs, name)
@@ -155,9 +163,10 @@ def align(
         read, table = table, with_decisions(table, costs, has_costs, name)
         is_ours = name in remade or table.decisions not in (read.decisions, read.diagnoses)
         try:
-            cases.append(make_cases(scored, table, costs, deciding.name if is_ours else ""))
+            own = replace(make_cases(scored, table, costs, deciding.name if is_ours else ""), refer=options.refer)
         except DermtailError as error:
             raise DermtailError(f"{name}: {error}") from error
+        cases.append(_with_referrals(own, name))
     progress(Step("Joining the tables", 4, 4))
     training = labels.take(split.rows("train")) if split and len(split.rows("train")) else labels
     title = f"The {options.part or 'test'} part" if split else f"Scored {per}s"
@@ -165,6 +174,26 @@ def align(
     if known.images is not None and known.owners is not None:
         pictures = {labels.ids[row]: image for row, image in zip(known.owners, known.images.ids, strict=True)}
     return Aligned(cases, malignant, training.counts_of(classes), split, len(chosen) - len(rows), title, pictures)
+
+
+def _with_referrals(cases: Cases, name: str) -> Cases:
+    """A table without referrals gets a threshold from its own rows, if a target was asked for."""
+    table, cancers = cases.predictions, cases.costs.cancers
+    if cases.refer and table.referral and table.referral.target != cases.refer:
+        notes.warn(
+            f"The referrals of {name} were set for a sensitivity of {table.referral.target:g}. They are judged "
+            f"against {cases.refer:g} as they are."
+        )
+    if not cases.refer or table.refer is not None or not states_risks(table.probabilities):
+        return cases
+    referral = set_referral(cases.labels, risk_of(table.probabilities, table.classes, cancers), cancers, cases.refer)
+    if referral is None:
+        return cases
+    notes.warn(
+        f"{name} has no column 'refer', so its threshold is set on the scored rows, and they can't prove it. "
+        "`dermtail fuse` sets a threshold on any table's validation rows."
+    )
+    return replace(cases, predictions=table.with_cancers(cancers, referral), threshold_set_here=True)
 
 
 def _read_truth(truth: Sequence[TablePlace], tables: Mapping[str, _Outline], options: CaseOptions) -> _Truth:

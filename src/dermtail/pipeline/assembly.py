@@ -112,7 +112,7 @@ def _with_ablation(
     outcome: ScoredFusion, plan: Plan, trained: _TrainedMembers, store: RunStore, lacks: Mapping[str, tuple[str, ...]]
 ) -> ScoredFusion:
     hidden_val, hidden_test = without_each_field(plan, store, trained.entries, trained.held_out, trained.test)
-    ablation = Ablation(outcome.fits, trained.held_out, outcome.costs, lacks)
+    ablation = Ablation(outcome.fits, trained.held_out, outcome.rule.costs, lacks)
     inputs = {"val": ablation.of_held_out(hidden_val)}
     if trained.test:
         inputs["test"] = ablation.of_test(trained.test, hidden_test)
@@ -143,6 +143,7 @@ def _scoring_options(plan: Plan) -> ScoringOptions:
         test_method=f"No {tested} had a part in the training, nor in choosing the epochs, the fusion or the "
         "calibration.",
         test_title="Held-out source" if plan.hold_out else "Test set",
+        policy=plan.policy,
         by_source=plan.recipe.run.source_mix == "own",
         lacks=dict(zip(labels.ids, inputs.lacks(), strict=True)) if len(inputs.schema.inputs) > 1 else None,
     )

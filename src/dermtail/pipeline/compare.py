@@ -60,6 +60,7 @@ def compare(
     cost: TableInput | None = None,
     rewards: TableInput | None = None,
     malignant: str | Sequence[str] = (),
+    refer: float | None = None,
     by: str | Sequence[str] = (),
     per: str = "image",
     allow_leak: bool = False,
@@ -86,6 +87,8 @@ def compare(
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers. By default the predictions, the truth's own column or the classes'
             names tell them, and missed cancers are not counted if any class is in doubt.
+        refer: The share of all cancers that should be referred. The default is the model's own target, or 0.95. If it
+            is given, a table with no column `refer` gets a threshold from the scored rows.
         by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
         per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
         allow_leak: Accept a `split` that has a lesion or a patient in two parts.
@@ -117,7 +120,7 @@ def compare(
         raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
     sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
     choice = CaseOptions(
-        Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per, allow_leak
+        Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per, allow_leak, refer
     )
     aligned = align(sources, as_tables(truth, "labels"), choice, progress)
     cases = dict(zip(sources, aligned.cases, strict=True))

@@ -1,6 +1,6 @@
 """``dermtail fuse``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import compress
@@ -20,6 +20,7 @@ from dermtail.files import StrPath
 from dermtail.fusion.costs import load_objective
 from dermtail.fusion.rules import Rule, check_rule
 from dermtail.model.destination import Destination
+from dermtail.model.policy import Policy
 from dermtail.model.stored_members import merged_schema, pooled_networks
 from dermtail.pipeline.members import MembersOrModels, load_members
 from dermtail.pipeline.scored_fusion import Result, ScoringOptions, fuse_and_score
@@ -46,6 +47,8 @@ def fuse(
     cost: TableInput | None = None,
     rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
+    refer: float | None = None,
+    min_sensitivity: Mapping[str, float] | None = None,
     rule: str = "auto",
     overwrite: bool = False,
     progress: Progress = silent,
@@ -63,6 +66,8 @@ def fuse(
         cost: What each mistake costs: `"cancer-first"` (the default), `"balanced"`, `"accuracy"`, `"macro-f1"`,
             `"csaf-a"`, `"csaf-b"`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
+        refer: The share of all cancers to be referred, by a threshold that the model stores. The default is 0.95.
+        min_sensitivity: Floors for the model to store: the least share to find of some classes, as in `{"MEL": 0.9}`.
         malignant: The classes that are cancers. By default they are known by their names, or are the model folders'
             own.
         rule: `"auto"`, or one of the paper's rules: `"cs-af"`, `"af"`, `"average"` or `"vote"`.
@@ -95,11 +100,15 @@ def fuse(
     check_rule(rule, costs)
     listed = [name for model in models for name in model.manifest.cancers()]
     cancers = given.held_out.labels.cancers(malignant or list(compress(classes, among(classes, listed))))
+    policy = Policy(refer, min_sensitivity or {})
+    policy.check(classes, cancers)
     entries = {name: member.entry for name, member in given.stored.items() if member.entry}
     schema = merged_schema(models) if models else CaseSchema()
     counts = given.seen.cases(np.arange(len(given.seen.folds))).counts()
     tested = _TEST_OF_MODELS if entries else _TEST_OF_TABLES
-    scoring = ScoringOptions(costs, cast(Rule, rule), counts, cancers, f"Validation {schema.per}s", _METHOD, tested)
+    scoring = ScoringOptions(
+        costs, cast(Rule, rule), counts, cancers, f"Validation {schema.per}s", _METHOD, tested, policy=policy
+    )
     progress(Step("Fusing and reporting", 0, 1))
     sources = source_counts(given.held_out.labels)
     outcome = fuse_and_score(given.held_out, given.test, scoring, progress).with_sources(sources, cancers)

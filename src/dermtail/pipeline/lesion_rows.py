@@ -75,6 +75,9 @@ def pooled(table: Predictions, lesions: Sequence[str], owners: Ints, costs: Cost
         # The mean of calibrated probabilities is the prevalence that they assume, which balanced costs divide by.
         mix = np.maximum(table.probabilities.mean(axis=0), _LEAST_SHARE)
         result = DecisionRule(costs, mix).tabulate(ids, means)
+    if table.refer is not None:
+        notes.remark(f"A lesion counts as referred if any of its images is in {name}.")
+        result = replace(result, refer=np.bincount(owners, table.refer) > 0, referral=table.referral)
 
     def of_any(marks: tuple[str, ...] | None, surest: str) -> tuple[str, ...] | None:
         found = [""] * len(ids)

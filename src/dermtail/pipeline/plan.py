@@ -24,6 +24,7 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.fusion.costs import Costs, load_objective
 from dermtail.fusion.rules import check_rule
+from dermtail.model.policy import Policy
 from dermtail.notes import Notes
 from dermtail.pipeline.forecast import MemberMemory, check_backbones, forecast_memory
 from dermtail.predictions.table import check_class_names
@@ -52,6 +53,7 @@ class Plan:
         hold_out: The sources that form the test set.
         memory: For each fine-tuned member, the bytes that it `needs`, and those that it `takes` here with any saving.
         class_map: The classes that were renamed or dropped.
+        policy: The share of the cancers to `refer`, and any `floors`.
     """
 
     recipe: Recipe
@@ -63,6 +65,7 @@ class Plan:
     hold_out: Sequence[str] = ()
     memory: Mapping[str, MemberMemory] = field(default_factory=dict)
     class_map: ClassMap = field(default_factory=ClassMap)
+    policy: Policy = field(default_factory=Policy)
 
     @property
     def malignant(self) -> tuple[str, ...]:
@@ -103,6 +106,7 @@ class PlanOptions:
     cost: TableInput | None
     rewards: TableInput | None
     hold_out: Sequence[str] = ()
+    policy: Policy = field(default_factory=Policy)
 
 
 @notes.gathering()
@@ -120,6 +124,8 @@ def plan(
     cost: TableInput | None = None,
     rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
+    refer: float | None = None,
+    min_sensitivity: Mapping[str, float] | None = None,
     duplicates: TableInput | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
@@ -147,6 +153,8 @@ def plan(
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
             default is `"cancer-first"`, unless a recipe names another.
         rewards: In place of `cost`, a table in which higher is better.
+        refer: The share of all cancers to be referred, by a threshold that the model stores. The default is 0.95.
+        min_sensitivity: Floors for the model to store: the least share to find of some classes, as in `{"MEL": 0.9}`.
         malignant: The classes that are cancers. By default they are known by their names.
         duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
@@ -166,8 +174,9 @@ def plan(
     reading = Reading(**options)
     columns = case_columns(per, modality, metadata, reading)
     data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad, columns)
+    policy = Policy(refer, min_sensitivity or {})
     asked = PlanOptions(
-        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
+        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out), policy
     )
     with launch(device, ray) if ray else nullcontext(Launcher(device)) as launcher:
         planned = make_plan(asked, launcher, progress)
@@ -217,9 +226,10 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
         f"{size}, {len(classes)} classes. Members: {len(recipe.members)}; folds: {len(folds)}; device: {place}.",
         public=True,
     )
-    return Plan(
-        recipe, dataset, split, folds, costs, notes.current(), asked.hold_out, class_map=asked.data.reading.class_map
-    )
+    class_map = asked.data.reading.class_map
+    planned = Plan(recipe, dataset, split, folds, costs, notes.current(), asked.hold_out, {}, class_map, asked.policy)
+    asked.policy.check(classes, planned.malignant)
+    return planned
 
 
 def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> dict[str, Any]:

@@ -19,7 +19,9 @@ from dermtail.evaluation.plain import plain
 from dermtail.evaluation.scores import Scores, compare, score
 from dermtail.evaluation.source_scores import SourceScores, score_sources
 from dermtail.evaluation.suspects import Suspects, rank_suspects
+from dermtail.fusion.conformal import CalibrationSet
 from dermtail.fusion.costs import MACRO_F1, Costs, error_costs
+from dermtail.fusion.decision import DecisionRule
 from dermtail.fusion.macro_f1 import macro_f1_costs
 from dermtail.fusion.pattern_fits import PatternFit, cross_predict, fit_patterns
 from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern
@@ -27,6 +29,7 @@ from dermtail.fusion.rules import RULES, Rule, cross_fit
 from dermtail.model.calibration import calibrations_of
 from dermtail.model.layout import REPORT, SUSPECTS, TEST, VAL, pattern_table, records_of
 from dermtail.model.manifest import Manifest
+from dermtail.model.policy import Policy, under
 from dermtail.pipeline.pool import Content, Pool, member_tables
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import SET_SEPARATOR, Predictions
@@ -108,16 +111,18 @@ class ScoringOptions:
     lacks: Mapping[str, tuple[str, ...]] | None = None
     test_title: str = "Test set"
     by_source: bool = True
+    policy: Policy = field(default_factory=Policy)
 
 
 @dataclass(frozen=True)
 class ScoredFusion:
-    """``costs`` are as asked for, or tuned, and ``tables`` are for the records. The rest is as in ``Result``."""
+    """The ``rule`` has the costs, as asked for or tuned, and the ``policy`` as fitted. ``tables`` are records."""
 
     fits: Sequence[PatternFit]
     held_out: Stack
     tested: Stack | None
-    costs: Costs
+    rule: DecisionRule
+    policy: Policy
     fused: Fused
     val: Part
     test: Part | None
@@ -134,7 +139,7 @@ class ScoredFusion:
         """``counts`` has the classes of each source that made the model, if it has sources."""
         if not counts:
             return self
-        mix, parts = self.fused.fusion.decision_rule(self.costs).mix, {"val": self.val, "test": self.test}
+        mix, parts = self.rule.mix, {"val": self.val, "test": self.test}
         sources = {name: score_sources(part.cases, mix, counts, malignant) for name, part in parts.items() if part}
         return replace(self, sources=sources)
 
@@ -144,7 +149,9 @@ class ScoredFusion:
             classes=self.held_out.labels.classes,
             fusion=self.fused.fusion,
             patterns=tuple(fit.pattern for fit in self.fits) if len(fields["cases"].inputs) > 1 else (),
-            costs=self.costs,
+            costs=self.rule.costs,
+            referral=self.rule.referral,
+            floors=dict(self.policy.floors),
             **fields,
         )
         split = seen.split_of_cases(np.arange(len(seen.folds)))
@@ -189,10 +196,13 @@ def fuse_and_score(held_out: Stack, test: Stack | None, options: ScoringOptions,
         if options.lacks is not None:
             table = replace(table, lacks=tuple(SET_SEPARATOR.join(options.lacks[case]) for case in table.ids))
         tables[file] = table
-        cases = make_cases(stack.labels, table, costs)
+        cases = replace(make_cases(stack.labels, table, costs), threshold_set_here=file == VAL)
         return Part(title, method, cases, score(cases, options.counts, options.malignant))
 
-    val = scored(options.title, options.method, held_out, cross_predict(fits, held_out, costs), VAL)
+    crossed = cross_predict(fits, held_out, costs)
+    validation = CalibrationSet(held_out.labels, crossed.probabilities)
+    rule = options.policy.fitted(patterns[0].fusion.decision_rule(costs), validation)
+    val = scored(options.title, options.method, held_out, under(rule, crossed), VAL)
     suspects = rank_suspects(held_out.labels, val.cases.predictions.probabilities)
     if len(held_out.present()) > 1:
         for number, fit in enumerate(fits):
@@ -203,21 +213,12 @@ def fuse_and_score(held_out: Stack, test: Stack | None, options: ScoringOptions,
             public=True,
         )
     fused = _beside_the_others(fits[0], held_out, costs)
-    if test is None:
-        return ScoredFusion(fits, held_out, test, costs, fused, val, None, suspects, tables)
-    probabilities = fuse_by_pattern(patterns, choose_patterns(patterns, test.present()), test.folds)
-    table = patterns[0].fusion.decision_rule(costs).tabulate(test.labels.ids, probabilities)
-    return ScoredFusion(
-        fits,
-        held_out,
-        test,
-        costs,
-        fused,
-        val,
-        scored(options.test_title, options.test_method, test, table, TEST),
-        suspects,
-        tables,
-    )
+    tested = None
+    if test is not None:
+        probabilities = fuse_by_pattern(patterns, choose_patterns(patterns, test.present()), test.folds)
+        table = rule.tabulate(test.labels.ids, probabilities)
+        tested = scored(options.test_title, options.test_method, test, table, TEST)
+    return ScoredFusion(fits, held_out, test, rule, options.policy, fused, val, tested, suspects, tables)
 
 
 def _beside_the_others(fit: PatternFit, everything: Stack, costs: Costs) -> Fused:

@@ -14,6 +14,7 @@ from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, discard
 from dermtail.model.destination import Destination
+from dermtail.model.policy import Policy
 from dermtail.pipeline.assembly import assemble_pool
 from dermtail.pipeline.plan import Plan, PlanOptions, make_plan, overrides
 from dermtail.pipeline.scored_fusion import Result
@@ -44,6 +45,8 @@ def train(
     cost: TableInput | None = None,
     rewards: TableInput | None = None,
     malignant: Sequence[str] = (),
+    refer: float | None = None,
+    min_sensitivity: Mapping[str, float] | None = None,
     duplicates: TableInput | None = None,
     skip_bad: bool = False,
     allow_leak: bool = False,
@@ -75,6 +78,8 @@ def train(
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
             default is `"cancer-first"`, unless a recipe names another.
         rewards: In place of `cost`, a table in which higher is better.
+        refer: The share of all cancers to be referred, by a threshold that the model stores. The default is 0.95.
+        min_sensitivity: Floors for the model to store: the least share to find of some classes, as in `{"MEL": 0.9}`.
         malignant: The classes that are cancers. By default they are known by their names.
         duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
@@ -107,8 +112,9 @@ def train(
     reading = Reading(**options)
     columns = case_columns(per, modality, metadata, reading)
     data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad, columns)
+    policy = Policy(refer, min_sensitivity or {})
     asked = PlanOptions(
-        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out)
+        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out), policy
     )
     with launch(device, ray) as launcher:
         planned = make_plan(asked, launcher, progress)

@@ -24,16 +24,21 @@ from dermtail.predictions.table import (
     CANCERS,
     FLOORS,
     OTHER_COLUMNS,
+    REFERRAL,
     SET_SEPARATOR,
+    SPARE_NAMES,
     UNFAMILIAR,
     Predictions,
-    lacks_column,
-    warning_column,
+    Referral,
+    own_column,
 )
 
 Value = TypeVar("Value")
 
-_NOTES = ("lacks", "lacks_inputs", "warning", "image_warning")
+_NOTES = tuple(name for pair in SPARE_NAMES.items() for name in pair)
+_ANSWERS = dict.fromkeys(("yes", "y", "true", "1", "1.0"), True) | dict.fromkeys(
+    ("no", "n", "false", "0", "0.0"), False
+)
 _PREDICTED = re.compile(r"decision|(y|top1?)?pred(icted|iction)?(label|class|dx|diagnosis)?|top1?(label|class)")
 _PLAIN_WORDS = {"target", "p", "prob", "proba", "probability", "score", "pred", "prediction", "risk", "y", "malignant"}
 _TRUE_AND_FALSE = (("1", "0"), ("1.0", "0.0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("positive", "negative"))
@@ -71,7 +76,7 @@ def as_predictions(table: Table, expected: Expected) -> Predictions:
 
     def optional(name: str, read: Callable[[str], Value]) -> Value | None:
         found = table.matching([name])
-        return read(found[0]) if found else None
+        return read(found[0]) if found and found[0] not in used else None
 
     return Predictions(
         ids=tuple(ids),
@@ -81,11 +86,14 @@ def as_predictions(table: Table, expected: Expected) -> Predictions:
         diagnoses=_diagnoses(table, classes, probabilities, expected.actions),
         sets=optional("set", lambda column: _sets(table, column, classes)),
         seen=optional("seen", lambda column: _seen(table, column)),
-        warnings=optional(warning_column(classes), lambda column: tuple(table.cells[column])),
+        warnings=optional(own_column("warning", classes), lambda column: tuple(table.cells[column])),
         floors=optional(FLOORS, lambda column: _floors(table, column)) or {},
         per=row_kind(table),
         malignant=optional(CANCERS, lambda column: _cancers(table, column, classes)) or (),
-        lacks=optional(lacks_column(classes), lambda column: tuple(table.cells[column])),
+        lacks=optional(own_column("lacks", classes), lambda column: tuple(table.cells[column])),
+        risk=optional(own_column("risk", classes), lambda name: table.numbers([name])[:, 0] if name in ours else None),
+        refer=optional(own_column("refer", classes), lambda column: yes_or_no(table, column)),
+        referral=optional(REFERRAL, lambda column: _referral(table, column)),
     )
 
 
@@ -100,12 +108,14 @@ def is_prediction_file(path: Path, isic: bool) -> bool:
     numbers, marks = table.columns[1 : 1 + len(read.classes)], table.columns[1 + len(read.classes) :]
     if not marks:
         return isic and not np.isin(read.probabilities, (0, 1)).all()
-    order = iter(("decision", "diagnosis", FLOORS, "set", *_NOTES[:2], "seen", *_NOTES[2:], CANCERS))
+    order = iter(
+        ("decision", "diagnosis", *_NOTES[:4], FLOORS, "set", *_NOTES[4:6], "seen", *_NOTES[6:], REFERRAL, CANCERS)
+    )
     if tuple(numbers) != read.classes or not all(name in order for name in marks) or not read.decisions:
         return False
     if "diagnosis" in marks and all(among(read.decisions, read.classes)):
         return False
-    allowed = {"seen": ("", "content", "id"), warning_column(read.classes): ("", UNFAMILIAR)}
+    allowed = {"seen": ("", "content", "id"), own_column("warning", read.classes): ("", UNFAMILIAR)}
     return all(table.cells[name].isin(allowed[name]).all() for name in marks if name in allowed)
 
 
@@ -255,9 +265,9 @@ def _positive_class(table: Table, column: str, is_plain: bool, scores: Floats, e
 
 
 def _note_columns(table: Table) -> list[str]:
-    """dermtail writes its notes after the decision. Before it, such a name is a class."""
+    """dermtail writes these after the classes and the decision. Elsewhere such a name is a class, or the score."""
     after = [table.columns.index(name) for name in table.matching(["decision"])]
-    return [name for name in table.matching(_NOTES) if after and table.columns.index(name) > after[0]]
+    return [name for name in table.matching(_NOTES) if after and table.columns.index(name) > after[0] > 2]
 
 
 def _other_decisions(table: Table, classes: list[str], probabilities: Floats, expected: Expected) -> list[str]:
@@ -302,6 +312,25 @@ def _floors(table: Table, column: str) -> dict[str, float]:
         for name, level in found:
             floors[name] = min(float(level), floors.get(name, 1.0))
     return floors
+
+
+def yes_or_no(table: Table, column: str) -> Bools:
+    answers = table.cells[column].str.lower().map(_ANSWERS)
+    if len(odd := answers.index[answers.isna()]):
+        raise DermtailError(
+            f"{table.path}, row {odd[0]}: '{column}' is '{table.cells[column][odd[0]]}'. Write yes or no in every row."
+        )
+    return answers.to_numpy(bool)
+
+
+def _referral(table: Table, column: str) -> Referral | None:
+    """Rows of several models have no one threshold."""
+    first, *others = table.cells[column].unique()
+    found = re.fullmatch(r"target=(0\.\d+)\|threshold=(\d\.?\d*(?:e-\d+)?)\|promised=(0\.?\d*)", first)
+    if others or not found:
+        notes.warn(f"{table.path.name}: '{column}' does not hold one rule as predict writes it, and is ignored.")
+        return None
+    return Referral(*map(float, found.groups()))
 
 
 def _cancers(table: Table, column: str, classes: list[str]) -> tuple[str, ...]:

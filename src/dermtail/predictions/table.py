@@ -1,9 +1,10 @@
 """The predictions table: where training ends, and where fusion, scoring and reports begin."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,38 @@ from dermtail.files import StrPath
 
 FLOORS = "min_sensitivity"
 CANCERS = "malignant_classes"
-OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen", FLOORS, CANCERS)
+REFERRAL = "refer_rule"
+OTHER_COLUMNS = ("image", "decision", "diagnosis", "set", "seen", FLOORS, REFERRAL, CANCERS)
+SPARE_NAMES = {"risk": "cancer_risk", "refer": "refer_case", "lacks": "lacks_inputs", "warning": "image_warning"}
+"""What these columns are called where a class has their name."""
 SET_SEPARATOR = "|"
 UNFAMILIAR = "unfamiliar image"
+
+
+@dataclass(frozen=True)
+class Referral:
+    """Which cases a model refers.
+
+    Attributes:
+        target: The share of all cancers that was to be referred.
+        threshold: The least risk that is referred.
+        promised: The share that is referred with 95% confidence: the target, or less if the cancers were too few.
+    """
+
+    target: float
+    threshold: float
+    promised: float
+
+    def sentence(self) -> str:
+        """Say what is referred, and what that promises."""
+        text = (
+            f"A risk of {100 * self.threshold:.3g}% or more is referred. With 95% confidence, that refers at least "
+            f"{100 * self.promised:g}% of cancers like the validation ones."
+        )
+        return text + f" They were too few to promise {100 * self.target:g}%." * (self.promised < self.target)
+
+    def __str__(self) -> str:
+        return SET_SEPARATOR.join(f"{name}={value}" for name, value in asdict(self).items())
 
 
 @dataclass(frozen=True)
@@ -48,6 +78,9 @@ class Predictions:
             It is not written to a file.
         estimated_mix: The batch's likeliest prevalence, if `shifted` is `False`. It is not written to a file either.
         malignant: The model's cancers, where the classes' names don't tell them.
+        risk: Each row's probability of any cancer; `None` if the model doesn't know its cancers.
+        refer: Whether each row is referred; `None` if the model has no threshold.
+        referral: The `target`, the `threshold` on the risk, and the sensitivity that is `promised`.
     """
 
     ids: tuple[str, ...]
@@ -65,6 +98,9 @@ class Predictions:
     shifted: bool | None = None
     estimated_mix: Mapping[str, float] | None = None
     malignant: tuple[str, ...] = ()
+    risk: Floats | None = None
+    refer: Bools | None = None
+    referral: Referral | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -95,6 +131,9 @@ class Predictions:
             per=self.per,
             lacks=self.lacks and pick(self.lacks),
             malignant=self.malignant,
+            risk=None if self.risk is None else self.risk[rows],
+            refer=None if self.refer is None else self.refer[rows],
+            referral=self.referral,
         )
 
     @staticmethod
@@ -107,33 +146,48 @@ class Predictions:
         Returns:
             All their rows, without `failures` or the findings about a whole batch.
         """
-        sets = [piece.sets for piece in pieces if piece.sets is not None]
+
+        def joined(name: str) -> Any:
+            arrays = [own for piece in pieces if (own := getattr(piece, name)) is not None]
+            return np.concatenate(arrays) if arrays else None
+
         return Predictions(
             tuple(image for piece in pieces for image in piece.ids),
             pieces[0].classes,
             np.concatenate([piece.probabilities for piece in pieces]),
             tuple(name for piece in pieces for name in piece.decisions or ()) or None,
             tuple(name for piece in pieces for name in piece.diagnoses or ()) or None,
-            np.concatenate(sets) if sets else None,
+            joined("sets"),
             seen=tuple(mark for piece in pieces for mark in piece.seen or ()) or None,
             warnings=tuple(text for piece in pieces for text in piece.warnings or ()) or None,
             floors={name: min(piece.floors.get(name, 1) for piece in pieces) for name in pieces[0].floors},
             malignant=pieces[0].malignant,
             per=pieces[0].per,
+            risk=joined("risk"),
+            refer=joined("refer"),
+            referral=pieces[0].referral,
             lacks=tuple(text for piece in pieces for text in piece.lacks or ()) or None,
         )
 
-    def with_cancers(self, cancers: Sequence[str]) -> "Predictions":
-        """Record the model's cancers, unless the classes' names tell the same.
+    def with_cancers(self, cancers: Sequence[str], referral: Referral | None = None) -> "Predictions":
+        """Add the risk and the referrals. Record the cancers, unless the classes' names tell the same.
 
         Args:
             cancers: The malignant classes.
+            referral: The threshold, if there is one.
 
         Returns:
-            The table with its `malignant`.
+            The table with its `malignant`, `risk` and `refer`.
         """
         named = all(malignancy(name) == (name in cancers) for name in self.classes)
-        return replace(self, malignant=() if named else tuple(cancers))
+        risk = risk_of(self.probabilities, self.classes, cancers)
+        return replace(
+            self,
+            malignant=() if named else tuple(cancers),
+            risk=risk if cancers else None,
+            refer=risk >= referral.threshold if referral else None,
+            referral=referral,
+        )
 
     def without_unused(self, known: Sequence[str]) -> "Predictions":
         """The probabilities alone, less any column of zeros that names no known class, such as ISIC's ``UNK``."""
@@ -182,16 +236,22 @@ class Predictions:
         for name, column in (("decision", self.decisions), ("diagnosis", self.diagnoses)):
             if column:
                 frame[name] = list(column)
+        if self.risk is not None:
+            frame[own_column("risk", self.classes)] = self.risk
+        if self.refer is not None:
+            frame[own_column("refer", self.classes)] = np.where(self.refer, "yes", "no")
         if self.floors:
             frame[FLOORS] = SET_SEPARATOR.join(f"{name}={level:g}" for name, level in self.floors.items())
         if self.sets is not None:
             frame["set"] = [SET_SEPARATOR.join(compress(self.classes, row)) for row in self.sets]
         if self.lacks is not None:
-            frame[lacks_column(self.classes)] = list(self.lacks)
+            frame[own_column("lacks", self.classes)] = list(self.lacks)
         if self.seen is not None:
             frame["seen"] = list(self.seen)
         if self.warnings is not None:
-            frame[warning_column(self.classes)] = list(self.warnings)
+            frame[own_column("warning", self.classes)] = list(self.warnings)
+        if self.referral:
+            frame[REFERRAL] = str(self.referral)
         if self.malignant:
             frame[CANCERS] = SET_SEPARATOR.join(self.malignant)
         return frame
@@ -213,12 +273,14 @@ class Predictions:
         write_table(Path(path), list(frame.columns), frame.itertuples(index=False))
 
 
-def warning_column(classes: Sequence[str]) -> str:
-    return "image_warning" if "warning" in map(column_key, classes) else "warning"
+def risk_of(probabilities: Floats, classes: Sequence[str], cancers: Sequence[str]) -> Floats:
+    """``[row]``: the cancers' summed probability. Rounding keeps the ties that the order of adding would break."""
+    own = probabilities[:, [name in cancers for name in classes]]
+    return np.asarray(own[:, 0] if len(cancers) == 1 else own.sum(axis=1).clip(0, 1).round(14))
 
 
-def lacks_column(classes: Sequence[str]) -> str:
-    return "lacks_inputs" if "lacks" in map(column_key, classes) else "lacks"
+def own_column(name: str, classes: Sequence[str]) -> str:
+    return SPARE_NAMES[name] if name in map(column_key, classes) else name
 
 
 def check_class_names(classes: tuple[str, ...]) -> None:

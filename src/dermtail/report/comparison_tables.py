@@ -33,6 +33,13 @@ class SideBySide:
             rows |= {f"{name}: missed of {n:,}": (*place, "missed"), f"{name}: share": (*place, "share")}
         return self._table("missed-cancers", "Missed cancers", rows, "malignant")
 
+    def triage(self) -> Table:
+        rows: dict[str, Place] = {"Cancers referred": "sensitivity"}
+        if self.first.triage and self.first.triage.melanomas:
+            rows["Melanomas referred"] = ("melanomas", "share")
+        rows |= {"Benign not referred": "specificity", "All referred": "referral_rate"}
+        return self._table("referrals", "Referrals", rows, "triage")
+
     def overall(self) -> Table:
         sets = {"Mean size of the sets": "set_size"} if self._all_have_sets() else {}
         return self._table("overall", "Overall", single.OVERALL | single.CALIBRATION | sets)

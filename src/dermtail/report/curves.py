@@ -31,20 +31,22 @@ def curves(parts: Mapping[str, Part]) -> dict[str, list[Plot]]:
     """Every class that has an image gets a panel of each kind. A model alone needs no name."""
     first = next(iter(parts.values()))
     labels, cancers = first.cases.labels, first.scores.malignant
-    stated = {model: part.cases.predictions.probabilities for model, part in parts.items()}
+    everything = {model: part.cases.predictions.probabilities for model, part in parts.items()}
+    rows, known = labels.in_own_classes(), first.cases.diagnosable().labels
+    stated = {model: own[rows] for model, own in everything.items()}
     by_class = {
-        name: [_Event(m, stated[m][:, at], labels.targets == at, parts[m].scores.per_class[name]) for m in parts]
+        name: [_Event(m, stated[m][:, at], known.targets == at, parts[m].scores.per_class[name]) for m in parts]
         for at, name in enumerate(labels.classes)
         if first.scores.per_class[name].n
     }
-    likeliest = [_Event(model, p.max(axis=1), p.argmax(axis=1) == labels.targets) for model, p in stated.items()]
-    calibration = [_calibration(*each, labels.groups) for each in [("Likeliest class", likeliest), *by_class.items()]]
+    likeliest = [_Event(model, p.max(axis=1), p.argmax(axis=1) == known.targets) for model, p in stated.items()]
+    calibration = [_calibration(*each, known.groups) for each in [("Likeliest class", likeliest), *by_class.items()]]
     malignant = []
     if 0 < cancers.n < len(labels):
         columns = np.isin(labels.classes, cancers.classes)
         events = [
             _Event(model, p[:, columns].sum(axis=1).clip(0, 1), columns[labels.targets], parts[model].scores.malignant)
-            for model, p in stated.items()
+            for model, p in everything.items()
         ]
         malignant = [
             _roc("ROC curve", events),

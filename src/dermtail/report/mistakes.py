@@ -48,7 +48,7 @@ def gallery(
 ) -> Gallery:
     """One image a lesion, costliest first. Among equal costs, those that gave the true class least come first."""
     labels, excess = cases.labels, cases.excess_costs()
-    probability = cases.predictions.probabilities[np.arange(len(labels)), labels.targets]
+    probability = cases.predictions.probabilities[np.arange(len(labels)), labels.targets] * labels.in_own_classes()
     order, missed = np.lexsort((probability, -excess)), Sample.of(cases, malignant).missed()
 
     def one_of_each(keys: Ints, rows: Bools) -> Ints:
@@ -61,14 +61,16 @@ def gallery(
         lesions, each = labels.groups, "image" if labels.unit == "image" else f"{labels.unit} and class"
     every_cancer = one_of_each(lesions * len(labels.classes) + labels.targets, missed)
     cancers = _in_turns(every_cancer, labels.targets, _CANCERS_SHOWN)
-    others = one_of_each(labels.groups, (excess > 0) & ~missed)[: _OTHERS_SHOWN if with_others else 0]
+    others = one_of_each(labels.groups, (excess > 0) & ~missed & labels.in_own_classes())[
+        : _OTHERS_SHOWN if with_others else 0
+    ]
     calls = {labels.ids[row]: int(cases.calls[row]) for row in [*cancers, *others]}
     maps = {image: address(heat.drawn()) for image, heat in explain(calls).items()} if explain and calls else {}
 
     def mistake(row: int) -> Mistake:
         return Mistake(
             image=labels.ids[row],
-            truth=labels.classes[labels.targets[row]],
+            truth=labels.names()[row],
             decision=cases.costs.choices[cases.decisions[row]],
             probability=float(probability[row]),
             cost=float(excess[row]),

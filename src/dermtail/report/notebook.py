@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
 from dermtail.report import score_tables
@@ -37,7 +36,7 @@ def of_comparison(models: Mapping[str, Scores], differences: Mapping[str, Differ
 
 
 def _basis(scores: Scores) -> str:
-    text = f"{malignant_sentence(list(scores.per_class), scores.malignant.classes)} {intervals_sentence(scores.unit)}"
+    text = f"{scores.cancers_sentence()} {intervals_sentence(scores.unit)}"
     if scores.seen:
         text += f" Left out, because a model has seen them: {scores.seen:,} {scores.per}s."
     return f"{text} Costs: {scores.cost}."

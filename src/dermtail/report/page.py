@@ -10,11 +10,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import FEW
 from dermtail.notes import Notes
-from dermtail.report import figures, input_tables, score_tables, source_tables, wording
+from dermtail.report import figures, input_tables, score_tables, source_tables, verdict, wording
 from dermtail.report.canvas import Plot, numbered, styled
 from dermtail.report.content import Part, Report
 from dermtail.report.curves import curves
@@ -81,7 +80,7 @@ def make_page(template: str, drawn: Sequence[Plot], main: Part, notes: Notes, **
     html = _filled(template, tables.append, content | {"main": main, "notes": notes, "per": scores.per})
     groups = "" if scores.unit == scores.per else f" of {scores.groups:,} {scores.unit}s"
     said = [f"{main.title}: {scores.n:,} {scores.per}s{groups}.", f"The costs are “{main.cases.costs.name}”."]
-    said += [malignant_sentence(main.cases.labels.classes, scores.malignant.classes), scores.malignant.missed_means]
+    said += [scores.cancers_sentence(), scores.malignant.missed_means]
     said += [scores.decision_rule, main.method, wording.intervals_sentence(scores.unit)]
     if scores.subgroups:
         said.append(wording.too_small_sentence(scores.unit))
@@ -116,5 +115,5 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
         "wording": wording,
         "few": FEW,
     }
-    environment.globals |= {"malignant_sentence": malignant_sentence, "trait_heading": trait_heading}
+    environment.globals |= {"verdict": verdict, "trait_heading": trait_heading}
     return environment.get_template(template).render(version=version("dermtail"), **content)

@@ -21,7 +21,6 @@ from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.differences import headline_differences
 from dermtail.evaluation.scores import score
-from dermtail.evaluation.source_scores import rows_of
 from dermtail.files import StrPath
 from dermtail.fusion.costs import error_costs
 from dermtail.fusion.pattern_fits import fit_patterns
@@ -302,10 +301,10 @@ def _score(part: str, tables: Mapping[Arm, Mapping[str, Predictions]], plan: Pla
     entries = []
     for arm in cases:
         for source, rows in labels.by_source().items():
-            scored, gain = rows_of(cases[arm], rows), None
+            scored, gain = cases[arm].take(rows), None
             own_arm = next((each for each in cases if each.sources == (source,)), None)
             if own_arm and own_arm != arm:
-                gain = headline_differences(rows_of(cases[own_arm], rows), scored).balanced_accuracy
+                gain = headline_differences(cases[own_arm].take(rows), scored).balanced_accuracy
             scores = score(scored, plan.split.counts("train"), plan.malignant)
             entries.append(Entry(part, arm.title, source, source in arm.sources, scores, gain))
     return entries

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+from dermtail.predictions.table import Referral
+
 
 class MetadataField(BaseModel):
     name: str = Field(description="The name of its field in the form.")
@@ -19,6 +21,7 @@ class About(BaseModel):
     prevalence: list[float] | None = Field(description="The prevalence that is assumed; null if not calibrated.")
     coverage: float = Field(description="How often a set holds the true class, for each class.")
     malignant: list[str] = Field(description="The classes whose probabilities add up to the risk.")
+    referral: Referral | None = Field(description="The target, the threshold on the risk, and what is promised.")
     notes: list[str] = Field(description="Limits of this model's answers.")
     most_bytes: int = Field(description="The most bytes of image files that one case may have.")
     most_images: int = Field(description="The most images that one case may have.")
@@ -50,6 +53,7 @@ class Case(BaseModel):
     expected_costs: dict[str, float] = Field(description="For each choice; with no calibration, its score negated.")
     set: list[str] = Field(description="The conformal prediction set.")
     risk: float | None = Field(description="The probability of a malignant class; null if the model knows none.")
+    refer: bool | None = Field(description="Whether the risk reaches the threshold; null if the model has none.")
     seen: str = Field(description="'content' or 'id' for an image that the model was made with; otherwise empty.")
     warning: str = Field(description="'unfamiliar image', or empty.")
     picture: str | None = Field(default=None, description="With explain: the first image, small, as a data: address.")

@@ -16,6 +16,7 @@ from dermtail.model.predictor import Answers, ImageAnswer, Predictor
 from dermtail.predictions.table import SET_SEPARATOR
 from dermtail.progress import silent
 from dermtail.report.photos import address
+from dermtail.report.wording import floors_sentence
 from dermtail.web.forms import MOST_BYTES, MOST_IMAGES, Form, Question, question_of
 from dermtail.web.schemas import About, Case, ImageResult, MetadataField, Refusal
 
@@ -37,6 +38,9 @@ class PredictionService:
             text.replace(str(folder.records), "its records").replace(str(folder.path), "This model")
             for text in notes.current().warnings
         ]
+        policy = [rule.referral.sentence()] if rule.referral else []
+        if rule.floors:
+            policy.append(floors_sentence({folder.classes[floor.target]: floor.level for floor in rule.floors}))
         about = About(
             name=folder.path.resolve().name,
             classes=list(folder.classes),
@@ -46,7 +50,8 @@ class PredictionService:
             prevalence=None if rule.mix is None else rule.mix.tolist(),
             coverage=coverage,
             malignant=list(cancers),
-            notes=[sentence, *warnings],
+            referral=rule.referral,
+            notes=list(dict.fromkeys([*policy, sentence, *warnings])),
             most_bytes=MOST_BYTES,
             most_images=MOST_IMAGES if self._schema.per == "lesion" else 1,
             per=self._schema.per,
@@ -91,7 +96,8 @@ class PredictionService:
             diagnosis=about.classes[table.calls()[at]],
             expected_costs=dict(zip(about.choices, (table.probabilities[at] @ about.costs).tolist(), strict=True)),
             set=list(compress(about.classes, table.sets[at])),
-            risk=sum(probabilities[name] for name in about.malignant) if about.malignant else None,
+            risk=None if table.risk is None else float(table.risk[at]),
+            refer=None if table.refer is None else bool(table.refer[at]),
             seen=table.seen[at],
             warning=table.warnings[at] if table.warnings else "",
             picture=images[0].picture,

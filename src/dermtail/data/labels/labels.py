@@ -29,6 +29,9 @@ class Labels:
     Two fields hold what a table's own columns say of each row, and -1 where they say nothing: ``parts`` (0 for
     training, 1 for validation, 2 for test) and ``malignant`` (1 or 0). Where a search for near-duplicates has
     joined some groups, ``stated_groups`` has them as they were.
+
+    ``foreign`` has the diagnosis of each row that is of none of the classes, and is otherwise empty. Such a row's
+    target only stands in for it, as a cancer or as benign.
     """
 
     ids: tuple[str, ...]
@@ -47,6 +50,7 @@ class Labels:
     parts: Ints | None = None
     malignant: Ints | None = None
     stated_groups: Ints | None = None
+    foreign: NDArray[np.object_] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -113,6 +117,14 @@ class Labels:
                 f"Match the names with --map {lacking[0]}=CLASS, or leave its images out with --drop {lacking[0]}."
             )
         return replace(self, classes=tuple(classes), targets=np.array([at or 0 for at in found])[self.targets])
+
+    def names(self) -> NDArray[np.object_]:
+        """Each row's true diagnosis."""
+        names = np.array(self.classes, object)[self.targets]
+        return names if self.foreign is None else np.where(self.foreign == "", names, self.foreign)
+
+    def in_own_classes(self) -> Bools:
+        return np.ones(len(self), bool) if self.foreign is None else np.asarray(self.foreign == "")
 
     def group_counts(self) -> Ints:
         """Groups that hold each class."""

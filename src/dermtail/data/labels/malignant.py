@@ -68,6 +68,11 @@ def is_malignant_name(name: str) -> bool:
     return re.search(_CANCER, _NOT_CANCER.sub(" ", _words(name))) is not None
 
 
+def is_melanoma_name(name: str) -> bool:
+    pattern = r"melanom|lentigo maligna|\b(?:mel|mm|lmm?|ssm|alm|nm|mis)\b"
+    return is_malignant_name(name) and re.search(pattern, _NOT_CANCER.sub(" ", _words(name))) is not None
+
+
 def malignant_classes(classes: Sequence[str], named: str | Sequence[str] = ()) -> tuple[str, ...]:
     """The malignant ones of ``classes``, in their order: those ``named`` or, with none, those with a cancer's name.
 

@@ -17,6 +17,11 @@ export class Case {
     this.part("name").textContent = this.card.ariaLabel = name;
     this.part("path").textContent = job.path?.includes("/") ? job.path : "";
     this.part("remove").ariaLabel = `Remove ${name}`;
+    if (about.referral) {
+      const threshold = percent(about.referral.threshold);
+      const text = answer.refer ? `Refer: the risk reaches ${threshold}` : `Not referred: the risk is below ${threshold}`;
+      Object.assign(this.part("referral"), { hidden: false, textContent: text }).classList.toggle("refer", answer.refer);
+    }
     this.part("unfamiliar").hidden = !answer.warning;
     this.part("seen").hidden = !answer.seen;
     this.part("seen").textContent = SEEN[answer.seen] ?? "";

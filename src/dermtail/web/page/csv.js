@@ -5,17 +5,21 @@ import { element } from "./dom.js";
 
 export function casesTable(cases, about) {
   const actions = hasActions(about);
-  const warning = about.classes.some((name) => name.toLowerCase() === "warning") ? "image_warning" : "warning";
+  const own = (name, spare) => (about.classes.some((each) => each.toLowerCase() === name) ? spare : name);
+  const rule = about.referral && Object.entries(about.referral).map((pair) => pair.join("=")).join("|");
   const gaps = about.modalities.length > 1 || about.metadata.length > 0;
   const header = [
     about.per === "lesion" ? "lesion_id" : "image",
     ...about.classes,
     "decision",
     ...(actions ? ["diagnosis"] : []),
+    ...(about.malignant.length ? [own("risk", "cancer_risk")] : []),
+    ...(rule ? [own("refer", "refer_case")] : []),
     "set",
     ...(gaps ? ["lacks"] : []),
     "seen",
-    warning,
+    own("warning", "image_warning"),
+    ...(rule ? ["refer_rule"] : []),
     ...(about.malignant.length ? ["malignant_classes"] : []),
   ];
   const rows = cases.map(({ name, answer, decision }) => [
@@ -23,10 +27,13 @@ export function casesTable(cases, about) {
     ...about.classes.map((each) => answer.probabilities[each]),
     decision,
     ...(actions ? [answer.diagnosis] : []),
+    ...(about.malignant.length ? [answer.risk] : []),
+    ...(rule ? [answer.refer ? "yes" : "no"] : []),
     answer.set.join("|"),
     ...(gaps ? [answer.lacks.join("|")] : []),
     answer.seen,
     answer.warning,
+    ...(rule ? [rule] : []),
     ...(about.malignant.length ? [about.malignant.join("|")] : []),
   ]);
   return [header, ...rows];
