@@ -13,6 +13,7 @@ def write_stand_ins(folder):
         rng = np.random.default_rng(0)
         _write_ham(folder / "ham10000", rng)
         _write_milk(folder / "milk10k", rng)
+        _write_older(folder / "isic-older")
         _write_pool(folder / "csaf-pool", rng)
         _write_images(folder / "isic2018-test", [f"synthetic_new_{at}" for at in range(4)], range(4), rng)
     return folder
@@ -53,6 +54,12 @@ def _write_milk(folder, rng):
     table.rename(columns={"age": "age_approx"}).to_csv(folder / "MILK10k_Training_Metadata.csv")
     truth = pd.DataFrame(np.eye(7)[lesions[::2] % 7], table.lesion_id[::2], [name.upper() for name in CLASSES])
     truth.to_csv(folder / "MILK10k_Training_GroundTruth.csv")
+
+
+def _write_older(folder):
+    ids = [f"synthetic_older_{at}" for at in range(12)]
+    _write_images(folder, ids, [4, 5] * 6, np.random.default_rng(1))
+    pd.DataFrame({"image": ids, "label": ["mel", "nv"] * 6}).to_csv(folder / "labels.csv", index=False)
 
 
 def _write_pool(folder, rng):

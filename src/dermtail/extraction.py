@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from dermtail import notes
 from dermtail.data.arrays import Bools, Floats, Ints, Pixels
-from dermtail.data.cache import Rows, RowsInMemory, Store
+from dermtail.data.cache import CachedRows, Rows, RowsInMemory, Store
 from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image, unreadable
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
@@ -211,6 +212,40 @@ def cached_features(
         progress(Step("Computing features", total, total))
         encoder.cpu()
     return [store.rows(hashes) for store in stores]
+
+
+def cached_views(
+    encoder: Encoder,
+    images: Sequence[ImageInput],
+    hashes: Sequence[str],
+    counts: Ints,
+    runtime: Runtime,
+    progress: Progress,
+) -> tuple[CachedRows, Ints]:
+    """The first ``counts[i]`` views of each image ``i``, as the rows of one table; and each row's image."""
+    total, done = missing_views(encoder, hashes, counts, runtime), 0.0
+
+    def report(before: float, step: Step) -> None:
+        nonlocal done
+        done = before + step.done
+        progress(Step("Computing augmented views", min(done, total - 1), total))
+
+    for count in sorted({*counts.tolist()} - {0}):
+        own = np.flatnonzero(counts == count).tolist()
+        cached_features(
+            encoder, [images[at] for at in own], [hashes[at] for at in own], count, runtime, partial(report, done)
+        )
+    if total:
+        progress(Step("Computing augmented views", total, total))
+    owners = [np.flatnonzero(counts > view) for view in range(counts.max())]
+    stores = feature_stores(encoder, counts.max(), runtime)
+    parts = [store.rows([hashes[at] for at in own.tolist()]) for store, own in zip(stores, owners, strict=True)]
+    return CachedRows.joined(parts), np.concatenate(owners)
+
+
+def missing_views(encoder: Encoder, hashes: Sequence[str], counts: Ints, runtime: Runtime) -> int:
+    stores = enumerate(feature_stores(encoder, counts.max(), runtime))
+    return sum(len(store.missing(list(compress(hashes, counts > view)))) for view, store in stores)
 
 
 def _finite(features: Tensor, runtime: Runtime) -> Floats:

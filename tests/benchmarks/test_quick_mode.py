@@ -24,6 +24,7 @@ PRINTED = {
     "clinics/threshold": r"\| 60 \| 1 \| 0 \| 95\.0% \|",
     "fusion/decisions": r"B auto: \d",
     "fusion/rules": r"\| auto \(B\) \| \d+ \|",
+    "generalisation/recipes": r"quick +older +True +12 +0\.",
     "intervals/coverage": r"\| macro F1 \| \d",
     "lesions/macro_f1": r"\| --cost macro-f1 \| 0\.",
     "lesions/pooling": r"\| With age, sex and site \| 0\.",

@@ -19,10 +19,11 @@ from dermtail.fusion.costs import error_costs
 from dermtail.fusion.rules import Fusion
 from dermtail.model.ensemble import load_ensemble
 from dermtail.model.folder import ModelFolder
-from dermtail.model.graph import Graph, corrected, decided
+from dermtail.model.graph import Graph, decided
 from dermtail.model.onnx_file import is_export
 from dermtail.model.options import DecisionOptions
 from dermtail.model.predictor import Predictor
+from dermtail.networks.augmentation import corrected
 
 POOL = """
 folds = 2

@@ -1,10 +1,7 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load_file
 
-import dermtail
 from dermtail import DermtailError
 from dermtail.networks.head import Head
 from dermtail.networks.loading.factory import create_backbone
@@ -78,13 +75,3 @@ def test_stochastic_depth_acts_only_in_training(hub_folder):
     assert backbone(pixels).std(dim=0).max() < 1e-5 < 1e-3 < backbone.train()(pixels).std(dim=0).max()
     with pytest.raises(DermtailError, match="no stochastic depth"):
         create_backbone(BackboneRequest(str(hub_folder), "random", 32, drop_path=0.5))
-
-
-def test_top_blocks_change_only_themselves_and_predict_as_they_were_scored(train_tiny, lesions, tmp_path):
-    settings = {"frozen": True, "top_blocks": 1, "layers": [3, 5], "folds": 2, "epochs": 3, "keep": "last"}
-    result = train_tiny(tmp_path / "model", settings | {"ema_decay": 0.5, "layer_decay": 0.5})
-    one, other = map(load_file, sorted(result.model.glob("members/*/fold-*/model.safetensors")))
-    assert {name.split(".")[0] for name in one if not torch.equal(one[name], other[name])} == {"layer4"}
-    scored = pd.read_csv(result.records / "test.csv")
-    now = dermtail.load(result.model).predict([lesions / f"images/{image}.jpg" for image in scored.image])
-    assert now.probabilities == pytest.approx(scored[list(now.classes)].to_numpy(), abs=1e-4)

@@ -52,6 +52,13 @@ class CachedRows:
     def __len__(self) -> int:
         return len(self.shards)
 
+    @staticmethod
+    def joined(parts: Sequence["CachedRows"]) -> "CachedRows":
+        starts = np.cumsum([0, *(len(part.files) for part in parts)])
+        shards = np.concatenate([part.shards + start for part, start in zip(parts, starts, strict=False)])
+        files = tuple(file for part in parts for file in part.files)
+        return CachedRows(files, shards, np.concatenate([part.offsets for part in parts]))
+
     def take(self, rows: Ints) -> NDArray[Any]:
         # Shards are mapped only while they are read, which bounds both the open files and the resident memory.
         shards, offsets = self.shards[rows], self.offsets[rows]

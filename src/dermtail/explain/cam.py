@@ -71,6 +71,8 @@ class Trace:
                 backbone.states(backbone.normalised(each.contiguous(memory_format=runtime.layout))) for each in batches
             ]
             self.features = torch.cat([readout(states).float() for states, readout in self._passes])
+            found = [lesion for states, _ in self._passes if (lesion := backbone.lesion(states)) is not None]
+            self.lesion = torch.cat(found).cpu().numpy() if found else None
 
     def maps(self, heads: Sequence[tuple[nn.Module, float]], wanted: Tensor) -> Tensor:
         """Where the weighted heads find more of the ``wanted`` ``[image, class]`` mix than of the average class."""

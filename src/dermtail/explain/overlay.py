@@ -4,22 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
-from dermtail.data.arrays import Floats
+from dermtail.data.arrays import Bools, Floats
 from dermtail.data.images.preprocessing import Framing
 
 SIDE = 448
+OUTLINE = (86, 220, 255)
 
 _BANNER = 28
 
 
 @dataclass(frozen=True)
 class HeatMap:
-    """A ``picture`` of the image, and the ``[height, width]`` evidence on it: 0 to 1, or NaN where no network looks."""
+    """A ``picture`` of the image, and the ``[height, width]`` evidence on it: 0 to 1, or NaN where no network looks.
+
+    ``lesion`` marks the pixels that a backbone takes for the lesion, if one pools by it.
+    """
 
     picture: Image.Image
     evidence: Floats
+    lesion: Bools | None = None
 
     def drawn(self, warning: str = "") -> Image.Image:
         """The evidence in colour, over the picture in gray. What no network looks at is darkened."""
@@ -30,6 +35,8 @@ class HeatMap:
         colours = Image.fromarray(colormaps["inferno"](0.25 + 0.7 * heat, bytes=True)[..., :3])
         opacity = Image.fromarray((175 * np.sqrt(heat)).astype(np.uint8))
         image = Image.composite(colours, Image.fromarray(gray.astype(np.uint8)).convert("RGB"), opacity)
+        if self.lesion is not None:
+            image.paste(OUTLINE, mask=Image.fromarray(self.lesion).convert("L").filter(ImageFilter.FIND_EDGES))
         if warning:
             draw = ImageDraw.Draw(image)
             draw.rectangle((0, 0, image.width, _BANNER), "#e69f00")

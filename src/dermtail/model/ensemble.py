@@ -26,7 +26,8 @@ from dermtail.networks.loading.factory import load_backbone
 from dermtail.networks.metadata import MetadataEncoder
 from dermtail.networks.network import mean_by_case
 from dermtail.networks.runtime import Runtime
-from dermtail.networks.spec import HEAD_FILE, OOD_FILE, NetworkEntry
+from dermtail.networks.spec import HEAD_FILE, LORA_FILE, OOD_FILE, NetworkEntry
+from dermtail.networks.tuning import merge_lora
 from dermtail.networks.weights import stored_weights
 
 Features = Mapping[str, Tensor]
@@ -145,15 +146,18 @@ def _slot(files: Verified, folder: Path, entry: NetworkEntry, width: int) -> Slo
     if entry.backbone is None:
         return Slot.of(GivenEmbeddings(entry.kind), range(entry.views))
     spec = read_spec(files, entry.backbone)
+    weights = backbone_folder(entry.backbone) if entry.lora else folder
 
     def load() -> Encoder:
         with refusing_damage(files), torch.random.fork_rng([]):
-            backbone = load_backbone(spec, files / folder)
+            backbone = load_backbone(spec, files / weights)
+            if entry.lora:
+                merge_lora(backbone, stored_weights(files / folder / LORA_FILE))
             if backbone.width != width:
                 raise ValueError(f"{folder} gives {backbone.width} features, and its head takes {width}")
         return backbone
 
-    return Slot(load, PICTURES, spec.preprocessing, width, range(entry.views), size_of(files.root / folder))
+    return Slot(load, PICTURES, spec.preprocessing, width, range(entry.views), size_of(files.root / weights))
 
 
 def refuse_if_not_numbers(members: Mapping[str, Floats], files: Verified, runtime: Runtime) -> None:

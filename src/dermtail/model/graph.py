@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from dermtail.data.cases.coding import MetadataCoding
 from dermtail.data.cases.schema import METADATA
-from dermtail.data.images.preprocessing import POWERS, Colour, Preprocessing
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.labels.metadata import kind_of
 from dermtail.fusion.calibration import FLOOR
 from dermtail.fusion.decision import DecisionRule
@@ -20,6 +20,7 @@ from dermtail.fusion.pooling import Pooling
 from dermtail.fusion.rules import Fusion
 from dermtail.model.ensemble import Ensemble
 from dermtail.model.manifest import Manifest
+from dermtail.networks.augmentation import corrected
 from dermtail.networks.encoder import Encoder, Prepare
 from dermtail.networks.runtime import PLAIN_CPU
 
@@ -117,17 +118,6 @@ def _possible(codes: Tensor, coding: MetadataCoding) -> Tensor:
         else:
             possible.append(codes[at] >= 0 if kind_of(field.column) == "age" else ~codes[at].isnan())
     return torch.where(torch.stack(possible), codes, torch.nan)
-
-
-def corrected(pixels: Tensor, colour: Colour) -> Tensor:
-    """The light is found in float64, so that each pixel rounds as it did in training."""
-    if colour == "none":
-        return pixels.float()
-    power = POWERS[colour]
-    light = (pixels.double() ** power).mean((1, 2), keepdim=True)
-    light = (light ** (1 / torch.tensor(power).double())).clamp(min=1e-6)
-    gain = (light.square().mean(3, keepdim=True).sqrt() / light).float()
-    return (pixels.float() * gain).clamp(max=255).round()
 
 
 def decided(members: Tensor, fusion: Fusion, rule: DecisionRule) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from dermtail.data.arrays import Floats
 from dermtail.data.cases.table import CaseTable
 from dermtail.data.images.decoding import UnreadableError
 from dermtail.data.images.fingerprints import Fingerprints
-from dermtail.data.images.preprocessing import Preprocessing
+from dermtail.data.images.preprocessing import Framing, Preprocessing
 from dermtail.explain.overlay import HeatMap, lay_over
 from dermtail.explain.shift import BatchReference
 from dermtail.extraction import LESS_MEMORY, Extracted, Extractor, Extras
@@ -128,13 +128,18 @@ class Inference:
     def _heat(self, batch: Extracted, cases: CaseTable, wanted: Floats) -> list[HeatMap]:
         """Each image's map is drawn by the members that read its modality."""
         mix, maps = self._runtime.send(torch.from_numpy(wanted[cases.owners]).float()), defaultdict(list)
+        lesions: dict[str, tuple[Framing, Floats]] = {}
         for (key, modality), heads in self._explainers.items():
-            framing = cast(Preprocessing, self._ensemble.slots[key].prepare).framing
-            maps[modality].append((framing, batch.traces[key].maps(heads, mix).cpu().numpy()))
-        return [
-            lay_over(picture, [(framing, grids[at]) for framing, grids in maps[cases.modality_of(at)]])
-            for at, picture in enumerate(batch.pictures)
-        ]
+            framing, trace = cast(Preprocessing, self._ensemble.slots[key].prepare).framing, batch.traces[key]
+            maps[modality].append((framing, trace.maps(heads, mix).cpu().numpy()))
+            if trace.lesion is not None:
+                lesions.setdefault(modality, (framing, trace.lesion))
+        found = []
+        for at, picture in enumerate(batch.pictures):
+            found.append(lay_over(picture, [(framing, grids[at]) for framing, grids in maps[cases.modality_of(at)]]))
+            if own := lesions.get(cases.modality_of(at)):
+                found[-1] = replace(found[-1], lesion=lay_over(picture, [(own[0], own[1][at] - 0.5)]).evidence > 0)
+        return found
 
 
 def heat_maps(files: Verified, manifest: Manifest, shown: CaseTable, calls: Mapping[str, int]) -> dict[str, HeatMap]:

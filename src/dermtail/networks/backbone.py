@@ -4,10 +4,10 @@ import copy
 import hashlib
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -25,13 +25,14 @@ class Backbone(ImageEncoder):
     """Maps ``[batch, 3, size, size]`` pixels, from 0 to 255, to ``[batch, width]`` features.
 
     Without ``has_grid``, the features have no places in the image, and so no heat maps. ``origin`` is unknown in a
-    backbone that was loaded from a model folder.
+    backbone that was loaded from a model folder. The ``fixed`` modules run in training as they do in prediction.
     """
 
     mean: Tensor
     std: Tensor
     has_grid = True
     origin: Origin | None = None
+    fixed: tuple[nn.Module, ...] = ()
 
     def __init__(self, spec: BackboneSpec, network: Any) -> None:
         super().__init__()
@@ -48,11 +49,17 @@ class Backbone(ImageEncoder):
         features: Tensor = self(127.5 + 127.5 * torch.arange(3.0 * size * size).mul(0.7).sin().view(1, 3, size, size))
         return features
 
-    def reading(self, layers: tuple[int, ...]) -> "Backbone":
-        """The same network, read at other blocks."""
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.fixed:
+            module.training = False
+        return self
+
+    def reading(self, **changes: Any) -> "Backbone":
+        """The same network, read under a changed spec."""
         other = copy.copy(self)
         vars(other).pop("digest", None)
-        other.spec = replace(self.spec, layers=layers)
+        other.spec = replace(self.spec, **changes)
         other.width = int(other.probe().shape[1])
         return other
 
@@ -76,19 +83,41 @@ class Backbone(ImageEncoder):
         states, readout = self.states(images)
         return readout(states)
 
-    def summarise(self, grid: Tensor, class_token: Tensor | None = None) -> Tensor:
+    def lesion(self, states: Sequence[Tensor]) -> Tensor | None:
+        """``[batch, height, width]``: each place's chance of being lesion, with no gradient, given a probe."""
+        if (probe := self.spec.lesion_probe) is None:
+            return None
+        tokens = [states[self.spec.layers.index(layer)].detach().float() for layer in probe.layers]
+        parts = [(each * own).sum(dim=2) for each, own in zip(tokens, tokens[0].new_tensor(probe.weights), strict=True)]
+        side = math.isqrt(tokens[0].shape[1])
+        return (torch.stack(parts).sum(dim=0)[:, -(side**2) :] + probe.bias).sigmoid().unflatten(1, (side, side))
+
+    def summarise(self, grid: Tensor, class_token: Tensor | None = None, lesion: Tensor | None = None) -> Tensor:
         """One vector from a block's ``[batch, height, width, channel]`` output.
 
         ``mean`` is over the whole grid and ``centre`` over its middle half each way, where the lesion usually lies;
-        ``spread`` is the standard deviation over the grid.
+        ``spread`` is the standard deviation over the grid. The others weight each place by its chance of being
+        ``lesion`` or, for ``skin``, of not being so.
         """
         grid, margin = grid.float(), grid.shape[1] // 4
         mean = grid.mean((1, 2))
+
+        def over(values: Tensor, inside: bool) -> Tensor:
+            assert lesion is not None
+            weights = (lesion if inside else 1 - lesion)[..., None] + 1e-3  # An image may be all lesion, or have none.
+            return (values * weights).sum((1, 2)) / weights.sum((1, 2))
+
+        def root(variance: Tensor) -> Tensor:
+            """The floor keeps the gradient finite. It is no sum, since ONNX's optimiser drops so small a term."""
+            return variance.clamp(min=1e-12).sqrt()
+
         summaries = {
             "mean": lambda: mean,
             "centre": lambda: grid[:, margin : -margin or None, margin : -margin or None].mean((1, 2)),
-            # The floor keeps the gradient finite. It is no sum, since ONNX's optimiser drops so small a term.
-            "spread": lambda: (grid - mean[:, None, None]).square().mean((1, 2)).clamp(min=1e-12).sqrt(),
+            "spread": lambda: root((grid - mean[:, None, None]).square().mean((1, 2))),
+            "skin": lambda: over(grid, False),
+            "lesion": lambda: over(grid, True),
+            "lesion-spread": lambda: root(over((grid - over(grid, True)[:, None, None]).square(), True)),
         }
         parts = [summaries[name]() for name in self.spec.summaries]
         return torch.cat(parts if class_token is None else [class_token, *parts], dim=1)
@@ -119,7 +148,7 @@ class Backbone(ImageEncoder):
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256((repr(self.spec) + self.construction()).encode())
+        digest = hashlib.sha256(f"{self.spec!r}{self.spec.lesion_probe or ''}{self.construction()}".encode())
         for tensor in self._weights_in_order():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()

@@ -1,6 +1,6 @@
 """What a backbone and a network are, apart from their weights. Nothing here imports torch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,14 +14,29 @@ from dermtail.data.kinds import InputKind
 
 SPEC_FILE, ORIGIN_FILE, METADATA_FILE = "backbone.json", "origin.json", "metadata.json"
 HEAD_FILE, MEANS_FILE, OOD_FILE = "head.safetensors", "class_means.safetensors", "familiarity.safetensors"
+LORA_FILE = "lora.safetensors"
 OOD_STATISTICS, OOD_REFERENCE = "statistics", "reference"
-"""The optional parts of that file, which begin their tensors' names."""
+"""The optional parts of ``OOD_FILE``, which begin their tensors' names."""
 
 LARGEST_SIZE, MOST_VIEWS = 2048, 8
 
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
-Summary = Literal["mean", "centre", "spread"]
+Summary = Literal["mean", "centre", "spread", "skin", "lesion", "lesion-spread"]
 Output = Literal["linear", "cosine", "scaled", "nearest-mean"]
+
+
+WITHOUT_PROBE: dict[Summary, Summary] = {"skin": "mean", "lesion": "centre", "lesion-spread": "spread"}
+"""The summaries that need a lesion probe, and what stands in for each where there is none."""
+
+
+@dataclass(frozen=True)
+class LesionProbe:
+    """A logistic regression that says whether a place is lesion, with one row of ``weights`` for each of ``layers``."""
+
+    layers: tuple[int, ...]
+    weights: tuple[tuple[float, ...], ...]
+    bias: float
+    credit: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,7 @@ class BackboneSpec:
     std: tuple[float, ...]
     layers: tuple[int, ...]
     summaries: tuple[Summary, ...]
+    lesion_probe: LesionProbe | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -102,7 +118,8 @@ class NetworkEntry(BaseModel):
 
     ``familiarity`` says that the first of them can tell an unfamiliar image. One that reads the metadata, or
     embeddings of an ``embedding_width`` that were ``made_by`` another, has no ``backbone``. A ``corrected`` head has a
-    term from ``adapt``, which alone knows the last ``added`` classes.
+    term from ``adapt``, which alone knows the last ``added`` classes. With ``lora``, each fold holds only its changes
+    to the backbone.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -119,6 +136,7 @@ class NetworkEntry(BaseModel):
     added: NonNegativeInt = 0
     embedding_width: NonNegativeInt = 0
     made_by: str = ""
+    lora: bool = False
 
     @property
     def kind(self) -> InputKind:

@@ -33,9 +33,9 @@ def forecast_memory(recipe: Recipe, n_rows: int, runtime: Runtime, room: float) 
     """For each fine-tuned member whose architecture is at hand."""
     needs, found, plain = dict[object, MemoryNeed](), {}, MemoryPlan(pieces=recipe.run.accumulation)
     for name, member in recipe.members.items():
-        if member.has_prefix or not member.has_backbone:
+        if member.frozen or not member.has_backbone:
             continue
-        key = (member.backbone_request(), member.optimizer, bool(member.ema_decay))
+        key = (member.backbone_request(), member.optimizer, bool(member.ema_decay), member.top_blocks, member.lora_rank)
         if key not in needs:
             try:
                 with PLAIN_CPU.seeded(0):

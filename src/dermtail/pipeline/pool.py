@@ -153,8 +153,9 @@ def _makeup(files: Verified, manifest: Manifest) -> Makeup:
     weights, checks = {}, []
     with refusing_damage(files):
         for backbone in dict.fromkeys(entry.backbone for entry in manifest.members.values() if entry.backbone):
-            name, origin = read_spec(files, backbone).name, read_origin(files, backbone)
-            weights[backbone] = Weights(name, *((origin.weights, origin.licence, origin.revision) if origin else ()))
+            spec, origin = read_spec(files, backbone), read_origin(files, backbone)
+            stated = (origin.weights, origin.licence, origin.revision) if origin else ()
+            weights[backbone] = Weights(spec.name, spec.lesion_probe.credit if spec.lesion_probe else None, *stated)
         for name in manifest.checkers().values():
             stored = safetensors.numpy.load((files / fold_folder(name, 0) / OOD_FILE).read_bytes())
             parts, own = {key.partition(".")[0] for key in stored}, manifest.members[name].backbone

@@ -14,9 +14,13 @@ from dermtail.report.page import render
 
 @dataclass(frozen=True)
 class Weights:
-    """A backbone, where its first weights came from (``None`` if that was not recorded), and their stated licence."""
+    """A backbone, where its first weights came from (``None`` if that was not recorded), and their stated licence.
+
+    ``probe`` is the credit of any lesion probe.
+    """
 
     backbone: str
+    probe: str | None = None
     source: str | None = None
     licence: str | None = None
     revision: str | None = None

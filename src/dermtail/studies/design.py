@@ -85,7 +85,7 @@ class Design:
 
     def member_with(self, method: str, **changes: float) -> MemberSettings:
         """The first member under another method, checked as any recipe is."""
-        load_recipe(self._source, {**self._settings, "method": method, "frozen": self.member.has_prefix})
+        load_recipe(self._source, {**self._settings, "method": method, "frozen": self.member.frozen})
         return self.member.model_copy(update={"method": method, **changes})
 
     def on_one_split(self, arms: Sequence[Arm], file: TableInput | None, allow_leak: bool) -> MethodStudy:

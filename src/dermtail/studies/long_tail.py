@@ -82,7 +82,7 @@ def study_long_tail(
     with _opened("long-tail", images, labels, Path(out), seeds, **options) as study:
         if not (names := _names(methods)):
             names = [name for name in BUILT_IN if name not in _ABLATIONS]
-            if study.member.has_prefix:
+            if study.member.frozen:
                 unfit = [name for name in names if METHODS[name].needs_images]
                 notes.remark(f"Frozen features leave out {listing(unfit)}, which edits images.")
                 names = [name for name in names if name not in unfit]

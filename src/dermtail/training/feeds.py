@@ -1,6 +1,5 @@
 """A member's data: batches of one input to train on, and its network's output for any cases."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,12 +19,22 @@ from dermtail.networks.metadata import MetadataEncoder
 from dermtail.networks.network import Network, mean_by_case
 from dermtail.networks.runtime import Runtime
 from dermtail.networks.spec import MetadataSpec, Output
-from dermtail.networks.top_blocks import Prefix, TopBlocks
+from dermtail.networks.tuning import tunable
 from dermtail.training.device_rows import DeviceRows, in_pieces
 from dermtail.training.settings import MemberSettings
+from dermtail.training.views import damped_directions
 
 Edit = Callable[[Tensor, Ints], Tensor]
 """Changes a batch of images, given their rows, before they are augmented."""
+
+_PLAIN_SHARE = 1 / 3
+"""Of the views that a head sees. It is the same in every class, or an augmented look would hint at a rare one."""
+_MOST_PAIRS = 4096
+
+
+def augmentation_of(member: MemberSettings) -> Augmentation:
+    shape = (member.flips, member.rotation, member.zoom)
+    return Augmentation(*shape, member.jitter, member.shift, member.cast, member.cameras, member.colour)
 
 
 class CaseImages:
@@ -73,22 +82,20 @@ class InputFeed(ABC):
     def prepared(self, pieces: Sequence[Ints]) -> Iterator[Tensor]:
         """What the encoder's ``encode`` takes, for each array of rows."""
 
-    def statistics(self, rows: Ints) -> tuple[Tensor, Tensor]:
-        """The centre and the scale by which the head standardises this input's features."""
-        return torch.zeros(self.width), torch.ones(self.width)
+    def standardise(self, head: Head, rows: Ints, whitening: float) -> None:  # noqa: B027
+        """Fit the head's scaling of its features to these rows. Features that change in training have none."""
 
 
 class PixelFeed(InputFeed):
-    """For fine-tuning: the whole backbone is trained, on augmented pixels."""
+    """For fine-tuning: the backbone, or a part of it, is trained on augmented pixels."""
 
     def __init__(self, pixels: DeviceRows, backbone: Backbone, member: MemberSettings, runtime: Runtime) -> None:
         self.width, self._pixels, self._backbone, self._runtime = backbone.width, pixels, backbone, runtime
-        self._augment = Augmentation(
-            member.flips, member.rotation, member.zoom, member.jitter, member.shift, member.cast
-        )
+        self._augment, self._member = augmentation_of(member), member
 
     def new_encoder(self) -> Encoder:
-        return copy.deepcopy(self._backbone)
+        member = self._member  # A head that was fitted beforehand knows only the pretrained batch statistics.
+        return tunable(self._backbone, member.top_blocks, member.lora_rank, holds_statistics=member.head_epochs > 0)
 
     def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:
         numbers = self._runtime.send(torch.from_numpy(copies))
@@ -102,31 +109,53 @@ class PixelFeed(InputFeed):
         return (piece[:, 0] for piece in self._pixels.batches(pieces))
 
 
-class FeatureFeed(InputFeed):
-    """For a frozen backbone, or its top blocks: one random view of each image's cached output at a time."""
+@dataclass(frozen=True)
+class AugmentedRows:
+    """The features of augmented views, in one column, and the lookup of each image's."""
 
-    def __init__(self, features: DeviceRows, frozen: Encoder) -> None:
-        self._features, self._frozen = features, frozen
-        self.width = frozen.backbone.width if isinstance(frozen, Prefix) else frozen.width
+    features: DeviceRows
+    of_image: CaseImages
+
+    def draw(self, images: Sequence[Ints]) -> Iterator[Tensor]:
+        """``[image, width]`` for each array of images: one of each image's views, at random."""
+        return (batch[:, 0] for batch in self.features.batches([self.of_image.random(each) for each in images]))
+
+
+class FeatureFeed(InputFeed):
+    """For a frozen encoder: one random view of each image's cached features at a time."""
+
+    def __init__(self, features: DeviceRows, frozen: Encoder, augmented: AugmentedRows | None = None) -> None:
+        self.width, self._features, self._frozen, self._augmented = frozen.width, features, frozen, augmented
 
     def new_encoder(self) -> Encoder:
-        return TopBlocks(self._frozen) if isinstance(self._frozen, Prefix) else CachedFeatures(self._frozen)
+        return CachedFeatures(self._frozen)
 
     def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:
-        return self._features.random_columns(rows)
+        plain = self._features.random_columns(rows)
+        if self._augmented is None:
+            return plain
+        pairs = zip(plain, self._augmented.draw(list(rows)), strict=True)
+        return (own.where(torch.rand_like(own[:, :1]) < _PLAIN_SHARE, other) for own, other in pairs)
 
     def prepared(self, pieces: Sequence[Ints]) -> Iterator[Tensor]:
         return self._features.batches(pieces)
 
-    def statistics(self, rows: Ints) -> tuple[Tensor, Tensor]:
-        def batches() -> Iterator[Tensor]:
-            return (batch[..., : self.width] for batch in self._features.batches(in_pieces(rows)))
-
-        centre = torch.as_tensor(sum(batch.mean(1).sum(0) / len(rows) for batch in batches()))
-        variance = sum((batch - centre).square().mean(1).sum(0) for batch in batches())
-        deviation = torch.as_tensor(variance / len(rows)).sqrt()
+    def standardise(self, head: Head, rows: Ints, whitening: float) -> None:
+        """The centre is that of the plain views, as ``adapt`` expects."""
+        pieces = in_pieces(rows)
+        centre = torch.as_tensor(sum(batch.mean(1).sum(0) / len(rows) for batch in self.prepared(pieces)))
+        squares = [sum((batch - centre).square().mean(1).sum(0) for batch in self.prepared(pieces))]
+        if self._augmented:
+            squares.append(sum((batch - centre).square().sum(0) for batch in self._augmented.draw(pieces)))
+        deviation = torch.as_tensor(sum(squares) / len(squares) / len(rows)).sqrt()
         # A feature that is constant in training would otherwise explode on the first image where it isn't.
-        return centre, deviation.clamp(min=deviation.mean() / 100 + 1e-12)
+        scale = deviation.clamp(min=deviation.mean() / 100 + 1e-12)
+        head.centre, head.scale = centre.cpu(), scale.cpu()
+        if self._augmented and whitening:
+            pieces = in_pieces(rows[torch.randperm(len(rows))[:_MOST_PAIRS].numpy()])
+            pairs = zip(self.prepared(pieces), self._augmented.draw(pieces), strict=True)
+            changes = torch.cat([((other - own[:, 0]) / scale).cpu() for own, other in pairs])
+            head.damped = damped_directions(changes, whitening)
 
 
 class MetadataFeed(InputFeed):
@@ -171,9 +200,9 @@ class Feed:
 
     def new_network(self, n_classes: int, rows: Ints, kind: Output) -> Network:
         """A network on the device, for training on ``rows``."""
-        centre, scale = self.source.statistics(self.trained_images.all(rows)[0])
-        head = Head(self.source.width, self.member.hidden, n_classes, self.member.dropout, kind)
-        head.centre, head.scale = centre.cpu(), scale.cpu()
+        member = self.member
+        head = Head(self.source.width, member.hidden, n_classes, member.dropout, kind)
+        self.source.standardise(head, self.trained_images.all(rows)[0], member.view_whitening if member.hidden else 0)
         return self.runtime.place(Network(self.source.new_encoder(), head))
 
     def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:

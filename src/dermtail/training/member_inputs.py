@@ -27,6 +27,8 @@ _ON_EMBEDDINGS = {
     "weights": "pretrained",
     "frozen": True,
     "top_blocks": 0,
+    "lora_rank": 0,
+    "augmented_views": 0,
     "layers": (),
     "spaced_layers": 0,
     "summaries": ("mean",),

@@ -1,12 +1,12 @@
 """How much memory fine-tuning takes, and how to make it fit."""
 
-import copy
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.tuning import tunable
 from dermtail.training.settings import MemberSettings
 
 _HALF_PRECISION_SHARE = 0.65
@@ -62,8 +62,9 @@ class MemoryNeed:
 def memory_need(backbone: Backbone, member: MemberSettings, batch: int, dtype: torch.dtype) -> MemoryNeed:
     """Measured by two passes over one image, on the CPU."""
     copies = 2 + (1 if member.optimizer == "sgd" else 2) + (1 if member.ema_decay else 0)
-    weights = sum(weight.nbytes for weight in backbone.parameters())
-    backbone = copy.deepcopy(backbone)
+    with torch.random.fork_rng([]):
+        backbone = tunable(backbone, member.top_blocks, member.lora_rank)
+    fixed = sum(weight.nbytes * (copies if weight.requires_grad else 1) for weight in backbone.parameters())
     for module in backbone.modules():  # transformers checkpoints only in training; batch statistics need two images.
         module.training = not hasattr(module, "running_mean")
     plain, _ = _saved_for_backward(backbone)
@@ -71,7 +72,7 @@ def memory_need(backbone: Backbone, member: MemberSettings, batch: int, dtype: t
     kept, is_overwritten = _saved_for_backward(backbone)
     checkpointed = plain if is_overwritten else min(plain, kept + _LARGEST_BLOCK * plain)
     share = 1 if dtype == torch.float32 else _HALF_PRECISION_SHARE
-    return MemoryNeed(copies * weights, share * plain, share * checkpointed, batch)
+    return MemoryNeed(fixed, share * plain, share * checkpointed, batch)
 
 
 def _saved_for_backward(backbone: Backbone) -> tuple[int, bool]:

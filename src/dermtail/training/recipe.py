@@ -62,7 +62,7 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
             member = validated(MemberSettings, merged | dict(zip(axes, values, strict=True)), source)
             if member.method not in METHODS:
                 raise DermtailError(f"{source}: no method '{member.method}'. {suggestion(member.method, METHODS)}")
-            if (member.has_prefix or not member.reads_images) and METHODS[member.method].needs_images:
+            if (member.frozen or not member.reads_images) and METHODS[member.method].needs_images:
                 raise DermtailError(
                     f"{source}: the method '{member.method}' edits images, so it can't run on frozen features. "
                     "Choose another method, or a recipe that fine-tunes, such as 'standard'."

@@ -25,6 +25,11 @@ from dermtail.networks.spec import LARGEST_SIZE, MOST_VIEWS, BackboneRequest, Su
 EMBEDDINGS = "embeddings"
 """The ``backbone`` of a member that reads a table of embeddings."""
 
+_HEAD_ALONE = {
+    **{"frozen": True, "top_blocks": 0, "lora_rank": 0, "views": 1, "keep": "last", "patience": 0, "ema_decay": 0.0},
+    **{"optimizer": "adamw", "batch_size": 256, "learning_rate": 1e-3, "schedule": "cosine", "warmup": 0.0},
+}
+
 Share = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -82,8 +87,13 @@ class MemberSettings(_Settings):
     weights_prefix: str = ""
     """What the network's keys begin with in that file. By default it is found."""
     top_blocks: NonNegativeInt = 0
-    """Train only this many of the backbone's last blocks, with the head, on cached activations. It outranks
-    `frozen`."""
+    """Train only this many of the backbone's last blocks, with the head. It outranks `frozen`."""
+    lora_rank: NonNegativeInt = 0
+    """Train, and store, only a change of this rank to each linear layer of the backbone or of its `top_blocks` (LoRA).
+    It outranks `frozen`."""
+    head_epochs: NonNegativeInt = 0
+    """Before fine-tuning, fit the head for this many epochs on the frozen backbone's cached features. Batch
+    normalisation then keeps its pretrained statistics."""
     frozen: bool = False
     """Train only the head, on cached features."""
     layers: tuple[PositiveInt, ...] = ()
@@ -93,7 +103,8 @@ class MemberSettings(_Settings):
     recipe's several `layers` into as many of these."""
     summaries: Annotated[tuple[Summary, ...], Field(min_length=1)] = ("mean",)
     """How a block's grid becomes a vector, beside any class token: `mean`, `centre` (the mean of the middle half
-    each way), `spread` (the standard deviation)."""
+    each way), `spread` (the standard deviation). `lesion` and `lesion-spread` are the mean and the deviation inside the
+    lesion, and `skin` the mean outside it; a backbone with no lesion probe gets `centre`, `spread` and `mean`."""
     size: Annotated[int, Field(ge=16, le=LARGEST_SIZE)] | None = None
     """The side of the input, in pixels. By default, the backbone's own."""
     colour: Colour = "gray-world"
@@ -102,7 +113,13 @@ class MemberSettings(_Settings):
     """`crop` takes the centre square. `pad` keeps the whole image, on black."""
     views: Annotated[int, Field(ge=1, le=MOST_VIEWS)] = 1
     """Test-time augmentation: how many of the 8 rotations and flips are averaged in prediction. A frozen
-    member also trains on them, in place of augmentation."""
+    member also trains on them."""
+    augmented_views: Annotated[float, Field(ge=0, le=MOST_VIEWS)] = 0.0
+    """The augmented views that a head on frozen features also trains on, on average for each image. Above 0, each
+    image gets at least one, and the images of rare classes get the rest."""
+    view_whitening: NonNegativeFloat = 1.0
+    """How strongly a hidden layer is kept from the directions in which an image's `augmented_views` differ; 0 turns
+    that off."""
     hidden: NonNegativeInt = 0
     """Units in the head's hidden layer; 0 is a linear head."""
     dropout: Fraction = 0.0
@@ -133,6 +150,8 @@ class MemberSettings(_Settings):
     """Random brightness, contrast and saturation within 1 ± this."""
     cast: Fraction = 0.0
     """A random gain within 1 ± this for each colour channel."""
+    cameras: bool = False
+    """Imitate other cameras: a random crop, sharpness, contrast, saturation, brightness, gamma and black frame."""
 
     method: str = "lf-lc"
     """The long-tail method: the losses and stages of training."""
@@ -194,8 +213,8 @@ class MemberSettings(_Settings):
     @field_validator("frozen")
     @classmethod
     def _thawed(cls, frozen: bool, info: ValidationInfo) -> bool:
-        """``top_blocks`` outranks ``frozen``, so that it can be set on any recipe."""
-        return frozen and not info.data.get("top_blocks")
+        """``top_blocks`` and ``lora_rank`` outrank ``frozen``, so that they can be set on any recipe."""
+        return frozen and not (info.data.get("top_blocks") or info.data.get("lora_rank"))
 
     @property
     def reads_images(self) -> bool:
@@ -211,6 +230,12 @@ class MemberSettings(_Settings):
         return BackboneRequest(self.backbone, self.weights, *inputs, drop_path, self.weights_prefix, self.spaced_layers)
 
     @property
-    def has_prefix(self) -> bool:
-        """Whether the member trains on the cached output of frozen layers, and never on images."""
-        return self.frozen or self.top_blocks > 0
+    def stores_backbone(self) -> bool:
+        """Whether each fold keeps a whole backbone of its own."""
+        return not (self.frozen or self.lora_rank)
+
+    def on_features(self) -> "MemberSettings | None":
+        """What trains on cached features: this member if it is frozen, or the head that its tuning starts from."""
+        if self.frozen or not self.head_epochs:
+            return self if self.frozen else None
+        return self.model_copy(update=_HEAD_ALONE | {"epochs": self.head_epochs})

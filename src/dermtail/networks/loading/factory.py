@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
 
 from dermtail import notes
 from dermtail.checksums import Stored
@@ -15,9 +16,10 @@ from dermtail.errors import DermtailError, first_line, listing
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.loading.registered import REGISTERED
 from dermtail.networks.loading.repository import Repository, download_error
-from dermtail.networks.spec import BackboneRequest, BackboneSpec, Origin
+from dermtail.networks.spec import WITHOUT_PROBE, BackboneRequest, BackboneSpec, LesionProbe, Origin, unpinned
 from dermtail.networks.weights import require_weights
 
+PROBES = Path(__file__).with_name("lesion-probes.json")
 _LOADERS = {"timm": "from_timm", "transformers": "from_transformers", "registered": "registered"}
 
 
@@ -26,6 +28,8 @@ def create_backbone(request: BackboneRequest) -> Backbone:
         backbone = _created(request)
         if request.spaced_layers and not request.layers:
             backbone = _spaced(backbone, request.spaced_layers)
+        if WITHOUT_PROBE.keys() & request.summaries:
+            backbone = _pooling_by_lesion(backbone, request)
     if request.weights != "pretrained":
         backbone.origin = Origin("random" if request.weights == "random" else "file")
     _refuse_if_unsteady(backbone)
@@ -63,6 +67,7 @@ def load_backbone(spec: BackboneSpec, folder: Stored) -> Backbone:
 
 
 def _created(request: BackboneRequest) -> Backbone:
+    request = replace(request, summaries=tuple(WITHOUT_PROBE.get(each, each) for each in request.summaries))
     if request.name in REGISTERED:
         return REGISTERED[request.name].create(request)
     if request.name.lower() == "panderm":
@@ -93,7 +98,26 @@ def _spaced(backbone: Backbone, count: int) -> Backbone:
         return backbone
     layers = tuple(sorted({math.ceil(depth * at / count) for at in range(1, count + 1)}))
     notes.remark(f"{backbone.spec.name} is read at the blocks {listing(layers, count)} of {depth}.", public=True)
-    return backbone.reading(layers)
+    return backbone.reading(layers=layers)
+
+
+def _pooling_by_lesion(backbone: Backbone, request: BackboneRequest) -> Backbone:
+    probes = TypeAdapter(dict[str, LesionProbe]).validate_json(PROBES.read_bytes())
+    probe = probes.get(unpinned(request.name)) if request.weights == "pretrained" else None
+    if probe and {*probe.layers} <= {*backbone.spec.layers}:
+        notes.remark(
+            f"The lesion probe of {backbone.spec.name} was {probe.credit}. "
+            "--set summaries=mean,centre,spread goes without it.",
+            public=True,
+        )
+        return backbone.reading(summaries=request.summaries, lesion_probe=probe)
+    known = listing(f"{name} read at the blocks {listing(each.layers)}" for name, each in probes.items())
+    notes.remark(
+        f"The features of {backbone.spec.name} are pooled over the image's centre. Pooling by the lesion takes the "
+        f"pretrained {known}.",
+        public=True,
+    )
+    return backbone
 
 
 def _repository_of(name: str) -> Repository | None:

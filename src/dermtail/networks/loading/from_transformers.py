@@ -42,7 +42,7 @@ class HubBackbone(Backbone):
         refuse_layers(self.spec.layers, len(output.hidden_states or ()) - 1, self.spec.name)
         chosen = [output.hidden_states[layer] for layer in self.spec.layers] or [output.last_hidden_state]
         states = [state.movedim(1, 3) if state.ndim == 4 else state for state in chosen]
-        return states, lambda states: torch.cat(list(map(self._pooled, states)), dim=1)
+        return states, self._readout
 
     def blocks(self) -> Sequence[nn.Module]:
         for module in self.network.modules():
@@ -80,12 +80,16 @@ class HubBackbone(Backbone):
         with _quiet():
             self.network.save_pretrained(folder, state_dict=state)
 
-    def _pooled(self, state: Tensor) -> Tensor:
+    def _readout(self, states: list[Tensor]) -> Tensor:
+        lesion = self.lesion(states)
+        return torch.cat([self._pooled(state, lesion) for state in states], dim=1)
+
+    def _pooled(self, state: Tensor, lesion: Tensor | None) -> Tensor:
         if state.ndim == 4:
             return self.summarise(state)
         patches = state[:, self._prefix_tokens :]
         grid = patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
-        return self.summarise(grid, self._class_token(state))
+        return self.summarise(grid, self._class_token(state), lesion)
 
     def _class_token(self, state: Tensor) -> Tensor | None:
         kind, tower = self.network.config.model_type, getattr(self.network, "vision_model", self.network)

@@ -78,7 +78,7 @@ class RunStore:
     def save(self, trained: TrainedNetwork) -> None:
         member, result = self._members[trained.member], trained.result
         backbone = trained.backbone
-        if backbone and not (shared := self._backbone(backbone_name(backbone, member.frozen))).is_dir():
+        if backbone and not (shared := self._backbone(backbone_name(backbone, member))).is_dir():
             with new_part(shared) as draft:
                 save_backbone(draft, backbone, member)
                 _seal(draft)

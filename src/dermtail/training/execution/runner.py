@@ -3,17 +3,20 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from dermtail import notes
+from dermtail.data.arrays import Ints
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.split import Fold
 from dermtail.errors import DermtailError, DiskError, first_line, listing
 from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.head import Head
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime, memory_advice
 from dermtail.progress import EpochScores, Progress, Step
@@ -26,8 +29,9 @@ from dermtail.training.job import Job, Stage
 from dermtail.training.loop import FitResult, Tick, fit, fit_shared_start, refit, refit_epochs, shared_limit
 from dermtail.training.member_inputs import own_rows
 from dermtail.training.memory import MemoryPlan
-from dermtail.training.methods import METHODS
+from dermtail.training.methods import METHODS, Method
 from dermtail.training.sampling import draw_sample
+from dermtail.training.settings import MemberSettings
 
 Failures = dict[str, Exception]
 
@@ -45,8 +49,7 @@ class Runner:
         lefts = self._world.broadcast(lambda: [task.left() for task in tasks])
         work = [(task, left) for task, left in zip(tasks, lefts, strict=True) if left]
         for task, _ in work:
-            if task.first.has_backbone:
-                self._inputs.cached(task.first, self._progress)
+            self._inputs.fill(task, self._progress)
         # Progress counts epochs of the costliest kind, so that the time left follows from the share that is done.
         unit = max((task.epoch_cost for task, _ in work), default=1)
         done, total = 0.0, sum(task.epochs(left) * (task.epoch_cost / unit) for task, left in work)
@@ -94,13 +97,19 @@ class Runner:
         member, labels, runtime = task.members[name], task.dataset.labels, self._runtime
         present = task.dataset.inputs.present()[member.input or IMAGE]
         fold = own_rows(member, task.folds[number], present)
-        method, feed = METHODS[member.method], self._inputs.feed(member, fold.train, self._progress)
-        rng = np.random.default_rng([member.seed, number])
+        method, rng = METHODS[member.method], np.random.default_rng([member.seed, number])
         sample = draw_sample(member, labels, fold.train, rng)
         compiled = wants_compiling(task.run.compile, member, len(sample.rows), runtime)
         memory = MemoryPlan(pieces=task.run.accumulation)
         sources = labels.source_numbers() if task.run.source_mix == "own" else None
-        job = Job(member, feed, labels.targets, sample, fold.held_out, runtime, compiled, memory, self._world, sources)
+
+        def job_of(own: MemberSettings) -> Job:
+            feed = self._inputs.feed(own, task, fold.train, self._progress)
+            return Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world, sources=sources)
+
+        alone = None if member.frozen or not member.has_backbone else member.on_features()
+        head = _fitted_head(job_of(alone), method, len(labels.classes), fold.train) if alone else None
+        job = replace(job_of(member), compiled=compiled, memory=memory)
         need = self._inputs.memory_need(member, -(-min(member.batch_size, len(sample.rows)) // self._world.size))
         branches = task.branches(task.members)
         # The members after the first find their shared training finished, in its last checkpoint.
@@ -111,7 +120,9 @@ class Runner:
         def untrained(job: Job) -> Iterator[tuple[Network, np.random.Generator]]:
             own_rng = copy.deepcopy(rng)
             with runtime.seeded(int(own_rng.integers(2**63))):
-                network = feed.new_network(len(labels.classes), fold.train, method.output)
+                network = job.feed.new_network(len(labels.classes), fold.train, method.output)
+                if head:
+                    network.head.load_state_dict(head.state_dict())
                 if job.memory.checkpointing and isinstance(network.encoder, Backbone):
                     network.encoder.enable_checkpointing()
                 yield network, own_rng
@@ -131,6 +142,7 @@ class Runner:
             checkpoint = self._checkpoint(task.store.folder(name, number) / _REFIT)
             with runtime.seeded(int(refit_rng.integers(2**63))), checkpoint:
                 result = refit(network, job, method.refit, result, refit_rng, refit_tick, checkpoint)
+        network.head.absorb_damping()
         rows = np.r_[task.folds[number].held_out, task.test]
         probabilities = np.full((len(rows), len(labels.classes)), np.nan)
         probabilities[present[rows]] = job.predict(network, rows[present[rows]], member.views)
@@ -146,6 +158,15 @@ class Runner:
 
     def _checkpoint(self, file: Path, start: Path | None = None) -> Checkpoint:
         return Checkpoint(file, self._world, overlap=self._runtime.accelerated, start=start)
+
+
+def _fitted_head(job: Job, method: Method, n_classes: int, rows: Ints) -> Head:
+    """By the method's first loss, on frozen features. A random head's first gradients would undo the pretraining."""
+    with job.runtime.seeded(job.member.seed):
+        network = job.feed.new_network(n_classes, rows, method.output)
+        fit(network, job, method.stages[:1], np.random.default_rng(job.member.seed), lambda *_: None)
+    network.head.absorb_damping()
+    return network.head
 
 
 def _start_file(task: TrainingTask, fold: int, methods: Sequence[Sequence[Stage]]) -> Path:

@@ -16,6 +16,7 @@ from dermtail.evaluation.history import Epoch
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.spec import (
     HEAD_FILE,
+    LORA_FILE,
     MEANS_FILE,
     OOD_FILE,
     ORIGIN_FILE,
@@ -24,14 +25,15 @@ from dermtail.networks.spec import (
     NetworkEntry,
     Origin,
 )
+from dermtail.networks.tuning import save_lora
 from dermtail.networks.weights import save_weights
 from dermtail.training.execution.feature_summary import summarise_features
 from dermtail.training.execution.tasks import TrainedNetwork
 from dermtail.training.settings import MemberSettings
 
 
-def backbone_name(backbone: Backbone, frozen: bool) -> str:
-    return backbone.digest[:12] + ("" if frozen else "-tuned")
+def backbone_name(backbone: Backbone, member: MemberSettings) -> str:
+    return backbone.digest[:12] + ("-tuned" if member.stores_backbone else "")
 
 
 def save_backbone(folder: Path, backbone: Backbone, member: MemberSettings) -> None:
@@ -39,16 +41,20 @@ def save_backbone(folder: Path, backbone: Backbone, member: MemberSettings) -> N
     (folder / SPEC_FILE).write_bytes(TypeAdapter(BackboneSpec).dump_json(backbone.spec, indent=1))
     if backbone.origin:
         (folder / ORIGIN_FILE).write_bytes(TypeAdapter(Origin).dump_json(backbone.origin))
-    if member.frozen:
+    if not member.stores_backbone:
         with _as_os_error():
             backbone.save(folder)
 
 
 def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, folds: int) -> NetworkEntry:
     name, detects = member.input or IMAGE, member.reads_images and trained.fold == 0
+    is_lora = member.has_backbone and member.lora_rank > 0
     with _as_os_error():
         save_weights(trained.network.head, folder / HEAD_FILE)
-        trained.network.encoder.save(folder)
+        if is_lora:
+            save_lora(trained.network.encoder, folder / LORA_FILE)
+        else:
+            trained.network.encoder.save(folder)
         if detects:
             summary = summarise_features(trained)
             (folder / OOD_FILE).write_bytes(summary.check.to_bytes())
@@ -56,7 +62,7 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
     write_table(folder / "history.csv", [field.name for field in fields(Epoch)], map(astuple, trained.result.history))
     kind = trained.dataset.inputs.kind if member.reads_images else PICTURES
     return NetworkEntry(
-        backbone=backbone_name(trained.backbone, member.frozen) if trained.backbone else None,
+        backbone=backbone_name(trained.backbone, member) if trained.backbone else None,
         frozen=member.frozen,
         hidden=member.hidden,
         views=member.views,
@@ -66,6 +72,7 @@ def save_network(folder: Path, trained: TrainedNetwork, member: MemberSettings, 
         input=name,
         embedding_width=kind.width,
         made_by=kind.made_by,
+        lora=is_lora,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 from torch import Tensor
 
 from dermtail.data.arrays import Floats, Ints
@@ -86,10 +87,13 @@ class TrainingTask:
 
     @property
     def epoch_cost(self) -> float:
-        """An epoch's rough time, as a share of a fine-tuning epoch's. A block counts as a tenth of a backbone."""
-        if self.first.frozen or not self.first.has_backbone:
-            return 0.001
-        return min(self.first.top_blocks / 10, 1) or 1
+        """An epoch's rough time, as a share of a fine-tuning epoch's."""
+        return 0.001 if self.first.frozen or not self.first.has_backbone else 1
+
+    @property
+    def training_rows(self) -> Ints:
+        """The cases that any fold trains on."""
+        return np.unique(np.concatenate([fold.train for fold in self.folds]))
 
     def branches(self, names: Iterable[str]) -> dict[tuple[Stage, ...], list[str]]:
         """The members by their stages. Those of one branch differ only in their refit."""

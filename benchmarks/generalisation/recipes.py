@@ -1,0 +1,70 @@
+"""Recipes at home and at other clinics: each arm of recipes.toml trains with some sources held out.
+
+An arm's rows in recipes.csv are replaced as it ends. Decisions are those of `--cost balanced`. Arms with the same
+backbone and size share their cached features.
+"""
+
+import time
+import tomllib
+from pathlib import Path
+
+import pandas as pd
+from sklearn.metrics import recall_score, roc_auc_score
+
+from benchmarks.runner import records, with_files
+
+HERE = Path(__file__).parent
+QUICK = {"arms": ("quick",)}
+
+
+def arm_named(name):
+    arm = tomllib.loads((HERE / "recipes.toml").read_text())[name]
+    return (arm_named(arm.pop("like")) if "like" in arm else {}) | arm
+
+
+def sources(run, most):
+    """With ``most``, each class of a source has at most so many images, and HAM10000 goes without its test set."""
+    older = with_files(pd.read_csv(run.data / "isic-older/labels.csv"), run.data / "isic-older")
+    ham = run.ham_rows("train", "val") if most else run.ham_table()
+    tables = {"ham": ham, "milk": run.milk_table(), "older": older.assign(lesion_id=older.image)}
+    if most:
+        tables = {name: own.sample(frac=1, random_state=0).groupby("label").head(most) for name, own in tables.items()}
+    blocks = []
+    for name, table in tables.items():
+        table[["image", "label", "lesion_id"]].to_csv(run.out / f"{name}.csv", index=False)
+        blocks.append(f"[[sources]]\nname = '{name}'\nimages = '{table.file.iloc[0].parent}'\nlabels = '{name}.csv'\n")
+    (run.out / "sources.toml").write_text("\n".join(blocks))
+    return run.out / "sources.toml"
+
+
+def scores(table):
+    """Over the classes that the source has. A decision may be any of the model's."""
+    present = sorted(set(table.label))
+    aurocs = {label: roc_auc_score(table.label == label, table[label]) for label in present}
+    return {
+        "images": len(table),
+        "balanced_accuracy": recall_score(table.label, table.decision, labels=present, average="macro"),
+        "macro_auroc": sum(aurocs.values()) / len(aurocs),
+        "melanoma_auroc": aurocs["mel"],
+        "melanomas_found": (table.decision[table.label == "mel"] == "mel").mean(),
+        "nevi_called_melanoma": (table.decision[table.label == "nv"] == "mel").mean(),
+    }
+
+
+def main(run, arms=()):
+    results = (run.out if run.quick else HERE) / "recipes.csv"
+    for name in arms or tomllib.loads((HERE / "recipes.toml").read_text()):
+        start, arm = time.process_time(), arm_named(name)
+        options = {"images": sources(run, arm.pop("most", None)), "hold_out": arm.pop("hold_out"), "cost": "balanced"}
+        folder = records(run.train(run.out / name, arm.pop("recipe"), arm, **options))
+        truth = pd.concat(pd.read_csv(run.out / f"{own}.csv").assign(tested=own) for own in ("ham", "milk", "older"))
+        truth["image"] = truth.tested + "/" + truth.image
+        rows = [
+            {"arm": name, "tested": source, "held_out": part == "test", **scores(table)}
+            for part in ("val", "test")
+            for source, table in truth.merge(pd.read_csv(folder / f"{part}.csv"), on="image").groupby("tested")
+        ]
+        rows[0]["cpu_minutes"] = round((time.process_time() - start) / 60, 1)
+        print(pd.DataFrame(rows).round(3).to_string(index=False), flush=True)
+        earlier = [pd.read_csv(results).query("arm != @name")] if results.exists() else []
+        pd.concat([*earlier, pd.DataFrame(rows).round(4)]).to_csv(results, index=False)
