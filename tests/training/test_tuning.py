@@ -9,6 +9,7 @@ from dermtail import DermtailError
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.tuning import merge_lora, save_lora, tunable
+from dermtail.training.recipe import load_recipe
 
 PIXELS = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(1)) * 255
 
@@ -31,11 +32,12 @@ def predicts_as_scored(result, lesions):
 
 
 @pytest.mark.parametrize(
-    ("name", "changed"), [("test_resnet", {"layer3", "layer4"}), ("test_vit", {"blocks.4", "blocks.5", "norm"})]
+    ("name", "top", "changed"),
+    [("test_resnet", 0.5, {"layer3", "layer4"}), ("test_vit", 2, {"blocks.4", "blocks.5", "norm"})],
 )
-def test_only_the_top_blocks_change_their_weights_and_statistics(name, changed):
+def test_only_the_top_blocks_change_their_weights_and_statistics(name, top, changed):
     backbone = create(name)
-    before, after = backbone.network.state_dict(), stepped(tunable(backbone, 2, 0)).network.state_dict()
+    before, after = backbone.network.state_dict(), stepped(tunable(backbone, top, 0)).network.state_dict()
     moved = [key.split(".") for key in before if not torch.equal(before[key], after[key])]
     assert {".".join(parts[: 1 + (parts[0] == "blocks")]) for parts in moved} == changed
 
@@ -89,3 +91,10 @@ def test_tuning_starts_from_the_head_that_frozen_features_give(train_tiny, tmp_p
     losses = [pd.read_csv(next(each.model.rglob("history.csv"))).loss[0] for each in (cold, warm)]
     assert losses[0] == pytest.approx(np.log(len(cold.val.per_class)), abs=0.3)
     assert losses[1] < losses[0] - 0.2
+
+
+def test_standard_from_random_weights_trains_the_whole_backbone():
+    (member,) = load_recipe("standard", {"weights": "random", "top_blocks": "0"}).members.values()
+    (untouched,) = load_recipe("standard", {"weights": "random"}).members.values()
+    assert (untouched.top_blocks, untouched.head_epochs) == (0, 0)
+    assert member == untouched

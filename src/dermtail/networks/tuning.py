@@ -27,10 +27,12 @@ class LowRank(nn.Module):
         return matrix + self.up @ self.down
 
 
-def tunable(backbone: Backbone, top_blocks: int, lora_rank: int, holds_statistics: bool = False) -> Backbone:
+def tunable(backbone: Backbone, top_blocks: float, lora_rank: int, holds_statistics: bool = False) -> Backbone:
     """A copy to train. With no ``top_blocks`` all of it trains, and with no ``lora_rank`` its own weights do."""
     backbone = copy.deepcopy(backbone)
     modules = list(backbone.network.modules())
+    if 0 < top_blocks < 1:
+        top_blocks = int(top_blocks * len(backbone.blocks())) if backbone.depth else 0
     if top_blocks:
         blocks = backbone.blocks()
         if not 0 < len(blocks) - top_blocks < max(backbone.spec.layers, default=len(blocks)):
@@ -38,7 +40,7 @@ def tunable(backbone: Backbone, top_blocks: int, lora_rank: int, holds_statistic
                 f"{backbone.spec.name} has {len(blocks)} blocks, so top_blocks must be below that, and layers must "
                 "name one of the top ones. Change either, or train it whole with --set top_blocks=0."
             )
-        cut = modules.index(blocks[-top_blocks])
+        cut = modules.index(blocks[-int(top_blocks)])
         backbone.fixed, modules = tuple(modules[:cut]), modules[cut:]
     if holds_statistics or lora_rank:  # LoRA stores only its changes, so no running statistics may move.
         backbone.fixed += tuple(each for each in modules if hasattr(each, "running_mean"))

@@ -135,6 +135,8 @@ def _layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, An
         if isinstance(layers := below.get("layers"), list) and len(layers) > 1:
             below = {**below, "spaced_layers": len(layers)}
         below = {key: value for key, value in below.items() if key not in ("layers", "layer_decay")}
+    if above.get("weights") == "random" and "head_epochs" in below:  # Nothing pretrained is there to be kept.
+        below = {key: value for key, value in below.items() if key not in ("head_epochs", "top_blocks")}
     replaced = ("layers", "spaced_layers") if above.keys() & {"layers", "spaced_layers"} else ()
     return {key: value for key, value in below.items() if key not in replaced} | dict(above)
 

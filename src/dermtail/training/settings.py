@@ -86,8 +86,9 @@ class MemberSettings(_Settings):
     """`pretrained`, `random`, or a `.safetensors` or PyTorch file. Missing or partial weights are an error."""
     weights_prefix: str = ""
     """What the network's keys begin with in that file. By default it is found."""
-    top_blocks: NonNegativeInt = 0
-    """Train only this many of the backbone's last blocks, with the head. It outranks `frozen`."""
+    top_blocks: NonNegativeInt | Fraction = 0
+    """Train only this many of the backbone's last blocks, with the head; below 1, this share of those that it
+    lists. It outranks `frozen`."""
     lora_rank: NonNegativeInt = 0
     """Train, and store, only a change of this rank to each linear layer of the backbone or of its `top_blocks` (LoRA).
     It outranks `frozen`."""
