@@ -18,6 +18,7 @@ from dermtail.fusion.conformal import CalibrationSet
 from dermtail.model.calibration import Calibrations, calibrations_of, read_calibrations
 from dermtail.model.layout import CALIBRATION, DIGESTS, SEEN, VAL, is_network_file, pattern_table, records_of
 from dermtail.model.manifest import FORMAT, Parent, read_manifest, refusing_damage
+from dermtail.model.places import local_folder
 from dermtail.predictions.reading import Expected, as_predictions
 from dermtail.predictions.table import Predictions
 
@@ -33,9 +34,9 @@ class ModelFolder:
     """``files`` gives what predicting needs. ``records`` gives the tables of its cases, as far as they are at hand."""
 
     def __init__(self, path: Path, device: str = "auto", precision: str | None = None) -> None:
-        self.path, self.manifest = path, read_manifest(path)
+        self.path, self.manifest = path, read_manifest(local := local_folder(path))
         self.classes, self.device, self.precision = self.manifest.classes, device, precision or self.manifest.precision
-        root, own, records = path.resolve(), self.manifest.checksums, self.manifest.records
+        root, own, records = local.resolve(), self.manifest.checksums, self.manifest.records
         if self.manifest.format < FORMAT:  # The records lie inside, and not every file has a checksum.
             found = [*root.glob("*.csv"), *root.glob("*/**/*")]
             listed = checksums_of(root, (file for file in found if file.relative_to(root).as_posix() not in own)) | own
@@ -63,7 +64,7 @@ class ModelFolder:
 
     @property
     def as_parent(self) -> Parent:
-        return Parent(self.files.root.name, self.manifest.digest)
+        return Parent(self.path.resolve().name, self.manifest.digest)
 
     def require_images(self, purpose: str) -> None:
         if self.manifest.tables:

@@ -57,7 +57,7 @@ def members_of(models: Sequence[ModelFolder]) -> dict[str, StoredMember]:
             raise DermtailError(
                 f"Several of the models read a table named {listing(twice)}. Fuse the tables themselves."
             )
-        prefix = re.sub(r"[^a-z0-9]+", "-", model.files.root.name.lower()).strip("-") or "model"
+        prefix = re.sub(r"[^a-z0-9]+", "-", model.as_parent.name.lower()).strip("-") or "model"
         while any(f"{prefix}-{name}" in stored for name in manifest.members):
             prefix += f"-{number}"
         names = manifest.tables or [f"{prefix}-{name}" if len(models) > 1 else name for name in manifest.members]

@@ -1,6 +1,7 @@
 """``dermtail embed``."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 from dermtail import notes
 from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.embeddings import MADE_BY, MOST_TEXT_BYTES, Embeddings, read_embeddings
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError, UnreachableError, listing
 from dermtail.files import StrPath, check_out_file, in_units
 from dermtail.model.embedding import Embedder
-from dermtail.model.layout import MANIFEST
 from dermtail.model.model import Model, ModelInput, folder_of
+from dermtail.model.places import NoModelError, is_model
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU, choose_runtime
 from dermtail.progress import Progress, silent
@@ -63,12 +64,13 @@ def embed(
         if Path(out).suffix.lower() not in (".npz", ".csv"):
             raise DermtailError(f"Embeddings are written as .npz or as .csv. Give {out} one of these endings.")
         check_out_file(Path(out), "an earlier output of this command", _is_ours)
-    if isinstance(model, Model) or (Path(model) / MANIFEST).is_file():
-        if settings:
-            raise DermtailError("A model's settings are fixed. Leave out --set, or name a backbone.")
-        embedder = folder_of(model, device, precision).embedder
-    else:
-        embedder = _of_backbone(str(model), settings or {}, device, precision or "auto")
+    folder = None
+    if isinstance(model, Model) or is_model(model):
+        with suppress(NoModelError, UnreachableError):  # A backbone's name may begin with hf-hub: too.
+            folder = folder_of(model, device, precision)
+    if folder and settings:
+        raise DermtailError("A model's settings are fixed. Leave out --set, or name a backbone.")
+    embedder = folder.embedder if folder else _of_backbone(str(model), settings or {}, device, precision or "auto")
     embeddings = embedder.embed(as_list(inputs), progress, skip_bad=True)
     if out is not None:
         embeddings.write(out)

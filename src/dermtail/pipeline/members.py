@@ -19,8 +19,9 @@ from dermtail.data.tables.frames import TableInput, TablePlace
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.model.folder import ModelFolder
-from dermtail.model.layout import MANIFEST, VAL
+from dermtail.model.layout import VAL
 from dermtail.model.model import Model, ModelInput, folder_of
+from dermtail.model.places import is_model
 from dermtail.model.stored_members import TO_ADAPT, StoredMember, members_of, merge_seen, read_stack
 from dermtail.predictions.members import MemberInputs, as_members, find_tables, read_members
 from dermtail.predictions.stack import Stack
@@ -82,7 +83,7 @@ def load_members(
 
 
 def _is_model(given: object) -> bool:
-    return isinstance(given, Model) or (isinstance(given, str | Path) and (Path(given) / MANIFEST).is_file())
+    return isinstance(given, Model) or (isinstance(given, str | Path) and is_model(given))
 
 
 def _check_used(truth: Labels, seen: Seen) -> None:

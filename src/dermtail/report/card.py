@@ -55,7 +55,8 @@ def write_card(path: Path, report: Report, makeup: Makeup) -> None:
     labels, main = report.split.labels, report.parts[0]
     rows = zip(labels.classes, labels.counts(), labels.group_counts(), strict=True)
     content = {"report": report, "main": main, "labels": labels, "rows": list(rows), "model": makeup}
-    path.write_text(render("card.md", plain=_plain, **content) + "\n", encoding="utf-8")
+    bases = sorted({each.backbone for each in makeup.weights if each.revision and "/" in each.backbone})
+    path.write_text(render("card.md", plain=_plain, bases=bases, **content) + "\n", encoding="utf-8")
 
 
 def _plain(text: str) -> str:

@@ -137,7 +137,8 @@ def _explained(request: BackboneRequest) -> Iterator[None]:
     except DermtailError:
         raise
     except Exception as error:  # The libraries and their HTTP client share no narrower base class.
-        raise download_error(request.name, error) or DermtailError(
+        offline = "give a folder, or a file with --set weights=FILE"
+        raise download_error(f"the backbone '{request.name}'", error, offline) or DermtailError(
             f"Cannot build the backbone '{request.name}' with the weights '{request.weights}': {first_line(error)} "
             "Check that its size, layers and weights suit it. If it can't be had, train on its embeddings."
         ) from error

@@ -92,14 +92,14 @@ class Repository:
         return str(stated) if stated else None
 
 
-def download_error(name: str, error: BaseException) -> DermtailError | None:
-    """The cause and the remedy, if this error comes from the Hub or from the way to it."""
+def download_error(subject: str, error: BaseException, offline: str) -> DermtailError | None:
+    """The cause and the remedy, if this error comes from the Hub or from the way to it. ``offline`` says what else to do."""
     causes = list(_chain(error))
 
     def has(*kinds: type[BaseException]) -> bool:
         return any(isinstance(each, kinds) for each in causes)
 
-    text, token = f"Cannot get the backbone '{name}'.", "set HF_TOKEN to an access token of your Hugging Face account"
+    text, token = f"Cannot get {subject}.", "set HF_TOKEN to an access token of your Hugging Face account"
     statuses = {each.response.status_code for each in causes if isinstance(each, hub_errors.HfHubHTTPError)}
     if has(hub_errors.GatedRepoError):
         return DermtailError(f"{text} It is gated. Accept its terms on its page at the Hub, and {token}.")
@@ -112,8 +112,7 @@ def download_error(name: str, error: BaseException) -> DermtailError | None:
         )
     if statuses or has(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled, ConnectionError, URLError):
         return UnreachableError(
-            f"{text} It is not in the cache, and can't be downloaded. Check the network connection, or give a folder, "
-            "or a file with --set weights=FILE."
+            f"{text} It is not in the cache, and can't be downloaded. Check the network connection, or {offline}."
         )
     return None
 
