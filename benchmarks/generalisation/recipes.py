@@ -56,6 +56,7 @@ def main(run, arms=()):
     for name in arms or tomllib.loads((HERE / "recipes.toml").read_text()):
         start, arm = time.process_time(), arm_named(name)
         options = {"images": sources(run, arm.pop("most", None)), "hold_out": arm.pop("hold_out"), "cost": "balanced"}
+        options["duplicates"] = arm.pop("duplicates", None)
         folder = records(run.train(run.out / name, arm.pop("recipe"), arm, **options))
         truth = pd.concat(pd.read_csv(run.out / f"{own}.csv").assign(tested=own) for own in ("ham", "milk", "older"))
         truth["image"] = truth.tested + "/" + truth.image
