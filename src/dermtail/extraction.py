@@ -74,6 +74,7 @@ class Extras:
     reads: Mapping[str, Bools] = field(default_factory=dict)
     fingerprints: bool = False
     traced: Collection[str] = ()
+    pictures: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class Extractor:
             return _Decoded({way: way(given) for way in self._ways}, digest, fingerprint, None)
         if extras.fingerprints:
             digest, fingerprint = digest or content_hash(image), fingerprint_of(image)
-        picture = picture_of(image) if extras.traced else None
+        picture = picture_of(image) if extras.pictures else None
         return _Decoded({way: way(image) for way in self._ways}, digest, fingerprint, picture)
 
     @torch.no_grad()

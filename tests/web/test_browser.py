@@ -53,7 +53,8 @@ def test_cases_are_sorted_recosted_and_downloaded_as_predict_has_them(serving, m
     )
     assert page.locator(".decision").all_text_contents() == expected.decision.tolist()
     assert page.locator(".case:has(.unfamiliar:visible) .name").all_text_contents() == [ODD_FILE]
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [448] * 18
+    pictures = 2 * 9 + (expected.decision != ODD_CLASS).sum()  # Those also get a map for the cancer.
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [448] * pictures
     pd.testing.assert_frame_equal(downloaded(page, tmp_path / "a.csv").to_frame(), expected, atol=1e-4)
     assert f'"\'{ODD_FILE}"' in (tmp_path / "a.csv").read_text("utf-8")
 

@@ -132,6 +132,7 @@ def seen_with(earlier: Seen | None, dataset: Dataset, folds: Ints) -> Seen:
             prints.hashes + local.fingerprints.hashes, np.r_[prints.perceptual, local.fingerprints.perceptual]
         ),
         earlier.lesions and local.lesions and (*(earlier.lesions[row] for row in rows), *local.lesions),
+        (*(earlier.files[row] if earlier.files else "" for row in rows), *(local.files or [""] * len(new))),
     )
 
 

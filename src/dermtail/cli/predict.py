@@ -30,6 +30,10 @@ def predict(
     min_sensitivity: options.Floors = None,
     isic: Annotated[bool, Option("--isic", help="Write a submission for the ISIC challenge.")] = False,
     explain: Annotated[Path | None, Option(metavar="DIR", help="Write a heat map for each image here.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a page with the pictures and heat maps, sorted by risk.")
+    ] = None,
+    similar: Annotated[int, Option(metavar="N", help="Show the N most alike labelled images in the report.")] = 0,
     class_map: options.ClassMap = None,
     encoding: options.Encoding = None,
     device: options.Device = "auto",
@@ -38,6 +42,7 @@ def predict(
     """Write each image's or lesion's probabilities and decision. The exit status is 3 if some images can't be used."""
     from dermtail.cli.bars import progress_bars
     from dermtail.pipeline.predict import predict
+    from dermtail.predictions.summary import summary_of
 
     with progress_bars() as progress:
         predictions = predict(
@@ -52,6 +57,8 @@ def predict(
             min_sensitivity=options.floors(min_sensitivity),
             isic=isic,
             explain=explain,
+            report=report,
+            similar=similar,
             class_map=options.renames(class_map),
             encoding=encoding or (),
             device=device,
@@ -63,6 +70,9 @@ def predict(
         text += f" Unreadable: {len(predictions.failures):,}."
     if explain is not None:
         text += f" Heat maps: {explain}."
-    say(text)
+    if report is not None:
+        text += f" Report: {report}."
+    for line in (text, *summary_of(predictions)):
+        say(line)
     if predictions.failures:
         raise Exit(SOME_FAILED)

@@ -31,20 +31,22 @@ class Seen:
     """The table ``seen.csv``, with a row for each image.
 
     ``folds`` gives the fold that held each out, from 1, or 0 if none did. ``lesions`` names each one's, in a model
-    whose cases are lesions.
+    whose cases are lesions, and ``files`` says where it lay, if it was a file.
     """
 
     split: Split
     folds: Ints
     fingerprints: Fingerprints
     lesions: tuple[str, ...] | None = None
+    files: tuple[str, ...] | None = None
 
     @staticmethod
     def of(dataset: Dataset, split: Split, folds: Ints) -> "Seen":
         """From the ``split`` and the ``folds`` of the cases."""
         cases = dataset.inputs
         lesions = tuple(cases.ids[row] for row in cases.owners) if cases.schema.per == "lesion" else None
-        return Seen(dataset.by_image(split), folds[cases.owners], dataset.fingerprints, lesions)
+        files = tuple(each.absolute().as_posix() if isinstance(each, Path) else "" for each in dataset.images)
+        return Seen(dataset.by_image(split), folds[cases.owners], dataset.fingerprints, lesions, files or None)
 
     def cases(self, images: Ints) -> Labels:
         """The cases of some of the images."""
@@ -77,6 +79,7 @@ class Seen:
             "print": [b64encode(each.tobytes()).decode() if each.any() else "" for each in prints.perceptual],
             "lesion_id": self.lesions,
             "source": None if labels.sources is None else labels.sources.tolist(),
+            "file": self.files if any(self.files or ()) else None,
         }
         present = {name: values for name, values in columns.items() if values is not None}
         write_table(file, list(present), zip(*present.values(), strict=True))
@@ -91,9 +94,9 @@ class Seen:
         perceptual = Fingerprints.unknown(len(ids)).perceptual
         for row in np.flatnonzero(table.cells["print"] != ""):
             perceptual[row] = np.frombuffer(b64decode(coded[row]), np.uint8)
-        lesions = tuple(table.cells["lesion_id"]) if "lesion_id" in table.columns else None
+        lesions, files = (tuple(table.cells[key]) if key in table.columns else None for key in ("lesion_id", "file"))
         split = Split(labels, np.array([PARTS.index(part) for part in parts]))
-        return Seen(split, np.array(folds, dtype=int), Fingerprints(tuple(hashes), perceptual), lesions)
+        return Seen(split, np.array(folds, dtype=int), Fingerprints(tuple(hashes), perceptual), lesions, files)
 
 
 class SeenIndex:

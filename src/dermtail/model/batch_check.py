@@ -26,7 +26,7 @@ class BatchCheck:
         for mark, images in zip(seen or (), answers.images, strict=True):
             for modality, each in {each.modality: each for each in images}.items():
                 if mark != "content" and each.place is not None and np.isfinite(each.place).all():
-                    self._places[modality][each.fingerprint] = each.place
+                    self._places[modality][each.fingerprints.perceptual.tobytes()] = each.place
 
     def shifted(self, references: Mapping[str, BatchReference]) -> bool | None:
         """``None`` if the batch can't be tested."""

@@ -2,13 +2,15 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 import torch
+from PIL import Image
 
 from dermtail.checksums import Verified
 from dermtail.data.arrays import Floats
@@ -18,7 +20,7 @@ from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.images.preprocessing import Framing, Preprocessing
 from dermtail.explain.overlay import HeatMap, lay_over
 from dermtail.explain.shift import BatchReference
-from dermtail.extraction import LESS_MEMORY, Extracted, Extractor, Extras
+from dermtail.extraction import LESS_MEMORY, Extracted, Extractor, Extras, cached_features
 from dermtail.model.ensemble import load_ensemble, membership_of, refuse_if_not_numbers
 from dermtail.model.manifest import Manifest
 from dermtail.networks.backbone import Backbone
@@ -27,6 +29,7 @@ from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
 from dermtail.networks.spec import NetworkEntry
 from dermtail.predictions.stack import by_fold
 from dermtail.progress import Progress, Step, silent
+from dermtail.training.device_rows import in_pieces
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class MemberOutputs:
     folds: list[Floats] = field(default_factory=list)
     ood_scores: Floats | None = None
     coordinates: Mapping[str, Floats] = field(default_factory=dict)
+    pictures: Sequence[Image.Image] = ()
     heat: Callable[[Floats], list[HeatMap]] = lambda _: []
 
 
@@ -89,8 +93,18 @@ class Inference:
         """For each modality whose batches can be tested."""
         return {name: check.reference for name, (_, check) in self._ensemble.checks.items() if check.reference}
 
+    @torch.no_grad()
+    def coordinates(self, files: Sequence[Path], hashes: Sequence[str], progress: Progress) -> dict[str, Floats]:
+        """As in ``MemberOutputs``, for images whose features the cache may hold."""
+        found, pieces = {}, in_pieces(np.arange(len(files)))
+        for name, (key, check) in self._ensemble.checks.items():
+            (rows,) = cached_features(self._ensemble.slots[key].load(), files, hashes, 1, self._runtime, progress)
+            features = (self._runtime.send(torch.from_numpy(rows.take(piece))) for piece in pieces)
+            found[name] = torch.cat(list(map(check.features.coordinates, features))).cpu().numpy()
+        return found
+
     def batches(self, cases: CaseTable, progress: Progress, traced: bool) -> Iterator[MemberOutputs]:
-        extras = Extras(self._ensemble.reads(cases), True, {key for key, _ in self._explainers if traced})
+        extras = Extras(self._ensemble.reads(cases), True, {key for key, _ in self._explainers if traced}, traced)
         progress(Step("Predicting", 0, len(cases)))
         for batch in self._extractor.batches(cases.images, cases.owners, extras):
             rows = np.unique(cases.owners[batch.images]).tolist()
@@ -122,6 +136,7 @@ class Inference:
                 name: check.features.coordinates(batch.features[key][:, 0]).cpu().numpy()
                 for name, (key, check) in ensemble.checks.items()
             },
+            pictures=batch.pictures,
             heat=partial(self._heat, batch, cases),
         )
 

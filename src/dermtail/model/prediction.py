@@ -1,7 +1,7 @@
 """One call of ``predict``: from its inputs to one table, with all that was ignored said."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -21,7 +21,7 @@ from dermtail.files import StrPath
 from dermtail.model.batch_check import BatchCheck, with_estimated_mix
 from dermtail.model.heat_folder import HeatFolder
 from dermtail.model.options import source_named
-from dermtail.model.predictor import Predictor
+from dermtail.model.predictor import Answers, Predictor
 from dermtail.predictions.members import MemberInputs, as_members, find_tables, read_members, tables_of
 from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress
@@ -31,11 +31,15 @@ _NO_IMAGE = "no readable image"
 
 @dataclass(frozen=True)
 class Request:
-    """``inputs`` are images, folders, cases or members' tables. ``cases`` are the tables that describe the images."""
+    """``inputs`` are images, folders, cases or members' tables. ``cases`` are the tables that describe the images.
+
+    ``review`` gets each batch's answers, with their pictures and heat maps.
+    """
 
     inputs: Sequence[object]
     cases: Sequence[TablePlace] = ()
     explain: StrPath | None = None
+    review: Callable[[Answers], None] | None = None
 
 
 def predict_table(predictor: Predictor, request: Request, progress: Progress) -> Predictions:
@@ -126,7 +130,9 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
         maps = HeatFolder(Path(request.explain), [*request.inputs, *cases.images], cases.image_ids)
     pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in cases.failures.items()}
     batch = BatchCheck()
-    for answers in predictor.answers(cases, maps is not None, progress):
+    for answers in predictor.answers(cases, bool(maps or request.review), progress):
+        if request.review:
+            request.review(answers)
         batch.add(answers)
         for at, fault in answers.failures.items():
             name, content = cases.image_ids[at], cases.images[at]

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from dermtail import notes
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cases.table import CaseTable
 from dermtail.data.images.decoding import UnreadableError
+from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.errors import listing
 from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.calibration import FLOOR, normalised
@@ -29,14 +31,20 @@ _ROUNDING = 0.2
 
 @dataclass(frozen=True)
 class ImageAnswer:
-    """``place`` is the image's in the test of a batch."""
+    """``place`` is the image's in the test of a batch. An explained image has its ``picture``, and the ``maps`` of the
+    class that is called and of the likeliest cancer."""
 
     id: str
     modality: str
     warning: str
-    heat_map: HeatMap | None
-    fingerprint: bytes
+    fingerprints: Fingerprints
     place: Floats | None
+    picture: Image.Image | None
+    maps: Mapping[str, HeatMap]
+
+    @property
+    def heat_map(self) -> HeatMap | None:
+        return next(iter(self.maps.values()), None)
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,6 @@ class Predictor:
         self._warn_of_unfused_inputs()
 
     def answers(self, cases: CaseTable, explain: bool, progress: Progress) -> Iterator[Answers]:
-        explain = explain and self.folder.inference.draws_heat_maps
         for outputs in self.folder.inference.batches(cases, progress, traced=explain):
             if outputs.rows:
                 yield self._answered(self._settled(outputs), explain)
@@ -108,19 +115,21 @@ class Predictor:
         if outputs.ood_scores is not None:
             strange = ~(outputs.ood_scores <= 1)
             table = replace(table, warnings=tuple(UNFAMILIAR if n else "" for n in np.bincount(owners, strange)))
-        maps: Sequence[HeatMap | None] = [None] * len(owners)
-        if explain:  # A map shows the class that is called; for a merged class, its parts by their probabilities.
-            parts = class_map.merge(manifest.classes)[1] == table.calls()[:, None]
-            maps = outputs.heat(normalised(parts * np.maximum(probabilities, FLOOR)))
+        maps: list[dict[str, HeatMap]] = [{} for _ in owners]
+        if explain and self.folder.inference.draws_heat_maps:
+            is_cancer = np.isin(table.classes, self.rule.costs.cancers)
+            cancers = np.where(is_cancer, table.probabilities, -1).argmax(axis=1)
+            for wanted in (table.calls(), cancers)[: 1 + int(is_cancer.any())]:
+                # A merged class is shown by its parts, each as far as it is probable.
+                parts = class_map.merge(manifest.classes)[1] == wanted[:, None]
+                for at, each in enumerate(outputs.heat(normalised(parts * np.maximum(probabilities, FLOOR)))):
+                    maps[at].setdefault(table.classes[wanted[owners[at]]], each)
         images: list[list[ImageAnswer]] = [[] for _ in cases.ids]
         for at, owner in enumerate(owners.tolist()):
-            modality, fingerprint = cases.modality_of(at), outputs.fingerprints.perceptual[at].tobytes()
+            modality, warning = cases.modality_of(at), UNFAMILIAR if strange[at] else ""
             place = outputs.coordinates[modality][at] if modality in outputs.coordinates else None
-            images[owner].append(
-                ImageAnswer(
-                    cases.image_ids[at], modality, UNFAMILIAR if strange[at] else "", maps[at], fingerprint, place
-                )
-            )
+            prints, picture = outputs.fingerprints.take([at]), outputs.pictures[at] if explain else None
+            images[owner].append(ImageAnswer(cases.image_ids[at], modality, warning, prints, place, picture, maps[at]))
         return Answers(outputs.rows, table, images, outputs.failures)
 
     def _warn_of_unfused_inputs(self) -> None:

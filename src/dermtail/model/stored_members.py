@@ -108,11 +108,11 @@ def merge_seen(models: Sequence[ModelFolder], truth: Labels | None) -> Seen:
     places = [np.array([rows.setdefault(id_key(i), len(rows)) for i in seen.split.labels.ids]) for seen in seens]
     ids, hashes, targets = np.empty(len(rows), object), np.full(len(rows), "", object), np.full(len(rows), -1)
     perceptual = np.zeros((len(rows), FINGERPRINT_BYTES), np.uint8)
-    sources, lesions = np.full(len(rows), "", object), np.full(len(rows), "", object)
+    sources, lesions, files = np.full((3, len(rows)), "", object)
     clashes = np.zeros(len(rows), bool)
     for model, seen, at in zip(models, seens, places, strict=True):
         own = seen.split.labels.in_classes(classes, model.path)
-        lesions[at] = seen.lesions or ""
+        lesions[at], files[at] = seen.lesions or "", seen.files or files[at]
         if own.sources is not None:
             sources[at] = own.sources
         clashes[at] |= (targets[at] >= 0) & (targets[at] != own.targets)
@@ -149,7 +149,7 @@ def merge_seen(models: Sequence[ModelFolder], truth: Labels | None) -> Seen:
         tuple(ids), classes, targets, groups, max(units, key=_UNITS.index), sources=sources if all(sources) else None
     )
     split = Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN))
-    return Seen(split, folds, fingerprints, tuple(lesions) if all(lesions) else None)
+    return Seen(split, folds, fingerprints, tuple(lesions) if all(lesions) else None, tuple(files))
 
 
 def read_stack(stored: dict[str, StoredMember], labels: Labels, test: bool) -> Stack:

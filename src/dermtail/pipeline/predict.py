@@ -19,6 +19,7 @@ from dermtail.model.predictor import Predictor
 from dermtail.predictions.reading import is_prediction_file
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
+from dermtail.report.outputs import Outputs
 
 
 @notes.gathering()
@@ -37,6 +38,8 @@ def predict(
     class_map: Mapping[str, str] | None = None,
     encoding: str | Sequence[str] = (),
     explain: StrPath | None = None,
+    report: StrPath | None = None,
+    similar: int = 0,
     device: str = "auto",
     precision: str | None = None,
     progress: Progress = silent,
@@ -62,6 +65,8 @@ def predict(
         class_map: Classes to rename or merge before deciding, as in `{"AK": "AKIEC"}`.
         encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is UTF-8.
         explain: A folder that gets a heat map for each image.
+        report: An HTML file to write, with the photograph and heat maps of each of the 500 cases at most risk.
+        similar: How many labelled images from the model's records the report shows beside each image.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
             trained.
@@ -90,10 +95,24 @@ def predict(
         place = Path(out).resolve()
         if place.exists() and (place in sources or (place.parent in sources and folder.manifest.tables)):
             raise DermtailError(f"{out} is among the inputs. Choose another place.")
+    if report is None and similar:
+        raise DermtailError("--similar adds pictures to the report. Give --report FILE too.")
+    if report is not None:
+        if isic or (out is not None and Path(out).resolve() == Path(report).resolve()):
+            raise DermtailError("--report needs a file of its own, and the decisions that --isic leaves out.")
+        Outputs.checked(report, None)
     mapping, encodings = ClassMap(class_map or {}), parse_encodings(encoding)
     options = DecisionOptions(cost, rewards, prevalence, coverage, min_sensitivity or {}, mapping, encodings, isic)
     predictor = Predictor(folder, options)
-    predictions = predict_table(predictor, Request(given, as_tables(cases, "cases"), explain), progress)
+    review = None
+    if report is not None:
+        from dermtail.pipeline.review import Review  # A plain prediction does not wait for matplotlib.
+
+        review = Review(predictor, similar, progress)
+    request = Request(given, as_tables(cases, "cases"), explain, review.add if review else None)
+    predictions = predict_table(predictor, request, progress)
     if out is not None:
         predictions.write(out)
+    if review and report is not None:
+        review.write(Path(report), predictions)
     return predictions

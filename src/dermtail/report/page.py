@@ -106,7 +106,7 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
     )
     environment.filters |= {"figure": wording.figure, "interval": wording.interval, "number": wording.number}
     environment.filters |= {"percent": wording.percent, "digits": wording.digits, "whole": "{:,}".format}
-    environment.filters["unbroken"] = _unbroken
+    environment.filters |= {"unbroken": _unbroken, "chance": wording.chance}
     environment.globals |= {
         "keep": keep,
         "tables": score_tables,

@@ -33,6 +33,11 @@ def percent(share: float, count: int = 3) -> str:
     return f"{text}%"
 
 
+def chance(share: float) -> str:
+    """One case's probability."""
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{100 * share:.1f}%"
+
+
 def figure(value: float, cost: bool = False, signed: bool = False) -> str:
     if math.isnan(value):
         return "undefined"

@@ -1,6 +1,6 @@
 """From a form's fields to a case in the model's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dermtail import notes
@@ -29,15 +29,17 @@ class Form:
 
 @dataclass(frozen=True)
 class Question:
-    """``warnings`` has what was assumed or ignored."""
+    """``warnings`` has what was assumed or ignored, and ``typed`` the metadata as they were sent."""
 
     case: CaseTable
     warnings: list[str]
-    explain: bool
+    typed: Mapping[str, str]
+    explain: bool = False
+    card: bool = False
 
 
 @notes.gathering(quiet=True)
-def question_of(form: Form, schema: CaseSchema, usual_modality: str, explain: bool) -> Question:
+def question_of(form: Form, schema: CaseSchema, usual_modality: str) -> Question:
     """A lone file in the field ``image`` is taken to be of the ``usual_modality``."""
     images = []
     for file in form.files:
@@ -59,4 +61,5 @@ def question_of(form: Form, schema: CaseSchema, usual_modality: str, explain: bo
     case = values.pop(LESION_ID, "").strip() or images[0].image
     metadata = schema.metadata.by_column(values)
     rows = [replace(row, case=case, metadata=metadata) for row in images]
-    return Question(assemble(Descriptions(rows), schema), notes.current().warnings, explain)
+    typed = {name: value for name, value in values.items() if value.strip()}
+    return Question(assemble(Descriptions(rows), schema), notes.current().warnings, typed)

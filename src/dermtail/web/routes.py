@@ -1,5 +1,6 @@
 """The routes of the HTTP API, and the page's files."""
 
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from dermtail.web.service import PredictionService
 from dermtail.web.uploads import BODY, read_form
 
 _PAGE = Path(__file__).with_name("page")
+_CARD_STYLE = Path(__file__).parents[1] / "report/templates/case.css"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}  # Windows may map these otherwise.
 _REFUSALS = {
     400: "The form holds no file, too many, or one under an unknown modality; or the Host header is refused.",
@@ -61,13 +63,15 @@ def create_app(service: PredictionService, queue: Queue, access: Access) -> Fast
         openapi_extra={"requestBody": BODY},
     )
     async def predict(
-        request: Request, explain: Annotated[bool, Query(description="Add the heat map.")] = False
+        request: Request,
+        explain: Annotated[bool, Query(description="Add the heat map.")] = False,
+        card: Annotated[bool, Query(description="Add the case's card, as the page shows it.")] = False,
     ) -> Case:
         """Predict one case: an image, or a lesion's images and metadata. Nothing of an upload is kept."""
         with queue.place():
             form = await read_form(request, service.about.most_images)
             try:
-                question = service.question(form, explain)
+                question = replace(service.question(form), explain=explain, card=card)
             except DermtailError as error:
                 raise HTTPException(400, str(error)) from error
             try:
@@ -79,7 +83,7 @@ def create_app(service: PredictionService, queue: Queue, access: Access) -> Fast
             raise HTTPException(415, answer.detail)
         return answer
 
-    files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
+    files = {file.name: file for file in (*_PAGE.iterdir(), _CARD_STYLE) if file.suffix in _TYPES}
 
     @app.get("/", include_in_schema=False)
     @app.get("/page/{name}", include_in_schema=False)

@@ -58,6 +58,7 @@ class Case(BaseModel):
     warning: str = Field(description="'unfamiliar image', or empty.")
     picture: str | None = Field(default=None, description="With explain: the first image, small, as a data: address.")
     heat_map: str | None = Field(default=None, description="With explain: the evidence for the diagnosis, likewise.")
+    card: str | None = Field(default=None, description="With card: HTML, with its pictures in it.")
     lacks: list[str] = Field(default=[], description="The model's modalities and metadata that this case lacks.")
     notes: list[str] = Field(default=[], description="What was assumed or ignored in this case.")
     images: list[ImageResult] = Field(

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import cast
 
@@ -13,6 +14,7 @@ from dermtail.data.labels.malignant import malignant_sentence
 from dermtail.errors import left_to_right
 from dermtail.explain.overlay import SIDE
 from dermtail.model.predictor import Answers, ImageAnswer, Predictor
+from dermtail.pipeline.review import card_of
 from dermtail.predictions.table import SET_SEPARATOR
 from dermtail.progress import silent
 from dermtail.report.photos import address
@@ -62,13 +64,14 @@ class PredictionService:
         terms = about.model_dump_json() + folder.manifest.model_dump_json()
         self.about = about.model_copy(update={"version": hashlib.sha256(terms.encode()).hexdigest()[:16]})
 
-    def question(self, form: Form, explain: bool) -> Question:
-        return question_of(form, self._schema, self._usual_modality, explain)
+    def question(self, form: Form) -> Question:
+        return question_of(form, self._schema, self._usual_modality)
 
     def __call__(self, questions: Sequence[Question]) -> list[Case | Refusal]:
         """A case with no readable image is refused."""
         found: dict[int, Case | Refusal] = {}
-        cases, explain = CaseTable.join([each.case for each in questions]), any(each.explain for each in questions)
+        cases = CaseTable.join([each.case for each in questions])
+        explain = any(each.explain or each.card for each in questions)
         for answers in self._predictor.answers(cases, explain, silent):
             unread = defaultdict(list)
             for at, fault in answers.failures.items():
@@ -87,7 +90,9 @@ class PredictionService:
         assert table and table.decisions and table.seen and table.sets is not None
         probabilities = dict(zip(about.classes, table.probabilities[at].tolist(), strict=True))
         images = [_shown(each, question.explain) for each in answers.images[at]]
+        card = card_of(self._predictor, answers, at) if question.card else None
         return Case(
+            card=replace(card, warnings=question.warnings, typed=question.typed).html() if card else None,
             image=question.case.ids[0],
             version=about.version,
             sha256=content_hash(b"".join(cast(bytes, each) for each in question.case.images)),

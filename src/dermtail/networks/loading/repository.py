@@ -93,7 +93,7 @@ class Repository:
 
 
 def download_error(subject: str, error: BaseException, offline: str) -> DermtailError | None:
-    """The cause and the remedy, if this error comes from the Hub or from the way to it. ``offline`` says what else to do."""
+    """The cause and the remedy, if this error comes from the Hub or the way to it. ``offline`` is another remedy."""
     causes = list(_chain(error))
 
     def has(*kinds: type[BaseException]) -> bool:

@@ -85,6 +85,6 @@ export class Line {
     await Promise.all(files.map((file) => file.slice(0, 1).arrayBuffer())).catch(() => {
       throw new Error("Its file can't be opened. It may have been moved or changed.");
     });
-    return call("predict?explain=true", this.token, form, stop.signal);
+    return call("predict?card=true", this.token, form, stop.signal);
   }
 }

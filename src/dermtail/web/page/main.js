@@ -83,7 +83,7 @@ function guide() {
   const mix = about.prevalence?.map((share, at) => `${about.classes[at]} ${percent(share)}`).join(", ");
   const otherRisk = mix ? "the expected cost of the decision" : "the share of the score that other classes have";
   return [
-    "The heat map is brightest where the networks found the most evidence for the class under it. It is a hint, not an outline of the lesion. Darkened margins were not looked at.",
+    "The heat map is brightest where the networks found the most evidence for the class under it. It is only a hint. Darkened margins were not looked at.",
     `Risk is ${about.malignant.length ? `the summed probability of ${about.malignant.join(", ")}` : otherRisk}.`,
     mix
       ? `The probabilities assume this prevalence: ${mix}. The decision is often not the likeliest class.`
