@@ -63,7 +63,7 @@ def test_no_byte_of_a_model_is_a_patients(made, name):
 
 def test_the_records_have_what_the_model_lacks(made):
     page = (made[0] / "trained.records/report.html").read_text("utf-8")
-    assert MARK in page and "data:image/jpeg" in page
+    assert MARK in page and "data:image/jpeg" in page and "Share it only" in page
     assert "1 image is skipped" in (made[0] / "trained/report.html").read_text("utf-8")
 
 
