@@ -2,6 +2,7 @@
 
 `split` runs from an empty cache, without the search and with it, and then once more. A pair is right if the table gives
 its images one lesion. The table lists some lesions as two, so the true precision is higher than the one printed.
+--lesions takes a random sample of them.
 """
 
 import tempfile
@@ -22,10 +23,12 @@ def pair_count(table, *columns):
     return (sizes * (sizes - 1) // 2).sum()
 
 
-def main(run):
+def main(run, lesions=0):
     table = run.ham_table()
+    if lesions:
+        table = table[table.lesion_id.isin(table.lesion_id.drop_duplicates().sample(lesions, random_state=0))].copy()
     known = pair_count(table, "lesion_id")
-    print(f"{known:,} pairs share a lesion id.")
+    print(f"{len(table):,} images, of which {known:,} pairs share a lesion id.")
     row("split", "Pairs in a group", "Of two lesion ids", "Of two diagnoses", "Recall", "Largest group", "Time")
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         for title, duplicates, cache in (
