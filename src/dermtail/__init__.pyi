@@ -8,6 +8,7 @@ from .networks.loading.registered import add_backbone as add_backbone
 from .pipeline.adapt import adapt as adapt
 from .pipeline.audit import audit as audit
 from .pipeline.cache import cache as cache
+from .pipeline.choose import choose as choose
 from .pipeline.compare import compare as compare
 from .pipeline.costs import costs as costs
 from .pipeline.demo import demo as demo

@@ -22,6 +22,7 @@ PRINTED = {
     "clinics/carry_over": r"\| least-telling-half \| 0\.",
     "clinics/new_clinic": r"\| MILK10k, own mix \| 20 \| 2 \|",
     "clinics/threshold": r"\| 60 \| 1 \| 0 \| 95\.0% \|",
+    "clinics/triage": r"\nadapted +\d(.|\n)*\nchoose +\d",
     "fusion/decisions": r"B auto: \d",
     "fusion/rules": r"\| auto \(B\) \| \d+ \|",
     "generalisation/recipes": r"quick +older +True +12 +0\.",

@@ -36,7 +36,7 @@ def note_limits(dataset: Dataset, original: Manifest, costs: Costs) -> None:
             public=True,
         )
     notes.remark(
-        f"The new model assumes the prevalence of these {len(labels):,} {per}s. If they were selected, and are not "
-        "consecutive cases, give `predict` the clinic's real mix with --prevalence.",
+        f"The new model assumes the prevalence of these {len(labels):,} {per}s. If they were selected, and are "
+        "neither consecutive nor from `choose`, give `predict` the clinic's real one with --prevalence.",
         public=True,
     )

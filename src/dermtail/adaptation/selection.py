@@ -10,7 +10,7 @@ from dermtail.data.apportion import apportion
 from dermtail.data.arrays import Floats, Ints
 from dermtail.evaluation.adaptation import Choice, CurvePoint, WayTrial
 from dermtail.evaluation.cases import make_cases
-from dermtail.evaluation.metrics import balanced_accuracy
+from dermtail.evaluation.intervals import Estimate, student_reach
 from dermtail.evaluation.sample import Sample
 from dermtail.fusion.calibration import floored_log, normalised
 from dermtail.fusion.costs import Costs, error_costs
@@ -114,8 +114,11 @@ def _losses(table: Predictions, clinic: Clinic) -> Floats:
 
 def _point(clinic: Clinic, way: str, share: float, table: Predictions) -> CurvePoint:
     groups = round(share * len(np.unique(clinic.labels.groups)) * (1 - 1 / FOLDS))
-    accuracy = balanced_accuracy(clinic.labels.targets, table.calls())
-    return CurvePoint(way, groups, float(_losses(table, clinic).mean()), accuracy)
+    labels, losses = clinic.labels, _losses(table, clinic)
+    cases = make_cases(labels, table, error_costs(labels.classes, balanced=True))
+    accuracy, loss = Sample.of(cases).balanced_accuracy().estimate(), float(losses.mean())
+    reach = student_reach(standard_error(losses, labels.groups) ** 2, len(np.unique(labels.groups)) - 1)
+    return CurvePoint(way, groups, loss, accuracy.value, Estimate(loss, max(loss - reach, 0), loss + reach), accuracy)
 
 
 def _reason(way: str, trials: Sequence[WayTrial], clinic: Clinic) -> str:
@@ -138,6 +141,6 @@ def _outlook(clinic: Clinic, half: Predictions, whole: Predictions, curve: Seque
         f"From {curve[-2].groups:,} to {curve[-1].groups:,} {clinic.labels.unit}s, the {curve[-1].way} model's "
         f"log loss changed by {-gains.mean():+.3f}, with a standard error of {error:.3f}."
     )
-    if gains.mean() > max(error, _LEAST_GAIN):
+    if gains.mean() > max(2 * error, _LEAST_GAIN):
         return f"More labels would probably help. {text}"
     return f"These labels don't show that more would help. {text}"

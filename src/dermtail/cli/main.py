@@ -16,6 +16,7 @@ from dermtail.allocator import keep_freed_memory
 from dermtail.cli.adapt import adapt
 from dermtail.cli.audit import audit
 from dermtail.cli.cache import cache
+from dermtail.cli.choose import choose
 from dermtail.cli.console import NoteHandler, complain, say
 from dermtail.cli.costs import costs
 from dermtail.cli.demo import demo
@@ -44,6 +45,7 @@ for command in (
     split,
     train,
     fuse,
+    choose,
     adapt,
     predict,
     embed,

@@ -20,12 +20,17 @@ class WayTrial:
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """The validation figures of a way that was fitted on so many local lesions or patients, on average."""
+    """The validation figures of a way that was fitted on so many local lesions or patients, on average.
+
+    The last two fields have the same figures with their intervals.
+    """
 
     way: str
     groups: int
     loss: float
     balanced_accuracy: float
+    loss_estimate: Estimate
+    balanced_accuracy_estimate: Estimate
 
 
 @dataclass(frozen=True)

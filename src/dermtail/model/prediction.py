@@ -63,7 +63,7 @@ def predict_table(predictor: Predictor, request: Request, progress: Progress) ->
             predictor, as_members(cast(MemberInputs, request.inputs[0] if is_named else request.inputs))
         )
     else:
-        table = _from_cases(predictor, _gathered(predictor, request), request, progress)
+        table = _from_cases(predictor, gathered(predictor, request), request, progress)
     folder.note_missing_records()
     _warn_of_marks(predictor, table)
     if not predictor.options.isic:
@@ -94,7 +94,7 @@ def _whose_mix(predictor: Predictor) -> str:
     return "".join(f" That is the mix of {source}." for source in manifest.sources)
 
 
-def _gathered(predictor: Predictor, request: Request) -> CaseTable:
+def gathered(predictor: Predictor, request: Request) -> CaseTable:
     manifest, path, encodings = predictor.folder.manifest, predictor.folder.path, predictor.options.encodings
     schema, inputs, places = manifest.cases, request.inputs, request.cases
     if not manifest.kind.has_pixels:

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from dermtail.evaluation.adaptation import CurvePoint, WayTrial
-from dermtail.report.canvas import Plot, numbered
+from dermtail.evaluation.intervals import Estimate
+from dermtail.report.canvas import GREY, Plot, numbered
 from dermtail.report.grid import Line, Panel, Scale, sheets
 from dermtail.report.tables import Rows, Table, cell, table
 
@@ -19,16 +22,22 @@ def ways(trials: Sequence[WayTrial], chosen: str) -> Table:
 
 
 def curve_table(curve: Sequence[CurvePoint], unit: str) -> Table:
-    rows: Rows = [[f"{each.groups:,}", each.balanced_accuracy, each.loss] for each in curve]
+    rows: Rows = [[f"{each.groups:,}", each.balanced_accuracy_estimate, each.loss_estimate] for each in curve]
     return table("learning-curve", "The learning curve", [f"Local {unit}s", "Balanced accuracy", "Log loss"], rows)
 
 
 def learning_curve(curve: Sequence[CurvePoint], unit: str) -> list[Plot]:
     sizes = [each.groups for each in curve]
     across = Scale.over(f"local {unit}s", [0, *sizes], integer=True)
-    figures = {
-        "Log loss": [each.loss for each in curve],
-        "Balanced accuracy": [each.balanced_accuracy for each in curve],
-    }
-    panels = [Panel(name, across, Scale.over("", own), [Line(sizes, own, dots=4)]) for name, own in figures.items()]
-    return numbered("learning-curve", f"Validation log loss and balanced accuracy, by local {unit}s", sheets(panels, 3))
+
+    def panel(name: str, estimates: list[Estimate]) -> Panel:
+        bars = np.ravel([(each.low, each.high, np.nan) for each in estimates])
+        lines = [Line(np.repeat(sizes, 3), bars, GREY), Line(sizes, [each.value for each in estimates], dots=4)]
+        return Panel(name, across, Scale.over("", np.r_[bars, lines[1].y]), lines)
+
+    panels = [
+        panel("Log loss", [each.loss_estimate for each in curve]),
+        panel("Balanced accuracy", [each.balanced_accuracy_estimate for each in curve]),
+    ]
+    description = f"Cross-validated log loss and balanced accuracy with their 95% intervals, by local {unit}s"
+    return numbered("learning-curve", description, sheets(panels, 3))
