@@ -34,7 +34,7 @@ def test_tables_are_joined_by_name_and_told_apart_by_their_folders(run, write, t
     files = [write(FIRST, "old/test.csv"), write(BETTER, "new/test.csv")]
     outputs = ("--report", tmp_path / "out/r.html", "--figures", tmp_path / "out")
     status, text, _ = run("compare", *files, "--truth", write(TRUTH), "--by", "sex", *outputs)
-    assert (status, text.split()[:2]) == (0, ["Referrals", "old/test"])
+    assert (status, "new/test is not clearly better or worse than old/test" in text) == (0, True)
     for shown in (text, (tmp_path / "out/r.html").read_text(encoding="utf-8")):
         assert all(words in shown for words in ("not adjusted for multiple comparisons", "--malignant", "+0.500"))
     by_sex = pd.read_csv(tmp_path / "out/subgroup-1-sex-accuracy.csv", index_col=0)

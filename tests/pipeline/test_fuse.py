@@ -97,7 +97,7 @@ def test_promises_from_the_command_line(run, fused, pool, tmp_path):
 def test_a_papers_rule_says_why_it_cannot_take_other_costs(run, pool, tmp_path):
     options = ["--truth", pool / "truth.csv", "--out", tmp_path / "model", "--rule", "cs-af"]
     assert "square table of positive costs" in run("fuse", pool / "val", *options)[2]
-    status, out, _ = run("fuse", pool / "val", *options, "--cost", "csaf-a")
+    status, out, _ = run("fuse", pool / "val", *options, "--cost", "csaf-a", "--verbose")
     assert status == 0
     assert "'cs-af' was asked for" in out
     assert "second" in out

@@ -15,7 +15,7 @@ def test_each_result_shows_itself_as_tables(pool, fused, lesions, tmp_path):
     shown = [
         (scores, accuracy),
         (dermtail.compare([first, pool / "test/second.csv"], truth), accuracy),
-        (fused, "Held out, 1,500 images"),
+        (fused, "Validation, 1,500 images"),
         (predictions, "3,000 images"),
         (dermtail.load(fused.model), "3 members"),
         (dermtail.adapt(fused.model, pool / "test", truth[:100], out=tmp_path / "local"), "Before"),
@@ -28,6 +28,17 @@ def test_each_result_shows_itself_as_tables(pool, fused, lesions, tmp_path):
         assert "<table" in html
         assert text in html
         assert len(html) < 20_000
+        assert len(repr(result)) < 300
+    assert (
+        scores.to_frame().loc["per_class.MEL.sensitivity"].tolist()
+        == [*vars(scores.per_class["MEL"].sensitivity).values()][:3]
+    )
+    for (result, _), (first, second, gap) in (
+        (shown[1], ("first", "second", "second − first")),
+        (shown[5], ("before", "after", "difference")),
+    ):
+        row = result.to_frame().loc["accuracy"]
+        assert row[gap, "value"] == pytest.approx(row[second, "value"] - row[first, "value"])
 
 
 def test_users_text_stays_text():

@@ -24,7 +24,7 @@ def undrawn(monkeypatch):
 
 def test_the_report_is_one_offline_file_with_the_scores(tuned):
     page = (tuned.records / "report.html").read_text(encoding="utf-8")
-    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="([^"]*)"', page))
     for estimate in (tuned.test.balanced_accuracy, tuned.test.auroc, tuned.val.accuracy):
         assert f"{estimate.low:.3f} to {estimate.high:.3f}" in page
     assert "not a medical device" in page

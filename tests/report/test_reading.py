@@ -98,6 +98,10 @@ def test_on_a_phone_the_rows_names_stay_in_view(browser, pages):
     page = browser.new_page(viewport={"width": 375, "height": 700})
     page.goto((pages / "evaluate.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    figure = page.locator(".answer img").bounding_box()
+    assert 0 < figure["x"] < figure["x"] + figure["width"] <= 375
+    assert not page.locator(".matrix").first.is_visible()
+    page.get_by_role("link", name="Confusion matrix").click()
     matrix = page.locator(".screen:has(.matrix)").first
     assert matrix.evaluate("box => { box.scrollLeft = 9999; return box.scrollLeft }") > 375
     name, last = (matrix.locator(f"tbody {part}").last.bounding_box() for part in ("th", "td"))

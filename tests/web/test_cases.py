@@ -86,6 +86,8 @@ def test_the_page_takes_several_photographs_and_a_short_form(client, by_lesion, 
     page.get_by_label(DEEP).set_input_files(photos[DEEP][0])
     page.get_by_role("button", name="Add the case").click()
     expect(page.get_by_role("status")).to_contain_text("Cases: 2")
+    assert page.locator(".typed:visible").all_text_contents() == ["age: 61; sex: male"]
+    assert any(-1 < card.bounding_box()["y"] < 350 for card in page.locator(".case").all())
     assert page.locator(".lacks:visible").all_text_contents() == [f"Predicted without: {CLOSE}, age, sex."]
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [448] * 10
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -88,8 +88,15 @@ class Audit:
         ]
         return {finding: count for finding, count, checked in checks if checked}
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give the count of each finding."""
+        return pd.DataFrame(self.summary(self.has_images).items(), columns=["Finding", "Count"])
+
+    def __repr__(self) -> str:
+        return f"<Audit: {self.summary(self.has_images)}>"
+
     def _repr_html_(self) -> str:
-        return frame_html(pd.DataFrame(self.summary(self.has_images).items(), columns=["Finding", "Count"]))
+        return frame_html(self.to_frame())
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""

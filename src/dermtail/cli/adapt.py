@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dermtail.cli import options
-from dermtail.cli.console import print_json, say
+from dermtail.cli.console import print_json
 from dermtail.cli.scoring_options import Malignant
 
 
@@ -32,13 +32,15 @@ def adapt(
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
     where: options.Where = None,
+    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Fit a model to your clinic, from a few hundred of its labelled images."""
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import note_malignant, print_comparison, print_verdict, say_written, show
+    from dermtail.cli.summaries import note_malignant, print_answer, print_comparison_tables, say_written, show
     from dermtail.pipeline.adapt import adapt
     from dermtail.report.adaptation import ways
+    from dermtail.report.answers import of_adaptation
 
     with progress_bars() as progress:
         result = adapt(
@@ -63,9 +65,9 @@ def adapt(
         note_malignant(result.after)
         print_json(result.to_dict())
         return
-    print_verdict(result.after)
-    print_comparison({"Before": result.before, "After": result.after}, {"After": result.differences}, False)
-    show(ways(result.trials, result.way))
-    say(result.reason)
-    say(result.outlook)
+    if verbose:
+        print_comparison_tables({"Before": result.before, "After": result.after}, {"After": result.differences})
+        show(ways(result.trials, result.way))
+        print_answer([result.reason, result.outlook])
+    print_answer(of_adaptation(result.before, result.after, result.differences, result.reason, result.outlook))
     say_written(result.model)

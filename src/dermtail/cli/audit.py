@@ -28,6 +28,7 @@ def audit(
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
     where: options.Where = None,
+    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Find missing and unreadable images, copies, near-duplicates, conflicting labels and leaks."""
@@ -50,7 +51,7 @@ def audit(
     if json:
         print_json(result.to_dict())
         return
-    print_audit(result, has_images=images is not None)
+    print_audit(result, images is not None, verbose)
     if out is None:
         say("--json lists everything. --out FOLDER writes a page of pictures, and the pairs for split and train.")
     else:

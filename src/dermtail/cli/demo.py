@@ -18,5 +18,5 @@ def demo(
 
     with progress_bars() as progress:
         result = demo(out, progress=progress)
-    print_scores({"Held out": result.val, "Test": result.test})
+    print_scores({"Validation": result.val, "Test": result.test})
     say("These lesions are synthetic, so the figures say nothing about real skin.")

@@ -27,6 +27,7 @@ def fuse(
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
     where: options.Where = None,
+    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Fuse any tool's predictions, or dermtail's models, into one calibrated model."""
@@ -53,4 +54,4 @@ def fuse(
     if json:
         print_json(result.to_dict())
     else:
-        print_result(result)
+        print_result(result, verbose)

@@ -44,6 +44,7 @@ def method_study(
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
     where: options.Where = None,
+    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     kind = str(context.info_name)
@@ -52,8 +53,8 @@ def method_study(
     if kind == "ablation" and methods:
         raise DermtailError("The ablation has its own methods. Leave out --methods, or use `study long-tail`.")
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import print_table
-    from dermtail.report.method_study import COLUMNS, RULES, gain, spread
+    from dermtail.cli.summaries import print_answer, print_table
+    from dermtail.report.method_study import COLUMNS, RULES, answer, gain, spread
     from dermtail.studies import long_tail
     from dermtail.training.recipe import parse_override
 
@@ -78,7 +79,8 @@ def method_study(
     if json:
         print_json(result.to_dict())
         return
-    for rule, title in RULES.items():
+    print_answer(answer(result.table))
+    for rule, title in RULES.items() if verbose else ():
         rows = result.table[result.table.decision == rule].to_dict("records")
         say(title)
         print_table(

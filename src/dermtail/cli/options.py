@@ -95,6 +95,7 @@ Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or 
 Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="Train on a Ray cluster, such as 'auto'. Needs the extra 'cluster'.")
 ]
+Verbose = Annotated[bool, Option("--verbose", help="Also print the tables behind the answer.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 

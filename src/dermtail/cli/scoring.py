@@ -36,6 +36,7 @@ def _command(name: str, summary: str, argument: Any) -> Callable[..., None]:
         class_map: options.ClassMap = None,
         drop: options.Drop = None,
         where: options.Where = None,
+        verbose: options.Verbose = False,
         json: options.Json = False,
     ) -> None:
         from dermtail.cli import summaries
@@ -68,11 +69,13 @@ def _command(name: str, summary: str, argument: Any) -> Callable[..., None]:
             print_json(result.to_dict())
             return
         if name == "evaluate":
-            summaries.print_scores({"Scored": scores}, with_subgroups=bool(by))
+            summaries.print_scores({"Scored": scores}, verbose, with_subgroups=bool(by))
         else:
-            summaries.print_comparison(result.models, result.differences, with_subgroups=bool(by))
-        for path in filter(None, (report, figures)):
-            say(f"Wrote {path}")
+            summaries.print_comparison(result.models, result.differences, verbose, with_subgroups=bool(by))
+        if written := [str(path) for path in (report, figures) if path]:
+            say(f"Wrote {' and '.join(written)}")
+        elif not verbose:
+            say("--verbose prints the tables, and --report FILE.html writes them with their plots.")
 
     command.__name__, command.__doc__ = name, summary
     return command

@@ -27,12 +27,13 @@ def sources(
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
     where: options.Where = None,
+    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Train on each source and on all together, and score every model on each source."""
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import show
-    from dermtail.report.source_study import balanced_accuracy, gains
+    from dermtail.cli.summaries import print_answer, show
+    from dermtail.report.source_study import answer, balanced_accuracy, gains
     from dermtail.studies.sources import study_sources
     from dermtail.training.recipe import parse_override
 
@@ -56,7 +57,8 @@ def sources(
     if json:
         print_json(result.to_dict())
         return
-    for part, title in result.titles.items():
+    print_answer(answer(result.entries, result.titles))
+    for part, title in result.titles.items() if verbose else ():
         for table in (balanced_accuracy(result.entries, part), gains(result.entries, part)):
             say(f"{title}: {table.title.lower()}")
             show(table)

@@ -13,9 +13,9 @@ from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.scores import Scores
 from dermtail.files import in_gib
 from dermtail.model.layout import REPORT, records_of
-from dermtail.report import input_tables, score_tables, source_tables, tables, verdict
+from dermtail.report import answers, input_tables, score_tables, source_tables, tables
 from dermtail.report.comparison_tables import SideBySide
-from dermtail.report.wording import NOT_ADJUSTED, intervals_sentence, percent, plural, too_small_sentence
+from dermtail.report.wording import intervals_sentence, percent, plural, too_small_sentence
 
 if TYPE_CHECKING:
     from dermtail.auditing.findings import Audit
@@ -33,17 +33,35 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     out.print(table)
 
 
-def print_scores(parts: Mapping[str, Scores | None], with_subgroups: bool = False) -> None:
-    """The last part's missed cancers, the headline figures of each part, then the last part by class."""
+def print_answer(sentences: Iterable[str]) -> None:
+    for text in sentences:
+        say(text)
+
+
+def print_scores(parts: Mapping[str, Scores | None], verbose: bool = False, with_subgroups: bool = False) -> None:
+    """The answer for the last part, after any tables that were asked for."""
     scored = {name: scores for name, scores in parts.items() if scores}
     last, scores = list(scored.items())[-1]
+    if verbose:
+        _print_score_tables(scored)
+    if with_subgroups:
+        for trait in scores.subgroups:
+            show(score_tables.subgroups(scores, trait))
+            if scores.malignant.n:
+                show(score_tables.subgroup_cancers(scores, trait))
+        _say_too_small(scores)
+    print_answer(answers.of_scores(scores, last))
+
+
+def _print_score_tables(scored: Mapping[str, Scores]) -> None:
+    last, scores = list(scored.items())[-1]
     cancers = scores.malignant
-    print_verdict(scores)
+    if scores.triage:
+        show(score_tables.referrals(scores))
     if cancers.classes:
         where = f" ({last.lower()})" if len(scored) > 1 else ""
         say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} {scores.per}s. {cancers.missed_means}")
         show(score_tables.missed_cancers(scores))
-    say(scores.cancers_sentence())
     say(scores.decision_rule)
     headed = {f"{name}, {each.n:,} {each.per}s": each for name, each in scored.items()}
     show(score_tables.overall(headed, score_tables.OVERALL | {"Calibration slope": "calibration_slope"}))
@@ -58,18 +76,7 @@ def print_scores(parts: Mapping[str, Scores | None], with_subgroups: bool = Fals
     if scores.actions:
         show(score_tables.actions(list(scores.per_class), scores.actions))
         show(score_tables.policies(scores, scores.actions))
-    if with_subgroups:
-        for trait in scores.subgroups:
-            show(score_tables.subgroups(scores, trait))
-            if cancers.n:
-                show(score_tables.subgroup_cancers(scores, trait))
-        _say_too_small(scores)
-    _say_basis(scores)
-
-
-def print_verdict(scores: Scores) -> None:
-    for text in verdict.sentences(scores):
-        say(text)
+    say(f"{intervals_sentence(scores.unit)} Costs: {scores.cost}.")
 
 
 def note_malignant(scores: Scores) -> None:
@@ -77,9 +84,7 @@ def note_malignant(scores: Scores) -> None:
     complain("", "", scores.cancers_sentence())
 
 
-def print_comparison(
-    models: Mapping[str, Scores], differences: Mapping[str, Differences], with_subgroups: bool
-) -> None:
+def print_comparison_tables(models: Mapping[str, Scores], differences: Mapping[str, Differences]) -> None:
     sides = SideBySide(models, differences, brief=True)
     scores, cancers = sides.first, sides.first.malignant
     if scores.triage:
@@ -87,7 +92,6 @@ def print_comparison(
     if cancers.classes:
         show(sides.missed_cancers())
         say(cancers.missed_means)
-    say(scores.cancers_sentence())
     for name, each in models.items():
         say(f"{name}: {each.decision_rule}")
     show(sides.overall())
@@ -97,26 +101,33 @@ def print_comparison(
         show(sides.binary(scores.binary.positive))
     for table in sides.by_class():
         show(table)
+    say(f"{intervals_sentence(scores.unit)} Each model's own are in the report, and in --json. Costs: {scores.cost}.")
+
+
+def print_comparison(
+    models: Mapping[str, Scores], differences: Mapping[str, Differences], verbose: bool, with_subgroups: bool
+) -> None:
+    sides = SideBySide(models, differences, brief=True)
+    if verbose:
+        print_comparison_tables(models, differences)
     if with_subgroups:
-        for trait in scores.subgroups:
-            for table in sides.subgroups(trait):
-                show(table)
-        _say_too_small(scores)
-    say(f"Every model is scored on the same {scores.n:,} {scores.per}s, and the differences are paired. {NOT_ADJUSTED}")
-    say("Each model's own intervals are in the report, and in --json.")
-    _say_basis(scores, "a model")
+        for table in (table for trait in sides.first.subgroups for table in sides.subgroups(trait)):
+            show(table)
+        _say_too_small(sides.first)
+    print_answer(answers.of_comparison(models, differences))
 
 
-def print_result(result: "Result") -> None:
-    print_scores({"Held out": result.val, "Test": result.test})
-    print_table(["Member", "Weight"], ([name, f"{weight:.3f}"] for name, weight in result.weights.items()))
-    say(result.reason)
-    if result.inputs and (gains := input_tables.gains(result.inputs["val"], result.val.per, "val")).rows:
-        say("What each input adds, on the validation rows:")
-        show(gains)
-    for part, sources in result.sources.items():
-        say(f"By source, on the {'validation rows' if part == 'val' else 'test set'}:")
-        show(source_tables.overall(sources, part))
+def print_result(result: "Result", verbose: bool) -> None:
+    if verbose:
+        print_table(["Member", "Weight"], ([name, f"{weight:.3f}"] for name, weight in result.weights.items()))
+        say(result.reason)
+        if result.inputs and (gains := input_tables.gains(result.inputs["val"], result.val.per, "val")).rows:
+            say("What each input adds, on the validation rows:")
+            show(gains)
+        for part, sources in result.sources.items():
+            say(f"By source, on the {'validation rows' if part == 'val' else 'test set'}:")
+            show(source_tables.overall(sources, part))
+    print_scores({"Validation": result.val, "Test": result.test}, verbose)
     say_written(result.model)
 
 
@@ -125,11 +136,11 @@ def say_written(model: Path) -> None:
     say(f"The whole report is {records_of(model) / REPORT}")
 
 
-def print_audit(audit: "Audit", has_images: bool) -> None:
-    if audit.classes:
+def print_audit(audit: "Audit", has_images: bool, verbose: bool) -> None:
+    if audit.classes and verbose:
         rows = ([c, f"{n:,}", percent(n / audit.n), f"{audit.groups[c]:,}"] for c, n in audit.classes.items())
         print_table(["Class", "Images", "Share", "Groups" if audit.unit == "image" else f"{audit.unit.title()}s"], rows)
-    print_table(["Finding", "Count"], ([name, f"{count:,}"] for name, count in audit.summary(has_images).items()))
+    print_answer(f"{name}: {count:,}" for name, count in audit.summary(has_images).items())
 
     def torn(groups: Sequence[Mapping[str, str]]) -> list[str]:
         return [
@@ -173,12 +184,6 @@ def print_members(planned: "Plan") -> None:
 def show(table: tables.Table) -> None:
     for block in table.typed(out.width):
         print_table(block.header, ([str(cell) for cell in row] for row in block.rows))
-
-
-def _say_basis(scores: Scores, model: str = "the model") -> None:
-    say(f"{intervals_sentence(scores.unit)} Costs: {scores.cost}.")
-    if scores.seen:
-        say(f"Left out, because {model} has seen them: {scores.seen:,} {scores.per}s.")
 
 
 def _say_too_small(scores: Scores) -> None:

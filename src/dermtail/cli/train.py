@@ -57,6 +57,7 @@ def train(
     class_map: options.ClassMap = None,
     drop: options.Drop = None,
     where: options.Where = None,
+    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Train networks, fuse and calibrate them, and write a model with its report."""
@@ -107,4 +108,4 @@ def train(
     if json:
         print_json(result.to_dict() if result else {"val": None, "test": None})
     elif result:
-        print_result(result)
+        print_result(result, verbose)

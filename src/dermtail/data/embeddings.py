@@ -55,6 +55,9 @@ class Embeddings:
         frame.attrs[MADE_BY] = self.made_by
         return frame
 
+    def __repr__(self) -> str:
+        return f"<Embeddings: {len(self):,} images, of {self.values.shape[1]:,} numbers each>"
+
     def _repr_html_(self) -> str:
         failed = [f"Without a row: {listing(self.failures)}."] if self.failures else []
         return frame_html(self.to_frame(), f"{len(self):,} images, of {self.values.shape[1]:,} numbers each.", *failed)

@@ -64,6 +64,9 @@ class Split:
         """Give a data frame with the columns `image` and `split`, as any `split` argument takes it."""
         return pd.DataFrame(self.table(), columns=["image", "split"])
 
+    def __repr__(self) -> str:
+        return f"<Split: {', '.join(f'{part} {len(self.rows(part)):,}' for part in PARTS)}>"
+
     def _repr_html_(self) -> str:
         counts = pd.DataFrame({"class": self.labels.classes, **{part: self.counts(part) for part in PARTS}})
         return frame_html(counts, self.leak() or f"No {self.labels.unit} is in two parts.")

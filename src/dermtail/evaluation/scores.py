@@ -22,7 +22,7 @@ from dermtail.evaluation.detection import (
 )
 from dermtail.evaluation.intervals import Estimate, Total
 from dermtail.evaluation.misses import miss_rule
-from dermtail.evaluation.plain import plain
+from dermtail.evaluation.plain import estimates_frame, plain
 from dermtail.evaluation.sample import Contrast, Detection, Sample
 from dermtail.evaluation.subgroups import Subgroup, score_trait
 from dermtail.evaluation.triage import Triage, TriageFigures, judge, triage_figures
@@ -98,8 +98,20 @@ class Figures:
         """What ``--json`` prints: each figure as a number or ``None``, with its limits under ``intervals``."""
         return plain(self)
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give each figure's `value`, `low` and `high`, in a row under its path, such as `triage.sensitivity`."""
+        return estimates_frame(self)
 
-@dataclass(frozen=True)
+    def __repr__(self) -> str:
+        figures = {"balanced accuracy": self.balanced_accuracy, "AUROC": self.auroc}
+        if self.triage:
+            figures |= {"cancers referred": self.triage.sensitivity, "all referred": self.triage.referral_rate}
+        said = [f"{self.n:,} {self.per}s", *(f"{name} {each.value:.3f}" for name, each in figures.items())]
+        verdict = [f"target {self.triage.verdict}"] if isinstance(self.triage, Triage) else []
+        return f"<{type(self).__name__}: {', '.join(said + verdict)}>"
+
+
+@dataclass(frozen=True, repr=False)
 class Scores(Figures):
     """The figures of one model on one set of cases. Each figure is an `Estimate`, whose `value` is the number.
 
@@ -168,6 +180,10 @@ class Scores(Figures):
             about += [f"Left out, because a model has seen them: {self.seen:,} {self.per}s."]
         overall = "balanced_accuracy accuracy macro_f1 auroc total_cost"
         tables = [table("scored", {f"{self.n:,} {self.per}s": self}, overall, *about)]
+        if triage := self.triage:
+            verdict = f"{triage.verdict.capitalize()}: the target of referring {100 * triage.target:g}% of cancers."
+            fields = "sensitivity specificity referral_rate cancers_needed"
+            tables.insert(0, table("referrals", {verdict: triage}, fields))
         if cancers.classes:
             tables += [table("cancer", cancers.cancers, "missed n share", cancers.missed_means)]
         tables += [table("class", self.per_class, "tier n groups sensitivity specificity f1 auroc")]

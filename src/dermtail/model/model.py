@@ -136,6 +136,9 @@ class Model:
         """
         return self._folder.embedder.embed(as_list(images), progress, skip_bad=False).values
 
+    def __repr__(self) -> str:
+        return f"<Model: {self.path}, of {', '.join(self.classes)}>"
+
     def _repr_html_(self) -> str:
         mix = {"assumed share": list(self.prevalence.values())} if self.prevalence else {}
         cancers = [name in self._manifest.cancers() for name in self.classes]

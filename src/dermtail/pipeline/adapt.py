@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 
 import numpy as np
+import pandas as pd
 
 from dermtail import notes
 from dermtail.adaptation.limits import note_limits
@@ -23,7 +24,7 @@ from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.adaptation import Choice, CurvePoint, WayTrial
 from dermtail.evaluation.cases import make_cases
 from dermtail.evaluation.differences import Differences, differences
-from dermtail.evaluation.plain import plain
+from dermtail.evaluation.plain import plain, side_by_side
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath
 from dermtail.fusion.conformal import CalibrationSet
@@ -42,7 +43,7 @@ from dermtail.predictions.members import MemberInputs, as_members
 from dermtail.predictions.stack import Stack
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, Step, silent
-from dermtail.report import notebook
+from dermtail.report import answers, notebook
 from dermtail.report.content import ComparisonReport, Part
 
 _BEFORE = "The original model had seen none of these {per}s."
@@ -90,9 +91,17 @@ class Adaptation:
         """The folder beside the model that holds each case's id, label and predictions. It is not for sharing."""
         return records_of(self.model)
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give the figures `before` and `after`, and their `difference`, each with its `value`, `low` and `high`."""
+        return side_by_side({"before": self.before, "after": self.after, "difference": self.differences})
+
+    def __repr__(self) -> str:
+        return f"<Adaptation: {self.model}, {self.way}, after {self.after!r}>"
+
     def _repr_html_(self) -> str:
-        tables = notebook.of_comparison({"Before": self.before, "After": self.after}, {"After": self.differences})
-        return notebook.html(*tables, self.reason, self.outlook, f"The report is {self.records / REPORT}")
+        tables = notebook.side_by_side({"Before": self.before, "After": self.after}, {"After": self.differences})
+        said = answers.of_adaptation(self.before, self.after, self.differences, self.reason, self.outlook)
+        return notebook.html(*said, *tables, f"The report is {self.records / REPORT}")
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""

@@ -12,12 +12,14 @@ from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import DermtailError, listing
 from dermtail.evaluation.differences import Differences, differences
+from dermtail.evaluation.plain import side_by_side
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath
 from dermtail.pipeline.alignment import CaseOptions, align
 from dermtail.pipeline.evaluate import UNKNOWN_TRAINING, picture_files
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
+from dermtail.report import answers
 from dermtail.report.content import ComparisonReport, Part
 from dermtail.report.outputs import Outputs
 
@@ -37,10 +39,20 @@ class Comparison:
     models: dict[str, Scores]
     differences: dict[str, Differences]
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give each model's figures and then the differences, each with its `value`, `low` and `high`."""
+        first = next(iter(self.models))
+        return side_by_side({**self.models, **{f"{name} − {first}": each for name, each in self.differences.items()}})
+
+    def __repr__(self) -> str:
+        said = answers.of_comparison(self.models, self.differences)[: len(self.differences)]
+        return f"<Comparison: {' '.join(said)}>"
+
     def _repr_html_(self) -> str:
         from dermtail.report import notebook  # Plotting takes a second to import.
 
-        return notebook.html(*notebook.of_comparison(self.models, self.differences))
+        said = answers.of_comparison(self.models, self.differences)
+        return notebook.html(*said, *notebook.side_by_side(self.models, self.differences))
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""

@@ -83,6 +83,9 @@ class Plan:
         """The cases of each class that each source gives to the training and the calibration."""
         return source_counts(self.dataset.labels.take(self.split.rows("train", "val")))
 
+    def __repr__(self) -> str:
+        return f"<Plan: {len(self.recipe.members)} members, {len(self.folds)} folds, {self.split!r}>"
+
     def _repr_html_(self) -> str:
         members = pd.DataFrame(self.to_dict()["members"]).T.rename_axis("member").reset_index()
         shown = members[["member", "backbone", "frozen", "size", "views", "method", "epochs"]]

@@ -15,7 +15,7 @@ from dermtail.data.tables.table import read_table
 from dermtail.errors import listing
 from dermtail.evaluation.cases import Cases, make_cases
 from dermtail.evaluation.input_scores import InputScores
-from dermtail.evaluation.plain import plain
+from dermtail.evaluation.plain import plain, side_by_side
 from dermtail.evaluation.scores import Scores, compare, score
 from dermtail.evaluation.source_scores import SourceScores, score_sources
 from dermtail.evaluation.suspects import Suspects, rank_suspects
@@ -74,8 +74,15 @@ class Result:
         """The folder beside the model that holds each case's id, label and predictions. It is not for sharing."""
         return records_of(self.model)
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give the figures of `val` and `test` side by side, each with its `value`, `low` and `high`."""
+        return side_by_side({"val": self.val, "test": self.test})
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.model}, {'test' if self.test else 'val'} {self.test or self.val!r}>"
+
     def _repr_html_(self) -> str:
-        tables = notebook.of_scores({"Held out": self.val, "Test": self.test})
+        tables = notebook.of_scores({"Validation": self.val, "Test": self.test})
         return notebook.html(*tables, self.reason, f"The report is {self.records / REPORT}")
 
     @property

@@ -256,6 +256,9 @@ class Predictions:
             frame[CANCERS] = SET_SEPARATOR.join(self.malignant)
         return frame
 
+    def __repr__(self) -> str:
+        return f"<Predictions: {len(self):,} {self.per}s, of {listing(self.classes)}>"
+
     def _repr_html_(self) -> str:
         failed = [f"Without a row: {listing(self.failures)}."] if self.failures else []
         return frame_html(self.to_frame(), f"{len(self):,} {self.per}s.", *failed)

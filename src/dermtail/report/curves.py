@@ -1,7 +1,7 @@
 """ROC, calibration and decision curves of one model, or of several on the same rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.metrics import roc_curve
@@ -9,6 +9,7 @@ from sklearn.metrics import roc_curve
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.evaluation.calibration import reliability
 from dermtail.evaluation.detection import DetectionScores
+from dermtail.evaluation.triage import Triage
 from dermtail.report.canvas import COLOURS, GREY, Plot, numbered
 from dermtail.report.content import Part
 from dermtail.report.grid import Line, Panel, Scale, sheets
@@ -25,6 +26,7 @@ class _Event:
     stated: Floats
     happened: Bools
     scores: DetectionScores | None = None
+    point: Triage | None = None
 
 
 def curves(parts: Mapping[str, Part]) -> dict[str, list[Plot]]:
@@ -41,20 +43,24 @@ def curves(parts: Mapping[str, Part]) -> dict[str, list[Plot]]:
     }
     likeliest = [_Event(model, p.max(axis=1), p.argmax(axis=1) == known.targets) for model, p in stated.items()]
     calibration = [_calibration(*each, known.groups) for each in [("Likeliest class", likeliest), *by_class.items()]]
-    malignant = []
+    main, malignant = [], []
     if 0 < cancers.n < len(labels):
         columns = np.isin(labels.classes, cancers.classes)
         events = [
             _Event(model, p[:, columns].sum(axis=1).clip(0, 1), columns[labels.targets], parts[model].scores.malignant)
             for model, p in everything.items()
         ]
+        referrals = [replace(event, point=parts[event.model].scores.triage) for event in events]
+        main = [_roc("Cancer against benign; a dot marks the referrals", referrals)]
         malignant = [
-            _roc("ROC curve", events),
             _calibration("Calibration", events, labels.groups),
             _decision("Decision curve", events),
         ]
     roc, benefit = ([draw(name, events) for name, events in by_class.items()] for draw in (_roc, _decision))
     return {
+        "main": numbered(
+            "referral-curve", "ROC curve for cancer, with the referrals marked", sheets(main, 3, narrow=True)
+        ),
         "malignant": numbered("malignant-curves", "Curves for malignant against benign", sheets(malignant, 3)),
         "roc": numbered("roc-curves", "ROC curve of each class against the rest", sheets(roc)),
         "calibration": numbered("calibration-curves", "Stated probability against observed share", sheets(calibration)),
@@ -78,7 +84,8 @@ def _roc(title: str, events: Sequence[_Event]) -> Panel:
         if scores is None or np.isnan(scores.auroc.value):
             continue
         alarms, hits, _ = roc_curve(event.happened, event.stated)
-        calls = Line([1 - scores.specificity.value], [scores.sensitivity.value], _colour(number), "", dots=5)
+        point = event.point or scores
+        calls = Line([1 - point.specificity.value], [point.sensitivity.value], _colour(number), "", dots=5)
         lines += [_curve(number, event, alarms, hits), calls]
         note = f"AUROC {scores.auroc.value:.3f}" if len(events) == 1 else ""
     return Panel(title, Scale("1 − specificity"), Scale("sensitivity"), lines, note)

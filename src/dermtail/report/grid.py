@@ -69,8 +69,11 @@ class Panel:
     note: str = ""
 
 
-def sheets(panels: Sequence[Panel], columns: int = 4, paged: bool = True) -> list[Figure]:
-    """The panels in rows, on as many sheets as they need or, if not ``paged``, on one. Each has the legend."""
+def sheets(panels: Sequence[Panel], columns: int = 4, paged: bool = True, narrow: bool = False) -> list[Figure]:
+    """The panels in rows, on as many sheets as they need or, if not ``paged``, on one.
+
+    Each has the legend, for which a sheet of one panel is widened, unless it must stay ``narrow``.
+    """
     width = PAGE_WIDTH / columns
     legend = {line.label: line for panel in panels for line in panel.lines if line.label}
     pages: list[list[Sequence[Panel]]] = []
@@ -79,11 +82,11 @@ def sheets(panels: Sequence[Panel], columns: int = 4, paged: bool = True) -> lis
         if not pages or (paged and sum(_row_height(each, width) for each in [*pages[-1], row]) > _SHEET):
             pages.append([])
         pages[-1].append(row)
-    return [_sheet(rows, width, list(legend.values())) for rows in pages]
+    return [_sheet(rows, width, list(legend.values()), narrow) for rows in pages]
 
 
-def _sheet(rows: Sequence[Sequence[Panel]], width: float, legend: Sequence[Line]) -> Figure:
-    whole = width * max(2, len(rows[0])) if legend else width * len(rows[0])
+def _sheet(rows: Sequence[Sequence[Panel]], width: float, legend: Sequence[Line], narrow: bool) -> Figure:
+    whole = width * max(2, len(rows[0])) if legend and not narrow else width * len(rows[0])
     entry = min(whole, 0.7 + max((text_width(line.label) for line in legend), default=0))
     labels, across = [wrapped(line.label, entry - 0.69) for line in legend], int(whole / entry)
     step = 0.04 + _LINE * max((label.count("\n") + 1 for label in labels), default=0)

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from dermtail.data.cases.schema import METADATA
 from dermtail.evaluation.input_scores import InputScores
-from dermtail.report.tables import Rows, Table, cell, figure_table, table
+from dermtail.report.tables import Rows, Table, figure_of, figure_table, table
 
 
 def gains(scores: Sequence[InputScores], per: str, part: str) -> Table:
     rows: Rows = []
     for each in scores:
         if gain := each.gain:
-            figures = (gain.balanced_accuracy, gain.macro_f1, gain.auroc, gain.brier)
-            rows.append([_within(each, _names(each)), gain.n, *(cell(figure, signed=True) for figure in figures)])
+            figures = ("balanced_accuracy", "macro_f1", "auroc", "brier")
+            rows.append(
+                [_within(each, _names(each)), gain.n, *(figure_of(gain, name, signed=True) for name in figures)]
+            )
     header = ["Adding", f"{per.capitalize()}s", "Balanced accuracy", "Macro F1", "AUROC", "Brier score"]
     return table(f"input-gains-{part}", "What each input adds", header, rows)
 

@@ -50,6 +50,7 @@ def write_method_study(folder: Path, study: StudyPage) -> None:
         title=f"{study.kind.capitalize()} study",
         study=study,
         rows=rows,
+        said=answer(study.table),
         rules=RULES,
         columns=COLUMNS,
         tiers={name: [labels.classes[at] for at in tier] for name, tier in zip(TIERS, study.tiers, strict=False)},
@@ -63,6 +64,19 @@ def write_method_study(folder: Path, study: StudyPage) -> None:
     for name, content in files.items():
         with new_file(folder / name) as draft:
             draft.write_bytes(content)
+
+
+def answer(table: pd.DataFrame) -> list[str]:
+    """For each way of deciding, the best arm, and those whose gain has an interval that excludes zero."""
+    said = []
+    for rule, title in reversed(RULES.items()):
+        rows = table[table.decision == rule].to_dict("records")
+        best = max(rows, key=lambda row: row["all"])
+        said.append(f"{title}: {best['method']} has the highest balanced accuracy, {spread(best, 'all')}.")
+        clear = [row for row in rows if row["all_gain_low"] > 0 or row["all_gain_high"] < 0]
+        gains = (f"{row['method']} {gain(row)} on {row['against']}" for row in clear)
+        said.append(f"Clear differences: {'; '.join(gains) or 'none'}.")
+    return said
 
 
 def spread(row: Row, column: str) -> str:

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from dermtail.data.labels.metadata import trait_heading
 from dermtail.evaluation.intervals import FEW
 from dermtail.notes import Notes
-from dermtail.report import figures, input_tables, score_tables, source_tables, verdict, wording
+from dermtail.report import answers, figures, input_tables, score_tables, source_tables, wording
 from dermtail.report.canvas import Plot, numbered, styled
 from dermtail.report.content import Part, Report
 from dermtail.report.curves import curves
@@ -96,6 +96,13 @@ def _unbroken(text: str) -> Markup:
     return Markup(re.sub(r"(?<![\w-])--[a-z][a-z-]{1,20}", r'<span class="option">\g<0></span>', str(escape(text))))
 
 
+def _in_sections(html: str) -> Markup:
+    """What precedes the first heading stays open. A list of contents follows it, and then each section, folded."""
+    lead, *pieces = re.split(r"<h2>(.*?)</h2>", str(html))
+    sections = [(Markup(title), Markup(body)) for title, body in zip(pieces[::2], pieces[1::2], strict=True)]
+    return Markup(lead + render("sections.html", sections=sections))
+
+
 def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any]) -> str:
     environment = Environment(
         loader=PackageLoader("dermtail.report"),
@@ -106,7 +113,7 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
     )
     environment.filters |= {"figure": wording.figure, "interval": wording.interval, "number": wording.number}
     environment.filters |= {"percent": wording.percent, "digits": wording.digits, "whole": "{:,}".format}
-    environment.filters |= {"unbroken": _unbroken, "chance": wording.chance}
+    environment.filters |= {"unbroken": _unbroken, "chance": wording.chance, "sections": _in_sections}
     environment.globals |= {
         "keep": keep,
         "tables": score_tables,
@@ -115,5 +122,5 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
         "wording": wording,
         "few": FEW,
     }
-    environment.globals |= {"verdict": verdict, "trait_heading": trait_heading}
+    environment.globals |= {"answers": answers, "trait_heading": trait_heading}
     return environment.get_template(template).render(version=version("dermtail"), **content)

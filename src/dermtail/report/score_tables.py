@@ -70,6 +70,17 @@ def missed_cancers(scores: Scores) -> Table:
     return table("missed-cancers", "Missed cancers", header, rows, chosen="All cancers")
 
 
+def referrals(scores: Scores) -> Table:
+    assert scores.triage is not None
+    rows: Rows = [
+        [name, each.share, each.referred, each.n, "cancer" if name in scores.malignant.classes else "benign"]
+        for name, each in scores.triage.by_diagnosis.items()
+    ]
+    return table(
+        "referrals", "Referrals", ["Diagnosis", "Share referred", "Referred", plural(scores.per), "Kind"], rows
+    )
+
+
 def malignant(scores: MalignantScores) -> Table:
     return overall({"Value": scores}, MALIGNANT, "malignant", "Malignant against benign")
 

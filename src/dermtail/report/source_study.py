@@ -53,7 +53,9 @@ def write_source_study(folder: Path, page: SourcePage) -> None:
         for each in (balanced_accuracy(page.entries, part), gains(page.entries, part))
     ]
     grids = {"balanced": balanced_accuracy, "gains": gains, "auroc": _auroc, "missed": _missed, "classes": _by_class}
-    html = render("source_study.html", title="Study of sources", page=page, **grids)
+    html = render(
+        "source_study.html", title="Study of sources", page=page, said=answer(page.entries, page.titles), **grids
+    )
     for name, text in (("table.tex", "\n".join(typeset)), ("report.html", html)):
         with new_file(folder / name) as draft:
             draft.write_text(text, encoding="utf-8")
@@ -70,6 +72,19 @@ def as_frame(entries: Sequence[Entry]) -> pd.DataFrame:
             row |= {name: figure.value, f"{name}_low": figure.low, f"{name}_high": figure.high}
         rows.append(row | {"cancers": scores.malignant.n, "missed_cancers": scores.malignant.missed})
     return pd.DataFrame(rows)
+
+
+def answer(entries: Sequence[Entry], titles: Mapping[str, str]) -> list[str]:
+    """The best model for each source, on the validation rows, so that the test set chooses nothing."""
+    part = min(titles, key=lambda name: name == "test")
+    own, said = [each for each in entries if each.part == part], [f"{titles[part]}: the best model for each source."]
+    for source in dict.fromkeys(each.tested_on for each in own):
+        best = max((each for each in own if each.tested_on == source), key=lambda e: e.scores.balanced_accuracy.value)
+        gain = f", {cell(best.gain, signed=True)} on its own model" if best.gain else ""
+        said.append(
+            f"{source}: {best.trained_on}, with a balanced accuracy of {cell(best.scores.balanced_accuracy)}{gain}."
+        )
+    return said
 
 
 def balanced_accuracy(entries: Sequence[Entry], part: str) -> Table:

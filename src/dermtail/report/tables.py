@@ -12,6 +12,8 @@ from dermtail.report import wording
 
 # In characters, at the style sheet's size for print: an A4 page, the widest name, and a turned heading.
 _PAGE, _WIDEST, _TALLEST = 101, 24, 28
+_LOWER_IS_BETTER = ("total_cost", "cost_per_image", "brier", "calibration_error", "set_size")
+_NEITHER_IS_BETTER = ("calibration_slope", "calibration_intercept", "coverage", "referral_rate")
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,20 @@ Place = str | tuple[str, ...]
 Figures = Mapping[str, Place]
 
 
-def cell(content: Content, cost: bool = False, signed: bool = False) -> Cell:
-    """A ``signed`` figure is a difference, which is strong if its interval excludes zero."""
+def cell(content: Content, cost: bool = False, signed: bool = False, gain: int = 1) -> Cell:
+    """A ``signed`` figure is a difference, which is strong if its interval excludes zero.
+
+    It is then remarked on as better or worse. ``gain`` is the sign of a better one, or 0 if neither sign is.
+    """
     if isinstance(content, Cell):
         return content
     if content is None or isinstance(content, str):
         return Cell(content or "", content or "")
     if isinstance(content, Estimate):
         text, limits = wording.figure(content.value, cost, signed), wording.interval(content, cost, signed)
-        return Cell(content, text, limits, strong=signed and (content.low > 0 or content.high < 0))
+        strong = signed and (content.low > 0 or content.high < 0)
+        remark = ("better" if gain * content.value > 0 else "worse") if strong and gain else ""
+        return Cell(content, text, limits, strong, remark)
     if isinstance(content, Integral):
         return Cell(int(content), f"{content:+,}" if signed and content else f"{content:,}")
     return Cell(float(content), wording.figure(content, cost, signed))
@@ -135,7 +142,9 @@ def figure_of(scores: Any, place: Place, signed: bool = False) -> Cell:
         if isinstance(scores, dict) and step not in scores:
             return cell(math.nan)
         scores = scores[step] if isinstance(scores, dict) else getattr(scores, step)
-    return cell(scores, cost="cost" in steps[-1], signed=signed)
+    is_miss = steps[-1] == "share" and steps[0] != "triage"
+    gain = -1 if is_miss or steps[-1] in _LOWER_IS_BETTER else int(steps[-1] not in _NEITHER_IS_BETTER)
+    return cell(scores, "cost" in steps[-1], signed, gain)
 
 
 def figure_table(

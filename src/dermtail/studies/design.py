@@ -51,6 +51,13 @@ class MethodStudy:
     runs: pd.DataFrame
     report: Path
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give a copy of `table`."""
+        return self.table.copy()
+
+    def __repr__(self) -> str:
+        return f"<MethodStudy: {self.report}>"
+
     def _repr_html_(self) -> str:
         return frame_html(self.table, f"The report is {self.report}")
 

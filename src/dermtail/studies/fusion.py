@@ -45,6 +45,13 @@ class FusionStudy(StudyTables):
 
     report: Path
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give a copy of `pool`."""
+        return self.pool.copy()
+
+    def __repr__(self) -> str:
+        return f"<FusionStudy: {self.report}>"
+
     def _repr_html_(self) -> str:
         return frame_html(self.pool, f"The report is {self.report}")
 

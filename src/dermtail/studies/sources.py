@@ -191,6 +191,13 @@ class SourceStudy:
         """The main figures, as in ``table.csv``."""
         return as_frame(self.entries)
 
+    def to_frame(self) -> pd.DataFrame:
+        """Give `table`."""
+        return self.table
+
+    def __repr__(self) -> str:
+        return f"<SourceStudy: {self.report}>"
+
     def _repr_html_(self) -> str:
         return frame_html(self.table, f"The report is {self.report}")
 

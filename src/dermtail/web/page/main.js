@@ -16,6 +16,7 @@ const TROUBLES = {
 };
 
 let about, costs, added = 0, isSigningIn = false;
+const unseen = new Set(); // The cards that came since the line was last empty.
 const refusedJobs = []; // Another model may take them.
 const list = new List(), line = new Line({ model, trouble, answered, refused, changed: show });
 
@@ -68,6 +69,7 @@ function answered(job, answer) {
     show();
   };
   list.add(made);
+  unseen.add(made);
 }
 
 function refused(job, cause) {
@@ -105,7 +107,13 @@ function take(jobs) {
 }
 
 function show() {
-  if (!line.length && !list.isBeingRead && !list.inOrder) list.sort();
+  if (!line.length) {
+    const isBeingRead = list.isBeingRead;
+    if (!isBeingRead && !list.inOrder) list.sort();
+    // On a phone the form fills the screen, and would hide the answer.
+    if (!isBeingRead && matchMedia("(max-width: 52rem)").matches) list.cases.find((each) => unseen.has(each))?.card.scrollIntoView();
+    unseen.clear();
+  }
   const counts = {
     cases: list.cases.length,
     unfamiliar: list.cases.filter((each) => each.answer.warning).length,
