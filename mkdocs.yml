@@ -40,6 +40,7 @@ nav:
   - install.md
   - tutorial.md
   - Guides:
+      - guides/clinic.md
       - Data:
           - guides/data.md
           - guides/audit.md

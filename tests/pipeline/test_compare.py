@@ -32,7 +32,7 @@ def test_tables_are_joined_by_name_and_told_apart_by_their_folders(run, write, t
     monkeypatch.setattr(Plot, "svg", b"")  # Drawing is slow, and tests/report checks it.
     monkeypatch.setattr(Plot, "pdf", lambda _: (b"", True))
     files = [write(FIRST, "old/test.csv"), write(BETTER, "new/test.csv")]
-    outputs = ("--report", tmp_path / "out/r.html", "--figures", tmp_path / "out")
+    outputs = ("--report", tmp_path / "out/r.html", "--figures", tmp_path / "out", "--supplement")
     status, text, _ = run("compare", *files, "--truth", write(TRUTH), "--by", "sex", *outputs)
     assert (status, "new/test is not clearly better or worse than old/test" in text) == (0, True)
     for shown in (text, (tmp_path / "out/r.html").read_text(encoding="utf-8")):

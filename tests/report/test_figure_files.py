@@ -21,13 +21,14 @@ def test_each_plot_and_table_is_written_twice_and_replaces_only_its_own(evaluate
     folder, own = tmp_path / "paper", write("mine", "paper/notes.tex")
     scores = evaluate(folder)
     stems = {suffix: {file.stem for file in folder.glob(f"*.{suffix}")} for suffix in ("pdf", "svg", "csv", "tex")}
-    assert stems["pdf"] == stems["svg"] >= {"roc-curves", "decision-curves", "malignant-curves", "precision-recall"}
-    assert stems["csv"] == stems["tex"] - {"notes"} >= {"missed-cancers", "overall", "by-class", "subgroup-1-site"}
+    assert stems["pdf"] == stems["svg"] == {"flow", "roc", "calibration"}
+    assert stems["csv"] == stems["tex"] - {"notes"} == {"overall", "by-class", "referrals", "cohort", "subgroups"}
     notes = (folder / "notes.txt").read_text(encoding="utf-8")
     assert "Taken as malignant: mel. Not malignant: nv." in notes
     assert notes.startswith("Scored images: ")
     assert "The costs are “balanced”." in notes
-    pdf = (folder / "roc-curves.pdf").read_bytes()
+    pdf = (folder / "roc.pdf").read_bytes()
+    assert b"/MediaBox [ 0 0 252.28" in pdf  # 89 mm
     assert b"/FontFile2" in pdf
     assert b"/Type3" not in pdf
     assert b"/Subtype /Image" not in pdf
@@ -36,6 +37,8 @@ def test_each_plot_and_table_is_written_twice_and_replaces_only_its_own(evaluate
 
     monkeypatch.setattr(Plot, "svg", b"")  # Drawing is slow, and no plot is read from here on.
     monkeypatch.setattr(Plot, "pdf", lambda _: (b"", True))
+    evaluate(folder, supplement=True)
+    assert (folder / "subgroup-1-site.csv").exists()
     evaluate(folder, by="dx")
     assert not (folder / "subgroup-1-site.csv").exists()
     assert own.read_text() == "mine"

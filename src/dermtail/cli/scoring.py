@@ -9,6 +9,7 @@ from typer import Argument
 import dermtail
 from dermtail.cli import options, scoring_options
 from dermtail.cli.console import print_json, say
+from dermtail.errors import DermtailError
 
 
 def _command(name: str, summary: str, argument: Any) -> Callable[..., None]:
@@ -29,6 +30,8 @@ def _command(name: str, summary: str, argument: Any) -> Callable[..., None]:
         report: scoring_options.Report = None,
         images: scoring_options.Images = None,
         figures: scoring_options.Figures = None,
+        supplement: scoring_options.Supplement = False,
+        readers: scoring_options.Readers = None,
         id_column: options.IdColumn = None,
         label_column: options.LabelColumn = None,
         group_column: options.GroupColumn = None,
@@ -39,6 +42,8 @@ def _command(name: str, summary: str, argument: Any) -> Callable[..., None]:
         verbose: options.Verbose = False,
         json: options.Json = False,
     ) -> None:
+        if readers and name == "compare":
+            raise DermtailError("Readers are set beside one model at a time. Give --readers to `dermtail evaluate`.")
         from dermtail.cli import summaries
         from dermtail.cli.bars import progress_bars
 
@@ -60,6 +65,8 @@ def _command(name: str, summary: str, argument: Any) -> Callable[..., None]:
                 report=report,
                 images=images,
                 figures=figures,
+                supplement=supplement,
+                **({"readers": readers} if readers else {}),
                 progress=progress,
                 **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
             )

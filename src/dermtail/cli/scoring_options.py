@@ -22,5 +22,9 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without the images th
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report.")]
 Images = Annotated[Path | None, Option(metavar="FOLDER", help="The images, for the report's pictures.")]
 Figures = Annotated[
-    Path | None, Option(metavar="FOLDER", help="Also write each plot as PDF and SVG, and each table as CSV and LaTeX.")
+    Path | None, Option(metavar="FOLDER", help="Also write a paper's figures and tables, and a draft of its methods.")
+]
+Supplement = Annotated[bool, Option("--supplement", help="Add every plot and table of the report to --figures.")]
+Readers = Annotated[
+    Path | None, Option(metavar="TABLE", help="For evaluate: people's decisions, to set beside the model's.")
 ]

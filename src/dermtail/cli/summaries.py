@@ -58,6 +58,8 @@ def _print_score_tables(scored: Mapping[str, Scores]) -> None:
     cancers = scores.malignant
     if scores.triage:
         show(score_tables.referrals(scores))
+    if scores.readers:
+        show(score_tables.readers(scores.readers, scores.per))
     if cancers.classes:
         where = f" ({last.lower()})" if len(scored) > 1 else ""
         say(f"Missed cancers{where}: {cancers.missed:,} of {cancers.n:,} {scores.per}s. {cancers.missed_means}")

@@ -30,7 +30,10 @@ def write_sheet(path: Path, frame: pd.DataFrame, pictures: Sequence[ImageInput],
     book = openpyxl.Workbook()
     sheet, names = book.worksheets[0], book.create_sheet("classes")
     sheet.title, sheet.freeze_panes = "labels", "A2"
-    for own, rows in ((sheet, [frame.columns, *frame.itertuples(index=False)]), (names, [[name] for name in classes])):
+    for own, rows in (
+        (sheet, [list(frame.columns), *frame.to_numpy().tolist()]),
+        (names, [[name] for name in classes]),
+    ):
         for number, row in enumerate(rows, 1):
             for at, text in enumerate(row, 1):
                 try:

@@ -23,6 +23,7 @@ from dermtail.evaluation.detection import (
 from dermtail.evaluation.intervals import Estimate, Total
 from dermtail.evaluation.misses import miss_rule
 from dermtail.evaluation.plain import estimates_frame, plain
+from dermtail.evaluation.readers import Readers
 from dermtail.evaluation.sample import Contrast, Detection, Sample
 from dermtail.evaluation.subgroups import Subgroup, score_trait
 from dermtail.evaluation.triage import Triage, TriageFigures, judge, triage_figures
@@ -144,6 +145,8 @@ class Scores(Figures):
             figures like those of a class. Where the cancers are not known, `missed` is `None`.
         per: What a row is: an `"image"` or a `"lesion"`.
         seen: The rows that were left out because the model had seen them.
+        readers: With a table of readers: under `each`, a reader's figures, the model's gains on them and their
+            agreement; and the `kappa` among the readers.
         calls_only: Whether the table holds only zeros and ones, as a reader's calls do. Every figure that needs a
             ranking or a probability is then undefined.
     """
@@ -156,6 +159,7 @@ class Scores(Figures):
     actions: ActionScores | None
     calls_only: bool
     seen: int = 0
+    readers: Readers | None = None
 
     def cancers_sentence(self) -> str:
         """Say which diagnoses were taken as malignant, and which not."""

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from dermtail.data.labels.labels import Labels
-from dermtail.evaluation.intervals import FEW, Estimate, Total
+from dermtail.evaluation.intervals import FEW, UNDEFINED, Estimate, Total
 from dermtail.evaluation.sample import Contrast, Detection, Sample
+
+_OF_CANCERS = ("auroc", "sensitivity", "specificity", "calibration_slope", "calibration_intercept")
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,19 @@ class Found:
 
 @dataclass(frozen=True)
 class SubgroupCancers:
-    """Of ``n`` images of cancers, ``missed`` were missed. ``auroc`` is that of malignant against benign."""
+    """Of ``n`` images of cancers, ``missed`` were missed. ``auroc`` is that of malignant against benign.
+
+    The sensitivity and the specificity are those of the referrals, and the calibration is that of the risk.
+    """
 
     n: int
     missed: int | None
     share: Estimate
     auroc: Estimate
+    sensitivity: Estimate
+    specificity: Estimate
+    calibration_slope: Estimate
+    calibration_intercept: Estimate
 
 
 @dataclass(frozen=True)
@@ -91,7 +100,8 @@ def _subgroup(everything: Contrast[Sample], classes: Sequence[str]) -> Subgroup:
         sensitivities.add(sensitivity)
         areas.add(area)
         per_class[classes[at]] = Found(int(detection.own.positive.sum()), sensitivity.estimate(), area.estimate())
-    cancers, groups = everything.map(Sample.of_cancers), everything.own.grouping.count
+    cancers, groups = everything.map(Sample.of_referrals), everything.own.grouping.count
+    is_mixed = sample.cancer.any() and not sample.cancer.all()
     return Subgroup(
         n=len(everything.own.targets),
         groups=groups,
@@ -105,6 +115,6 @@ def _subgroup(everything: Contrast[Sample], classes: Sequence[str]) -> Subgroup:
             n=int(cancers.own.positive.sum()),
             missed=count_missed(everything),
             share=everything.estimate(lambda each: each.missed_share(cancers.own.positive)),
-            auroc=cancers.estimate(Detection.auroc),
+            **{name: cancers.estimate(getattr(Detection, name)) if is_mixed else UNDEFINED for name in _OF_CANCERS},
         ),
     )

@@ -20,6 +20,7 @@ from dermtail.data.tables.table import Table, read_table
 from dermtail.errors import DermtailError, listing, suggestion
 from dermtail.evaluation.calibration import states_risks
 from dermtail.evaluation.cases import Cases, make_cases
+from dermtail.evaluation.flow import Stage, flow_of
 from dermtail.evaluation.triage import set_referral
 from dermtail.fusion.costs import Costs, default_costs, load_costs
 from dermtail.model.policy import Policy
@@ -73,6 +74,7 @@ class Aligned:
     seen: int
     title: str
     pictures: Mapping[str, str]
+    flow: Sequence[Stage]
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def align(
     malignant = tuple(name for name in classes if name in cancers)
     note_hidden_cancers(reading.class_map, diagnoses, cancers)
     policy.check(classes, malignant)
-    chosen = with_stand_ins(labels.take(in_part), classes, cancers, first)
+    chosen = with_stand_ins(labels.only(in_part, f"Not in the {options.part or 'test'} set"), classes, cancers, first)
     costs = load_costs(options.cost, classes, options.rewards, reading.encodings).with_cancers(malignant)
     deciding, of_images = costs if has_costs else default_costs(classes, malignant), tables
     tables = {name: _in_rows(name, table, known, in_part, deciding, options) for name, table in tables.items()}
@@ -147,7 +149,7 @@ def align(
     chosen, tables = matched_rows(chosen, tables, options.skip_bad)
     progress(Step("Joining the tables", 3, 4))
     rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"))
-    scored, per = chosen.take(rows), labels.per
+    scored, per = chosen.only(rows, "Seen in training, or of such a lesion or patient"), labels.per
     note_absent_classes(scored.take(np.flatnonzero(scored.in_own_classes())))
     cases = []
     for name, whole in tables.items():
@@ -166,6 +168,7 @@ def align(
             own = replace(make_cases(scored, table, costs, deciding.name if is_ours else ""), refer=options.refer)
         except DermtailError as error:
             raise DermtailError(f"{name}: {error}") from error
+        own = replace(own, threshold_set_here=options.part == "val" and table.referral is not None)
         cases.append(_with_referrals(own, name))
     progress(Step("Joining the tables", 4, 4))
     training = labels.take(split.rows("train")) if split and len(split.rows("train")) else labels
@@ -173,7 +176,8 @@ def align(
     pictures = {}
     if known.images is not None and known.owners is not None:
         pictures = {labels.ids[row]: image for row, image in zip(known.owners, known.images.ids, strict=True)}
-    return Aligned(cases, malignant, training.counts_of(classes), split, len(chosen) - len(rows), title, pictures)
+    counts, flow = training.counts_of(classes), flow_of(scored, known.images)
+    return Aligned(cases, malignant, counts, split, len(chosen) - len(rows), title, pictures, flow)
 
 
 def _with_referrals(cases: Cases, name: str) -> Cases:

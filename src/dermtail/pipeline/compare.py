@@ -81,6 +81,7 @@ def compare(
     report: StrPath | None = None,
     images: StrPath | None = None,
     figures: StrPath | None = None,
+    supplement: bool = False,
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Comparison:
@@ -109,7 +110,9 @@ def compare(
         skip_bad: Leave out labelled images that have no prediction or no part, and list them.
         report: An HTML file to write the report to.
         images: The folder of images, for the report's pictures.
-        figures: A folder that gets each plot as PDF and SVG, and each table as CSV and LaTeX.
+        figures: A folder that gets a paper's plots as PDF and SVG, its tables as CSV and LaTeX, and a draft of its
+            methods.
+        supplement: Add every plot and table of the report to that folder.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
@@ -127,7 +130,7 @@ def compare(
         print(comparison.differences["new"].balanced_accuracy)
         ```
     """
-    outputs = Outputs.checked(report, figures)
+    outputs = Outputs.checked(report, figures, supplement)
     if isinstance(predictions, str | Path | Predictions | pd.DataFrame) or len(predictions) < 2:
         raise DermtailError("compare needs two or more tables of predictions. To score one, use evaluate.")
     sources = predictions if isinstance(predictions, Mapping) else _named(predictions)
@@ -149,11 +152,14 @@ def compare(
     )
     if outputs.wanted:
         from dermtail.report.comparison import comparison_page  # Plotting takes a second to import.
+        from dermtail.report.paper import paper
 
         parts = {name: Part(aligned.title, UNKNOWN_TRAINING, cases[name], result.models[name]) for name in cases}
         files = picture_files(aligned, images)
         content = ComparisonReport(parts, result.differences, notes.current(), files, aligned.split)
-        outputs.write(comparison_page(content), progress)
+        outputs.write(
+            lambda: comparison_page(content), lambda: paper(parts, result.differences, aligned.flow), progress
+        )
     return result
 
 

@@ -11,11 +11,15 @@ from dermtail.data.images.files import find_images
 from dermtail.data.labelled_files import files_of, labelled_files
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.sources.file import is_sources_file
-from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
-from dermtail.errors import counted
+from dermtail.data.tables.frames import TableInput, TableInputs, as_table, as_tables
+from dermtail.data.tables.table import read_table
+from dermtail.errors import DermtailError, counted
+from dermtail.evaluation.readers import score_readers
+from dermtail.evaluation.sample import Sample
 from dermtail.evaluation.scores import Scores, score
 from dermtail.files import StrPath
 from dermtail.pipeline.alignment import Aligned, CaseOptions, align
+from dermtail.predictions.readers import read_readers
 from dermtail.predictions.table import Predictions
 from dermtail.progress import Progress, silent
 from dermtail.report.content import Part, Report
@@ -46,6 +50,8 @@ def evaluate(
     report: StrPath | None = None,
     images: StrPath | None = None,
     figures: StrPath | None = None,
+    supplement: bool = False,
+    readers: TableInput | None = None,
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Scores:
@@ -71,7 +77,10 @@ def evaluate(
         skip_bad: Leave out labelled images that have no prediction or no part, and list them.
         report: An HTML file to write the report to.
         images: The folder of images, for the report's pictures.
-        figures: A folder that gets each plot as PDF and SVG, and each table as CSV and LaTeX.
+        figures: A folder that gets a paper's plots as PDF and SVG, its tables as CSV and LaTeX, and a draft of its
+            methods.
+        supplement: Add every plot and table of the report to that folder.
+        readers: A table of people's decisions, with a column for each, or the columns `reader` and `decision`.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
@@ -88,7 +97,7 @@ def evaluate(
         print(scores.balanced_accuracy, scores.malignant.missed)
         ```
     """
-    outputs = Outputs.checked(report, figures)
+    outputs = Outputs.checked(report, figures, supplement)
     choice = CaseOptions(
         Reading(**options), split, part, cost, rewards, malignant, by, keep_seen, skip_bad, per, allow_leak, refer
     )
@@ -96,13 +105,20 @@ def evaluate(
     aligned = align({source: predictions}, as_tables(truth, "labels"), choice, progress)
     (cases,) = aligned.cases
     scores = replace(score(cases, aligned.training_counts, aligned.malignant, progress), seen=aligned.seen)
+    if readers is not None:
+        if scores.triage is None:
+            raise DermtailError("--readers needs cancers and benign classes. Name the cancers with --malignant.")
+        table = read_table(as_table(readers, "readers"), choice.reading.encodings, typed=True)
+        decisions = read_readers(table, cases.labels, scores.malignant.classes)
+        scores = replace(scores, readers=score_readers(Sample.of(cases, aligned.malignant), decisions))
     if outputs.wanted:
         from dermtail.report.page import score_page  # Plotting takes a second to import.
+        from dermtail.report.paper import paper
 
         files = picture_files(aligned, images)
         parts = [Part(aligned.title, UNKNOWN_TRAINING, cases, scores)]
         content = Report(f"Evaluation of {Path(source).name}", parts, notes.current(), files, split=aligned.split)
-        outputs.write(score_page(content), progress)
+        outputs.write(lambda: score_page(content), lambda: paper({"": parts[0]}, {}, aligned.flow), progress)
     return scores
 
 

@@ -66,7 +66,7 @@ def listed_rows(labels: Labels, index: IdIndex, what: str) -> Labels:
         len(absent), f"labelled {labels.per} has no {what}, and is", f"labelled {labels.per}s have no {what}, and are"
     )
     notes.warn(f"{subject} not scored: {listing(absent, 20)}.")
-    return labels.take(np.flatnonzero(found))
+    return labels.only(np.flatnonzero(found), f"No {what}")
 
 
 def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool) -> Ints:

@@ -36,9 +36,7 @@ from dermtail.predictions.table import (
 Value = TypeVar("Value")
 
 _NOTES = tuple(name for pair in SPARE_NAMES.items() for name in pair)
-_ANSWERS = dict.fromkeys(("yes", "y", "true", "1", "1.0"), True) | dict.fromkeys(
-    ("no", "n", "false", "0", "0.0"), False
-)
+ANSWERS = dict.fromkeys(("yes", "y", "true", "1", "1.0"), True) | dict.fromkeys(("no", "n", "false", "0", "0.0"), False)
 _PREDICTED = re.compile(r"decision|(y|top1?)?pred(icted|iction)?(label|class|dx|diagnosis)?|top1?(label|class)")
 _PLAIN_WORDS = {"target", "p", "prob", "proba", "probability", "score", "pred", "prediction", "risk", "y", "malignant"}
 _TRUE_AND_FALSE = (("1", "0"), ("1.0", "0.0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("positive", "negative"))
@@ -92,7 +90,7 @@ def as_predictions(table: Table, expected: Expected) -> Predictions:
         malignant=optional(CANCERS, lambda column: _cancers(table, column, classes)) or (),
         lacks=optional(own_column("lacks", classes), lambda column: tuple(table.cells[column])),
         risk=optional(own_column("risk", classes), lambda name: table.numbers([name])[:, 0] if name in ours else None),
-        refer=optional(own_column("refer", classes), lambda column: yes_or_no(table, column)),
+        refer=optional(own_column("refer", classes), lambda column: _yes_or_no(table, column)),
         referral=optional(REFERRAL, lambda column: _referral(table, column)),
     )
 
@@ -314,8 +312,8 @@ def _floors(table: Table, column: str) -> dict[str, float]:
     return floors
 
 
-def yes_or_no(table: Table, column: str) -> Bools:
-    answers = table.cells[column].str.lower().map(_ANSWERS)
+def _yes_or_no(table: Table, column: str) -> Bools:
+    answers = table.cells[column].str.lower().map(ANSWERS)
     if len(odd := answers.index[answers.isna()]):
         raise DermtailError(
             f"{table.path}, row {odd[0]}: '{column}' is '{table.cells[column][odd[0]]}'. Write yes or no in every row."

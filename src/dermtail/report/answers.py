@@ -6,6 +6,7 @@ The first sentence of each list is its headline.
 import math
 from collections.abc import Mapping
 
+from dermtail.errors import counted
 from dermtail.evaluation.differences import Differences
 from dermtail.evaluation.intervals import Estimate
 from dermtail.evaluation.scores import Scores
@@ -26,8 +27,8 @@ def of_scores(scores: Scores, title: str = "Scored") -> list[str]:
     groups = "" if scores.unit == scores.per else f" of {scores.groups:,} {scores.unit}s"
     said = [
         *verdict(scores),
-        f"{title}, {scores.n:,} {scores.per}s{groups}: balanced accuracy {cell(scores.balanced_accuracy)}, "
-        f"accuracy {cell(scores.accuracy)}.",
+        f"{title.removesuffix(f' {scores.per}s')}, {scores.n:,} {scores.per}s{groups}: "
+        f"balanced accuracy {cell(scores.balanced_accuracy)}, accuracy {cell(scores.accuracy)}.",
     ]
     cancers = scores.malignant
     if cancers.n:
@@ -38,7 +39,7 @@ def of_scores(scores: Scores, title: str = "Scored") -> list[str]:
     if scores.actions:
         name, best = min(scores.actions.always.items(), key=lambda pair: pair[1].total_cost)
         said[-1] += f" The best single action, {name}, would cost {number(best.total_cost)}."
-    return [*said, *_basis(scores), next_step(scores)]
+    return [*said, *of_readers(scores), *_basis(scores), next_step(scores)]
 
 
 def verdict(scores: Scores) -> list[str]:
@@ -68,6 +69,17 @@ def verdict(scores: Scores) -> list[str]:
     return said
 
 
+def of_readers(scores: Scores) -> list[str]:
+    if scores.readers is None:
+        return []
+    readers, found = scores.readers.each.values(), []
+    for name in ("sensitivity", "specificity"):
+        marks = [figure_of(each, f"{name}_gain", signed=True).remark for each in readers]
+        found.append(f"its {name} is clearly higher than {marks.count('better')} and lower than {marks.count('worse')}")
+    among = "" if math.isnan(kappa := scores.readers.kappa.value) else f" Kappa among the readers: {kappa:.2f}."
+    return [f"The model against {counted(len(readers), 'reader', 'readers')}: {'; '.join(found)}.{among}"]
+
+
 def next_step(scores: Scores) -> str:
     triage = scores.triage
     if triage is None:
@@ -90,7 +102,7 @@ def of_comparison(models: Mapping[str, Scores], differences: Mapping[str, Differ
     reference, first = next(iter(models.items()))
     said = [which_is_better(name, reference, first, gaps) for name, gaps in differences.items()]
     if len(differences) == 1:
-        said += _changes(*models.values(), *differences.values())
+        said += _changes(first, models[name := next(iter(differences))], differences[name])
     if first.triage:
         verdicts = (
             f"{name}: {each.triage.verdict} ({percent(each.triage.target, 6)})"

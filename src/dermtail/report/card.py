@@ -56,9 +56,9 @@ def write_card(path: Path, report: Report, makeup: Makeup) -> None:
     rows = zip(labels.classes, labels.counts(), labels.group_counts(), strict=True)
     content = {"report": report, "main": main, "labels": labels, "rows": list(rows), "model": makeup}
     bases = sorted({each.backbone for each in makeup.weights if each.revision and "/" in each.backbone})
-    path.write_text(render("card.md", plain=_plain, bases=bases, **content) + "\n", encoding="utf-8")
+    path.write_text(render("card.md", plain=plain, bases=bases, **content) + "\n", encoding="utf-8")
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Users' text, which Markdown then shows as it is."""
     return re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(text.split()))

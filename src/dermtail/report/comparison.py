@@ -14,7 +14,6 @@ from dermtail.report.figures import forest
 from dermtail.report.mistakes import gallery
 from dermtail.report.page import Page, make_page
 from dermtail.report.score_tables import OVERALL, level_name
-from dermtail.report.wording import NOT_ADJUSTED
 
 
 def comparison_page(
@@ -30,7 +29,7 @@ def comparison_page(
         for name, part in report.parts.items()
         if report.files
     }
-    page = make_page(
+    return make_page(
         "comparison.html",
         [plot for kind in plots.values() for plot in kind],
         title=title or f"Comparison of {', '.join(report.parts)}",
@@ -43,7 +42,6 @@ def comparison_page(
         galleries=galleries,
         adaptation=adaptation,
     )
-    return replace(page, notes=[NOT_ADJUSTED, *page.notes])
 
 
 def write_comparison(private: Path, shareable: Path, report: ComparisonReport) -> None:
@@ -53,7 +51,7 @@ def write_comparison(private: Path, shareable: Path, report: ComparisonReport) -
     with styled():
         drawn = curves(report.parts)
     for path, content in ((private, report), (shareable, of_groups)):
-        path.write_text(comparison_page(content, report.title, drawn).html, encoding="utf-8")
+        path.write_text(comparison_page(content, report.title, drawn).text, encoding="utf-8")
 
 
 def _forests(report: ComparisonReport) -> dict[str, list[Plot]]:
@@ -82,7 +80,7 @@ def _forests(report: ComparisonReport) -> dict[str, list[Plot]]:
         "subgroups": drawn(
             "differences-by-subgroup",
             " in balanced accuracy",
-            [f"{trait_heading(trait)}: {level_name(level, first.subgroups[trait][level])}" for trait, level in levels],
+            [f"{trait_heading(trait)}: {level_name(first, trait, level)}" for trait, level in levels],
             {pair: [each.subgroups[t][level].balanced_accuracy for t, level in levels] for pair, each in pairs.items()},
         ),
     }

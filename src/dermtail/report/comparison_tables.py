@@ -31,30 +31,30 @@ class SideBySide:
         ]
         for name, n, place in [*kinds, ("All cancers", cancers.n, ())] if len(kinds) > 1 else kinds:
             rows |= {f"{name}: missed of {n:,}": (*place, "missed"), f"{name}: share": (*place, "share")}
-        return self._table("missed-cancers", "Missed cancers", rows, "malignant")
+        return self.of("missed-cancers", "Missed cancers", rows, "malignant")
 
     def triage(self) -> Table:
         rows: dict[str, Place] = {"Cancers referred": "sensitivity"}
         if self.first.triage and self.first.triage.melanomas:
             rows["Melanomas referred"] = ("melanomas", "share")
         rows |= {"Benign not referred": "specificity", "All referred": "referral_rate"}
-        return self._table("referrals", "Referrals", rows, "triage")
+        return self.of("referrals", "Referrals", rows, "triage")
 
     def overall(self) -> Table:
         sets = {"Mean size of the sets": "set_size"} if self._all_have_sets() else {}
-        return self._table("overall", "Overall", single.OVERALL | single.CALIBRATION | sets)
+        return self.of("overall", "Overall", single.OVERALL | single.CALIBRATION | sets)
 
     def malignant(self) -> Table:
-        return self._table("malignant", "Malignant against benign", single.MALIGNANT, "malignant")
+        return self.of("malignant", "Malignant against benign", single.MALIGNANT, "malignant")
 
     def binary(self, positive: str) -> Table:
-        return self._table("two-classes", f"Finding {positive}", single.BINARY, "binary")
+        return self.of("two-classes", f"Finding {positive}", single.BINARY, "binary")
 
     def by_class(self, figures: Figures = single.BY_CLASS) -> list[Table]:
         tables = []
         for title, place in figures.items():
             rows = {name: _within(place, "per_class", name) for name, each in self.first.per_class.items() if each.n}
-            tables.append(self._table(f"{_file_name(title)}-by-class", f"{title} by class", rows))
+            tables.append(self.of(f"{_file_name(title)}-by-class", f"{title} by class", rows))
         return tables
 
     def more_by_class(self) -> list[Table]:
@@ -63,18 +63,18 @@ class SideBySide:
 
     def by_tier(self) -> Table:
         rows = {tier: (tier, "sensitivity") for tier in self.first.tiers}
-        return self._table("by-tier", "Mean sensitivity by tier", rows, "tiers")
+        return self.of("by-tier", "Mean sensitivity by tier", rows, "tiers")
 
     def subgroups(self, trait: str) -> list[Table]:
         first, tables = self.first, []
         figures: Figures = {**(_CANCERS if first.malignant.n else {}), **single.BY_SUBGROUP}
         for title, place in {**figures, f"Cost per {first.per}": "cost_per_image"}.items():
             rows = {
-                f"{single.level_name(level, each)} (n = {each.n:,})": _within(place, level)
+                f"{single.level_name(first, trait, level)} (n = {each.n:,})": _within(place, level)
                 for level, each in first.subgroups[trait].items()
             }
             name = f"{single.trait_file(first, trait)}-{_file_name(title)}"
-            tables.append(self._table(name, f"{title} by {trait_heading(trait)}", rows, "subgroups", trait))
+            tables.append(self.of(name, f"{title} by {trait_heading(trait)}", rows, "subgroups", trait))
         return tables
 
     def subgroup_classes(self, trait: str) -> Table:
@@ -84,12 +84,12 @@ class SideBySide:
             for name, found in each.per_class.items()
         }
         name = f"{single.trait_file(self.first, trait)}-classes"
-        return self._table(name, f"Sensitivity by {trait_heading(trait)} and class", rows, "subgroups", trait)
+        return self.of(name, f"Sensitivity by {trait_heading(trait)} and class", rows, "subgroups", trait)
 
     def _all_have_sets(self) -> bool:
         return all(each.set_size for each in self.models.values())
 
-    def _table(self, name: str, title: str, rows: Figures, *start: str) -> Table:
+    def of(self, name: str, title: str, rows: Figures, *start: str) -> Table:
         """Each row's place, from ``start`` on, is the same in a model's scores and in the differences."""
         reference, cells = next(iter(self.models)), []
         for label, place in rows.items():

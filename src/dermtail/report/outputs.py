@@ -1,9 +1,10 @@
-"""Where ``evaluate`` and ``compare`` write: a page, and a folder of its plots and tables."""
+"""Where ``evaluate`` and ``compare`` write: a page, and a folder with the figures and tables for a paper."""
 
 import hashlib
 import json
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,11 +27,14 @@ class Outputs:
 
     report: Path | None
     figures: Path | None
+    supplement: bool = False
 
     @staticmethod
-    def checked(report: StrPath | None, figures: StrPath | None) -> "Outputs":
+    def checked(report: StrPath | None, figures: StrPath | None, supplement: bool) -> "Outputs":
         """Refuse now, before the scoring, what can be known to fail."""
-        outputs = Outputs(None if report is None else Path(report), None if figures is None else Path(figures))
+        if supplement and figures is None:
+            raise DermtailError("--supplement adds to the folder of --figures. Give that too.")
+        outputs = Outputs(Path(report) if report else None, Path(figures) if figures else None, supplement)
         if outputs.report:
             check_out_file(outputs.report, "a dermtail report", _is_report)
         if outputs.figures:
@@ -45,12 +49,17 @@ class Outputs:
     def wanted(self) -> bool:
         return bool(self.report or self.figures)
 
-    def write(self, page: "Page", progress: Progress) -> None:
+    def write(self, make_page: Callable[[], "Page"], make_paper: Callable[[], "Page"], progress: Progress) -> None:
+        """Each is made only if it is wanted. The supplement is every plot and table of the page."""
+        page = make_page() if self.report or self.supplement else None
         if self.figures:
-            _replace(self.figures, _contents(page, progress))
-        if self.report:
+            paper = make_paper()
+            if page and self.supplement:
+                paper = replace(paper, tables=[*page.tables, *paper.tables], plots=[*page.plots, *paper.plots])
+            _replace(self.figures, _contents(paper, progress))
+        if page and self.report:
             with new_file(self.report) as draft:
-                draft.write_text(page.html, encoding="utf-8")
+                draft.write_text(page.text, encoding="utf-8")
 
 
 def _is_report(path: Path) -> bool:
@@ -59,7 +68,7 @@ def _is_report(path: Path) -> bool:
 
 
 def _contents(page: "Page", progress: Progress) -> dict[str, bytes]:
-    contents = {"notes.txt": "".join(f"{text}\n" for text in page.notes).encode()}
+    contents = {"notes.txt": "".join(f"{text}\n" for text in page.notes).encode(), "methods.md": page.text.encode()}
     for done, plot in enumerate(page.plots, 1):
         contents[f"{plot.name}.svg"] = plot.svg
         contents[f"{plot.name}.pdf"], complete = plot.pdf()

@@ -25,9 +25,9 @@ from dermtail.report.tables import Table
 
 @dataclass(frozen=True)
 class Page:
-    """The HTML, every table and plot in it, and the ``notes`` that must go with them wherever they are used."""
+    """The ``text``, every table and plot in it, and the ``notes`` that must go with them wherever they are used."""
 
-    html: str
+    text: str
     tables: Sequence[Table]
     plots: Sequence[Plot]
     notes: Sequence[str]
@@ -38,7 +38,7 @@ def write_report(private: Path, shareable: Path, report: Report) -> None:
     plots, parts = _plots(report), [part.without_small_subgroups() for part in report.parts]
     of_groups = replace(report, parts=parts, notes=report.notes.shareable(), files={}, suspects=None, shareable=True)
     for path, content in ((private, report), (shareable, of_groups)):
-        path.write_text(score_page(content, plots).html, encoding="utf-8")
+        path.write_text(score_page(content, plots).text, encoding="utf-8")
 
 
 def _plots(report: Report) -> dict[str, list[Plot]]:
@@ -76,15 +76,19 @@ def score_page(report: Report, drawn: dict[str, list[Plot]] | None = None) -> Pa
 def make_page(template: str, drawn: Sequence[Plot], main: Part, notes: Notes, **content: Any) -> Page:
     """The template chooses the tables, and each is kept as it is set, so that the files and the page never differ."""
     tables: list[Table] = []
+    html = _filled(template, tables.append, content | {"main": main, "notes": notes, "per": main.scores.per})
+    return Page(html, tables, drawn, captions(main, notes))
+
+
+def captions(main: Part, notes: Notes) -> list[str]:
     scores = main.scores
-    html = _filled(template, tables.append, content | {"main": main, "notes": notes, "per": scores.per})
     groups = "" if scores.unit == scores.per else f" of {scores.groups:,} {scores.unit}s"
     said = [f"{main.title}: {scores.n:,} {scores.per}s{groups}.", f"The costs are “{main.cases.costs.name}”."]
     said += [scores.cancers_sentence(), scores.malignant.missed_means]
     said += [scores.decision_rule, main.method, wording.intervals_sentence(scores.unit)]
     if scores.subgroups:
         said.append(wording.too_small_sentence(scores.unit))
-    return Page(html, tables, drawn, [*said, *notes.warnings, *notes.remarks])
+    return [*said, *notes.warnings, *notes.remarks]
 
 
 def render(template: str, **content: Any) -> str:
@@ -114,6 +118,7 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
     environment.filters |= {"figure": wording.figure, "interval": wording.interval, "number": wording.number}
     environment.filters |= {"percent": wording.percent, "digits": wording.digits, "whole": "{:,}".format}
     environment.filters |= {"unbroken": _unbroken, "chance": wording.chance, "sections": _in_sections}
+    environment.filters["heading"] = trait_heading
     environment.globals |= {
         "keep": keep,
         "tables": score_tables,

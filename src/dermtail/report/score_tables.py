@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dermtail.data.labels.metadata import trait_heading
+from dermtail.data.labels.metadata import named_level, trait_heading
 from dermtail.data.split import PARTS, Split
 from dermtail.evaluation.detection import BinaryScores, MalignantScores
 from dermtail.evaluation.ranking import SENSITIVITIES
+from dermtail.evaluation.readers import Readers
 from dermtail.evaluation.scores import ActionScores, Scores
-from dermtail.evaluation.subgroups import Subgroup
 from dermtail.fusion.costs import Costs
 from dermtail.report.content import Fused
 from dermtail.report.tables import Cell, Figures, Rows, Table, cell, figure_of, figure_table, table
@@ -42,6 +42,12 @@ MALIGNANT: Figures = {
     "AUROC": "auroc",
     **FIT,
     **SPECIFICITIES,
+}
+OF_CANCERS = {
+    "Cancers referred": "sensitivity",
+    "Benign not referred": "specificity",
+    "AUROC for cancer": "auroc",
+    **FIT,
 }
 BINARY = {
     "Positive predictive value": "positive_predictive_value",
@@ -79,6 +85,20 @@ def referrals(scores: Scores) -> Table:
     return table(
         "referrals", "Referrals", ["Diagnosis", "Share referred", "Referred", plural(scores.per), "Kind"], rows
     )
+
+
+def readers(found: Readers, per: str) -> Table:
+    rows: Rows = [
+        [
+            *(name, each.n, each.sensitivity, each.specificity),
+            *(cell(gain, signed=True) for gain in (each.sensitivity_gain, each.specificity_gain)),
+            *(each.agreement, each.kappa),
+        ]
+        for name, each in found.each.items()
+    ]
+    header = ["Reader", plural(per), "Sensitivity", "Specificity", "Model − reader: sensitivity"]
+    header += ["Model − reader: specificity", "Agreement with the model", "Kappa"]
+    return table("readers", "Readers", header, rows)
 
 
 def malignant(scores: MalignantScores) -> Table:
@@ -133,28 +153,32 @@ def policies(scores: Scores, always: ActionScores) -> Table:
 
 
 def subgroups(scores: Scores, trait: str) -> Table:
-    rows = [(level_name(name, each), each) for name, each in scores.subgroups[trait].items()]
+    rows = [(level_name(scores, trait, name), each) for name, each in scores.subgroups[trait].items()]
     columns = {**_sizes(scores), "Classes": "n_classes", **BY_SUBGROUP, f"Cost per {scores.per}": "cost_per_image"}
     return figure_table(trait_file(scores, trait), f"By {trait}", trait_heading(trait), rows, columns)
 
 
 def subgroup_cancers(scores: Scores, trait: str) -> Table:
-    rows = [(level_name(name, each), each.malignant) for name, each in scores.subgroups[trait].items()]
+    rows = [(level_name(scores, trait, name), each.malignant) for name, each in scores.subgroups[trait].items()]
     columns = {"Cancers missed": "missed", f"{plural(scores.per)} of cancer": "n", "Share missed": "share"}
-    columns["AUROC, malignant against benign"] = "auroc"
+    columns |= OF_CANCERS
     name = f"{trait_file(scores, trait)}-cancers"
     return figure_table(name, f"Cancers by {trait}", trait_heading(trait), rows, columns)
 
 
 def subgroup_classes(scores: Scores, trait: str) -> Table:
     levels, corner = scores.subgroups[trait], f"{trait_heading(trait)}: class"
-    rows = [(f"{level}: {name}", found) for level, each in levels.items() for name, found in each.per_class.items()]
+    rows = [
+        (f"{named_level(trait, level)}: {name}", found)
+        for level, each in levels.items()
+        for name, found in each.per_class.items()
+    ]
     columns = {plural(scores.per): "n", "Sensitivity": "sensitivity", "AUROC": "auroc"}
     return figure_table(f"{trait_file(scores, trait)}-classes", f"By {trait} and class", corner, rows, columns)
 
 
-def level_name(name: str, subgroup: Subgroup) -> str:
-    return f"{name} *" if subgroup.too_small else name
+def level_name(scores: Scores, trait: str, level: str) -> str:
+    return named_level(trait, level) + " *" * scores.subgroups[trait][level].too_small
 
 
 def trait_file(scores: Scores, trait: str) -> str:

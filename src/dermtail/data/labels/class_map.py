@@ -66,4 +66,5 @@ class ClassMap:
             names = listing(self.dropped)
             subject = counted(rows.sum(), f"image of {names} is", f"images of {names} are")
             notes.remark(f"{subject} dropped, as asked.", public=True)
-        return replace(labels, classes=classes, targets=places[labels.targets]).without(rows)
+        kept = replace(labels, classes=classes, targets=places[labels.targets]).without(rows)
+        return kept.excluding(f"Diagnosis dropped: {listing(self.dropped)}", int(rows.sum()))

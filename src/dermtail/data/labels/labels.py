@@ -31,7 +31,8 @@ class Labels:
     joined some groups, ``stated_groups`` has them as they were.
 
     ``foreign`` has the diagnosis of each row that is of none of the classes, and is otherwise empty. Such a row's
-    target only stands in for it, as a cancer or as benign.
+    target only stands in for it, as a cancer or as benign. ``excluded`` has each reason for which rows were left out,
+    in order, with their number.
     """
 
     ids: tuple[str, ...]
@@ -51,6 +52,7 @@ class Labels:
     malignant: Ints | None = None
     stated_groups: Ints | None = None
     foreign: NDArray[np.object_] | None = None
+    excluded: tuple[tuple[str, int], ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -59,6 +61,13 @@ class Labels:
         arrays: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         ids = tuple(self.ids[row] for row in np.asarray(rows).tolist())
         return replace(self, ids=ids, traits={name: levels[rows] for name, levels in self.traits.items()}, **arrays)
+
+    def only(self, rows: Ints, reason: str) -> "Labels":
+        """These rows. The others are excluded for the ``reason``."""
+        return self.take(rows).excluding(reason, len(self) - len(rows))
+
+    def excluding(self, reason: str, n: int) -> "Labels":
+        return replace(self, excluded=(*self.excluded, (reason, n))) if n else self
 
     def cancers(self, named: str | Sequence[str] = ()) -> tuple[str, ...]:
         """Those ``named``, or else the known ones; none if any class is in doubt."""

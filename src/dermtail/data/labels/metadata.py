@@ -38,6 +38,8 @@ _NOT_GIVEN = re.compile(
 )
 _OLDEST = 130
 _FITZPATRICK_CODES = (0, 7, 8, 9, 88, 98, 99, 999)
+_FITZPATRICK_TYPES = ("I", "II", "III", "IV", "V", "VI")
+_TONES = ("very light", "light", "medium light", "medium dark", "dark", "very dark")
 SEXES = {"f": "female", "m": "male"}
 
 
@@ -50,6 +52,22 @@ class Trait(str):
 
 def trait_heading(name: str) -> str:
     return name.heading if isinstance(name, Trait) else name
+
+
+def named_level(trait: str, level: str) -> str:
+    """A skin tone's number with its name, since the scales run different ways. Any other level is as it was."""
+    column = trait.column if isinstance(trait, Trait) else trait
+    if kind_of(column) != "skin tone":
+        return level
+    scale, types = same_scale(column), _FITZPATRICK_TYPES
+    number = types.index(level.upper()) + 1 if level.upper() in types else int(level) if level.isdecimal() else -1
+    if scale == _FITZPATRICK and 1 <= number <= 6:
+        return f"Fitzpatrick {types[number - 1]} ({_TONES[number - 1]})"
+    if scale == ("skin_tone_class",) and level.isdecimal() and number <= 5:
+        return f"{level} ({_TONES[5 - number]})"
+    if "monk" in scale and level.isdecimal() and 1 <= number <= 10:
+        return f"Monk {level} ({'light' if number <= 3 else 'medium' if number <= 6 else 'dark'})"
+    return level
 
 
 def kind_of(column: str) -> str:

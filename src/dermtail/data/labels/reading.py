@@ -43,4 +43,5 @@ def read_labels(paths: Sequence[TableInput], reading: Reading, by: str, traits: 
     if by == "auto" and unit != "patient" and not reading.group_column:
         grouping.refuse_possible_group(labels, joined, keys)
     labels = replace(labels, parts=find_parts(joined, keys), malignant=find_malignant(joined, keys))
-    return replace(labels, left_out=tuple(filtered))
+    labels = labels.excluding(f"Not {' and '.join(map(str, reading.where))}", len(filtered))
+    return replace(labels.excluding("No label", len(unlabelled)), left_out=tuple(filtered))

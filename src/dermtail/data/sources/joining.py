@@ -36,6 +36,7 @@ def join_labels(sources: Sequence[Source], parts: Sequence[Labels]) -> Labels:
         malignant=_joined(parts, "malignant"),
         traits=_traits(parts),
         left_out=tuple(source.qualified(image) for source, part in pairs for image in part.left_out),
+        excluded=tuple((f"{why} ({source.name})", n) for source, part in pairs for why, n in part.excluded),
         sources=np.repeat(np.array([source.name for source in sources], dtype=object), [len(part) for part in parts]),
     )
 
