@@ -71,6 +71,7 @@ def test_readers_are_compared_on_the_cases_that_they_read(study):
     assert own.sensitivity_gain.value == pytest.approx(model[cancer].mean() - bo[cancer].mean())
     assert [own.kappa.value, found.kappa.value] == pytest.approx([cohen_kappa_score(each, bo) for each in (model, ana)])
     long = readers.reset_index().melt("image", var_name="reader", value_name="decision")
+    long.loc[5, "reader"] = "ANA"
     assert dermtail.evaluate(table, truth, readers=long).readers.each == found.each
     for spoilt, message in (
         (readers.replace("no", "perhaps"), "'perhaps' is no decision"),

@@ -48,7 +48,7 @@ def pages(simulate, tmp_path_factory):
     pd.DataFrame(1234.0 * (1 - np.eye(25)), pd.Index(CLASSES, name="true"), CLASSES).to_csv(folder / "costs.csv")
     truth = {"truth": folder / "truth.csv", "malignant": CLASSES[-1]}
     dermtail.evaluate(files[0], **truth, cost=folder / "costs.csv", report=folder / "evaluate.html")
-    with mock.patch.object(curves, "sheets", lambda panels, *columns: sheets(panels[:4], *columns)):  # One full row.
+    with mock.patch.object(curves, "sheets", lambda panels, *more, **how: sheets(panels[:4], *more, **how)):
         dermtail.compare(files, **truth, report=folder / "compare.html")
     dermtail.audit(labels=folder / "truth.csv", out=folder / "audit")
     return folder

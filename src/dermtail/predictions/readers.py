@@ -77,7 +77,8 @@ def _columns(table: Table, key: str) -> dict[str, list[str]]:
             raise DermtailError(f"{table.path}: {listing(decisions)} could each be the decision. Name one 'decision'.")
         if not decisions:
             raise DermtailError(f"{table.path} has the column '{reader[0]}', and needs one named 'decision' too.")
-        return {decisions[0]: table.filled(reader[0])}
+        spellings: dict[str, str] = {}
+        return {decisions[0]: [spellings.setdefault(name_key(name), name) for name in table.filled(reader[0])]}
     ids = table.matching([*GROUP_COLUMNS["lesion"], *GROUP_COLUMNS["patient"]])
     if truth := table.matching([*LABEL_COLUMNS, "truth", "ground_truth", "histology", "pathology", "malignant"]):
         notes.warn(f"{table.path.name}: {listing(truth)} may be the truth, and is not taken for a reader.")
