@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
+from dermtail import notes
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.malignant import is_melanoma_name
@@ -92,7 +93,16 @@ def set_referral(labels: Labels, risk: Floats, cancers: Sequence[str], target: f
     names = labels.names()
     melanomas = np.isin(names, list(filter(is_melanoma_name, set(names[rows]))))
     if melanomas.any() and target > 0.5:
-        threshold = min(threshold, _tolerance_limit(risk[melanomas], labels.groups[melanomas], 2 * target - 1)[0])
+        own = _tolerance_limit(risk[melanomas], labels.groups[melanomas], 2 * target - 1)[0]
+        if own < threshold:
+            more = np.mean((own <= risk[~rows]) & (risk[~rows] < threshold)) if not rows.all() else 0
+            notes.remark(
+                f"The melanomas lower the threshold from a risk of {100 * threshold:.3g}% to {100 * own:.3g}%, which "
+                f"refers a further {more:.0%} of the benign {labels.per}s. With few melanomas one of them sets it, so "
+                "check the labels of those with the least risk.",
+                public=True,
+            )
+            threshold = own
     return Referral(target, threshold if promised == target else min(threshold, 0.5), promised)
 
 
