@@ -89,6 +89,9 @@ def test_a_diagnosis_that_the_model_lacks_counts_as_cancer_or_benign(tmp_path, c
     assert (found.confusion, found.total_cost, found.brier) == (dropped.confusion, dropped.total_cost, dropped.brier)
     assert "SCC (10) as cancer, wart (5) as benign" in caplog.text
     assert "Missed: the target of referring 95%" in (tmp_path / "r.html").read_text()
+    caplog.clear()
+    dermtail.evaluate(given[0][:83], given[1], skip_bad=True)
+    assert "SCC (3) as cancer. " in caplog.text
     with pytest.raises(DermtailError, match="has no class other"):
         dermtail.evaluate(*tables(("MEL", 18, 2), ("NV", 10, 30), ("other", 4, 6)))
 

@@ -15,6 +15,7 @@ from dermtail.adaptation.selection import Crossed, choose_way
 from dermtail.adaptation.ways import Clinic
 from dermtail.data.collection import ImageSet, LabelInputs, open_images
 from dermtail.data.labels.class_map import ClassMap
+from dermtail.data.labels.foreign import note_foreign
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.names import IMAGE_SUFFIXES, among
 from dermtail.data.preparation import DataOptions
@@ -198,6 +199,7 @@ def adapt(
         refer = old.referral.target
     policy = Policy(refer, old.floors if min_sensitivity is None else min_sensitivity)
     policy.check(classes, cancers)
+    note_foreign(dataset.labels, every)
     note_limits(dataset, original.manifest, costs)
     if original.manifest.tables:
         clinic = Clinic(dataset, original.manifest.all_patterns(), [members], None)

@@ -9,7 +9,7 @@ from dermtail import notes
 from dermtail.data.arrays import Ints
 from dermtail.data.cases.schema import CaseColumns
 from dermtail.data.labelled_files import read_truth
-from dermtail.data.labels.foreign import foreign_classes, with_stand_ins
+from dermtail.data.labels.foreign import foreign_classes, note_foreign, with_stand_ins
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.labels.options import Reading
@@ -150,6 +150,7 @@ def align(
     progress(Step("Joining the tables", 3, 4))
     rows = new_rows(chosen, tables, options.keep_seen or options.part in ("train", "val"))
     scored, per = chosen.only(rows, "Seen in training, or of such a lesion or patient"), labels.per
+    note_foreign(scored, cancers)
     note_absent_classes(scored.take(np.flatnonzero(scored.in_own_classes())))
     cases = []
     for name, whole in tables.items():

@@ -86,6 +86,8 @@ def next_step(scores: Scores) -> str:
         return "Next, check each class: an average can hide a rare one."
     if triage.by_decisions and triage.verdict != MET:
         return "Next, set a threshold on labelled cases, with `dermtail adapt` or `dermtail fuse`."
+    if triage.threshold_set_here and triage.cancers_needed:
+        return "Next, label more cases and set the threshold again: `dermtail choose`, and then `dermtail adapt`."
     if triage.threshold_set_here:
         return "Next, confirm the threshold on new cases: `dermtail predict`, and then `dermtail evaluate`."
     if triage.verdict == MISSED:

@@ -1,5 +1,6 @@
 """True diagnoses that a model lacks. They still count as cancers or as benign."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -31,10 +32,15 @@ def with_stand_ins(labels: Labels, classes: Sequence[str], cancers: Sequence[str
         return labels.in_classes(classes, source)
     targets = np.where(np.isin(names, [name for name in foreign if kinds[name]]), commonest[True], commonest[False])
     targets[~rows] = labels.take(np.flatnonzero(~rows)).in_classes(classes, source).targets
-    said = (f"{name} ({(names == name).sum():,}) as {'cancer' if kinds[name] else 'benign'}" for name in foreign)
-    notes.warn(
-        f"The model lacks some of the true diagnoses, so these are scored only as cancer or benign: {', '.join(said)}. "
-        f"The figures of the classes leave them out. If one is another name for a class, add --map {foreign[0]}=CLASS.",
-        public=True,
-    )
     return replace(labels, classes=tuple(classes), targets=targets, foreign=np.where(rows, names, ""))
+
+
+def note_foreign(labels: Labels, cancers: Sequence[str]) -> None:
+    if counts := Counter(sorted(labels.names()[~labels.in_own_classes()])):
+        said = (f"{name} ({n:,}) as {'cancer' if name in cancers else 'benign'}" for name, n in counts.items())
+        notes.warn(
+            f"The model lacks some of the true diagnoses, so these are scored only as cancer or benign: "
+            f"{', '.join(said)}. The figures of the classes leave them out. If one is another name for a class, add "
+            f"--map {min(counts)}=CLASS.",
+            public=True,
+        )
