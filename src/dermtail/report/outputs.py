@@ -30,7 +30,7 @@ class Outputs:
     supplement: bool = False
 
     @staticmethod
-    def checked(report: StrPath | None, figures: StrPath | None, supplement: bool) -> "Outputs":
+    def checked(report: StrPath | None, figures: StrPath | None, supplement: bool = False) -> "Outputs":
         """Refuse now, before the scoring, what can be known to fail."""
         if supplement and figures is None:
             raise DermtailError("--supplement adds to the folder of --figures. Give that too.")
