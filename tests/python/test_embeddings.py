@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import dermtail
 from dermtail import DermtailError
 from dermtail.data import embeddings as reading
+from dermtail.data.kinds import InputKind
 
 ONE_HEAD = {"method": "logit-adjustment", "distribution": 1, "folds": 2}
 
@@ -177,3 +178,14 @@ def test_embeddings_of_other_settings_are_refused(lesions, tmp_path):
     assert len(dermtail.predict(model, made(image, "same.csv"))) == 1
     with pytest.raises(DermtailError, match=r"colour none.*was given.*colour gray-world"):
         dermtail.predict(model, made(image, "other.csv", colour="gray-world"))
+
+
+def test_embeddings_that_hold_their_labels_are_not_trained_on(tuned, frozen, lesions, elsewhere, tmp_path):
+    learnt = dermtail.embed(tuned.model, lesions / "images", out=tmp_path / "learnt.csv")
+    with pytest.raises(DermtailError, match="fine-tuned on some of the same images"):
+        dermtail.plan(tmp_path / "learnt.csv", lesions / "labels.csv")
+    assert dermtail.plan(tmp_path / "learnt.csv", lesions / "labels.csv", allow_leak=True).dataset.inputs.kind.suits(
+        InputKind(learnt.values.shape[1], dermtail.embed(tuned.model, elsewhere / "images/synthetic_00000.jpg").made_by)
+    )
+    for model, folder in ((tuned.model, elsewhere), (frozen.model, lesions)):
+        assert "tuned on" not in dermtail.embed(model, folder / "images/synthetic_00000.jpg").made_by

@@ -9,6 +9,9 @@ from dermtail import notes
 from dermtail.data.images.decoding import ImageInput
 from dermtail.errors import DermtailError
 
+LEARNT = ", tuned on some of these images"
+"""It ends the ``made_by`` of embeddings that may hold their images' labels."""
+
 
 @dataclass(frozen=True)
 class InputKind:
@@ -21,7 +24,8 @@ class InputKind:
     def of(images: Iterable[ImageInput], made_by: Iterable[str] = ()) -> "InputKind":
         """An array of one dimension is an embedding."""
         widths = {len(each) if isinstance(each, np.ndarray) and each.ndim == 1 else 0 for each in images}
-        kinds = [InputKind(width, maker) for width in sorted(widths) for maker in sorted(set(made_by) - {""}) or [""]]
+        makers = {maker.removesuffix(LEARNT): maker for maker in sorted(set(made_by) - {""})}
+        kinds = [InputKind(width, maker) for width in sorted(widths) for maker in makers.values() or [""]]
         if len(kinds) > 1:
             raise DermtailError(f"The inputs are {' and '.join(map(str, kinds))}. Give one kind, from one backbone.")
         return kinds[0] if kinds else PICTURES
@@ -36,7 +40,8 @@ class InputKind:
         return f"embeddings of {self.width:,} numbers" + (f" from {self.made_by}" if self.made_by else "")
 
     def suits(self, other: "InputKind") -> bool:
-        return self.width == other.width and len({self.made_by, other.made_by} - {""}) < 2
+        makers = {each.made_by.removesuffix(LEARNT) for each in (self, other)}
+        return self.width == other.width and len(makers - {""}) < 2
 
     def require(self, given: "InputKind", model: object) -> None:
         """Refuse other inputs than a ``model`` of this kind was trained on."""

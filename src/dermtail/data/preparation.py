@@ -18,7 +18,7 @@ from dermtail.data.download.published import downloaded_tables
 from dermtail.data.duplicates.ties import tie_near_duplicates
 from dermtail.data.embeddings import is_embeddings_file
 from dermtail.data.given_split import column_split, given_parts, leaking_rows
-from dermtail.data.kinds import InputKind
+from dermtail.data.kinds import LEARNT, InputKind
 from dermtail.data.labelled_files import mapped
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
@@ -90,6 +90,11 @@ def load_and_split(data: DataOptions, options: SplitOptions, progress: Progress)
             raise DermtailError("--hold-out makes the split. Leave out --split, or put that source in its test set.")
     described = describe(data)
     images = load_data(data, options.by, progress, described)
+    if images.inputs.kind.made_by.endswith(LEARNT) and not options.allow_leak:
+        raise DermtailError(
+            "These embeddings are from a model that was fine-tuned on some of the same images, so they hold those "
+            "labels, and every score would be too high. Embed with a frozen backbone, or add --allow-leak."
+        )
     if options.hold_out:
         images = images.without(unusable_rows(images.labels, options.hold_out))
     elif not options.allow_leak:

@@ -14,6 +14,7 @@ from dermtail.checksums import Verified
 from dermtail.data.cases.inputs import is_table, named_images
 from dermtail.data.embeddings import Embeddings, finite
 from dermtail.data.images.decoding import UnreadableError, unreadable
+from dermtail.data.kinds import LEARNT
 from dermtail.errors import DermtailError
 from dermtail.extraction import Extractor, Extras, Slot
 from dermtail.model.ensemble import load_ensemble
@@ -25,28 +26,28 @@ from dermtail.progress import Progress, Step
 
 @dataclass(frozen=True)
 class Embedder:
-    """An embedding is each backbone's features, averaged over its views, side by side."""
+    """An embedding is each backbone's features, averaged over its views, side by side.
+
+    ``learnt`` has the digests of the images that a backbone was tuned on.
+    """
 
     extractor: Extractor
     made_by: str
+    learnt: frozenset[str] = frozenset()
 
     @staticmethod
     def of(backbone: Backbone, views: int, runtime: Runtime) -> "Embedder":
         return Embedder(Extractor({"": Slot.of(backbone, range(views))}, runtime), _described(backbone, views))
 
     @staticmethod
-    def of_model(files: Verified, manifest: Manifest, runtime: Runtime) -> "Embedder":
+    def of_model(files: Verified, manifest: Manifest, digests: frozenset[str], runtime: Runtime) -> "Embedder":
         """A fine-tuned member gives the backbone of its first fold."""
         entries = {name: entry for name, entry in manifest.members.items() if entry.backbone}
-        if not all(entry.frozen for entry in entries.values()):
-            notes.warn(
-                f"{files} was fine-tuned, so the embeddings of its own training images hold their labels. Scores "
-                "of anything that is trained on those will be too high."
-            )
         first = {name: entry.model_copy(update={"folds": 1}) for name, entry in entries.items()}
         slots = load_ensemble(files, manifest, first).slots
         made_by = " + ".join(_described(cast(Backbone, slot.load()), len(slot.views)) for slot in slots.values())
-        return Embedder(Extractor(slots, runtime), made_by)
+        is_frozen = all(entry.frozen for entry in entries.values())
+        return Embedder(Extractor(slots, runtime), made_by, frozenset() if is_frozen else digests)
 
     def embed(self, inputs: Sequence[object], progress: Progress, skip_bad: bool) -> Embeddings:
         if any(map(is_table, inputs)):
@@ -54,7 +55,9 @@ class Embedder:
         images = named_images(inputs)
         names, faults, pieces = list(images), dict[str, UnreadableError](), []
         progress(Step("Embedding", 0, len(names)))
-        for batch in self.extractor.batches(list(images.values()), np.arange(len(names)), Extras()):
+        extras, is_learnt = Extras(fingerprints=bool(self.learnt)), False
+        for batch in self.extractor.batches(list(images.values()), np.arange(len(names)), extras):
+            is_learnt |= not self.learnt.isdisjoint(batch.fingerprints.hashes)
             faults |= {names[at]: UnreadableError(names[at], fault.cause) for at, fault in batch.failures.items()}
             if len(batch.images):
                 pieces.append(torch.cat([each.mean(dim=1) for each in batch.features.values()], dim=1).cpu())
@@ -66,7 +69,10 @@ class Embedder:
             notes.warn(str(unreadable(list(faults.values()), "They have no row.")))
         ids = tuple(name for name in names if name not in faults)
         values = finite(torch.cat(pieces).numpy(), ids, "The backbone")
-        return Embeddings(ids, values, {name: fault.cause for name, fault in faults.items()}, self.made_by)
+        if is_learnt:
+            notes.warn("The model was fine-tuned on some of these images, so their embeddings hold their labels.")
+        causes = {name: fault.cause for name, fault in faults.items()}
+        return Embeddings(ids, values, causes, self.made_by + LEARNT * is_learnt)
 
 
 def _described(backbone: Backbone, views: int) -> str:

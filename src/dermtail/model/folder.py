@@ -162,4 +162,4 @@ class ModelFolder:
         from dermtail.networks.runtime import choose_runtime
 
         self.require_images("embed images")
-        return Embedder.of_model(self.files, self.manifest, choose_runtime(self.device, self.precision))
+        return Embedder.of_model(self.files, self.manifest, self.digests, choose_runtime(self.device, self.precision))
