@@ -42,6 +42,9 @@ def _write_ham(folder, rng):
     _write_images(folder, ids, lesions % 7, rng)
     table = pd.DataFrame(_patients(lesions) | {"dx": np.array(CLASSES)[lesions % 7]}, ids)
     table.to_csv(folder / "HAM10000_metadata.csv")
+    (folder / "masks").mkdir()
+    for image in ids:
+        Image.fromarray(np.pad(np.full((12, 12), 255, np.uint8), 6)).save(folder / f"masks/{image}_segmentation.png")
     parts = np.array(["train"] * 6 + ["val", "val", "test", "test"])[lesions // 7]
     pd.DataFrame({"image": ids, "split": parts}).to_csv(folder / "split.csv", index=False)
 

@@ -16,6 +16,7 @@ PRINTED = {
     "checks/copies": r"100.0% of 10 copies",
     "checks/heat_maps": r"\| frozen-resnet18 \| \d+ \| \d",
     "checks/near_duplicates": r"28 pairs share(.|\n)*\| Again \| 0 \|",
+    "checks/real_heat_maps": r"\| A centred blob \| 100% \| \d+% \|",
     "checks/suspect_labels": r"dermtail +0\.0",
     "checks/unfamiliar": r"\| Blank frames \| 1 \|",
     "clinics/adapting": r"gain in its own report +NaN +-?\d",
