@@ -76,6 +76,7 @@ nav:
   - results.md
   - Benchmarks:
       - benchmarks/README.md
+      - benchmarks/generalisation/README.md
       - benchmarks/ingredients.md
       - benchmarks/long-tail.md
       - benchmarks/fusion.md

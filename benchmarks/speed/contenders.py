@@ -109,7 +109,8 @@ def alone(task, clock):
 def ours(task, clock):
     keep_freed_memory()
     settings = {"backbone": task["backbone"], "weights": "random", "size": task["size"], "epochs": task["epochs"]}
-    settings |= {"batch_size": task["batch"], "views": 1, "zoom": 0, "jitter": 0}
+    settings |= {"batch_size": task["batch"], "views": 1, "cameras": False, "shift": 0}
+    settings |= {"layers": [], "summaries": ["mean"], "hidden": 0, "dropout": 0}  # The network of the other scripts.
     settings["compile"] = "always" if task["compiled"] else "never"
     table = Path(task["data"], "labels.csv")
     dermtail.train(

@@ -15,12 +15,15 @@ import dermtail
 from benchmarks.speed.bare import bare_network, bare_seconds
 from dermtail.allocator import keep_freed_memory
 
-SIZE, VIEWS = 224, 2
+SIZE = 224
 
 
 def train(options):
     keep_freed_memory()  # As the command line does.
-    dermtail.train(recipe="quick", device="cpu", **options)
+    """Gives the number of passes."""
+    steps = []
+    dermtail.train(recipe="quick", device="cpu", progress=steps.append, **options)
+    return sum({step.task: step.total for step in steps if step.task.startswith("Computing")}.values())
 
 
 def main(run, milk=False):
@@ -45,7 +48,7 @@ def main(run, milk=False):
         first = run.apart(train, own, cache=Path(scratch, "cache"), watch=pause, every=40)
         own = options | {"out": Path(scratch, "second"), "settings": run.settings(seed=1), "cost": "accuracy"}
         second = run.apart(train, own, cache=Path(scratch, "cache"))
-    bare = len(list(options["images"].iterdir())) * VIEWS / statistics.mean(rates)
+    bare = first.result / statistics.mean(rates)
     figures = {
         "bare_batch": batch,
         "bare_images_a_second": [min(rates), statistics.mean(rates), max(rates)],

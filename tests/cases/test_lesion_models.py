@@ -47,7 +47,8 @@ def test_a_lesion_is_one_row_in_training_prediction_and_scoring(by_lesion, clini
     assert list(by_lesion.weights) == ["clinical-close-up-logit-adjustment", "dermoscopic-logit-adjustment", "metadata"]
     agrees_with_its_test_part(by_lesion.model, clinic_cases, set(table.lesion_id))
     command = ["predict", by_lesion.model, clinic_cases / "images", "--cases", clinic_cases / "cases.csv"]
-    assert run(*command, "--out", tmp_path / "p.csv")[:2] == (0, f"Wrote {tmp_path / 'p.csv'}. Lesions: 236.\n")
+    status, printed, _ = run(*command, "--out", tmp_path / "p.csv")
+    assert (status, printed.splitlines()[0]) == (0, f"Wrote {tmp_path / 'p.csv'}. Lesions: 236.")
     scores = json.loads(run("evaluate", tmp_path / "p.csv", "--truth", clinic_cases / "truth.csv", "--json")[1])
     assert (scores["n"], scores["seen"]) == (by_lesion.test.n, by_lesion.val.n)
     assert scores["brier"] == pytest.approx(by_lesion.test.brier.value, abs=1e-4)

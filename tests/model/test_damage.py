@@ -134,7 +134,7 @@ def test_what_is_no_number_never_becomes_a_decision(model, elsewhere, image, tmp
     graph = Graph(
         load_ensemble(predictor.folder.files, predictor.folder.manifest), predictor.folder.manifest, predictor.rule
     )
-    probabilities, _, decision, _ = graph([torch.zeros(2, 32, 32, 3, dtype=torch.uint8)])
+    probabilities, _, decision, *_ = graph([torch.zeros(2, 32, 32, 3, dtype=torch.uint8)])
     assert probabilities.isnan().all()
     assert decision.tolist() == [-(2**31)] * 2
 

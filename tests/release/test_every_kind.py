@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -112,7 +113,7 @@ def export(model, name, out):
 def serve(model, name, out):
     service = PredictionService(Predictor(folder_of(model), DecisionOptions(coverage=0.9)))
     upload = Upload("image", "a.jpg", Path("new/synthetic_copy.jpg").read_bytes())
-    (answer,) = service([service.question(Form([upload], []), explain=True)])
+    (answer,) = service([replace(service.question(Form([upload], [])), explain=True, card=True)])
     assert (sum(answer.probabilities.values()), answer.seen) == (pytest.approx(1), "content")
 
 

@@ -87,15 +87,18 @@ def test_a_file_that_names_another_backbone_takes_no_blocks_layers_with_it(write
     assert {(member.layers, member.spaced_layers) for member in members} == {((), 4)}
 
 
-def test_layer_decay_stays_with_its_backbone():
+def test_layer_decay_stays_with_its_backbone(write):
+    recipe = write('extends = "standard"\nlayer_decay = 0.8', "decaying.toml")
+
     def decay(*texts):
-        return with_set("standard", *texts).members["lf-lc"].layer_decay
+        return with_set(recipe, *texts).members["lf-lc"].layer_decay
 
     assert (decay(), decay("backbone=vgg11"), decay("backbone=vgg11", "layer_decay=0.5")) == (0.8, 1, 0.5)
 
 
 def test_best_holds_the_members_of_quick_and_so_shares_their_cache():
-    best, quick = (set(load_recipe(name).members.values()) for name in ("best", "quick"))
+    views = {"views": 1, "augmented_views": 1}  # It only has more of them.
+    best, quick = (set(load_recipe(name, views).members.values()) for name in ("best", "quick"))
     assert quick < best
     assert {(member.backbone, member.frozen) for member in best - quick} == {("google/vit-base-patch16-224", True)}
 
