@@ -24,7 +24,6 @@ from dermtail.networks.spec import BackboneRequest
 LAYERS = (6, 9, 12)
 INPUTS = {
     "facebook/dinov2-small": [(140, "gray-world"), (224, "gray-world")],
-    "google/vit-base-patch16-224": [(160, "none")],
 }
 CREDIT = "fitted to HAM10000's masks (Tschandl and others, Nature Medicine, 2020), under the licence CC BY-NC 4.0"
 

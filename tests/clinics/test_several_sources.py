@@ -130,7 +130,15 @@ def test_the_study_scores_every_model_on_every_source_and_goes_on_where_it_stopp
     next((tmp_path / "study/runs/all").iterdir()).unlink()
     settings = [word for key, value in quickly.items() for word in ("--set", f"{key}={value}")]
     status, printed, said = run(
-        "study", "sources", sources, "--recipe", lesions / "tiny.toml", "--out", tmp_path / "study", *settings
+        "study",
+        "sources",
+        sources,
+        "--recipe",
+        lesions / "tiny.toml",
+        "--out",
+        tmp_path / "study",
+        "--verbose",
+        *settings,
     )
     assert (status, "7 of the 8 networks had been finished" in said) == (0, True)
     assert f"{table['home', 'away']:.3f}" in printed

@@ -3,6 +3,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 import timm
+from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 import dermtail
@@ -23,7 +24,7 @@ def test_a_fusion_of_tables_has_a_card_in_which_names_stay_text(pool, tmp_path):
     name = "<img src=x> a|b *c* [d](e)"
     options = {"class_map": {"DF": name}, "malignant": "MEL"}
     model = dermtail.fuse(pool / "val", pool / "truth.csv", out=tmp_path / "m", **options).model
-    page = MarkdownIt().enable("table").render((model / "README.md").read_text("utf-8"))
+    page = MarkdownIt().enable("table").render(ModelCard.load(model / "README.md").text)
     assert "<td>&lt;img src=x&gt; a|b *c* [d](e)</td>" in page
     assert "holds no networks" in page
     assert page.index("<h2>Referrals") == page.index("<h2>") < page.index("<td>MEL</td>") < page.index("<h2>Data")

@@ -72,6 +72,7 @@ def test_other_cameras_frame_a_quarter_of_the_images_and_gray_world_comes_last()
 
 def test_only_training_images_get_views_which_are_cached_and_never_predicted_from(train_tiny, lesions, tmp_path):
     settings = {"frozen": True, "hidden": 8, "augmented_views": 1, "cameras": True, "jitter": 0.01, "epochs": 2}
+    settings["view_whitening"] = 1
 
     def trained(name):
         result = train_tiny(tmp_path / name, settings, progress=(steps := []).append)
