@@ -36,7 +36,8 @@ class HeatMap:
         opacity = Image.fromarray((175 * np.sqrt(heat)).astype(np.uint8))
         image = Image.composite(colours, Image.fromarray(gray.astype(np.uint8)).convert("RGB"), opacity)
         if self.lesion is not None:
-            image.paste(OUTLINE, mask=Image.fromarray(self.lesion).convert("L").filter(ImageFilter.FIND_EDGES))
+            edge = Image.fromarray(self.lesion).convert("L").filter(ImageFilter.FIND_EDGES)
+            image.paste(OUTLINE, mask=edge.filter(ImageFilter.MaxFilter(3)))
         if warning:
             draw = ImageDraw.Draw(image)
             draw.rectangle((0, 0, image.width, _BANNER), "#e69f00")
