@@ -11,7 +11,7 @@ PLACEHOLDER = "*`make docs` builds the rest of this page"
 
 def on_files(files, config):
     for file in sorted((ROOT / "benchmarks").rglob("*")):
-        if file.suffix in (".md", ".png", ".toml"):
+        if file.suffix in (".md", ".png", ".toml", ".csv"):
             files.append(File.generated(config, file.relative_to(ROOT).as_posix(), abs_src_path=str(file)))
     return files
 
