@@ -40,31 +40,27 @@ nav:
   - install.md
   - tutorial.md
   - Guides:
-      - guides/clinic.md
-      - Data:
-          - guides/data.md
-          - guides/audit.md
-          - guides/cases.md
-          - guides/sources.md
-      - Training:
-          - guides/training.md
-          - guides/backbones.md
-          - guides/embeddings.md
-          - guides/long-tail.md
-          - guides/gpus.md
-          - guides/long-runs.md
-          - guides/fusion.md
-      - Scoring:
-          - guides/evaluation.md
-          - guides/comparing.md
-          - guides/studies.md
-      - Using a model:
-          - guides/decisions.md
+      - At your clinic:
+          - guides/clinic.md
           - guides/adapting.md
+          - guides/decisions.md
           - guides/explanations.md
+          - guides/evaluation.md
+          - guides/privacy.md
           - guides/serving.md
           - guides/onnx.md
+      - Training your own model:
+          - guides/data.md
+          - guides/audit.md
+          - guides/training.md
+          - guides/backbones.md
+          - guides/cases.md
+          - guides/sources.md
+          - guides/long-runs.md
           - guides/python.md
+      - The two papers:
+          - guides/long-tail.md
+          - guides/fusion.md
   - Reference:
       - Commands: reference/commands.md
       - Recipe keys: reference/recipe-keys.md
@@ -77,11 +73,11 @@ nav:
   - Benchmarks:
       - benchmarks/README.md
       - benchmarks/generalisation/README.md
+      - benchmarks/clinics.md
       - benchmarks/ingredients.md
+      - benchmarks/lesions.md
       - benchmarks/long-tail.md
       - benchmarks/fusion.md
-      - benchmarks/lesions.md
-      - benchmarks/clinics.md
       - benchmarks/checks.md
       - benchmarks/intervals.md
       - benchmarks/agreement.md
