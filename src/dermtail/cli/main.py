@@ -1,5 +1,7 @@
 """The ``dermtail`` program."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -97,6 +99,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.
     warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # dermtail has a limit of its own.
     keep_freed_memory()
+    atexit.register(gc.freeze)  # Or Python, as it exits, searches all that torch has imported for garbage.
     handler, level = NoteHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

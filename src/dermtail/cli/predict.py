@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,7 @@ def predict(
     precision: options.Precision = None,
 ) -> None:
     """Write each image's or lesion's probabilities and decision. The exit status is 3 if some images can't be used."""
+    gc.set_threshold(20_000)  # The imports make many objects, and no garbage.
     from dermtail.cli.bars import progress_bars
     from dermtail.pipeline.predict import predict
     from dermtail.predictions.summary import summary_of

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy  # It imports each of its parts at its first use.
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.labels.labels import Labels
@@ -32,7 +32,7 @@ class BatchReference:
         """Above 1 if the batch's mean is further from every mix of the cells than chance explains."""
         batch = coordinates @ self.whitening
         mean, heavy = batch.mean(axis=0), 1e3  # The heavy equation makes the shares add up to 1.
-        shares = nnls(np.vstack([self.means.T, np.full(len(self.means), heavy)]), np.r_[mean, heavy])[0]
+        shares = scipy.optimize.nnls(np.vstack([self.means.T, np.full(len(self.means), heavy)]), np.r_[mean, heavy])[0]
         noise = batch.var(axis=0, ddof=1).sum() / len(batch) + shares**2 @ self.errors
         return float(np.square(mean - shares @ self.means).sum() / (_NOISE_FACTOR * noise + _MARGIN))
 

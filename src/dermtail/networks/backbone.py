@@ -40,7 +40,10 @@ class Backbone(ImageEncoder):
         self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(spec.std).view(-1, 1, 1), persistent=False)
         self.eval()
-        self.width = int(self.probe().shape[1])
+        self.width = self._width()
+
+    def _width(self) -> int:
+        return int(self.probe().shape[1])
 
     @torch.no_grad()
     def probe(self) -> Tensor:
@@ -60,7 +63,7 @@ class Backbone(ImageEncoder):
         other = copy.copy(self)
         vars(other).pop("digest", None)
         other.spec = replace(self.spec, **changes)
-        other.width = int(other.probe().shape[1])
+        other.width = other._width()
         return other
 
     @property

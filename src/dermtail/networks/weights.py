@@ -1,5 +1,7 @@
 """Files of weights, and finding one network's weights in somebody's checkpoint."""
 
+import re
+import zlib
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -16,7 +18,7 @@ from dermtail import notes
 from dermtail.checksums import Stored
 from dermtail.errors import DermtailError, listing
 
-WEIGHTS_FILE = "model.safetensors"
+WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 
 Weights = dict[str, Tensor]
 Loaded = TypeVar("Loaded")
@@ -32,6 +34,15 @@ def save_weights(module: nn.Module, file: Path) -> None:
 def stored_weights(file: Stored) -> Weights:
     """What ``save_weights`` wrote, in memory of its own: a mapped file could change under a running model."""
     return load_bytes(file.read_bytes())
+
+
+def by_block_and_content(network: nn.Module) -> list[Tensor]:
+    """Its weights in an order that their names don't decide, since transformers changes those between its versions."""
+
+    def key(named: tuple[str, Tensor]) -> tuple[list[str], int]:
+        return re.findall(r"\.(\d+)\.", named[0]), zlib.crc32(named[1].cpu().contiguous().numpy().tobytes())
+
+    return [tensor for _, tensor in sorted(network.state_dict().items(), key=key)]
 
 
 def require_weights(file: Path) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from pydantic import TypeAdapter
@@ -14,10 +15,13 @@ from dermtail import notes
 from dermtail.checksums import Stored
 from dermtail.errors import DermtailError, first_line, listing
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.loading import dinov2
 from dermtail.networks.loading.registered import REGISTERED
-from dermtail.networks.loading.repository import Repository, download_error
 from dermtail.networks.spec import WITHOUT_PROBE, BackboneRequest, BackboneSpec, LesionProbe, Origin, unpinned
 from dermtail.networks.weights import require_weights
+
+if TYPE_CHECKING:
+    from dermtail.networks.loading.repository import Repository
 
 PROBES = Path(__file__).with_name("lesion-probes.json")
 _LOADERS = {"timm": "from_timm", "transformers": "from_transformers", "registered": "registered"}
@@ -62,6 +66,8 @@ def check_backbone(request: BackboneRequest) -> None:
 
 def load_backbone(spec: BackboneSpec, folder: Stored) -> Backbone:
     """Read what ``Backbone.save`` wrote, with no network."""
+    if spec.library == "transformers" and (own := dinov2.load(spec, folder)):
+        return own
     backbone: Backbone = import_module(f"{__package__}.{_LOADERS[spec.library]}").load(spec, folder)
     return backbone
 
@@ -120,8 +126,10 @@ def _pooling_by_lesion(backbone: Backbone, request: BackboneRequest) -> Backbone
     return backbone
 
 
-def _repository_of(name: str) -> Repository | None:
+def _repository_of(name: str) -> "Repository | None":
     """``None`` for one of timm's own."""
+    from dermtail.networks.loading.repository import Repository
+
     if name.startswith("timm/"):
         from dermtail.networks.loading import from_timm
 
@@ -132,6 +140,8 @@ def _repository_of(name: str) -> Repository | None:
 
 @contextmanager
 def _explained(request: BackboneRequest) -> Iterator[None]:
+    from dermtail.networks.loading.repository import download_error
+
     try:
         yield
     except DermtailError:

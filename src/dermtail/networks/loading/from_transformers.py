@@ -3,8 +3,6 @@
 import inspect
 import json
 import math
-import re
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -21,7 +19,15 @@ from dermtail.errors import DermtailError
 from dermtail.networks.backbone import Backbone, Readout, no_blocks, no_drop_path, refuse_layers
 from dermtail.networks.loading.repository import Repository
 from dermtail.networks.spec import BackboneRequest, BackboneSpec
-from dermtail.networks.weights import WEIGHTS_FILE, load_from_checkpoint, refuse_missing, stored_weights, warn_of_unused
+from dermtail.networks.weights import (
+    CONFIG_FILE,
+    WEIGHTS_FILE,
+    by_block_and_content,
+    load_from_checkpoint,
+    refuse_missing,
+    stored_weights,
+    warn_of_unused,
+)
 
 _LEADING_TOKENS = ("cls_token", "class_embedding", "distillation_token")
 
@@ -67,12 +73,7 @@ class HubBackbone(Backbone):
         return "BGR" if self._takes_bgr else ""
 
     def _weights_in_order(self) -> list[Tensor]:
-        """By block and then by content, since transformers renames and reorders weights between its versions."""
-
-        def key(named: tuple[str, Tensor]) -> tuple[list[str], int]:
-            return re.findall(r"\.(\d+)\.", named[0]), zlib.crc32(named[1].cpu().contiguous().numpy().tobytes())
-
-        return [tensor for _, tensor in sorted(self.network.state_dict().items(), key=key)]
+        return by_block_and_content(self.network)
 
     def save(self, folder: Path) -> None:
         # transformers renames weights between its versions, and converts only what it saved itself.
@@ -139,7 +140,7 @@ def create(repository: Repository, request: BackboneRequest) -> Backbone:
 
 
 def load(spec: BackboneSpec, folder: Stored) -> Backbone:
-    config = transformers.AutoConfig.for_model(**json.loads((folder / "config.json").read_bytes()))
+    config = transformers.AutoConfig.for_model(**json.loads((folder / CONFIG_FILE).read_bytes()))
     return HubBackbone(spec, _with_weights(config, None, folder, state_dict=stored_weights(folder / WEIGHTS_FILE)))
 
 
