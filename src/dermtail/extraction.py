@@ -188,7 +188,7 @@ def cached_features(
 ) -> Sequence[Rows]:
     """``[image, width]`` for each view. Only images whose features the cache lacks are decoded."""
     if not encoder.kind.has_pixels:
-        return [RowsInMemory(np.array(images))] * views
+        return [RowsInMemory(images)] * views
     stores = feature_stores(encoder, views, runtime)
     done, total = 0, sum(len(store.missing(hashes)) for store in stores)
     for first, store in enumerate(stores):

@@ -1,7 +1,10 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from PIL import Image
 
+import dermtail
 from dermtail import DermtailError
 from dermtail.data import cache
 from dermtail.data.images.files import content_hash
@@ -47,3 +50,27 @@ def test_every_unreadable_file_is_named_in_one_pass(files):
     files[4].write_bytes(files[4].read_bytes()[:45])
     with pytest.raises(DermtailError, match=r"2 of the images.*0\.png.*4\.png"):
         shades(files)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, [("a", np.int8, 3), ("b", np.float16)]])
+def test_rows_come_back_in_any_order_across_shards(files, dtype):
+    values = np.zeros((50, 2), dtype)
+    values.view(np.uint8)[:] = np.arange(values.nbytes).reshape(50, -1) % 101
+    store, keys = cache.Store("test", {}), [f"key{at}" for at in range(50)]
+    for piece in (slice(20), slice(20, 21), slice(21, 50)):
+        store.add(keys[piece], np.asfortranarray(values[piece]))
+    for rows in (np.arange(50), np.array([7]), np.array([19, 20, 21, 21, 3, 4, 5, 49, 0])):
+        assert store.rows(keys).take(rows).tobytes() == values[rows].tobytes()
+
+
+def test_a_process_checksums_a_shard_once(files, monkeypatch):
+    shades(files)
+    monkeypatch.setattr(cache, "checksum", counting := mock.Mock(side_effect=cache.checksum))
+    shades(files), shades(files)
+    assert counting.call_count == 3
+
+
+def test_a_frozen_run_caches_no_pixels(train_tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / "cache"))
+    train_tiny(tmp_path / "model", {"frozen": True, "epochs": 1, "views": 1}, duplicates="none")
+    assert set(dermtail.cache().sizes) == {"features", "prints", "statistics"}

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import dermtail
 from dermtail import DermtailError
 from dermtail.data import embeddings as reading
+from dermtail.data.collection import of_embeddings
 from dermtail.data.kinds import InputKind
 
 ONE_HEAD = {"method": "logit-adjustment", "distribution": 1, "folds": 2}
@@ -189,3 +192,14 @@ def test_embeddings_that_hold_their_labels_are_not_trained_on(tuned, frozen, les
     )
     for model, folder in ((tuned.model, elsewhere), (frozen.model, lesions)):
         assert "tuned on" not in dermtail.embed(model, folder / "images/synthetic_00000.jpg").made_by
+
+
+def test_a_file_of_embeddings_is_held_in_memory_once(tmp_path):
+    values = np.ones((2000, 1536), np.float32)
+    np.savez(tmp_path / "e.npz", image=[f"i{at}" for at in range(len(values))], embedding=values)
+    tracemalloc.start()
+    try:
+        assert len(of_embeddings(tmp_path / "e.npz").items) == len(values)
+        assert tracemalloc.get_traced_memory()[1] < 1.3 * values.nbytes
+    finally:
+        tracemalloc.stop()

@@ -14,7 +14,6 @@ from dermtail import notes
 from dermtail.adaptation.fits import Adjustment
 from dermtail.adaptation.local_cases import LEAST_GROUPS
 from dermtail.data.arrays import Bools, Floats, Ints
-from dermtail.data.cache import cached_pixels
 from dermtail.data.dataset import Dataset
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.preprocessing import Preprocessing
@@ -29,7 +28,7 @@ from dermtail.networks.head import Head
 from dermtail.networks.runtime import PLAIN_CPU, Runtime, choose_runtime
 from dermtail.networks.spec import HEAD_FILE, MEANS_FILE, OOD_FILE
 from dermtail.networks.weights import stored_weights
-from dermtail.progress import Progress, silent
+from dermtail.progress import Progress
 
 _MOST_AXES = 512
 _SHARE_OF_THE_GAP = 0.7
@@ -153,7 +152,7 @@ class LocalHeads:
             key, statistics = member.encoders[0], None
             if member.check.statistics is not None:
                 way = cast(Preprocessing, self._ensemble.slots[key].prepare)
-                statistics = statistics_of(cached_pixels(*self._contents(images), way, silent))
+                statistics = statistics_of(*self._contents(images), way)
             local = Described(self._of_images[key][images, 0], statistics)
             found[name] = member.check.for_clinic(local, self._dataset.labels.take(cases.owners[images]))
             if marked := [cases.image_ids[at] for at in images[found[name].scores(local).numpy() > 1 + 1e-4]]:

@@ -1,5 +1,6 @@
 """Arrays computed from images, kept on disk under each image's content hash and the settings that made them."""
 
+import glob
 import hashlib
 import io
 import json
@@ -8,6 +9,9 @@ import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +33,7 @@ from dermtail.workdir import locked
 
 SHARD_ROWS = 512
 _DIGITS = 16
+_HEADER_START = 10  # A .npy file begins with this many bytes, of which the last two give the length of its header.
 _LAYOUT = 2  # Raise this when the same settings would give other arrays.
 
 
@@ -60,29 +65,42 @@ class CachedRows:
         return CachedRows(files, shards, np.concatenate([part.offsets for part in parts]))
 
     def take(self, rows: Ints) -> NDArray[Any]:
-        # Shards are mapped only while they are read, which bounds both the open files and the resident memory.
+        """Each run of neighbouring rows is one read. Nothing stays open, which bounds the memory and the files."""
         shards, offsets = self.shards[rows], self.offsets[rows]
+        starts = np.flatnonzero(np.r_[True, (np.diff(shards) != 0) | (np.diff(offsets) != 1)])
+        runs = np.column_stack([shards[starts], offsets[starts], starts, np.r_[starts[1:], len(rows)]])
         try:
-            first = np.load(self.files[shards[0]], mmap_mode="r")
-            taken = np.empty((len(rows), *first.shape[1:]), first.dtype)
-            for shard in np.unique(shards):
-                taken[shards == shard] = np.load(self.files[shard], mmap_mode="r")[offsets[shards == shard]]
-        except FileNotFoundError as error:
+            shape, dtype = self._row
+            taken = np.empty((len(rows), *shape), dtype)
+            content, size = taken.reshape(-1).view(np.uint8).data, taken[0].nbytes
+            for shard, own in groupby(sorted(runs.tolist()), itemgetter(0)):
+                with self.files[shard].open("rb", buffering=_HEADER_START) as stream:
+                    header = _HEADER_START + int.from_bytes(stream.read(_HEADER_START)[-2:], "little")
+                    for _, offset, start, stop in own:
+                        stream.seek(header + offset * size)
+                        if stream.readinto(content[start * size : stop * size]) < (stop - start) * size:
+                            raise EOFError
+        except (FileNotFoundError, EOFError) as error:
             raise DermtailError("The cache was cleared while it was in use. Give the same command again.") from error
         return taken
+
+    @cached_property
+    def _row(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        first = np.load(self.files[0], mmap_mode="r")
+        return first.shape[1:], first.dtype
 
 
 @dataclass(frozen=True)
 class RowsInMemory:
-    """An array that is read as cached rows are."""
+    """Arrays of one shape, which are read as cached rows are."""
 
-    values: NDArray[Any]
+    values: Sequence[Any] | NDArray[Any]
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Ints) -> NDArray[Any]:
-        return self.values[rows]
+        return np.array([self.values[row] for row in rows.tolist()])
 
 
 Rows = CachedRows | RowsInMemory
@@ -110,13 +128,14 @@ class Store:
 
     def refresh(self) -> None:
         """Take in the shards that other runs have added."""
-        for index in sorted(self._folder.glob("*.keys")):
-            if (file := index.with_suffix(".npy")) not in self._shards:
+        known = {file.name for file in self._shards}
+        for name in sorted(glob.glob("*.keys", root_dir=self._folder)):  # noqa: PTH207 (makes no path of a known name)
+            if (own := name.removesuffix("keys") + "npy") not in known:
                 with suppress(FileNotFoundError):
-                    if file.stem.startswith(_short(keys := index.read_bytes())):
-                        self._register(file, keys.decode("ascii").split())
+                    if own.startswith(_short(keys := (self._folder / name).read_bytes())):
+                        self._register(self._folder / own, keys.decode("ascii").split())
                     else:
-                        self._remove(index)
+                        self._remove(self._folder / name)
 
     def missing(self, keys: Sequence[str]) -> list[int]:
         """The positions of the keys that have no sound row yet, each key once."""
@@ -136,7 +155,7 @@ class Store:
                     yield left
 
     def add(self, keys: Sequence[str], values: NDArray[Any]) -> None:
-        np.save(content := io.BytesIO(), values)
+        np.save(content := io.BytesIO(), np.ascontiguousarray(values))
         index = "\n".join(keys).encode("ascii")
         file = self._folder / f"{_short(index)}{_short(content.getbuffer())}.npy"
         for place, written in ((file, content.getbuffer()), (file.with_suffix(".keys"), index)):
@@ -169,7 +188,8 @@ class Store:
 
     def _check(self, file: Path) -> None:
         with suppress(OSError):
-            if file.stem.endswith(checksum(file)[:_DIGITS]):
+            status = file.stat()
+            if file.stem.endswith(_checksum(file, status.st_size, status.st_ctime_ns, status.st_mtime_ns)):
                 self._whole.add(file)
                 return
         self._remove(file)
@@ -226,6 +246,12 @@ def cached(
     if failures:
         raise unreadable(sorted(failures, key=str))
     return store.rows(hashes)
+
+
+@lru_cache(2**16)
+def _checksum(file: Path, *stamp: int) -> str:
+    """A process reads a shard for this only once, unless its size or its times have changed."""
+    return checksum(file)[:_DIGITS]
 
 
 def _short(content: bytes | memoryview) -> str:

@@ -50,7 +50,7 @@ class Embeddings:
 
     def to_frame(self) -> pd.DataFrame:
         """Give a data frame with the columns `image`, `e0`, `e1` and so on."""
-        frame = pd.DataFrame(self.values, columns=[f"e{at}" for at in range(self.values.shape[1])])
+        frame = pd.DataFrame(self.values, columns=_numbered(self.values))
         frame.insert(0, "image", list(self.ids))
         frame.attrs[MADE_BY] = self.made_by
         return frame
@@ -78,7 +78,7 @@ class Embeddings:
                 np.savez(stream, image=np.array(self.ids), embedding=self.values, made_by=np.array(self.made_by))
             return
         rows = ([image, *values, self.made_by] for image, values in zip(self.ids, self.values, strict=True))
-        write_table(path, [*self.to_frame().columns, MADE_BY], rows)
+        write_table(path, ["image", *_numbered(self.values), MADE_BY], rows)
 
 
 def is_embeddings_file(path: Path) -> bool:
@@ -88,8 +88,10 @@ def is_embeddings_file(path: Path) -> bool:
 def read_embeddings(place: TablePlace, encodings: Encodings = UTF8) -> tuple[Embeddings, Table]:
     """The embeddings, and the table of their ids with any other columns, which may hold labels."""
     if isinstance(place, Path) and place.suffix.lower() in (".npz", ".npy"):
-        place = NamedFrame(str(place), _from_arrays(place))
-    if isinstance(place, NamedFrame):
+        place, numbers = _from_arrays(place)
+        columns, others = _feature_columns(_numbered(numbers), place), _other_cells(place)
+        numbers = numbers if len(others.cells) == len(numbers) else numbers[others.cells.index]
+    elif isinstance(place, NamedFrame):
         frame = with_index(place)
         columns = _feature_columns(list(frame.columns), place)
         others = _other_cells(NamedFrame(place.name, frame.drop(columns=columns)))
@@ -118,12 +120,17 @@ def finite(values: NDArray[Any], ids: Sequence[str], source: object) -> NDArray[
     """``[image, width]`` in float32, with a number everywhere."""
     if values.dtype.kind not in "biuf":
         raise DermtailError(f"{source} holds {values.dtype}, where an embedding has numbers.")
-    if len(bad := np.flatnonzero(~(abs(values.astype(float)) < 1e18).all(axis=1))):  # Their squares must be finite too.
+    extremes = np.array([values.min(axis=1, initial=0), values.max(axis=1, initial=0)], float)
+    if len(bad := np.flatnonzero(~(abs(extremes) < 1e18).all(axis=0))):  # Their squares must be finite too.
         names = listing(ids[row] for row in bad.tolist())
         raise DermtailError(
             f"{source}: the embeddings of {names} are not all numbers. Compute them again, or drop them."
         )
-    return values.astype(np.float32)
+    return values.astype(np.float32, copy=False)
+
+
+def _numbered(values: NDArray[Any]) -> list[str]:
+    return [f"e{at}" for at in range(values.shape[1])]
 
 
 def _feature_columns(columns: list[str], source: object) -> list[str]:
@@ -151,7 +158,8 @@ def _other_cells(others: NamedFrame) -> Table:
     return Table(others, table.cells.drop(columns="(row)"))
 
 
-def _from_arrays(path: Path) -> pd.DataFrame:
+def _from_arrays(path: Path) -> tuple[NamedFrame, NDArray[Any]]:
+    """The columns beside the embeddings, and those themselves, which are never copied."""
     form = "Save the ids and the embeddings together: numpy.savez(FILE, image=list_of_ids, embedding=array)."
     if path.suffix.lower() == ".npy":
         raise DermtailError(f"{path} has no ids, and rows are never matched by their order in a file. {form}")
@@ -170,9 +178,9 @@ def _from_arrays(path: Path) -> pd.DataFrame:
         for name, values in arrays.items()
         if values.shape == matrices[0].shape[:1]
     }
-    frame = pd.concat([pd.DataFrame(columns), pd.DataFrame(matrices[0]).add_prefix("e")], axis="columns")
+    frame = pd.DataFrame(columns, range(len(matrices[0])))
     frame.attrs[MADE_BY] = str(arrays.get(MADE_BY, ""))
-    return frame
+    return NamedFrame(str(path), frame), matrices[0]
 
 
 def _refuse_if_large(path: Path) -> None:

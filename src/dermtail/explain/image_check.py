@@ -1,14 +1,19 @@
 """All that a model keeps to tell an unfamiliar image, and a batch from another clinic."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import safetensors.torch
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from dermtail.checksums import Stored
-from dermtail.data.cache import CachedRows
+from dermtail.data.arrays import Floats
+from dermtail.data.cache import Store, cached
+from dermtail.data.images.decoding import ImageInput
+from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.data.labels.labels import Labels
 from dermtail.explain.image_statistics import image_statistics
 from dermtail.explain.ood import OodDetector, fit_ood_detector, limit_of
@@ -16,9 +21,9 @@ from dermtail.explain.shift import BatchReference, fit_batch_reference
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.spec import OOD_REFERENCE, OOD_STATISTICS
 from dermtail.networks.weights import stored_weights, under
+from dermtail.progress import silent
 
 _STATISTICS, _REFERENCE = f"{OOD_STATISTICS}.", f"{OOD_REFERENCE}."
-_PIECE = 64
 _STRAY = 6
 """A local image this many robust deviations beyond the median, in log score, can't set the limit."""
 
@@ -97,6 +102,11 @@ def needs_statistics(backbone: Backbone) -> bool:
     return sum(isinstance(module, nn.Conv2d) for module in backbone.modules()) > 1
 
 
-def statistics_of(pixels: CachedRows) -> Tensor:
-    pieces = np.array_split(np.arange(len(pixels)), -(-len(pixels) // _PIECE))
-    return torch.cat([image_statistics(torch.from_numpy(pixels.take(rows))) for rows in pieces])
+def statistics_of(images: Sequence[ImageInput], hashes: Sequence[str], way: Preprocessing) -> Tensor:
+    """``[image, statistic]``. The cache keeps these, and not the pixels."""
+
+    def make(image: Image.Image) -> Floats:
+        return image_statistics(torch.tensor(way(image))[None])[0].numpy()
+
+    rows = cached(Store("statistics", asdict(way)), images, hashes, make, "Describing images", silent)
+    return torch.from_numpy(rows.take(np.arange(len(rows))))

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from dermtail.data.arrays import Ints
-from dermtail.data.cache import SHARD_ROWS, Rows
+from dermtail.data.cache import SHARD_ROWS, Rows, RowsInMemory
 from dermtail.networks.runtime import Runtime
+
+_SMALL = 2**26
+"""The bytes of rows in memory up to which a second copy of them, which is faster to read, doesn't matter."""
 
 
 class DeviceRows:
@@ -20,7 +23,8 @@ class DeviceRows:
         self.columns, self._runtime = columns, runtime
         self._whole: Tensor | None = None
         n, first = len(columns[0]), self._read(np.arange(1))
-        if runtime.has_room_for(n * first.nbytes):
+        is_there = isinstance(columns[0], RowsInMemory) and not runtime.accelerated
+        if runtime.has_room_for(n * first.nbytes) and not (is_there and n * first.nbytes > _SMALL):
             self._whole = torch.empty((n, *first.shape[1:]), dtype=first.dtype, device=runtime.device)
             for rows in in_pieces(np.arange(n), SHARD_ROWS):
                 self._whole[rows[0] : rows[-1] + 1] = self._read(rows)

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from dermtail.data.arrays import Ints
-from dermtail.data.cache import cached_pixels
 from dermtail.explain.image_check import Described, ImageCheck, fit_image_check, needs_statistics, statistics_of
-from dermtail.progress import silent
 from dermtail.training.execution.tasks import TrainedNetwork
 
 _ROWS = 2000
@@ -42,4 +40,4 @@ def _described(trained: TrainedNetwork, rows: Ints) -> Described:
     if backbone is None or not needs_statistics(backbone):
         return Described(features, None)
     paths, hashes = [dataset.images[at] for at in images], dataset.fingerprints.take(images).hashes
-    return Described(features, statistics_of(cached_pixels(paths, hashes, backbone.prepare, silent)))
+    return Described(features, statistics_of(paths, hashes, backbone.prepare))

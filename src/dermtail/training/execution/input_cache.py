@@ -183,17 +183,18 @@ class InputCache:
 
     def _cache_bytes(self, tasks: Sequence[TrainingTask]) -> int:
         hashes = self._dataset.fingerprints.hashes
-        sizes: dict[object, int] = {}
+        ways = {self.backbone(task.first).prepare for task in tasks if not task.first.frozen}
+        wanted: dict[tuple[str, bytes], tuple[Encoder, Ints]] = {}
         for task in tasks:
-            way = self.backbone(task.first).prepare
-            if not task.first.frozen:
-                sizes[way] = 3 * way.size**2 * len(pixel_store(way).missing(hashes))
             if head := task.first.on_features():
-                wanted: list[tuple[Encoder, Ints]] = [(self.backbone(head), np.full(len(hashes), head.views))]
-                for encoder, counts in wanted + ([self._wanted_views(head, task)] if head.augmented_views else []):
-                    size = 4 * encoder.width * missing_views(encoder, hashes, counts, self._runtime)
-                    sizes[encoder.digest] = max(size, sizes.get(encoder.digest, 0))
-        return sum(sizes.values())
+                plain: list[tuple[Encoder, Ints]] = [(self.backbone(head), np.full(len(hashes), head.views))]
+                for encoder, counts in plain + ([self._wanted_views(head, task)] if head.augmented_views else []):
+                    wanted[encoder.digest, counts.tobytes()] = encoder, counts
+        sizes: dict[str, int] = {}
+        for encoder, counts in wanted.values():
+            size = 4 * encoder.width * missing_views(encoder, hashes, counts, self._runtime)
+            sizes[encoder.digest] = max(size, sizes.get(encoder.digest, 0))
+        return sum(sizes.values()) + sum(3 * way.size**2 * len(pixel_store(way).missing(hashes)) for way in ways)
 
 
 def _weight_bytes(backbone: Backbone) -> int:
