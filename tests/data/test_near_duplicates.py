@@ -104,7 +104,7 @@ def patients(split):
 def test_a_tables_own_split_is_kept():
     table = patients(["test"] * 12 + ["train"] * 20 + ["val"] * 8)
     assert dermtail.split(labels=table).to_frame().split.tolist() == table.split.tolist()
-    with pytest.raises(dermtail.DermtailError, match="1 patient lies in more than one part"):
+    with pytest.raises(dermtail.DermtailError, match="1 patient lies in more than one set"):
         dermtail.split(labels=table.assign(split=["train", *table.split[1:]]))
 
 

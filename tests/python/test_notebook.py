@@ -19,7 +19,7 @@ def test_each_result_shows_itself_as_tables(pool, fused, lesions, tmp_path):
         (predictions, "3,000 images"),
         (dermtail.load(fused.model), "3 members"),
         (dermtail.adapt(fused.model, pool / "test", truth[:100], out=tmp_path / "local"), "Before"),
-        (dermtail.split(labels=truth), "No lesion is in two parts"),
+        (dermtail.split(labels=truth), "No lesion is in two sets"),
         (dermtail.audit(labels=truth), "Lesions with two labels"),
         (dermtail.plan(lesions / "images", lesions / "labels.csv", recipe="quick"), "logit-adjustment"),
     ]

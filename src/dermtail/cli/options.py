@@ -74,7 +74,7 @@ MembersSplit = Annotated[
     Path | None,
     Option(
         metavar="FILE",
-        help="The split that the members were trained on. Its val part fits the fusion, and its test set scores it.",
+        help="The split that the members were trained on. Its val set fits the fusion, and its test set scores it.",
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]

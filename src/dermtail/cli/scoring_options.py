@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 Truth = Annotated[list[Path], Option(metavar="TABLE", help="A label table (repeatable), or folders by class.")]
-Split = Annotated[Path | None, Option(metavar="FILE", help="Score only one part of this split.")]
+Split = Annotated[Path | None, Option(metavar="FILE", help="Score only one set of this split.")]
 Part = Annotated[str | None, Option(metavar="NAME", help="train, val or test. Default: test.")]
 Malignant = Annotated[
     list[str] | None,
@@ -16,7 +16,7 @@ By = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Break down by sex, age, site, skin-tone or any column; repeatable."),
 ]
-Per = Annotated[str, Option(metavar="image|lesion", help="With lesion, pool each lesion's images and score it once.")]
+Per = Annotated[str, Option(metavar="image|lesion", help="With lesion, average each lesion's images and score it once.")]
 KeepSeen = Annotated[bool, Option("--keep-seen", help="Also score the images that a model has seen.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without the images that have no prediction, and list them.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report.")]

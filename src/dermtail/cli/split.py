@@ -15,7 +15,7 @@ def split(
     labels: options.Labels = None,
     by: Annotated[str, Option(metavar="UNIT", help="What stays on one side: auto, patient, lesion or image.")] = "auto",
     seed: Annotated[int, Option(help="Another seed gives another split.")] = 0,
-    shares: Annotated[tuple[float, float, float], Option(metavar="TRAIN VAL TEST", help="The size of each part.")] = (
+    shares: Annotated[tuple[float, float, float], Option(metavar="TRAIN VAL TEST", help="The size of each set.")] = (
         0.8,
         0.1,
         0.1,

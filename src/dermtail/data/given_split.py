@@ -53,7 +53,7 @@ def column_split(labels: Labels, allow_leak: bool, seed: int, shares: Sequence[f
         divide(last == 0, [share / sum(shares[:2]) for share in shares[:2]])
     if (unplaced := last < 0).any():
         subject = counted(unplaced.sum(), "image has", "images have")
-        notes.remark(f"{subject} no part in it, so those are split anew.", public=True)
+        notes.remark(f"{subject} no set in it, so those are split anew.", public=True)
         divide(unplaced, shares)
     return Split(labels, parts)
 

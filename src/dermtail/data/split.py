@@ -69,7 +69,7 @@ class Split:
 
     def _repr_html_(self) -> str:
         counts = pd.DataFrame({"class": self.labels.classes, **{part: self.counts(part) for part in PARTS}})
-        return frame_html(counts, self.leak() or f"No {self.labels.unit} is in two parts.")
+        return frame_html(counts, self.leak() or f"No {self.labels.unit} is in two sets.")
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -107,7 +107,7 @@ class Split:
         text = "The split leaks."
         if copies:
             subject = counted(len(copies), "picture has", "pictures have")
-            text += f" {subject} a copy or a near-duplicate in another part{self._example(copies) if examples else ''}."
+            text += f" {subject} a copy or a near-duplicate in another set{self._example(copies) if examples else ''}."
         if unit == "image":
             return text
         counts = [
@@ -116,7 +116,7 @@ class Split:
         ]
         subject = counted(len(crossing), f"{unit} lies", f"{unit}s lie")
         return (
-            f"{text} {subject} in more than one part{self._example(crossing) if examples else ''}, "
+            f"{text} {subject} in more than one set{self._example(crossing) if examples else ''}, "
             f"and {' and '.join(counts)} have their {unit} in the training set."
         )
 
@@ -170,7 +170,7 @@ def make_split(labels: Labels, by_image: bool, seed: int, shares: Sequence[float
     sizes = replace(labels, groups=groups).group_counts()
     if rare := [f"{name} ({size})" for name, size in zip(labels.classes, sizes, strict=True) if size < len(used)]:
         raise DermtailError(
-            f"Too rare to split: {listing(rare)}. A class needs at least {len(used)} {unit}s, one for each part, and "
+            f"Too rare to split: {listing(rare)}. A class needs at least {len(used)} {unit}s, one for each set, and "
             f"copies count once. {MERGE_OR_DROP}"
         )
     return Split(
@@ -229,7 +229,7 @@ def read_parts(given: TableInput, encodings: Encodings = UTF8) -> tuple[list[str
     column = next(iter(table.matching(["split", "part", "set", "subset"])), None) or table.column("split")
     for row, name in table.cells[column].items():
         if name_key(name) not in _PART_NAMES:
-            raise DermtailError(f"{path}, row {row}: '{name}' is not a part. Write train, val or test.")
+            raise DermtailError(f"{path}, row {row}: '{name}' is not a set of a split. Write train, val or test.")
     return ids, np.array([_PART_NAMES[name_key(name)] for name in table.cells[column]], dtype=np.int64)
 
 
@@ -256,7 +256,7 @@ def review(split: Split) -> None:
         counts = split.counts(part)
         if counts.any() and not counts.all():
             absent = listing(split.labels.classes[at] for at in np.flatnonzero(counts == 0))
-            notes.warn(f"The '{part}' part has no image of {absent}.", public=True)
+            notes.warn(f"The '{part}' set has no image of {absent}.", public=True)
     if few := split.barely_tested():
         notes.warn(
             f"The test set has at most one {split.labels.unit} of {listing(few)}, which says next to nothing. "

@@ -173,7 +173,7 @@ def align(
         cases.append(_with_referrals(own, name))
     progress(Step("Joining the tables", 4, 4))
     training = labels.take(split.rows("train")) if split and len(split.rows("train")) else labels
-    title = f"The {options.part or 'test'} part" if split else f"Scored {per}s"
+    title = f"The {options.part or 'test'} set" if split else f"Scored {per}s"
     pictures = {}
     if known.images is not None and known.owners is not None:
         pictures = {labels.ids[row]: image for row, image in zip(known.owners, known.images.ids, strict=True)}
@@ -241,7 +241,7 @@ def _in_rows(
 def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
     path, part, encodings = options.split, options.part or "test", options.reading.encodings
     if part not in PARTS:
-        raise DermtailError(f"There is no part '{part}'. {suggestion(part, PARTS)}")
+        raise DermtailError(f"There is no set '{part}'. {suggestion(part, PARTS)}")
     if path is not None:
         if options.skip_bad:
             labels = listed_rows(labels, IdIndex(read_parts(path, encodings)[0], path), "part")
@@ -254,11 +254,11 @@ def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
         )
         path, split = "The truth's own split", Split(labels, np.where(labels.parts < 0, 2, labels.parts))
     elif options.part is not None:
-        raise DermtailError("--part needs the split that it is a part of. Give it with --split.")
+        raise DermtailError("--part names a set of a split. Give the split with --split.")
     else:
         return None
     if not len(split.rows(part)):
-        raise DermtailError(f"{path} puts no labelled {labels.per} in the part '{part}'. Choose another with --part.")
+        raise DermtailError(f"{path} puts no labelled {labels.per} in the set '{part}'. Choose another with --part.")
     if leak := split.leak():
         if not options.allow_leak:
             raise DermtailError(f"{path}: {leak} To get its optimistically biased figures, add --allow-leak.")

@@ -161,7 +161,7 @@ def _parts(split: TablePlace, ids: Sequence[str], reading: Reading) -> dict[str,
     if not placed:
         raise DermtailError(f"{split} names none of these images. Give their own split.")
     if len(placed) < len(ids):
-        notes.warn(f"{counted(len(ids) - len(placed), 'image has', 'images have')} no part in {split.name}.")
+        notes.warn(f"{counted(len(ids) - len(placed), 'image has', 'images have')} no set in {split.name}.")
     return placed
 
 

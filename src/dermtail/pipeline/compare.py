@@ -104,7 +104,7 @@ def compare(
             is given, a table with no column `refer` gets a threshold from the scored rows.
         by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
         per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
-        allow_leak: Accept a `split` that has a lesion or a patient in two parts.
+        allow_leak: Accept a `split` that has a lesion or a patient in two sets.
         keep_seen: Also score the images that `predict` marked as seen in training, and the others of their lesions
             or patients. Every set of the truth's own split is then scored too.
         skip_bad: Leave out labelled images that have no prediction or no part, and list them.

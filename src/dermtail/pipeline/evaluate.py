@@ -60,9 +60,9 @@ def evaluate(
     Args:
         predictions: A table with image ids and a column of probabilities for each class, or the result of `predict`.
         truth: One or more label tables, or a folder that holds one folder for each class.
-        split: A table with the columns `image` and `split`. Only one of its parts is then scored. By default it is
+        split: A table with the columns `image` and `split`. Only one of its sets is then scored. By default it is
             the truth's own column, if that marks a training set.
-        part: That part: `"train"`, `"val"` or `"test"`, which is the default.
+        part: That set: `"train"`, `"val"` or `"test"`, which is the default.
         cost: What each mistake costs: `"balanced"` (the default), `"accuracy"`, `"csaf-a"`, `"csaf-b"`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
         malignant: The classes that are cancers. By default the predictions, the truth's own column or the classes'
@@ -71,10 +71,10 @@ def evaluate(
             is given, a table with no column `refer` gets a threshold from the scored rows.
         by: Columns to break the scores down by, such as `"sex"`, `"age"`, `"site"` or `"skin-tone"`.
         per: With `"lesion"`, each lesion is scored once, by the mean of its images' probabilities.
-        allow_leak: Accept a `split` that has a lesion or a patient in two parts.
+        allow_leak: Accept a `split` that has a lesion or a patient in two sets.
         keep_seen: Also score the images that `predict` marked as seen in training, and the others of their lesions
             or patients. Every set of the truth's own split is then scored too.
-        skip_bad: Leave out labelled images that have no prediction or no part, and list them.
+        skip_bad: Leave out labelled images that have no prediction or no set, and list them.
         report: An HTML file to write the report to.
         images: The folder of images, for the report's pictures.
         figures: A folder that gets a paper's plots as PDF and SVG, its tables as CSV and LaTeX, and a draft of its

@@ -146,7 +146,7 @@ def _from_tables(files: dict[str, TablePlace], truth: Labels, split: TableInput 
             subject = counted(
                 leaked, "validation or test image is left out: its", "validation or test images are left out: their"
             )
-            notes.warn(f"{subject} {labels.unit} is in an earlier part.", public=True)
+            notes.warn(f"{subject} {labels.unit} is in an earlier set.", public=True)
     seen = Seen(Split(labels, parts), (parts == PARTS.index("val")).astype(int), Fingerprints.unknown(len(labels)))
     test = seen.split.rows("test")
     return Members(seen, stack.take(seen.split.rows("val")), stack.take(test) if len(test) else None)
