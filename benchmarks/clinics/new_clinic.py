@@ -37,7 +37,7 @@ def main(run, draws=500, sizes=(20, 50, 100, 500)):
         with np.load(file) as stored:
             features = stored["embedding"][pd.Index(stored["image"]).get_indexer(table.image)]
         points = check.features.coordinates(torch.from_numpy(features)).numpy()
-        batches = [("own mix", None, size) for size in sizes]
+        batches = [("own prevalence", None, size) for size in sizes]
         batches.append(("even mix", lambda rng, m: np.full(m, 1 / m), 100))
         batches.append(("random mixes", lambda rng, m: rng.dirichlet(np.full(m, 0.5)), 100))
         for at, each in enumerate(sorted(set(table.label))):

@@ -21,7 +21,7 @@ PRINTED = {
     "checks/unfamiliar": r"\| Blank frames \| 1 \|",
     "clinics/adapting": r"gain in its own report +NaN +-?\d",
     "clinics/carry_over": r"\| least-telling-half \| 0\.",
-    "clinics/new_clinic": r"\| MILK10k, own mix \| 20 \| 2 \|",
+    "clinics/new_clinic": r"\| MILK10k, own prevalence \| 20 \| 2 \|",
     "clinics/threshold": r"\| 60 \| 1 \| 0 \| 95\.0% \|",
     "clinics/triage": r"\nadapted +\d(.|\n)*\nchoose +\d",
     "fusion/decisions": r"B auto: \d",

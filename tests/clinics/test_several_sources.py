@@ -89,8 +89,8 @@ def test_one_source_is_picked_and_a_column_may_be_in_only_one(joint, sources, le
 
 def test_predict_says_whose_mix_it_assumes_and_takes_a_sources_own(joint, elsewhere, run, tmp_path):
     image, out = elsewhere / "images/synthetic_00001.jpg", ("--out", tmp_path / "p.csv")
-    assert "the mix of away and home together" in run("predict", joint.model, image, *out)[2]
-    assert "That is the mix of away." in run("predict", joint.model, image, *out, "--prevalence", "AWAY")[2]
+    assert "for away and home together" in run("predict", joint.model, image, *out)[2]
+    assert "That is the prevalence of away." in run("predict", joint.model, image, *out, "--prevalence", "AWAY")[2]
     assert "neither a file nor a source: away, home" in run("predict", joint.model, image, *out, "--prevalence", "x")[2]
     seen = pd.read_csv(joint.records / "seen.csv").query("split != 'test' and image.str.startswith('home/')")
     by_name = dermtail.predict(joint.model, image, prevalence="home").probabilities
@@ -122,7 +122,7 @@ def test_the_study_scores_every_model_on_every_source_and_goes_on_where_it_stopp
     table = study.table.query("part == 'val'").set_index(["trained_on", "tested_on"]).balanced_accuracy
     assert len(table) == 4 * 2
     for name, each in joint.sources["val"].items():
-        assert table["All, each by its own mix", name] == pytest.approx(each.scores.balanced_accuracy.value)
+        assert table["All, each by its own prevalence", name] == pytest.approx(each.scores.balanced_accuracy.value)
     labels, calls = dermtail.split(sources).labels, pd.read_csv(tmp_path / "study/predictions/only-home-val.csv")
     calls = calls[calls.image.str.startswith("away/")]
     truth = calls.image.map({image: labels.classes[at] for image, at in zip(labels.ids, labels.targets, strict=True)})

@@ -44,7 +44,7 @@ def test_a_floor_never_takes_a_probable_cancer_and_records_only_what_the_data_su
     assert (table.decisions, set(table.to_frame().min_sensitivity)) == (("mel", "bcc", "nv", "nv"), {"nv=0.666"})
     assert "supports only 66.6%" in notes.warnings[0]
     assert floored([0, 1, 2, 2], nv=0.5).floors == {"nv": 0.5}
-    with pytest.raises(DermtailError, match="only by calling probable cancers benign"):
+    with pytest.raises(DermtailError, match="only by predicting probable cancers as benign"):
         floored([2, 1, 2, 2], nv=0.7)
 
 

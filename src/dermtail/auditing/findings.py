@@ -42,7 +42,7 @@ class Audit:
         unreadable: For each file that can't be decoded, the cause.
         copies: Each set of ids that hold one picture.
         pairs: Pairs that may be one lesion, likeliest first. Each has `image_a`, `image_b`, `matches` and `confirmed`.
-        crossing: For each group that the split divides, the part of each of its images. `None` without a split.
+        crossing: For each group that the split divides, the set of each of its images. `None` without a split.
         conflicts: For each lesion with several labels, the class of each of its images.
         has_images: Whether images were checked, and not only tables.
     """

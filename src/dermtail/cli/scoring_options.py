@@ -16,7 +16,9 @@ By = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Break down by sex, age, site, skin-tone or any column; repeatable."),
 ]
-Per = Annotated[str, Option(metavar="image|lesion", help="With lesion, average each lesion's images and score it once.")]
+Per = Annotated[
+    str, Option(metavar="image|lesion", help="With lesion, average each lesion's images and score it once.")
+]
 KeepSeen = Annotated[bool, Option("--keep-seen", help="Also score the images that a model has seen.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without the images that have no prediction, and list them.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report.")]

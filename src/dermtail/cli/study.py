@@ -40,7 +40,7 @@ def fusion(
     drop: options.Drop = None,
     where: options.Where = None,
 ) -> None:
-    """Compare the fusion rules on random subsets of a pool, as the CS-AF paper does."""
+    """Compare the fusion rules on random subsets of members, as the CS-AF paper does."""
     from dermtail.cli.bars import progress_bars
     from dermtail.cli.summaries import print_table
     from dermtail.studies.fusion import study_fusion
@@ -64,7 +64,7 @@ def fusion(
         )
     rows = result.pool.to_dict("records")
     print_table(
-        ["Whole pool", "Correct", "Accuracy", "Cost under A", "Cost under B"],
+        ["All members", "Correct", "Accuracy", "Cost under A", "Cost under B"],
         (
             [r["rule"], f"{r['correct']:,}", f"{r['accuracy']:.3f}", f"{r['cost_a']:,.0f}", f"{r['cost_b']:,.0f}"]
             for r in rows

@@ -38,7 +38,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Split:
-    """The part that each image is in.
+    """The set that each image is in.
 
     Attributes:
         labels: The images' `ids`, `classes` and `targets`, which are positions in the classes.
@@ -210,7 +210,7 @@ def parts_of(given: TableInput, labels: Labels, encodings: Encodings) -> Ints:
     index = IdIndex(ids, path)
     rows = index.locate(
         labels.ids,
-        "part",
+        "set",
         "Add them, or remove their rows from the label table. If `train` left them out, add --skip-bad.",
     )
     if spare := len(ids) - len({*rows, *map(index.find, labels.left_out)} - {None}):

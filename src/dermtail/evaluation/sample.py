@@ -116,7 +116,7 @@ class Sample:
 
     ``flagged`` rows were treated as cancers by their decisions, and ``referred`` rows by the threshold, if there is
     one. ``names`` are the true diagnoses, and ``known`` marks those that the model has.
-    A table that is not ``graded`` holds only zeros and ones, as a reader's calls do, and has no figure
+    A table that is not ``graded`` holds only zeros and ones, as a reader's answers do, and has no figure
     that needs a ranking or a probability.
     """
 

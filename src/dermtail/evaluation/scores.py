@@ -147,7 +147,7 @@ class Scores(Figures):
         seen: The rows that were left out because the model had seen them.
         readers: With a table of readers: under `each`, a reader's figures, the model's gains on them and their
             agreement; and the `kappa` among the readers.
-        calls_only: Whether the table holds only zeros and ones, as a reader's calls do. Every figure that needs a
+        calls_only: Whether the table holds only zeros and ones, as a reader's answers do. Every figure that needs a
             ranking or a probability is then undefined.
     """
 

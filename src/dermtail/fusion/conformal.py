@@ -71,8 +71,8 @@ def fit_floors(held_out: CalibrationSet, expected: Floats, costs: Costs, levels:
             reward = -_threshold(-needed, held_out.labels.groups[rows], level)
             if math.isinf(reward) and reward > 0:
                 raise DermtailError(
-                    f"The sensitivity for {costs.classes[floor.target]} can be reached only by calling probable "
-                    "cancers benign. Lower it, or allow that with --cost balanced."
+                    f"The sensitivity for {costs.classes[floor.target]} can be reached only by predicting probable "
+                    "cancers as benign. Lower it, or allow that with --cost balanced."
                 )
             floors[at] = replace(floor, reward=max(floor.reward, reward))
         if floors == before:

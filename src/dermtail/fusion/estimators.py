@@ -106,7 +106,7 @@ class _Fusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 class VoteFusion(_Fusion):
-    """Decide for the class that most members call; in a tie, for the first in `X`.
+    """Decide for the class that most members predict; in a tie, for the first in `X`.
 
     Args:
         classes: The names along the class axis of `X`. By default, the sorted labels of `y`.

@@ -56,16 +56,16 @@ class Fusion:
     def reason(self) -> str:
         """Which rule won and why, in a sentence."""
         if self.calibration is None:
-            return f"The rule '{self.rule}' was asked for. It takes the largest pooled score, with no calibration."
+            return f"The rule '{self.rule}' was asked for. It takes the largest combined score, with no calibration."
         if len(self.pooling.weights) == 1:
-            return "There is one member, and so nothing to pool."
+            return "There is one member, and so nothing to ensemble."
         if not self.trials:
-            return "The average is used: there are too few validation lesions to compare poolings."
+            return "The average is used: there are too few validation lesions to compare ensembles."
         if self.winner == "average":
-            return "The average is kept: no other pooling beat its cross-validated log loss by a standard error."
+            return "The average is kept: no other ensemble beat its cross-validated log loss by a standard error."
         best = next(trial for trial in self.trials if trial.name == self.winner)
         return (
-            f"The pooling '{best.name}' won: its cross-validated log loss is {best.gain:.4f} below the average's, "
+            f"The ensemble '{best.name}' won: its cross-validated log loss is {best.gain:.4f} below the average's, "
             f"with a standard error of {best.standard_error:.4f}."
         )
 

@@ -36,7 +36,7 @@ def make_folds(members: Floats, targets: Ints, groups: Ints, seed: int) -> list[
     """Grouped, stratified folds. Groups are ranked by their content, so the order of the rows changes nothing."""
     _, groups = np.unique(groups, return_inverse=True)
     if not groups.any():
-        raise DermtailError("Only one lesion is held out, which can't both fit and score a fusion. Hold out more.")
+        raise DermtailError("One validation lesion can't both fit and score a fusion. Give more of them.")
     content = np.bincount(groups, members[np.arange(len(targets)), :, targets].mean(axis=1, dtype=float))
     ranks = np.argsort(np.argsort(content.round(10), kind="stable"))
     folds = apportion(targets, ranks[groups], [1] * FOLDS, seed)
@@ -76,7 +76,7 @@ def try_poolings(
         members = np.ascontiguousarray(members, precision)
     losses, seen = np.empty((len(candidates), len(targets))), np.zeros(len(targets), dtype=bool)
     near: dict[int, Calibration] = {}  # Each candidate's fit in the last fold shortens its search in the next.
-    for held in reported(folds, "Comparing poolings", progress):
+    for held in reported(folds, "Comparing ensembles", progress):
         fitting, known, scoring = members[~held], targets[~held], members[held]
         known_ratios = None if ratios is None else ratios[~held]
         scored: dict[Pooling, Floats] = {}  # A subset that takes every member is the average again.

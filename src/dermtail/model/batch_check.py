@@ -40,7 +40,7 @@ class BatchCheck:
         if shifted:
             kind = f" ({listing(shifted)})" if len(references) > 1 else ""
             notes.warn(
-                f"As a batch, these images{kind} are unlike the model's validation set, in any mix of classes. They "
+                f"As a batch, these images{kind} are unlike the model's validation set, at any prevalence. They "
                 "may come from another clinic, camera or population. The model's scores, calibration, conformal sets "
                 "and sensitivity floors don't carry over to them. Label a few hundred, and give them to "
                 "`dermtail adapt`."

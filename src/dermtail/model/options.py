@@ -77,7 +77,10 @@ def decision_rules(folder: ModelFolder, options: DecisionOptions) -> list[Decisi
     else:
         costs = _own_costs(manifest, classes)
         if costs.name == "balanced" and calibration and manifest.cancers() and not options.isic:
-            notes.remark("This model's costs, balanced, can call a probable cancer benign. --cost cancer-first can't.")
+            notes.remark(
+                "Under this model's costs, balanced, a probable cancer can be predicted as benign. --cost cancer-first "
+                "prevents that."
+            )
     mix = None if calibration is None else class_map.summed(np.array(calibration.prevalence), manifest.classes)
     rule = DecisionRule(costs, mix)
     if options.prevalence is not None:

@@ -85,13 +85,13 @@ def _whose_mix(predictor: Predictor) -> str:
     manifest, prevalence = predictor.folder.manifest, predictor.options.prevalence
     if prevalence is not None:
         source = source_named(manifest, prevalence)
-        return f" That is the mix of {source}." if source else ""
+        return f" That is the prevalence of {source}." if source else ""
     if manifest.adaptation:
         n = sum(manifest.adaptation.counts.values())
-        return f" That is the mix of the {n:,} local {manifest.cases.per}s that the model was adapted on."
+        return f" That is the prevalence of the {n:,} local {manifest.cases.per}s that the model was adapted on."
     if len(manifest.sources) > 1:
-        return f" That is the mix of {' and '.join(manifest.sources)} together. For one of them, add --prevalence NAME."
-    return "".join(f" That is the mix of {source}." for source in manifest.sources)
+        return f" That is for {' and '.join(manifest.sources)} together. For one of them, add --prevalence NAME."
+    return "".join(f" That is the prevalence of {source}." for source in manifest.sources)
 
 
 def gathered(predictor: Predictor, request: Request) -> CaseTable:

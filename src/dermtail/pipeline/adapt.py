@@ -209,7 +209,7 @@ def adapt(
         heads = LocalHeads(original, dataset, progress)
         if not heads.class_means:
             notes.remark(
-                "This model keeps no class means, so tuning can't recentre its features, and gains a little less.",
+                "This model keeps no class means, so tuning corrects less for the camera, and gains a little less.",
                 public=True,
             )
         clinic = Clinic(dataset, original.manifest.all_patterns(), heads.unchanged, heads)

@@ -244,7 +244,7 @@ def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
         raise DermtailError(f"There is no set '{part}'. {suggestion(part, PARTS)}")
     if path is not None:
         if options.skip_bad:
-            labels = listed_rows(labels, IdIndex(read_parts(path, encodings)[0], path), "part")
+            labels = listed_rows(labels, IdIndex(read_parts(path, encodings)[0], path), "set")
         split = Split(labels, parts_of(path, labels, encodings))
     elif labels.parts is not None and (options.part or (_trains_on_some(labels.parts) and not options.keep_seen)):
         notes.remark(

@@ -93,7 +93,7 @@ def compare(
     Args:
         predictions: The tables. The models are named after their files, unless this is a dictionary by name.
         truth: One or more label tables, or a folder that holds one folder for each class.
-        split: A table with the columns `image` and `split`. Only one of its parts is then scored. By default it is
+        split: A table with the columns `image` and `split`. Only one of its sets is then scored. By default it is
             the truth's own column, if that marks a training set.
         part: That part: `"train"`, `"val"` or `"test"`, which is the default.
         cost: What each mistake costs: `"balanced"` (the default), `"accuracy"`, `"csaf-a"`, `"csaf-b"`, or a table.
@@ -107,7 +107,7 @@ def compare(
         allow_leak: Accept a `split` that has a lesion or a patient in two sets.
         keep_seen: Also score the images that `predict` marked as seen in training, and the others of their lesions
             or patients. Every set of the truth's own split is then scored too.
-        skip_bad: Leave out labelled images that have no prediction or no part, and list them.
+        skip_bad: Leave out labelled images that have no prediction or no set, and list them.
         report: An HTML file to write the report to.
         images: The folder of images, for the report's pictures.
         figures: A folder that gets a paper's plots as PDF and SVG, its tables as CSV and LaTeX, and a draft of its

@@ -77,7 +77,7 @@ def fuse(
             and `where`. See `ReadingOptions`.
 
     Returns:
-        The model's scores, the pooling that won and each member's weight.
+        The model's scores, the ensemble that won and each member's weight.
 
     Raises:
         DermtailError: The members don't share their ids and classes, the rule doesn't suit the costs, or `out` is

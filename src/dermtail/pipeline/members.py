@@ -92,8 +92,8 @@ def _check_used(truth: Labels, seen: Seen) -> None:
     if unused := sum(not index.matches(image) for image in truth.ids):
         count = "None" if unused == len(truth) else f"Only {len(truth) - unused:,}"
         notes.warn(
-            f"{count} of the {len(truth):,} labels in --truth are used: models are fused on the images that they held "
-            f"out in training, and the others are new to them. {TO_ADAPT}",
+            f"{count} of the {len(truth):,} labels in --truth are used: models are fused on their own validation "
+            f"images, and the others are new to them. {TO_ADAPT}",
             public=True,
         )
 
@@ -156,8 +156,8 @@ def _from_models(models: Sequence[ModelFolder], truth: Labels | None) -> Members
     stored, seen = members_of(models), merge_seen(models, truth)
     labels, val, test = seen.split.labels, seen.split.rows("val"), seen.split.rows("test")
     notes.remark(
-        f"Of the {len(labels):,} images that the models have seen, {len(val):,} fit the fusion: every member held out "
-        f"their whole {labels.unit}. Another {len(test):,} are in every model's test set, and new to all.",
+        f"Of the {len(labels):,} images that the models have seen, {len(val):,} fit the fusion: no member trained on "
+        f"their {labels.unit}. Another {len(test):,} are in every model's test set, and new to all.",
         public=True,
     )
     if labels.unit == "image":

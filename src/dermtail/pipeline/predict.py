@@ -56,7 +56,7 @@ def predict(
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
         prevalence: The prevalence of the new images: a dictionary, a table `class,prevalence`, or a source's name. By
-            default, the mix of the model's validation images.
+            default, that of the model's validation images.
         coverage: Add a conformal prediction set to each row. For each class, about this share of its images have it in
             their set, if they are like the validation ones.
         min_sensitivity: Shift the decisions until these shares of these classes are found, as in `{"MEL": 0.95}`.

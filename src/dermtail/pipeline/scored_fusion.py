@@ -47,7 +47,7 @@ class Result:
         val: The scores of the validation rows.
         test: The scores of the test set, if there is one.
         rule: The fusion rule.
-        pooling: The way of pooling the members that won.
+        pooling: The way of ensembling the members that won.
         reason: A sentence on why it won.
         weights: Each member's share, in the fullest fusion that has it.
         inputs: For a model of several inputs, the scores of `val` and `test` without each of them.

@@ -39,7 +39,7 @@ def split(
         out: The CSV file to write, if any. A different split is never replaced.
         by: `"auto"`, `"patient"`, `"lesion"`, or `"image"`, which ignores lesions as the papers do.
         seed: Another seed gives another split.
-        shares: The three parts' shares of each class.
+        shares: The three sets' shares of each class.
         duplicates: An audit's folder or `pairs.csv`, to add or overrule near-duplicates; `"none"` skips the search.
         skip_bad: Leave out missing or unreadable images and list them, where otherwise they are an error.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
@@ -47,10 +47,10 @@ def split(
             and `where`. See `ReadingOptions`.
 
     Returns:
-        Each image's part.
+        Each image's set.
 
     Raises:
-        DermtailError: A table or an image is unusable, a class is too rare to be in every part, or `out` is taken.
+        DermtailError: A table or an image is unusable, a class is too rare to be in every set, or `out` is taken.
 
     Example:
         ```python

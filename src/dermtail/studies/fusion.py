@@ -38,7 +38,7 @@ class FusionStudy(StudyTables):
     Attributes:
         sweep: Accuracy and costs for each size and rule, as means and deviations over the draws.
         classes: The same for each class's sensitivity and specificity.
-        pool: Each rule on the whole pool, with intervals.
+        pool: Each rule on all the members, with intervals.
         members: Each member alone, with intervals.
         report: The HTML report.
     """
@@ -88,7 +88,7 @@ def study_fusion(
         draws: The number of random subsets of each size.
         seed: Another seed gives other subsets.
         balance: Even out the classes, as the paper does.
-        auto: Run the rule `auto` on every subset, and not only on the whole pool. This is slow.
+        auto: Run the rule `auto` on every subset, and not only on all the members. This is slow.
         overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`

@@ -61,7 +61,7 @@ def arms_for(sources: Sequence[str]) -> list[Arm]:
         for name in sources:
             arms.append(Arm(f"without-{name}", f"All but {name}", tuple(each for each in sources if each != name)))
     pooled = Arm("all-pooled", "All, as one data set", tuple(sources), "pooled")
-    return [*arms, pooled, Arm("all", "All, each by its own mix", tuple(sources))]
+    return [*arms, pooled, Arm("all", "All, each by its own prevalence", tuple(sources))]
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Case(BaseModel):
     sha256: str = Field(default="", description="Of the bytes of its files, in the order sent.")
     probabilities: dict[str, float]
     decision: str = Field(description="The least costly choice; under cancer-first, a cancer if the risk is over 0.5.")
-    diagnosis: str = Field(description="The class that is called, also where the decision is an action.")
+    diagnosis: str = Field(description="The predicted class, also where the decision is an action.")
     expected_costs: dict[str, float] = Field(description="For each choice; with no calibration, its score negated.")
     set: list[str] = Field(description="The conformal prediction set.")
     risk: float | None = Field(description="The probability of a malignant class; null if the model knows none.")

@@ -44,7 +44,7 @@ def serve(
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
         prevalence: The prevalence of the new images: a dictionary, a table `class,prevalence`, or a source's name. By
-            default, the mix of the model's validation images.
+            default, that of the model's validation images.
         coverage: How often the conformal sets hold the true class.
         malignant: The classes whose probabilities add up to the risk, in place of the model's own cancers.
         encoding: The tables' text encoding, such as `"cp1252"`, or `"FILE=NAME"` for one table. The default is UTF-8.
