@@ -1,9 +1,10 @@
 """From images or embeddings to features. Training, ``predict``, ``embed``, ``adapt`` and ``audit`` all come here."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import compress
 from typing import Any, cast
@@ -15,9 +16,18 @@ from PIL import Image
 from torch import Tensor
 
 from dermtail import notes
+from dermtail.cluster import Cluster, current_cluster
 from dermtail.data.arrays import Bools, Floats, Ints, Pixels
-from dermtail.data.cache import CachedRows, Rows, RowsInMemory, Store
-from dermtail.data.images.decoding import ImageInput, UnreadableError, decoding_pool, load_image, unreadable
+from dermtail.data.cache import SHARD_ROWS, CachedRows, Rows, RowsInMemory, Store
+from dermtail.data.images.decoding import (
+    ImageInput,
+    UnreadableError,
+    decoding_pool,
+    load_image,
+    name_of,
+    portable,
+    unreadable,
+)
 from dermtail.data.images.files import content_hash
 from dermtail.data.images.fingerprints import Fingerprints, fingerprint_of
 from dermtail.data.kinds import InputKind
@@ -26,6 +36,7 @@ from dermtail.explain.cam import Trace
 from dermtail.explain.overlay import picture_of
 from dermtail.files import in_gib
 from dermtail.networks.backbone import Backbone
+from dermtail.networks.devices import choose_device
 from dermtail.networks.encoder import Encoder, Prepare
 from dermtail.networks.runtime import PLAIN_CPU, Runtime, memory_advice
 from dermtail.progress import Progress, Step
@@ -69,12 +80,16 @@ class Extracted:
 
 @dataclass(frozen=True)
 class Extras:
-    """``reads`` marks the images of any slot that needs only some. The ``traced`` slots keep a pass for heat maps."""
+    """``reads`` marks the images of any slot that needs only some. The ``traced`` slots keep a pass for heat maps.
+
+    Without ``prepared``, a cluster does not send the prepared images back.
+    """
 
     reads: Mapping[str, Bools] = field(default_factory=dict)
     fingerprints: bool = False
     traced: Collection[str] = ()
     pictures: bool = False
+    prepared: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,7 +101,12 @@ class _Decoded:
 
 
 class Extractor:
-    """Each image is decoded once for all the slots. If their weights don't fit, only the ``pinned`` stay loaded."""
+    """Each image is decoded once for all the slots. If their weights don't fit, only the ``pinned`` stay loaded.
+
+    Inside ``on_cluster``, the batches run on Ray's workers in this process's precision, unless it ``stays_here``.
+    """
+
+    stays_here = False
 
     def __init__(self, slots: Mapping[str, Slot], runtime: Runtime, pinned: Collection[str] = ()) -> None:
         self.slots, self.runtime = slots, runtime
@@ -102,9 +122,52 @@ class Extractor:
             )
 
     def batches(self, images: Sequence[ImageInput], owners: Ints, extras: Extras) -> Iterator[Extracted]:
-        """Images with the same number in ``owners`` stay in one batch."""
+        return self.run(images, self.cut(owners, extras), extras)
+
+    def cut(self, owners: Ints, extras: Extras) -> list[Ints]:
+        """The positions of each batch's images. Those with the same number in ``owners`` stay in one."""
         size = _TRACED_BATCH if extras.traced else _BATCH if len(self.loaded) == len(self.slots) else _RELOADING_BATCH
-        batches = _in_batches(owners, size)
+        return _in_batches(owners, size)
+
+    def run(
+        self, images: Sequence[ImageInput], batches: Sequence[Ints], extras: Extras
+    ) -> Generator[Extracted, None, None]:
+        if (cluster := current_cluster()) and self._has_pixels and not (self.stays_here or extras.pictures):
+            return self._run_on(cluster, images, batches, extras)
+        return self._run_here(images, batches, extras)
+
+    def _run_on(
+        self, cluster: Cluster, images: Sequence[ImageInput], batches: Sequence[Ints], extras: Extras
+    ) -> Generator[Extracted, None, None]:
+        """The networks and the files' bytes are sent, so the workers need none of this machine's files."""
+        if not batches:
+            return
+        name, slots, unread = uuid.uuid4().hex, {}, {}
+        for key, slot in self.slots.items():
+            shared = cluster.share((self.loaded[key] if key in self.loaded else slot.load()).portable())
+            slots[key] = replace(slot, load=partial(_received, shared))
+
+        def sent(at: int) -> ImageInput:
+            try:
+                return portable(images[at])
+            except UnreadableError as error:
+                unread[at] = error.cause
+                return b""
+
+        def order(rows: Ints) -> _Order:
+            own = replace(extras, reads={key: each[rows] for key, each in extras.reads.items()})
+            return _Order(name, slots, cluster.device, self.runtime.dtype, list(map(sent, rows.tolist())), own)
+
+        for rows, (batch, causes, warnings) in zip(batches, cluster.map(_carry_out, map(order, batches)), strict=True):
+            for text in warnings.warnings:
+                notes.warn(text, warnings.public.get(text, False))
+            failed = {int(rows[at]): cause for at, cause in causes.items()}
+            failures = {at: UnreadableError(name_of(images[at]), unread.get(at, cause)) for at, cause in failed.items()}
+            yield replace(batch, images=rows[batch.images], failures=failures)
+
+    def _run_here(
+        self, images: Sequence[ImageInput], batches: Sequence[Ints], extras: Extras
+    ) -> Generator[Extracted, None, None]:
         with decoding_pool() as pool:
 
             @lru_cache(2)
@@ -164,6 +227,38 @@ class Extractor:
         return Extracted(images, failures, features, prepared, fingerprints, pictures, traces)
 
 
+@dataclass(frozen=True)
+class _Order:
+    """One batch for a worker, which keeps the extractor of this ``name`` loaded for the next."""
+
+    name: str
+    slots: Mapping[str, Slot]
+    device: str
+    dtype: torch.dtype
+    images: Sequence[ImageInput]
+    extras: Extras
+
+
+_on_this_worker: dict[str, Extractor] = {}
+
+
+def _received(fetch: Callable[[], Callable[[], Encoder]]) -> Encoder:
+    return fetch()()
+
+
+def _carry_out(order: _Order) -> tuple[Extracted, dict[int, str], notes.Notes]:
+    """The batch, the causes of its failures, and its warnings."""
+    with notes.gathering(quiet=True) as said:
+        if order.name not in _on_this_worker:
+            _on_this_worker.clear()
+            _on_this_worker[order.name] = Extractor(order.slots, Runtime(choose_device(order.device), order.dtype))
+        (batch,) = _on_this_worker[order.name].run(order.images, [np.arange(len(order.images))], order.extras)
+    features = {key: each.cpu() for key, each in batch.features.items()}
+    prepared = {way: each.cpu() if order.extras.prepared else torch.empty(0) for way, each in batch.prepared.items()}
+    causes = {at: fault.cause for at, fault in batch.failures.items()}
+    return replace(batch, failures={}, features=features, prepared=prepared), causes, said
+
+
 def _in_batches(owners: Ints, size: int) -> list[Ints]:
     """The positions by owner, cut before the first new owner after each ``size`` of them."""
     order, cuts = np.argsort(owners, kind="stable"), [0]
@@ -173,8 +268,13 @@ def _in_batches(owners: Ints, size: int) -> list[Ints]:
     return np.split(order, cuts[1:]) if len(order) else []
 
 
+def computing(runtime: Runtime) -> Runtime:
+    """What computes the features that this process asks for: itself, or a cluster's workers."""
+    return replace(runtime, device=torch.device(cluster.device)) if (cluster := current_cluster()) else runtime
+
+
 def feature_stores(encoder: Encoder, views: int, runtime: Runtime) -> list[Store]:
-    settings = {"backbone": encoder.digest, "runtime": str(runtime)}
+    settings = {"backbone": encoder.digest, "runtime": str(computing(runtime))}
     return [Store("features", settings | {"view": number}) for number in range(views)]
 
 
@@ -191,28 +291,36 @@ def cached_features(
         return [RowsInMemory(images)] * views
     stores = feature_stores(encoder, views, runtime)
     done, total = 0, sum(len(store.missing(hashes)) for store in stores)
+    # A cluster is idle between two claims, so each is large enough to keep its workers busy for long.
+    claimed = 4 * cluster.workers() if (cluster := current_cluster()) else 1
     for first, store in enumerate(stores):
-        with closing(store.to_fill(hashes)) as shards:
-            for shard in shards:
+        with closing(store.to_fill(hashes, claimed)) as claims:
+            for claim in claims:
                 extractor = Extractor({"": Slot.of(encoder, range(first, views))}, runtime)
-                keys, pieces = [hashes[at] for at in shard], []
-                for batch in extractor.batches([images[at] for at in shard], np.arange(len(shard)), Extras()):
+                keys, pieces = [], []
+                for batch in extractor.batches([images[at] for at in claim], np.arange(len(claim)), Extras()):
                     if batch.failures:
                         raise unreadable(list(batch.failures.values()))
+                    keys += [hashes[claim[at]] for at in batch.images]
                     pieces.append(_finite(batch.features[""], runtime))
+                    if len(keys) >= SHARD_ROWS or batch.images[-1] == len(claim) - 1:
+                        _add(stores[first:], keys, np.concatenate(pieces))
+                        keys, pieces = [], []
                     done += len(batch.images) * (views - first)
                     progress(Step("Computing features", min(done, total - 1), total))
-                # The view whose lock is held comes last, so a run that waits for it finds them all.
-                for view in reversed(range(first, views)):
-                    if new := stores[view].missing(keys):
-                        values = np.concatenate([piece[:, view - first] for piece in pieces])
-                        stores[view].add([keys[at] for at in new], values[new])
         if first + 1 < views:
             stores[first + 1].refresh()
     if total:
         progress(Step("Computing features", total, total))
         encoder.cpu()
     return [store.rows(hashes) for store in stores]
+
+
+def _add(stores: Sequence[Store], keys: Sequence[str], values: Floats) -> None:
+    """The first view, whose lock is held, comes last. So a run that waits for it finds them all."""
+    for view, store in reversed(list(enumerate(stores))):
+        if new := store.missing(keys):
+            store.add([keys[at] for at in new], values[new, view])
 
 
 def cached_views(

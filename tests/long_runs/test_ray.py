@@ -1,5 +1,6 @@
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,9 @@ import pytest
 from torch import nn
 
 import dermtail
+from dermtail.cluster import Cluster
+from dermtail.extraction import Extractor
+from dermtail.networks.runtime import PLAIN_CPU
 from dermtail.progress import silent
 from dermtail.training.methods import METHODS
 
@@ -104,13 +108,37 @@ def test_a_study_on_the_cluster_gives_the_local_table(few, run, connection, tmp_
     assert (tmp_path / "cluster" / "runs.csv").read_text() == (tmp_path / "local" / "runs.csv").read_text()
 
 
+@pytest.mark.slow
+def test_features_from_the_workers_give_the_local_model_and_outputs(
+    few, run, connection, learned, tmp_path, monkeypatch
+):
+    """This process has a cache of its own, and with --ray it may run no backbone."""
+    images, results = shutil.copytree(few[0], tmp_path / "new"), []
+    (images / "broken.jpg").write_text("no image")
+    for name, where in (("local", []), ("cluster", ["--ray", connection])):
+        monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / f"{name}-cache"))
+        (out := tmp_path / name).mkdir()
+        if where:
+            monkeypatch.setattr(Extractor, "_encode", None)
+        frozen = ["--set", "frozen=true", "--set", "augmented_views=1", "--set", "epochs=2"]
+        status, _, said = run("train", *few, *frozen, "--out", out / "model", *where)
+        assert (status, "heads train on this machine" in said) == (0, bool(where)), said
+        for command in ("predict", "embed"):
+            status, _, said = run(
+                command, out / "model", images, tmp_path / "absent.jpg", "--out", out / f"{command}.csv", *where
+            )
+            assert status == 3 and "known format" in said and "No such file" in said, said
+        results.append([learned(out / "model"), *(file.read_bytes() for file in sorted(out.glob("*.csv")))])
+    assert results[0] == results[1]
+
+
 def test_a_gpus_worker_is_retired_after_its_task(ray):
-    from dermtail.training.execution.cluster import Cluster
+    from dermtail.training.execution.cluster import train_on
 
     with mock.patch.object(
         ray.remote_function.RemoteFunction, "_remote", autospec=True, side_effect=InterruptedError
     ) as submit:
         for gpus in (1, 0):
             with pytest.raises(InterruptedError):
-                Cluster(gpus, 1).train([mock.Mock()], silent)
+                train_on(Cluster(gpus, 1), [mock.Mock()], PLAIN_CPU, silent)
     assert [call.args[0]._max_calls for call in submit.call_args_list] == [1, 0]

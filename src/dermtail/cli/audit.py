@@ -21,6 +21,7 @@ def audit(
     ] = "facebook/dinov2-small",
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
+    ray: options.Ray = None,
     id_column: options.IdColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
@@ -45,6 +46,7 @@ def audit(
             backbone=backbone,
             overwrite=overwrite,
             device=device,
+            ray=ray,
             progress=progress,
             **options.reading(id_column, label_column, group_column, encoding, class_map, drop, where),
         )

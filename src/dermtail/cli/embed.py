@@ -18,6 +18,7 @@ def embed(
     ] = None,
     device: options.Device = "auto",
     precision: options.Precision = None,
+    ray: options.Ray = None,
 ) -> None:
     """Write each image's features, as a table that train, adapt and predict take in place of images."""
     from dermtail.cli.bars import progress_bars
@@ -26,7 +27,9 @@ def embed(
 
     settings = dict(map(parse_override, overrides or ()))
     with progress_bars() as progress:
-        result = embed(model, inputs, out=out, settings=settings, device=device, precision=precision, progress=progress)
+        result = embed(
+            model, inputs, out=out, settings=settings, device=device, precision=precision, ray=ray, progress=progress
+        )
     say(f"Wrote {out}. Images: {len(result):,}, of {result.values.shape[1]:,} numbers each.")
     if result.failures:
         raise Exit(SOME_FAILED)

@@ -93,7 +93,8 @@ Precision = Annotated[
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Ray = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Train on a Ray cluster, such as 'auto'. Needs the extra 'cluster'.")
+    str | None,
+    Option(metavar="ADDRESS", help="Spread the work over a Ray cluster, such as 'auto'. Needs the extra 'cluster'."),
 ]
 Verbose = Annotated[bool, Option("--verbose", help="Also print the tables behind the answer.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

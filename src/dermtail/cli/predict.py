@@ -39,6 +39,7 @@ def predict(
     encoding: options.Encoding = None,
     device: options.Device = "auto",
     precision: options.Precision = None,
+    ray: options.Ray = None,
 ) -> None:
     """Write each image's or lesion's probabilities and decision. The exit status is 3 if some images can't be used."""
     gc.set_threshold(20_000)  # The imports make many objects, and no garbage.
@@ -65,6 +66,7 @@ def predict(
             encoding=encoding or (),
             device=device,
             precision=precision,
+            ray=ray,
             progress=progress,
         )
     text = f"Wrote {out}. {predictions.per.capitalize()}s: {len(predictions):,}."

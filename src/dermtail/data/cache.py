@@ -6,6 +6,8 @@ import io
 import json
 import os
 import re
+import shutil
+import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -46,6 +48,18 @@ def store_folders() -> list[Path]:
     return sorted(each for each in cache_root().glob("*-*") if re.fullmatch(r"[a-z]+-[0-9a-f]{20}", each.name))
 
 
+@contextmanager
+def new_mark() -> Iterator[str]:
+    """The name of a passing file in the cache, by which another machine can tell whether it has the same cache."""
+    with writing(cache_root()):
+        cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+        (mark := cache_root() / f".{uuid.uuid4().hex}.mark").touch()
+    try:
+        yield mark.name
+    finally:
+        mark.unlink(missing_ok=True)
+
+
 @dataclass(frozen=True)
 class CachedRows:
     """Row ``i`` is row ``offsets[i]`` of ``files[shards[i]]``."""
@@ -72,7 +86,7 @@ class CachedRows:
         try:
             shape, dtype = self._row
             taken = np.empty((len(rows), *shape), dtype)
-            content, size = taken.reshape(-1).view(np.uint8).data, taken[0].nbytes
+            content, size = taken.reshape(-1).view(np.uint8).data, taken[:1].nbytes
             for shard, own in groupby(sorted(runs.tolist()), itemgetter(0)):
                 with self.files[shard].open("rb", buffering=_HEADER_START) as stream:
                     header = _HEADER_START + int.from_bytes(stream.read(_HEADER_START)[-2:], "little")
@@ -144,11 +158,11 @@ class Store:
                 self._check(file)
         return list({key: at for at, key in enumerate(keys) if key not in self._places}.values())
 
-    def to_fill(self, keys: Sequence[str]) -> Generator[list[int], None, None]:
-        """The missing positions, a shard's worth at a time. A run waits only for another that has those same rows."""
+    def to_fill(self, keys: Sequence[str], shards: int = 1) -> Generator[list[int], None, None]:
+        """The missing positions, so many ``shards`` at a time. A run waits only for another with those same rows."""
         todo = self.missing(keys)
-        for start in range(0, len(todo), SHARD_ROWS):
-            shard = todo[start : start + SHARD_ROWS]
+        for start in range(0, len(todo), shards * SHARD_ROWS):
+            shard = todo[start : start + shards * SHARD_ROWS]
             with self._filling(own := [keys[at] for at in shard]):
                 left = [shard[at] for at in self.missing(own)]
                 if left:
@@ -163,6 +177,10 @@ class Store:
                 draft.write_bytes(written)
         self._register(file, keys)
         self._whole.add(file)
+
+    def discard(self) -> None:
+        """Remove a store that no other run reads."""
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def rows(self, keys: Sequence[str]) -> CachedRows:
         files, offsets = zip(*(self._places[key] for key in keys), strict=True)

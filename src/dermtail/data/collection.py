@@ -1,4 +1,4 @@
-"""What stands in for a folder of images: images in memory, or their embeddings."""
+"""What stands in for a folder of images: images in memory or in one file, or their embeddings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from dermtail.data.embeddings import Embeddings, finite, is_embeddings_file, rea
 from dermtail.data.images.arrays import as_array, is_array
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import name_images
+from dermtail.data.images.packed import is_packed, packed_images
 from dermtail.data.labels.options import Reading
 from dermtail.data.tables.encodings import UTF8, Encodings
 from dermtail.data.tables.frames import NamedFrame, TableInputs, TablePlace, as_table, as_tables, with_index
@@ -62,6 +63,15 @@ def of_embeddings(given: TablePlace | Embeddings, encodings: Encodings = UTF8) -
     )
 
 
+def of_packed(file: Path) -> Collection:
+    return Collection(str(file), packed_images(file))
+
+
+def unpacked(inputs: Sequence[Any]) -> list[object]:
+    """The inputs, with each HDF5 file opened into its images."""
+    return [of_packed(Path(each)) if is_packed(each) else each for each in inputs]
+
+
 def of_mapping(images: Mapping[Any, object]) -> Collection:
     items = {str(name): as_content(each, f"The image '{name}'") for name, each in images.items()}
     return Collection("The dictionary of images", items)
@@ -77,7 +87,7 @@ def open_images(
     """
     tables = as_tables(pd.Series(as_array(labels), name="label") if is_array(labels) else labels, "labels")  # type: ignore[arg-type]
     if isinstance(images, str | PathLike) and not is_embeddings_file(Path(images)):
-        return Path(images), tables
+        return of_packed(Path(images)) if is_packed(images) else Path(images), tables
     if isinstance(images, str | PathLike | pd.DataFrame | Embeddings):
         place = images if isinstance(images, Embeddings) else as_table(images, "embeddings")
         collection = of_embeddings(place, reading.encodings)

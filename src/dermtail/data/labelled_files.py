@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from dermtail import notes
 from dermtail.data.class_folders import from_class_folders
-from dermtail.data.collection import Collection, of_embeddings
+from dermtail.data.collection import Collection, of_embeddings, of_packed
 from dermtail.data.download.published import downloaded_tables
 from dermtail.data.embeddings import is_embeddings_file
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import find_images, name_images, one_of_namesakes
+from dermtail.data.images.packed import is_packed
 from dermtail.data.kinds import PICTURES, InputKind
 from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.options import Reading
@@ -41,6 +42,8 @@ def labelled_files(place: Path | Collection, tables: Sequence[TablePlace], readi
     """``place`` holds the images, or is a file of sources. Images that are left out on request are in neither."""
     if isinstance(place, Path) and is_embeddings_file(place):
         place = of_embeddings(place, reading.encodings)
+    if isinstance(place, Path) and is_packed(place):
+        place = of_packed(place)
     if isinstance(place, Collection):
         return _in_collection(place, tables, reading, by)
     if not is_sources_file(place):

@@ -1,27 +1,37 @@
 """From images to the features of some backbones."""
 
 import hashlib
-from collections.abc import Sequence
+import io
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dermtail import notes
 from dermtail.checksums import Verified
 from dermtail.data.cases.inputs import is_table, named_images
+from dermtail.data.collection import unpacked
 from dermtail.data.embeddings import Embeddings, finite
 from dermtail.data.images.decoding import UnreadableError, unreadable
 from dermtail.data.kinds import LEARNT
 from dermtail.errors import DermtailError
-from dermtail.extraction import Extractor, Extras, Slot
+from dermtail.extraction import Extracted, Extractor, Extras, Slot
+from dermtail.files import writing
+from dermtail.journal import Journal
 from dermtail.model.ensemble import load_ensemble
 from dermtail.model.manifest import Manifest
+from dermtail.model.resuming import Work, finished_batches
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.runtime import Runtime
 from dermtail.progress import Progress, Step
+
+_MOST_IN_MEMORY = 2**27
 
 
 @dataclass(frozen=True)
@@ -49,30 +59,57 @@ class Embedder:
         is_frozen = all(entry.frozen for entry in entries.values())
         return Embedder(Extractor(slots, runtime), made_by, frozenset() if is_frozen else digests)
 
-    def embed(self, inputs: Sequence[object], progress: Progress, skip_bad: bool) -> Embeddings:
+    def embed(
+        self, inputs: Sequence[object], progress: Progress, skip_bad: bool, journal: Journal | None = None
+    ) -> Embeddings:
+        """With a ``journal``, many embeddings are mapped from a temporary file beside it, and so take no memory."""
         if any(map(is_table, inputs)):
             raise DermtailError("Embeddings are made from images, and a table was given. Give images or folders.")
-        images = named_images(inputs)
-        names, faults, pieces = list(images), dict[str, UnreadableError](), []
+        images = named_images(unpacked(inputs))
+        names, faults, is_learnt = list(images), dict[str, UnreadableError](), False
+        extras, width = (
+            Extras(fingerprints=bool(self.learnt)),
+            sum(each.width for each in self.extractor.slots.values()),
+        )
+        work = Work(list(images.values()), np.arange(len(names)), extras, _joined, [self.made_by, extras.fingerprints])
+        place = journal.out if journal and 4 * width * len(names) > _MOST_IN_MEMORY else None
         progress(Step("Embedding", 0, len(names)))
-        extras, is_learnt = Extras(fingerprints=bool(self.learnt)), False
-        for batch in self.extractor.batches(list(images.values()), np.arange(len(names)), extras):
-            is_learnt |= not self.learnt.isdisjoint(batch.fingerprints.hashes)
-            faults |= {names[at]: UnreadableError(names[at], fault.cause) for at, fault in batch.failures.items()}
-            if len(batch.images):
-                pieces.append(torch.cat([each.mean(dim=1) for each in batch.features.values()], dim=1).cpu())
-                progress(Step("Embedding", int(batch.images[-1]), len(names)))
-        progress(Step("Embedding", len(names), len(names)))
-        if faults and not (skip_bad and pieces):
-            raise unreadable(list(faults.values()))
+        with _spool(place) as spool:
+            for batch in finished_batches(self.extractor, work, journal):
+                is_learnt |= not self.learnt.isdisjoint(batch.fingerprints.hashes)
+                faults |= {names[at]: UnreadableError(names[at], fault.cause) for at, fault in batch.failures.items()}
+                if len(batch.images):
+                    own = [names[at] for at in batch.images]
+                    spool.write(finite(batch.features["embedding"].cpu().numpy(), own, "The backbone").tobytes())
+                    progress(Step("Embedding", int(batch.images[-1]), len(names)))
+            progress(Step("Embedding", len(names), len(names)))
+            ids = tuple(name for name in names if name not in faults)
+            if faults and not (skip_bad and ids):
+                raise unreadable(list(faults.values()))
+            spool.flush()
+            content = spool.getbuffer() if isinstance(spool, io.BytesIO) else np.memmap(spool, mode="c")
+            values = np.frombuffer(content, np.float32).reshape(-1, width)
         if faults:
             notes.warn(str(unreadable(list(faults.values()), "They have no row.")))
-        ids = tuple(name for name in names if name not in faults)
-        values = finite(torch.cat(pieces).numpy(), ids, "The backbone")
         if is_learnt:
             notes.warn("The model was fine-tuned on some of these images, so their embeddings hold their labels.")
         causes = {name: fault.cause for name, fault in faults.items()}
         return Embeddings(ids, values, causes, self.made_by + LEARNT * is_learnt)
+
+
+def _joined(batch: Extracted) -> dict[str, Tensor]:
+    return {"embedding": torch.cat([each.mean(dim=1) for each in batch.features.values()], dim=1)}
+
+
+@contextmanager
+def _spool(beside: Path | None) -> Iterator[IO[bytes]]:
+    if beside is None:
+        yield io.BytesIO()
+        return
+    with writing(beside):
+        beside.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=beside.parent) as file:
+            yield file
 
 
 def _described(backbone: Backbone, views: int) -> str:

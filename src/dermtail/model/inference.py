@@ -1,6 +1,7 @@
 """Running a model's networks on their device: from cases to each member's probabilities, and to heat maps."""
 
 import copy
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from typing import cast
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from dermtail.checksums import Verified
 from dermtail.data.arrays import Floats
@@ -21,8 +23,10 @@ from dermtail.data.images.preprocessing import Framing, Preprocessing
 from dermtail.explain.overlay import HeatMap, lay_over
 from dermtail.explain.shift import BatchReference
 from dermtail.extraction import LESS_MEMORY, Extracted, Extractor, Extras, cached_features
+from dermtail.journal import Journal
 from dermtail.model.ensemble import load_ensemble, membership_of, refuse_if_not_numbers
 from dermtail.model.manifest import Manifest
+from dermtail.model.resuming import Work, finished_batches
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.head import Head
 from dermtail.networks.runtime import Runtime, choose_runtime, memory_advice
@@ -87,6 +91,7 @@ class Inference:
         other = copy.copy(self)
         other._extractor = copy.copy(self._extractor)
         other._runtime = other._extractor.runtime = replace(self._runtime, dtype=torch.float32)
+        other._extractor.stays_here = True
         return other
 
     def batch_references(self) -> dict[str, BatchReference]:
@@ -103,41 +108,54 @@ class Inference:
             found[name] = torch.cat(list(map(check.features.coordinates, features))).cpu().numpy()
         return found
 
-    def batches(self, cases: CaseTable, progress: Progress, traced: bool) -> Iterator[MemberOutputs]:
-        extras = Extras(self._ensemble.reads(cases), True, {key for key, _ in self._explainers if traced}, traced)
+    def batches(
+        self, cases: CaseTable, progress: Progress, traced: bool, journal: Journal | None = None
+    ) -> Iterator[MemberOutputs]:
+        statistics = any(check.statistics for _, check in self._ensemble.checks.values())
+        extras = Extras(
+            self._ensemble.reads(cases), True, {key for key, _ in self._explainers if traced}, traced, statistics
+        )
+        inputs = [
+            hashlib.sha256(each.tobytes()).hexdigest() for each in (cases.owners, cases.modalities, cases.metadata)
+        ]
+        identity = [self._manifest.digest, *inputs] if journal else []
+        work = Work(cases.images, cases.owners, extras, partial(self._classified, cases), identity)
         progress(Step("Predicting", 0, len(cases)))
-        for batch in self._extractor.batches(cases.images, cases.owners, extras):
+        for batch in finished_batches(self._extractor, work, journal):
             rows = np.unique(cases.owners[batch.images]).tolist()
             outputs = MemberOutputs(cases.with_images(batch.images), rows, batch.failures, batch.fingerprints)
             if rows:
-                with memory_advice(LESS_MEMORY), self._runtime.configured():
-                    outputs = self._classified(outputs, batch)
+                outputs = self._completed(outputs, batch)
                 progress(Step("Predicting", rows[-1], len(cases)))
             yield outputs
         progress(Step("Predicting", len(cases), len(cases)))
 
     @torch.no_grad()
-    def _classified(self, outputs: MemberOutputs, batch: Extracted) -> MemberOutputs:
-        ensemble, cases = self._ensemble, outputs.cases
-        membership, metadata = membership_of(cases, self._runtime), self._runtime.send(torch.from_numpy(cases.metadata))
-        probabilities = ensemble.probabilities(ensemble.by_case(batch.features, membership, metadata))
-        found = dict(
-            zip(ensemble.members, probabilities.cpu().numpy().astype(float).transpose(2, 0, 1, 3), strict=True)
-        )
+    def _classified(self, all_cases: CaseTable, batch: Extracted) -> dict[str, Tensor]:
+        ensemble, cases, runtime = self._ensemble, all_cases.with_images(batch.images), self._runtime
+        with memory_advice(LESS_MEMORY), runtime.configured():
+            membership, metadata = membership_of(cases, runtime), runtime.send(torch.from_numpy(cases.metadata))
+            found = {"probabilities": ensemble.probabilities(ensemble.by_case(batch.features, membership, metadata))}
+            if (scores := ensemble.ood_scores(batch.prepared, batch.features, membership)) is not None:
+                found["ood"] = scores
+            for number, (key, check) in enumerate(ensemble.checks.values()):
+                found[f"places {number}"] = check.features.coordinates(batch.features[key][:, 0])
+        return found
+
+    def _completed(self, outputs: MemberOutputs, batch: Extracted) -> MemberOutputs:
+        results = {name: each.cpu().numpy() for name, each in batch.features.items()}
+        by_member = results["probabilities"].astype(float).transpose(2, 0, 1, 3)
+        found = dict(zip(self._ensemble.members, by_member, strict=True))
         refuse_if_not_numbers(found, self._files, self._runtime)
         # A member that was not loaded has no weight, and guesses evenly.
-        even = np.full_like(next(iter(found.values()))[:1], 1 / len(self._manifest.classes))
-        ood_scores = ensemble.ood_scores(batch.prepared, batch.features, membership)
+        even = np.full_like(by_member[0][:1], 1 / len(self._manifest.classes))
         return replace(
             outputs,
             folds=by_fold([list(found.get(name, even)) for name in self._manifest.members]),
-            ood_scores=None if ood_scores is None else ood_scores.cpu().numpy(),
-            coordinates={
-                name: check.features.coordinates(batch.features[key][:, 0]).cpu().numpy()
-                for name, (key, check) in ensemble.checks.items()
-            },
+            ood_scores=results.get("ood"),
+            coordinates={name: results[f"places {number}"] for number, name in enumerate(self._ensemble.checks)},
             pictures=batch.pictures,
-            heat=partial(self._heat, batch, cases),
+            heat=partial(self._heat, batch, outputs.cases),
         )
 
     def _heat(self, batch: Extracted, cases: CaseTable, wanted: Floats) -> list[HeatMap]:

@@ -9,7 +9,7 @@ from typing import cast
 from dermtail import notes
 from dermtail.data.cases.inputs import Case, gather, is_table, opened_embeddings
 from dermtail.data.cases.table import CaseTable
-from dermtail.data.collection import Collection
+from dermtail.data.collection import Collection, unpacked
 from dermtail.data.images.decoding import UnreadableError, unreadable
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.class_map import ClassMap
@@ -18,6 +18,7 @@ from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
 from dermtail.files import StrPath
+from dermtail.journal import Journal
 from dermtail.model.batch_check import BatchCheck, with_estimated_mix
 from dermtail.model.heat_folder import HeatFolder
 from dermtail.model.options import source_named
@@ -40,6 +41,7 @@ class Request:
     cases: Sequence[TablePlace] = ()
     explain: StrPath | None = None
     review: Callable[[Answers], None] | None = None
+    journal: Journal | None = None
 
 
 def predict_table(predictor: Predictor, request: Request, progress: Progress) -> Predictions:
@@ -109,7 +111,7 @@ def gathered(predictor: Predictor, request: Request) -> CaseTable:
             f"{path} needs to know each image's {schema.needs()}. Give a table of those with --cases, in the form of "
             "the label table that it was trained on. In Python, give cases=TABLE, or dermtail.Case objects."
         )
-    cases = gather(inputs, [read_table(each, encodings, typed=True) for each in places], schema)
+    cases = gather(unpacked(inputs), [read_table(each, encodings, typed=True) for each in places], schema)
     if cases.images:
         manifest.kind.require(cases.kind, path)
     return cases
@@ -130,7 +132,7 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
         maps = HeatFolder(Path(request.explain), [*request.inputs, *cases.images], cases.image_ids)
     pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in cases.failures.items()}
     batch = BatchCheck()
-    for answers in predictor.answers(cases, bool(maps or request.review), progress):
+    for answers in predictor.answers(cases, bool(maps or request.review), progress, request.journal):
         if request.review:
             request.review(answers)
         batch.add(answers)

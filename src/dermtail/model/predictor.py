@@ -16,6 +16,7 @@ from dermtail.errors import listing
 from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.calibration import FLOOR, normalised
 from dermtail.fusion.patterns import choose_patterns, fuse_by_pattern, input_patterns
+from dermtail.journal import Journal
 from dermtail.model.folder import ModelFolder
 from dermtail.model.options import DecisionOptions, decision_rules
 from dermtail.predictions.table import SET_SEPARATOR, UNFAMILIAR, Predictions
@@ -71,8 +72,10 @@ class Predictor:
             notes.warn(f"{folder.path} has no check for out-of-distribution images. Training it again adds one.")
         self._warn_of_unfused_inputs()
 
-    def answers(self, cases: CaseTable, explain: bool, progress: Progress) -> Iterator[Answers]:
-        for outputs in self.folder.inference.batches(cases, progress, traced=explain):
+    def answers(
+        self, cases: CaseTable, explain: bool, progress: Progress, journal: Journal | None = None
+    ) -> Iterator[Answers]:
+        for outputs in self.folder.inference.batches(cases, progress, explain, journal):
             if outputs.rows:
                 yield self._answered(self._settled(outputs), explain)
             else:

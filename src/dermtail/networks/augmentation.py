@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,6 +95,10 @@ class AugmentedViews(ImageEncoder):
 
     def save(self, folder: Path) -> None:
         self.encoder.save(folder)
+
+    def portable(self) -> Callable[[], Encoder]:
+        inner, augmentation = self.encoder.portable(), self._augmentation
+        return lambda: AugmentedViews(inner(), augmentation)
 
     def encode(self, prepared: Tensor, views: range, runtime: Runtime) -> Tensor:
         seeds = [zlib.crc32(image.tobytes()) for image in prepared.cpu().numpy()]

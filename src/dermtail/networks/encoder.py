@@ -40,6 +40,10 @@ class Encoder(nn.Module, ABC):
     def save(self, folder: Path) -> None:
         """Write what it takes to build this encoder again offline."""
 
+    def portable(self) -> "Callable[[], Encoder]":
+        """A function that gives this encoder in another process, to which it is pickled."""
+        return lambda: self
+
     def blocks(self) -> Sequence[nn.Module]:
         """The modules that ``layers`` and ``layer_decay`` count, from the input up."""
         return ()

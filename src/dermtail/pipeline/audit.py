@@ -11,6 +11,7 @@ import numpy as np
 from dermtail import notes
 from dermtail.auditing.candidates import proposed_pairs
 from dermtail.auditing.findings import LISTED_PAIRS, Audit, Pair, torn_groups, write_pairs
+from dermtail.cluster import on_cluster
 from dermtail.data.arrays import Ints
 from dermtail.data.cache import CachedRows
 from dermtail.data.class_folders import from_class_folders
@@ -60,6 +61,7 @@ def audit(
     backbone: str = BACKBONE,
     overwrite: bool = False,
     device: str = "auto",
+    ray: str | None = None,
     progress: Progress = silent,
     **options: Unpack[ReadingOptions],
 ) -> Audit:
@@ -73,6 +75,7 @@ def audit(
         backbone: A network that proposes further near-duplicates. `"none"` needs no download, and finds slightly fewer.
         overwrite: Replace an earlier result in `out`. Files that dermtail did not write are never replaced.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        ray: The address of a Ray cluster, such as `"auto"`, whose workers then run the backbone on the images.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
         **options: How to read the tables: `id_column`, `label_column`, `group_column`, `encoding`, `class_map`, `drop`
             and `where`. See `ReadingOptions`.
@@ -102,7 +105,8 @@ def audit(
     alone = len(known.left_out) + np.arange(len(known), len(ids))
     groups = np.r_[known.groups, alone]
     lesions = np.arange(len(ids)) if known.lesions is None else np.r_[known.lesions, alone]
-    found = _likenesses(ids, files, lesions, backbone, device, progress)
+    with on_cluster(ray, device) as own:
+        found = _likenesses(ids, files, lesions, backbone, own, progress)
     names = {image: known.classes[at] for image, at in zip(known.ids, known.targets, strict=True)}
     counts, group_counts = known.counts().tolist(), known.group_counts().tolist()
     order = np.argsort(-known.counts(), kind="stable")

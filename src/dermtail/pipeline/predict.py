@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from dermtail import notes
+from dermtail.cluster import on_cluster
 from dermtail.data.cases.inputs import Inputs, as_list
 from dermtail.data.labels.class_map import ClassMap
 from dermtail.data.tables.encodings import parse_encodings
@@ -12,6 +13,7 @@ from dermtail.data.tables.frames import TableInput, TableInputs, as_tables
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, check_out_file
 from dermtail.fusion.prevalence import Prevalence
+from dermtail.journal import journal_for
 from dermtail.model.model import ModelInput, folder_of
 from dermtail.model.options import DecisionOptions
 from dermtail.model.prediction import Request, predict_table
@@ -42,6 +44,7 @@ def predict(
     similar: int = 0,
     device: str = "auto",
     precision: str | None = None,
+    ray: str | None = None,
     progress: Progress = silent,
 ) -> Predictions:
     """Predict with a model, and write the table. To predict many times, `load` the model once.
@@ -51,7 +54,8 @@ def predict(
         inputs: Image files, folders, PIL images or arrays, or a dictionary of those by id. A model of lesions also
             takes `Case` objects. A model fused from tables takes its members' tables, and a model of embeddings takes
             embeddings.
-        out: The CSV file to write, if any. Only an earlier table of predictions is replaced.
+        out: The CSV file to write, if any. Only an earlier table of predictions is replaced. If the run is stopped,
+            the same call resumes it, unless it draws heat maps.
         cases: Tables that give each image's lesion, modality and metadata, if the model takes those.
         cost: Costs to decide by in place of the model's own: a name, as for `train`, or a table.
         rewards: In place of `cost`, a table in which higher is better.
@@ -70,6 +74,7 @@ def predict(
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
             trained.
+        ray: The address of a Ray cluster, such as `"auto"`, whose workers then run the backbone on the images.
         progress: Called with each `Step` of the work. By default nothing is shown; `progress_bars` draws bars.
 
     Returns:
@@ -86,7 +91,7 @@ def predict(
         print(predictions.to_frame().head(), predictions.failures)
         ```
     """
-    given, folder = as_list(inputs), folder_of(model, device, precision)
+    given, folder = as_list(inputs), folder_of(model, "cpu" if ray else device, precision)
     if out is not None:
         check_out_file(Path(out), "an earlier output of this command", partial(is_prediction_file, isic=isic))
         sources = {
@@ -95,6 +100,8 @@ def predict(
         place = Path(out).resolve()
         if place.exists() and (place in sources or (place.parent in sources and folder.manifest.tables)):
             raise DermtailError(f"{out} is among the inputs. Choose another place.")
+    if ray and (explain is not None or report is not None):
+        raise DermtailError("Heat maps are drawn on one machine. Leave out --ray, or --explain and --report.")
     if report is None and similar:
         raise DermtailError("--similar adds pictures to the report. Give --report FILE too.")
     if report is not None:
@@ -109,10 +116,11 @@ def predict(
         from dermtail.pipeline.review import Review  # A plain prediction does not wait for matplotlib.
 
         review = Review(predictor, similar, progress)
-    request = Request(given, as_tables(cases, "cases"), explain, review.add if review else None)
-    predictions = predict_table(predictor, request, progress)
-    if out is not None:
-        predictions.write(out)
+    with on_cluster(ray, device), journal_for(out) as journal:
+        request = Request(given, as_tables(cases, "cases"), explain, review.add if review else None, journal)
+        predictions = predict_table(predictor, request, progress)
+        if out is not None:
+            predictions.write(out)
     if review and report is not None:
         review.write(Path(report), predictions)
     return predictions

@@ -16,9 +16,10 @@ from dermtail import notes
 from dermtail.data.images.arrays import image_of
 from dermtail.data.images.colour import declared_codes, in_srgb
 from dermtail.data.images.dicom import is_dicom, read_dicom
+from dermtail.data.images.packed import PackedImage
 from dermtail.errors import DermtailError, listing
 
-ImageInput: TypeAlias = Path | bytes | Image.Image | NDArray[Any]
+ImageInput: TypeAlias = Path | PackedImage | bytes | Image.Image | NDArray[Any]
 
 MOST_PIXELS = 100_000_000
 
@@ -55,7 +56,7 @@ def decoding_pool() -> ThreadPoolExecutor:
 
 def load_image(source: ImageInput, side: int | None = None) -> Image.Image:
     """Decode the whole image, so that a truncated one fails here. A JPEG may come scaled down, to ``side`` or more."""
-    name = source if isinstance(source, Path) else "an image in memory"
+    name = name_of(source)
     try:
         if isinstance(source, Image.Image):
             return _as_rgb(source, None)
@@ -67,6 +68,21 @@ def load_image(source: ImageInput, side: int | None = None) -> Image.Image:
         raise UnreadableError(name, _TOO_LARGE) from error
     except Exception as error:  # The decoders report damaged data under many unrelated types.
         raise UnreadableError(name, getattr(error, "strerror", None) or str(error).strip()) from error
+
+
+def name_of(source: ImageInput) -> object:
+    return source if isinstance(source, Path | PackedImage) else "an image in memory"
+
+
+def portable(source: ImageInput) -> ImageInput:
+    """The same image, for a machine that does not see this one's files."""
+    if not isinstance(source, Path | PackedImage):
+        return load_image(source) if isinstance(source, Image.Image) else source
+    try:
+        with source.open("rb") as stream:
+            return stream.read()
+    except OSError as error:
+        raise UnreadableError(source, error.strerror) from error
 
 
 def unreadable(failures: Sequence[UnreadableError], remedy: str = "Replace them or leave them out.") -> DermtailError:

@@ -3,9 +3,9 @@
 import inspect
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,10 @@ class HubBackbone(Backbone):
         with _quiet():
             self.network.save_pretrained(folder, state_dict=state)
 
+    def portable(self) -> Callable[[], Backbone]:
+        """The hooks by which transformers collects the blocks' outputs can't be pickled."""
+        return partial(_rebuilt, self.spec, self.network.config, self.network.state_dict())
+
     def _readout(self, states: list[Tensor]) -> Tensor:
         lesion = self.lesion(states)
         return torch.cat([self._pooled(state, lesion) for state in states], dim=1)
@@ -142,6 +146,13 @@ def create(repository: Repository, request: BackboneRequest) -> Backbone:
 def load(spec: BackboneSpec, folder: Stored) -> Backbone:
     config = transformers.AutoConfig.for_model(**json.loads((folder / CONFIG_FILE).read_bytes()))
     return HubBackbone(spec, _with_weights(config, None, folder, state_dict=stored_weights(folder / WEIGHTS_FILE)))
+
+
+def _rebuilt(spec: BackboneSpec, config: Any, state: dict[str, Tensor]) -> Backbone:
+    architecture, options = _architecture(config)
+    network = architecture(config, **options)
+    network.load_state_dict(state)
+    return HubBackbone(spec, network)
 
 
 def _spec(repository: Repository, request: BackboneRequest) -> tuple[BackboneSpec, bool]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
+from dermtail import notes
+from dermtail.cluster import Cluster, current_cluster, on_cluster
 from dermtail.errors import DermtailError
 from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.progress import Progress
@@ -14,9 +14,6 @@ from dermtail.training.execution.input_cache import InputCache
 from dermtail.training.execution.runner import Failures, Runner
 from dermtail.training.execution.tasks import TrainingTask
 
-if TYPE_CHECKING:
-    from dermtail.training.execution.cluster import Cluster
-
 
 @dataclass(frozen=True)
 class Launcher:
@@ -24,7 +21,7 @@ class Launcher:
 
     device: str
     world: World = SINGLE_PROCESS
-    cluster: "Cluster | None" = None
+    cluster: Cluster | None = None
 
     @property
     def accelerated(self) -> bool:
@@ -39,9 +36,18 @@ class Launcher:
         return str(self.runtime(precision))
 
     def train(self, tasks: Sequence[TrainingTask], inputs: InputCache, progress: Progress) -> Failures:
+        """A cluster shares out the features by images, and then the networks by members."""
+        runtime, failures = self.runtime(tasks[0].run.precision), Failures()
         if self.cluster:
-            return self.cluster.train(tasks, progress)
-        return Runner(inputs, self.runtime(tasks[0].run.precision), self.world, progress).train(tasks)
+            from dermtail.training.execution.cluster import train_on
+
+            for task in tasks:
+                if task.reads_features and task.left():
+                    inputs.fill(task, progress)
+            failures, tasks = train_on(self.cluster, tasks, runtime, progress)
+            if tasks:
+                notes.remark("The heads train on this machine, whose cache of features the workers don't share.")
+        return failures | Runner(inputs, runtime, self.world, progress).train(tasks)
 
 
 @contextmanager
@@ -52,9 +58,5 @@ def launch(device: str, ray: str | None) -> Iterator[Launcher]:
         return
     if under_torchrun():
         raise DermtailError("torchrun spreads one network, and --ray spreads the members. Use one of them.")
-    if not find_spec("ray"):
-        raise DermtailError("--ray needs Ray. Install dermtail with the extra 'cluster': pip install '.[cluster]'.")
-    from dermtail.training.execution.cluster import connected
-
-    with connected(ray, device) as cluster:
-        yield Launcher("cpu", cluster=cluster)
+    with on_cluster(ray, device) as own:
+        yield Launcher(own, cluster=current_cluster())

@@ -75,6 +75,11 @@ class TrainingTask:
     def first(self) -> MemberSettings:
         return next(iter(self.members.values()))
 
+    @property
+    def reads_features(self) -> bool:
+        """Whether only heads train, on a frozen backbone's cached features."""
+        return self.first.frozen and self.first.has_backbone
+
     def left(self) -> dict[int, list[str]]:
         """The members that have no result yet, for each fold that has any."""
         folds = {at: [name for name in self.members if not self.store.has(name, at)] for at in range(len(self.folds))}
