@@ -2,9 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
 
 import dermtail
+from dermtail.data.duplicates import search, votes
 from dermtail.data.duplicates.search import near_duplicates
+from dermtail.data.nearest import Nearest
 from dermtail.data.scan import scan_images
 from dermtail.progress import silent
 
@@ -118,3 +122,22 @@ def test_what_a_tables_own_split_lacks_is_drawn():
 
 def test_a_column_with_one_value_is_no_split():
     assert np.bincount(dermtail.split(labels=patients(["test"] * 40)).parts).tolist() == [32, 4, 4]
+
+
+def test_the_search_of_a_large_set_finds_the_same_twins_and_leaves_no_keypoints(images, monkeypatch, tmp_path):
+    monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path))
+    monkeypatch.setattr(search, "_MOST_KEPT", 10)
+    monkeypatch.setattr(votes, "_PILE", 1000)
+    monkeypatch.setattr(votes, "Nearest", lambda centres, _: Nearest(centres, 0))
+    assert found(list(images.values())) == [(0, 27), (1, 28), (2, 29)]
+    assert set(dermtail.cache().sizes) == {"prints", "matches"}
+
+
+@pytest.mark.parametrize("most_exact", [0, 1000])
+def test_the_nearest_vectors_are_found_with_and_without_the_graph(most_exact):
+    vectors = normalize(np.random.default_rng(0).normal(size=(600, 24))).astype(np.float16)
+    expected = NearestNeighbors(n_neighbors=3).fit(vectors).kneighbors(vectors)[1]
+    rows, again = (Nearest(vectors, most_exact).search(vectors, 3)[0] for _ in range(2))
+    assert (rows == again).all() and (rows[:, 0] == expected[:, 0]).all()
+    assert (rows[:, 1:2] == expected[:, 1:]).any(axis=1).mean() > 0.97
+    assert Nearest(vectors, most_exact).search(vectors[5:6], 1)[0].tolist() == [[5]]

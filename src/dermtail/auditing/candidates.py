@@ -7,11 +7,14 @@ from scipy.linalg import eigh
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.cache import SHARD_ROWS, CachedRows
+from dermtail.data.nearest import Nearest
 from dermtail.progress import Progress, Step
 
 _SAMPLE, _FEATURE_WIDTH = 4096, 384
 _NEIGHBOURS, _AFFORDABLE_PAIRS = 5, 5_000
-_BLOCK = 2048
+_BLOCK, _MOST_EXACT = 2048, 50_000
+_MOST_OWN = 60
+"""An image's neighbours are sought past at most this many images of its own lesion."""
 
 
 def proposed_pairs(features: Callable[[], CachedRows | None], apart: Ints, progress: Progress) -> Ints:
@@ -41,26 +44,16 @@ def _whitened(features: CachedRows) -> Floats:
 
 def _nearest_pairs(vectors: Floats, apart: Ints, k: int, progress: Progress) -> Ints:
     """``[pair, 2]``, most alike first: each row with its ``k`` nearest that have another number in ``apart``."""
-    n = len(vectors)
+    n, index = len(vectors), Nearest(vectors, _MOST_EXACT)
+    own = min(np.unique(apart, return_counts=True)[1].max(), _MOST_OWN)
     likeness, partners = np.full((n, k), -np.inf, np.float32), np.zeros((n, k), np.int64)
-
-    def keep(rows: slice, columns: slice, block: Floats) -> None:
-        pooled = np.hstack([likeness[rows], block])
-        best = np.argpartition(pooled, -k, axis=1)[:, -k:]
-        earlier = np.take_along_axis(partners[rows], np.minimum(best, k - 1), axis=1)
-        partners[rows] = np.where(best < k, earlier, best - k + columns.start)
-        likeness[rows] = np.take_along_axis(pooled, best, axis=1)
-
     for rows in _slices(n, _BLOCK):
-        progress(Step("Searching for pairs", rows.start**2, n**2))
-        left = vectors[rows].astype(np.float32)
-        for columns in _slices(rows.stop, _BLOCK):
-            block = left @ vectors[columns].astype(np.float32).T
-            block[apart[rows, None] == apart[columns]] = -np.inf
-            keep(rows, columns, block)
-            if rows != columns:
-                keep(columns, rows, block.T)
-    progress(Step("Searching for pairs", n**2, n**2))
+        progress(Step("Searching for pairs", rows.start, n))
+        near, alike = index.search(vectors[rows], k + int(own))
+        alike[apart[rows, None] == apart[near]] = -np.inf
+        best = np.argsort(-alike, axis=1, kind="stable")[:, :k]
+        partners[rows], likeness[rows] = np.take_along_axis(near, best, 1), np.take_along_axis(alike, best, 1)
+    progress(Step("Searching for pairs", n, n))
     order = np.argsort(-likeness, axis=None, kind="stable")[: np.isfinite(likeness).sum()]
     pairs = np.sort(np.stack([order // k, partners.ravel()[order]], axis=1), axis=1)
     return pairs[np.sort(np.unique(pairs[:, 0] * n + pairs[:, 1], return_index=True)[1])]
