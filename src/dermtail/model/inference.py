@@ -133,13 +133,12 @@ class Inference:
     @torch.no_grad()
     def _classified(self, all_cases: CaseTable, batch: Extracted) -> dict[str, Tensor]:
         ensemble, cases, runtime = self._ensemble, all_cases.with_images(batch.images), self._runtime
-        with memory_advice(LESS_MEMORY), runtime.configured():
-            membership, metadata = membership_of(cases, runtime), runtime.send(torch.from_numpy(cases.metadata))
-            found = {"probabilities": ensemble.probabilities(ensemble.by_case(batch.features, membership, metadata))}
-            if (scores := ensemble.ood_scores(batch.prepared, batch.features, membership)) is not None:
-                found["ood"] = scores
-            for number, (key, check) in enumerate(ensemble.checks.values()):
-                found[f"places {number}"] = check.features.coordinates(batch.features[key][:, 0])
+        membership, metadata = membership_of(cases, runtime), runtime.send(torch.from_numpy(cases.metadata))
+        found = {"probabilities": ensemble.probabilities(ensemble.by_case(batch.features, membership, metadata))}
+        if (scores := ensemble.ood_scores(batch.prepared, batch.features, membership)) is not None:
+            found["ood"] = scores
+        for number, (key, check) in enumerate(ensemble.checks.values()):
+            found[f"places {number}"] = check.features.coordinates(batch.features[key][:, 0])
         return found
 
     def _completed(self, outputs: MemberOutputs, batch: Extracted) -> MemberOutputs:

@@ -17,8 +17,9 @@ from dermtail.data.arrays import Ints
 from dermtail.data.images.decoding import ImageInput, UnreadableError
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.images.packed import PackedImage
-from dermtail.extraction import Extracted, Extractor, Extras
+from dermtail.extraction import LESS_MEMORY, Extracted, Extractor, Extras
 from dermtail.journal import Arrays, Journal
+from dermtail.networks.runtime import memory_advice
 
 _RESULT = "result "
 
@@ -40,7 +41,9 @@ def finished_batches(extractor: Extractor, work: Work, journal: Journal | None) 
     def computed(batches: Sequence[Ints]) -> Generator[Extracted, None, None]:
         with closing(extractor.run(work.images, batches, work.extras)) as running:
             for batch in running:
-                yield replace(batch, features=work.finish(batch) if len(batch.images) else {})
+                with memory_advice(LESS_MEMORY), extractor.runtime.configured():
+                    results = work.finish(batch) if len(batch.images) else {}
+                yield replace(batch, features=results)
 
     batches = extractor.cut(work.owners, work.extras)
     are_files = all(isinstance(each, Path | PackedImage) for each in work.images)

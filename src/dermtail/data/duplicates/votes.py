@@ -59,7 +59,8 @@ def voted_trials(keypoints: CachedRows, apart: Ints, progress: Progress) -> Ints
                 own = _votes(pile[cell], apart)
                 yield own, own["trial"] // (2 * n) % n_piles
 
-    trials, scores = np.empty(0, np.int64), np.empty(0)
+    trials: Ints = np.empty(0, np.int64)
+    scores: Floats = np.empty(0)
     for pile in _in_piles(votes(), n_piles, _VOTE):
         keys, trial = np.unique(pile["trial"], return_inverse=True)
         sums = np.hypot(np.bincount(trial, pile["turn"].real), np.bincount(trial, pile["turn"].imag))
