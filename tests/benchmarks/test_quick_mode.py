@@ -26,6 +26,7 @@ PRINTED = {
     "clinics/triage": r"\nadapted +\d(.|\n)*\nchoose +\d",
     "fusion/decisions": r"B auto: \d",
     "fusion/rules": r"\| auto \(B\) \| \d+ \|",
+    "generalisation/heads": r"control +older +12 +0\.",
     "generalisation/recipes": r"quick +older +True +12 +0\.",
     "intervals/coverage": r"\| macro F1 \| \d",
     "lesions/macro_f1": r"\| --cost macro-f1 \| 0\.",

@@ -8,13 +8,12 @@ from dermtail.data.cache import RowsInMemory
 from dermtail.data.kinds import InputKind
 from dermtail.networks.augmentation import Augmentation, AugmentedViews
 from dermtail.networks.encoder import GivenEmbeddings
-from dermtail.networks.head import Head
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.runtime import PLAIN_CPU
 from dermtail.networks.spec import BackboneRequest
 from dermtail.training.device_rows import DeviceRows
 from dermtail.training.feeds import AugmentedRows, CaseImages, FeatureFeed
-from dermtail.training.views import damped_directions, view_counts
+from dermtail.training.views import view_counts
 
 CAMERAS = Augmentation(True, 180, 0, 0, cameras=True)
 
@@ -40,17 +39,6 @@ def test_an_image_sees_only_its_own_views_and_the_plain_one_a_third_of_the_time_
     assert shares[1] == pytest.approx({10: 1 / 3, 11: 2 / 9, 12: 2 / 9, 13: 2 / 9}, abs=0.03)
 
 
-def test_whitening_scales_down_the_direction_in_which_views_differ_and_moves_into_the_weights():
-    changes = torch.tensor([[4.0, 0, 0], [-4, 0, 0]]).repeat(5, 1)  # Each view has the variance 8.
-    head, features = Head(3, 4, 2).eval(), torch.randn(5, 3)
-    expected = head(features * torch.tensor([1 / 3, 1, 1]))
-    head.damped = damped_directions(changes, 1)
-    assert torch.allclose(head(features), expected, atol=1e-5)
-    head.absorb_damping()
-    (stored := Head(3, 4, 2)).load_state_dict(head.state_dict())
-    assert torch.allclose(stored(features), expected, atol=1e-5)
-
-
 def test_a_view_depends_on_its_image_and_number_alone():
     views = AugmentedViews(create_backbone(BackboneRequest("test_resnet", "random", 32)), CAMERAS)
     pixels = torch.randint(256, (6, 32, 32, 3), dtype=torch.uint8)
@@ -72,7 +60,6 @@ def test_other_cameras_frame_a_quarter_of_the_images_and_gray_world_comes_last()
 
 def test_only_training_images_get_views_which_are_cached_and_never_predicted_from(train_tiny, lesions, tmp_path):
     settings = {"frozen": True, "hidden": 8, "augmented_views": 1, "cameras": True, "jitter": 0.01, "epochs": 2}
-    settings["view_whitening"] = 1
 
     def trained(name):
         result = train_tiny(tmp_path / name, settings, progress=(steps := []).append)

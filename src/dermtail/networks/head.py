@@ -68,13 +68,11 @@ class Head(nn.Module):
 
     centre: Tensor
     scale: Tensor
-    damped: Tensor | None
 
     def __init__(self, width: int, hidden: int, n_classes: int, dropout: float = 0.0, kind: Output = "linear") -> None:
         super().__init__()
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
-        self.register_buffer("damped", None, persistent=False)
         self.hidden = nn.Sequential(nn.Linear(width, hidden), nn.GELU()) if hidden else nn.Identity()
         self.dropout = nn.Dropout(dropout)
         self._shape = (hidden or width, n_classes)
@@ -107,21 +105,7 @@ class Head(nn.Module):
 
     def represent(self, features: Tensor) -> Tensor:
         """What enters the last layer."""
-        return self.dropout(self.hidden(self._damp((features - self.centre).div_(self.scale))))
-
-    @torch.no_grad()
-    def absorb_damping(self) -> None:
-        """In training, the ``[width, direction]`` ``damped`` directions are scaled down before the hidden layer.
-
-        That step is linear, so this moves it into the layer's weights, where it costs no time and no space.
-        """
-        if self.damped is not None:
-            weight = self.hidden.get_parameter("0.weight")
-            weight.copy_(self._damp(weight))
-            self.damped = None
-
-    def _damp(self, rows: Tensor) -> Tensor:
-        return rows if self.damped is None else rows - rows @ self.damped @ self.damped.T
+        return self.dropout(self.hidden((features - self.centre).div_(self.scale)))
 
     def forward(self, features: Tensor) -> Tensor:
         logits: Tensor = self.output(self.represent(features))

@@ -2,11 +2,14 @@
 
 import copy
 import hashlib
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from dermtail.errors import DermtailError
@@ -51,8 +54,18 @@ def tunable(backbone: Backbone, top_blocks: float, lora_rank: int, holds_statist
         if not (layers := [each for each in modules if isinstance(each, nn.Linear)]):
             raise DermtailError(f"{backbone.spec.name} has no linear layers for LoRA. Use --set lora_rank=0.")
         for layer in layers:
+            is_plain = type(layer) is nn.Linear
             parametrize.register_parametrization(layer, "weight", LowRank(layer.weight, lora_rank))
+            if is_plain:
+                vars(layer)["forward"] = partial(_low_rank_forward, layer)
     return backbone
+
+
+def _low_rank_forward(layer: Any, inputs: Tensor) -> Tensor:
+    """What the changed matrix gives, without the cost of a gradient for all of it."""
+    weight = layer.parametrizations.weight
+    change = functional.linear(functional.linear(inputs, weight[0].down), weight[0].up)
+    return functional.linear(inputs, weight.original, layer.bias) + change
 
 
 def save_lora(backbone: nn.Module, file: Path) -> None:

@@ -22,14 +22,12 @@ from dermtail.networks.spec import MetadataSpec, Output
 from dermtail.networks.tuning import tunable
 from dermtail.training.device_rows import DeviceRows, in_pieces
 from dermtail.training.settings import MemberSettings
-from dermtail.training.views import damped_directions
 
 Edit = Callable[[Tensor, Ints], Tensor]
 """Changes a batch of images, given their rows, before they are augmented."""
 
 _PLAIN_SHARE = 1 / 3
 """Of the views that a head sees. It is the same in every class, or an augmented look would hint at a rare one."""
-_MOST_PAIRS = 4096
 
 
 def augmentation_of(member: MemberSettings) -> Augmentation:
@@ -82,7 +80,7 @@ class InputFeed(ABC):
     def prepared(self, pieces: Sequence[Ints]) -> Iterator[Tensor]:
         """What the encoder's ``encode`` takes, for each array of rows."""
 
-    def standardise(self, head: Head, rows: Ints, whitening: float) -> None:  # noqa: B027
+    def standardise(self, head: Head, rows: Ints) -> None:  # noqa: B027
         """Fit the head's scaling of its features to these rows. Features that change in training have none."""
 
 
@@ -140,7 +138,7 @@ class FeatureFeed(InputFeed):
     def prepared(self, pieces: Sequence[Ints]) -> Iterator[Tensor]:
         return self._features.batches(pieces)
 
-    def standardise(self, head: Head, rows: Ints, whitening: float) -> None:
+    def standardise(self, head: Head, rows: Ints) -> None:
         """The centre is that of the plain views, as ``adapt`` expects."""
         pieces = in_pieces(rows)
         centre = torch.as_tensor(sum(batch.mean(1).sum(0) / len(rows) for batch in self.prepared(pieces)))
@@ -151,11 +149,6 @@ class FeatureFeed(InputFeed):
         # A feature that is constant in training would otherwise explode on the first image where it isn't.
         scale = deviation.clamp(min=deviation.mean() / 100 + 1e-12)
         head.centre, head.scale = centre.cpu(), scale.cpu()
-        if self._augmented and whitening:
-            pieces = in_pieces(rows[torch.randperm(len(rows))[:_MOST_PAIRS].numpy()])
-            pairs = zip(self.prepared(pieces), self._augmented.draw(pieces), strict=True)
-            changes = torch.cat([((other - own[:, 0]) / scale).cpu() for own, other in pairs])
-            head.damped = damped_directions(changes, whitening)
 
 
 class MetadataFeed(InputFeed):
@@ -202,7 +195,7 @@ class Feed:
         """A network on the device, for training on ``rows``."""
         member = self.member
         head = Head(self.source.width, member.hidden, n_classes, member.dropout, kind)
-        self.source.standardise(head, self.trained_images.all(rows)[0], member.view_whitening if member.hidden else 0)
+        self.source.standardise(head, self.trained_images.all(rows)[0])
         return self.runtime.place(Network(self.source.new_encoder(), head))
 
     def batches(self, rows: Ints, copies: Ints, edit: Edit | None) -> Iterator[Tensor]:

@@ -118,9 +118,6 @@ class MemberSettings(_Settings):
     augmented_views: Annotated[float, Field(ge=0, le=MOST_VIEWS)] = 0.0
     """The augmented views that a head on frozen features also trains on, on average for each image. Above 0, each
     image gets at least one, and the images of rare classes get the rest."""
-    view_whitening: NonNegativeFloat = 0.0
-    """How strongly a hidden layer is kept from the directions in which an image's `augmented_views` differ. The
-    benchmarks tried 1."""
     hidden: NonNegativeInt = 0
     """Units in the head's hidden layer; 0 is a linear head."""
     dropout: Fraction = 0.0

@@ -1,13 +1,9 @@
-"""A frozen member's augmented views: how many each image gets, and what they show about changes of camera."""
+"""How many augmented views each image of a frozen member gets."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dermtail.data.arrays import Ints
 from dermtail.networks.spec import MOST_VIEWS
-
-_DIRECTIONS = 256
 
 
 def view_counts(targets: Ints, mean: float) -> Ints:
@@ -20,14 +16,3 @@ def view_counts(targets: Ints, mean: float) -> Ints:
             break
         counts[neediest] += 1
     return counts[classes]
-
-
-def damped_directions(changes: Tensor, strength: float) -> Tensor:
-    """``[width, direction]`` such that ``x − x D Dᵀ`` whitens the ``[pair, width]`` changes between an image's views.
-
-    A direction in which an image's standardised features have the variance v is scaled by 1 / √(1 + strength · v).
-    """
-    _, sizes, axes = torch.svd_lowrank(changes, min(_DIRECTIONS, *changes.shape))
-    variances = sizes.square() / (2 * len(changes))  # A difference of two views has twice the variance of one.
-    damped: Tensor = axes * (1 - (1 + strength * variances).rsqrt()).sqrt()
-    return damped
