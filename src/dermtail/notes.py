@@ -26,14 +26,14 @@ class Notes:
     remarks: list[str] = field(default_factory=list)
     public: dict[str, str] = field(default_factory=dict)
 
-    def shareable(self) -> "Notes":
+    def shareable(self, where: str = "The model's records have") -> "Notes":
         """The public notes, and a count of the other warnings."""
         warnings, remarks = (
             list(dict.fromkeys(self.public[text] for text in texts if text in self.public))
             for texts in (self.warnings, self.remarks)
         )
         if private := sum(text not in self.public for text in self.warnings):
-            warnings.append(f"The model's records have further warnings ({private}), which may name cases or files.")
+            warnings.append(f"{where} further warnings ({private}), which may name cases or files.")
         return Notes(True, warnings, remarks)
 
 

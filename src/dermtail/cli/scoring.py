@@ -18,7 +18,7 @@ def _command(name: str, summary: str, argument: Any) -> Callable[..., None]:
         truth: scoring_options.Truth,
         split: scoring_options.Split = None,
         part: scoring_options.Part = None,
-        cost: options.Cost = None,
+        cost: scoring_options.Cost = None,
         rewards: options.Rewards = None,
         malignant: scoring_options.Malignant = None,
         refer: options.Refer = None,

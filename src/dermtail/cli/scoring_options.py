@@ -30,3 +30,6 @@ Supplement = Annotated[bool, Option("--supplement", help="Add every plot and tab
 Readers = Annotated[
     Path | None, Option(metavar="TABLE", help="For evaluate: people's decisions, to set beside the model's.")
 ]
+Cost = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="balanced (the default), accuracy, csaf-a/b, or a table.")
+]

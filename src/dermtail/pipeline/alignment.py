@@ -158,7 +158,8 @@ def align(
         if strange := table.unfamiliar():
             model = model_of(name, tables)
             notes.warn(
-                f"{model} marked {len(strange):,} of the scored {per}s as out of distribution: {listing(strange, 3)}."
+                f"{model} marked {len(strange):,} of the scored {per}s as out of distribution: {listing(strange, 3)}.",
+                public=f"{model} marked {len(strange):,} of the scored {per}s as out of distribution.",
             )
         note_zeros(table, name)
         if table.floors:
@@ -187,7 +188,8 @@ def _with_referrals(cases: Cases, name: str) -> Cases:
     if cases.refer and table.referral and table.referral.target != cases.refer:
         notes.warn(
             f"The referrals of {name} were set for a sensitivity of {table.referral.target:g}. They are judged "
-            f"against {cases.refer:g} as they are."
+            f"against {cases.refer:g} as they are.",
+            public=True,
         )
     if not cases.refer or table.refer is not None or not states_risks(table.probabilities):
         return cases
@@ -196,7 +198,8 @@ def _with_referrals(cases: Cases, name: str) -> Cases:
         return cases
     notes.warn(
         f"{name} has no column 'refer', so its threshold is set on the scored rows, and they can't prove it. "
-        "`dermtail fuse` sets a threshold on any table's validation rows."
+        "`dermtail fuse` sets a threshold on any table's validation rows.",
+        public=True,
     )
     return replace(cases, predictions=table.with_cancers(cancers, referral), threshold_set_here=True)
 
@@ -262,7 +265,7 @@ def _read_split(labels: Labels, options: CaseOptions) -> Split | None:
     if leak := split.leak():
         if not options.allow_leak:
             raise DermtailError(f"{path}: {leak} To get its optimistically biased figures, add --allow-leak.")
-        notes.warn(leak)
+        notes.warn(leak, public=split.leak(examples=False) or False)
     return split
 
 

@@ -58,7 +58,8 @@ def with_decisions(table: Predictions, costs: Costs, chosen: bool, source: str) 
         return replace(table, decisions=decisions, diagnoses=tuple(table.classes[at] for at in table.calls()))
     if table.decisions and table.diagnoses and not chosen:
         notes.warn(
-            "The decisions can be actions. Give their table with --cost or --rewards; only diagnoses are scored."
+            "The decisions can be actions. Give their table with --cost or --rewards; only diagnoses are scored.",
+            public=True,
         )
         return replace(table, decisions=table.diagnoses)
     return table

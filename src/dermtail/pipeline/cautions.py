@@ -44,7 +44,8 @@ def note_mixed_traits(images: Labels, lesions: Labels, owners: Ints) -> None:
         if lost.any():
             notes.warn(
                 f"'{name}' differs between the images of {len(np.unique(owners[lost])):,} of {len(lesions):,} lesions, "
-                "whose subgroup is therefore 'unknown'. To break the results down by it, score images."
+                "whose subgroup is therefore 'unknown'. To break the results down by it, score images.",
+                public=True,
             )
 
 

@@ -143,7 +143,8 @@ def compare(
     if 0 < len(bare) < len(cases):
         notes.warn(
             f"The likeliest class is scored for {listing(bare)}, while the other tables have decisions of their "
-            "own. A difference may come from the way of deciding; AUROC does not depend on that."
+            "own. A difference may come from the way of deciding; AUROC does not depend on that.",
+            public=True,
         )
     shared, (first, *others) = (aligned.training_counts, aligned.malignant), cases
     result = Comparison(

@@ -63,13 +63,14 @@ def pooled(table: Predictions, lesions: Sequence[str], owners: Ints, costs: Cost
     means = sums / np.bincount(owners)[:, None]
     notes.remark(f"Each lesion has the mean of its images' probabilities in {name}.")
     if table.sets is not None:
-        notes.warn(f"The conformal sets of {name} are for images, and are not scored by lesion.")
+        notes.warn(f"The conformal sets of {name} are for images, and are not scored by lesion.", public=True)
     result = Predictions(ids, table.classes, means)
     if table.decisions or table.diagnoses:
         made = " and without their sensitivity floor" if table.floors else ""
         notes.warn(
             f"The decisions of {name} are for images, so they are made anew for each lesion, "
-            f"by the costs '{costs.name}'{made}."
+            f"by the costs '{costs.name}'{made}.",
+            public=True,
         )
     if table.decisions:
         # The mean of calibrated probabilities is the prevalence that they assume, which balanced costs divide by.

@@ -65,7 +65,7 @@ def listed_rows(labels: Labels, index: IdIndex, what: str) -> Labels:
     subject = counted(
         len(absent), f"labelled {labels.per} has no {what}, and is", f"labelled {labels.per}s have no {what}, and are"
     )
-    notes.warn(f"{subject} not scored: {listing(absent, 20)}.")
+    notes.warn(f"{subject} not scored: {listing(absent, 20)}.", public=f"{subject} not scored.")
     return labels.only(np.flatnonzero(found), f"No {what}")
 
 
@@ -78,7 +78,7 @@ def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool)
         own = np.array(table.seen) != ""
         text = f"{model_of(name, tables)} has seen {own.sum():,} of the"
         if keep_seen:
-            notes.warn(f"{text} scored {labels.per}s, so the figures are optimistically biased.")
+            notes.warn(f"{text} scored {labels.per}s, so the figures are optimistically biased.", public=True)
             continue
         text += f" {len(labels):,} {labels.per}s"
         if by_id := table.seen.count("id"):
@@ -89,12 +89,13 @@ def new_rows(labels: Labels, tables: Mapping[str, Predictions], keep_seen: bool)
                 f"{text}, so none is left to score. Give new {labels.per}s, or score these with --keep-seen."
             )
         notes.warn(
-            f"{text}. They are left out{' for every model' if len(tables) > 1 else ''}; --keep-seen scores them."
+            f"{text}. They are left out{' for every model' if len(tables) > 1 else ''}; --keep-seen scores them.",
+            public=True,
         )
     left_out = with_their_groups(labels, seen)
     if kin := int(np.count_nonzero(left_out & ~seen)):
         subject = counted(kin, f"other {labels.per} shares its", f"other {labels.per}s share their")
-        notes.warn(f"{subject} {labels.unit} with a seen one, and went unscored too.")
+        notes.warn(f"{subject} {labels.unit} with a seen one, and went unscored too.", public=True)
     return np.flatnonzero(~left_out)
 
 

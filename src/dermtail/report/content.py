@@ -7,6 +7,7 @@ from typing import Any
 from dermtail.data.cases.schema import CaseSchema
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.preprocessing import Preprocessing
+from dermtail.data.labels.labels import LEAST_SHARED
 from dermtail.data.split import Split
 from dermtail.evaluation.adaptation import Choice
 from dermtail.evaluation.cases import Cases
@@ -20,7 +21,6 @@ from dermtail.explain.overlay import HeatMap
 from dermtail.fusion.rules import Fusion
 from dermtail.notes import Notes
 
-LEAST_SHARED = 5
 Explain = Callable[[Mapping[str, int]], Mapping[str, HeatMap]]
 
 

@@ -60,9 +60,10 @@ def paper(parts: Mapping[str, Part], differences: Mapping[str, Differences], flo
         tables += [score_tables.referrals(scores)] if triage else []
     tables += [_cohort(labels, scores), _subgroups({name: part.scores for name, part in parts.items()})]
     tables += [score_tables.readers(scores.readers, scores.per)] if scores.readers else []
-    content = {"parts": parts, "main": first, "flow": flow, "has_both": has_both, "notes": notes.current()}
+    public = notes.current().shareable("The terminal showed")  # These files go to a journal.
+    content = {"parts": parts, "main": first, "flow": flow, "has_both": has_both, "notes": public}
     methods = render("methods.md", plain=plain, draws=DRAWS, **content) + "\n"
-    said = [*([NOT_ADJUSTED] if differences or scores.readers else []), *captions(first, notes.current())]
+    said = [*([NOT_ADJUSTED] if differences or scores.readers else []), *captions(first, public)]
     return Page(methods, [each for each in tables if each.rows], plots, said)
 
 

@@ -14,6 +14,9 @@ from dermtail.data.linking import linked
 from dermtail.data.names import check_class_count, name_key, positions
 from dermtail.errors import DermtailError, listing
 
+LEAST_SHARED = 5
+"""The fewest lesions or patients whose figures may be shared. Those of fewer could be traced to them."""
+
 
 @dataclass(frozen=True)
 class Labels:

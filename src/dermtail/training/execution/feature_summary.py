@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dermtail.data.arrays import Ints
+from dermtail.data.labels.labels import LEAST_SHARED
 from dermtail.explain.image_check import Described, ImageCheck, fit_image_check, needs_statistics, statistics_of
 from dermtail.training.execution.tasks import TrainedNetwork
 
@@ -15,7 +16,7 @@ _ROWS = 2000
 
 @dataclass(frozen=True)
 class FeatureSummary:
-    """``class_means`` is ``[class, width]``, and NaN for a class that the sample lacks."""
+    """``class_means`` is ``[class, width]``, and NaN for a class whose few lesions could be traced from it."""
 
     check: ImageCheck
     class_means: Tensor
@@ -30,7 +31,8 @@ def summarise_features(trained: TrainedNetwork) -> FeatureSummary:
     ]
     training, held_out = (_described(trained, rows) for rows in samples)
     features, targets = torch.cat([training.features, held_out.features]), labels.targets[np.concatenate(samples)]
-    means = [features[torch.from_numpy(targets == at)].mean(dim=0) for at in range(len(labels.classes))]
+    is_shared = labels.take(np.concatenate(samples)).group_counts() >= LEAST_SHARED
+    means = [features[torch.from_numpy((targets == at) & shared)].mean(dim=0) for at, shared in enumerate(is_shared)]
     return FeatureSummary(fit_image_check(training, held_out, labels.take(samples[1])), torch.stack(means))
 
 
