@@ -1,9 +1,12 @@
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import dermtail
+from dermtail.auditing.findings import Audit
+from dermtail.report import fusion_study
 from dermtail.report.canvas import Plot
 
 
@@ -50,3 +53,14 @@ def test_gains_are_told_from_losses(tmp_path, monkeypatch):
     }
     assert marks.items() >= expected.items()
     assert re.findall(r'href="#(.+?)"', page) == re.findall(r' id="(.+?)"', page) != []
+
+
+def test_an_audit_and_a_fusion_study_open_with_their_findings():
+    clean = Audit(3, {"nv": 3}, "lesion", {"nv": 2}, [], [], {}, [], [], [], [])
+    assert clean.answer() == ["These checks found nothing to mend."]
+    assert replace(clean, crossing=[{"a": "train", "b": "test"}]).answer()[1].startswith("The split leaks.")
+    pool = pd.DataFrame({"rule": ["vote", "af"], "accuracy": [0.7, 0.8], "cost_a": [5, 9], "cost_b": [4, 3]})
+    assert fusion_study.answer(pool)[:2] == [
+        "The least cost is that of 'vote' under matrix A, and of 'af' under B.",
+        "The best accuracy, 0.800, is that of 'af'.",
+    ]

@@ -88,6 +88,19 @@ class Audit:
         ]
         return {finding: count for finding, count, checked in checks if checked}
 
+    def answer(self) -> list[str]:
+        """Say whether anything was found, and what to do about each kind of finding."""
+        remedies = [
+            (self.missing or self.unreadable, "Mend the missing or unreadable images, or train with --skip-bad."),
+            (self.conflicts, "Correct the lesions that have two labels."),
+            (self.crossing, "The split leaks. Make another with `dermtail split`."),
+            (self.near_duplicates, "Check the near-duplicates. Training keeps each pair in one set."),
+            (self.copies, "Training counts the copies of a picture as one lesion."),
+            (self.classes and self.unlabelled, "Images without a label are not used."),
+        ]
+        said = [text for found, text in remedies if found]
+        return ["The audit found something to look at.", *said] if said else ["These checks found nothing to mend."]
+
     def to_frame(self) -> pd.DataFrame:
         """Give the count of each finding."""
         return pd.DataFrame(self.summary(self.has_images).items(), columns=["Finding", "Count"])

@@ -42,7 +42,8 @@ def fusion(
 ) -> None:
     """Compare the fusion rules on random subsets of members, as the CS-AF paper does."""
     from dermtail.cli.bars import progress_bars
-    from dermtail.cli.summaries import print_table
+    from dermtail.cli.summaries import print_answer, print_table
+    from dermtail.report.fusion_study import answer
     from dermtail.studies.fusion import study_fusion
 
     with progress_bars() as progress:
@@ -70,4 +71,5 @@ def fusion(
             for r in rows
         ),
     )
+    print_answer(answer(result.pool))
     say(f"Wrote {out}. The intervals and plots are in {result.report}")

@@ -161,6 +161,7 @@ def print_audit(audit: "Audit", has_images: bool, verbose: bool) -> None:
     for finding, items in examples.items():
         if items:
             say(f"{finding}: {listing(items, 3)}")
+    print_answer(audit.answer()[1:] or audit.answer())
 
 
 def print_members(planned: "Plan") -> None:

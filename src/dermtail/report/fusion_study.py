@@ -29,10 +29,22 @@ class StudyTables:
     members: pd.DataFrame
 
 
+def answer(pool: pd.DataFrame) -> list[str]:
+    """The rules that lead with all the members."""
+    rules = pool.set_index("rule")
+    a, b, right = rules.cost_a.idxmin(), rules.cost_b.idxmin(), rules.accuracy.idxmax()
+    return [
+        f"The least cost is that of '{a}' under matrix A, and of '{b}' under B.",
+        f"The best accuracy, {rules.accuracy.max():.3f}, is that of '{right}'.",
+        "Next, check the intervals, since a lead may be chance. Then fit a rule with `dermtail fuse --rule`.",
+    ]
+
+
 def write_study(path: Path, tables: StudyTables, labels: Labels, costs: Mapping[str, Costs]) -> None:
     page = render(
         "fusion_study.html",
         title="Fusion study",
+        said=answer(tables.pool),
         notes=notes.current(),
         labels=labels,
         groups=len(np.unique(labels.groups)),
