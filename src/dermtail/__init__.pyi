@@ -18,6 +18,7 @@ from .pipeline.embed import embed as embed
 from .pipeline.evaluate import evaluate as evaluate
 from .pipeline.export import export as export
 from .pipeline.fuse import fuse as fuse
+from .pipeline.models import models as models
 from .pipeline.plan import plan as plan
 from .pipeline.predict import predict as predict
 from .pipeline.split import split as split

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dermtail.errors import ChangedError
@@ -12,11 +12,15 @@ _TEXT = (".csv", ".json")
 
 @dataclass(frozen=True)
 class Verified:
-    """A path below ``root`` that gives only the bytes which ``checksums`` lists. Other files don't exist for it."""
+    """A path below ``root`` that gives only the bytes which ``checksums`` lists. Other files don't exist for it.
+
+    Those in ``elsewhere`` lie outside ``root``.
+    """
 
     root: Path
     checksums: Mapping[str, str]
     relative: Path = Path()
+    elsewhere: Mapping[str, Path] = field(default_factory=dict)
 
     def __truediv__(self, name: str | Path) -> "Verified":
         return replace(self, relative=self.relative / name)
@@ -40,7 +44,7 @@ class Verified:
         if not self.exists():
             raise FileNotFoundError(f"{self} is missing")
         try:
-            content = (self.root / self.relative).read_bytes()
+            content = self.elsewhere.get(self.relative.as_posix(), self.root / self.relative).read_bytes()
         except FileNotFoundError as error:
             raise self._changed() from error
         if _of_bytes(content, self.relative) != self.checksum:

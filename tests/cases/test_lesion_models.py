@@ -11,6 +11,7 @@ from PIL import Image
 
 import dermtail
 from dermtail import Case, DermtailError
+from dermtail.model.manifest import Manifest
 
 CLOSE, DEEP = "clinical: close-up", "dermoscopic"
 
@@ -230,11 +231,8 @@ def test_modalities_of_single_images_are_scored_each_by_itself(train_cases, clin
 def test_missing_cases_are_named(by_lesion, clinic_cases, write):
     images, cases = clinic_cases / "images", clinic_cases / "cases.csv"
     for model, inputs, tables, cause in [
-        (by_lesion, images, (), "lesion, 'image_type'.*'age_approx'.*--cases"),
         (by_lesion, [images, cases], (), "was given a table.*--cases"),
         (by_lesion, images, write("image,lesion_id,image_type\nx,1,dermoscopic\n"), "names none of these images"),
-        (by_lesion, images, write("image,lesion_id\nx,1\n", "b.csv"), "no table has the column 'image_type'"),
-        (by_lesion, Case("x", "a.jpg"), (), "which of its images is which"),
     ]:
         with pytest.raises(DermtailError, match=f"(?i){cause}"):
             dermtail.predict(model.model, inputs, cases=tables)
@@ -259,3 +257,24 @@ def test_onnx_takes_a_case_of_any_pattern(by_lesion, clinic_cases, table, tmp_pa
             assert probabilities == pytest.approx(ours.probabilities, abs=1e-4)
             assert (about["choices"][decision[0]], unfamiliar.any()) == (ours.decisions[0], bool(ours.warnings[0]))
             assert len(unfamiliar) == len(own)
+
+
+def test_a_model_that_cant_tell_modalities_asks_for_them(by_lesion, clinic_cases, monkeypatch):
+    monkeypatch.setattr(Manifest, "tells_modalities", False)
+    for inputs in (clinic_cases / "images", Case("x", "a.jpg")):
+        with pytest.raises(DermtailError, match="needs to know each image's 'image_type'"):
+            dermtail.predict(by_lesion.model, inputs)
+
+
+def test_a_model_tells_unstated_modalities_and_says_so(by_lesion, clinic_cases, table, whole, caplog):
+    rows, images = table.head(120), clinic_cases / "images"
+    lone = frame(dermtail.predict(by_lesion.model, [images / f"{image}.jpg" for image in rows.image]))
+    is_right = [kind not in lacks for kind, lacks in zip(rows.image_type, lone.lacks[rows.image], strict=True)]
+    assert np.mean(is_right) > 0.7
+    assert "The model told the modalities by itself" in caplog.text
+    sure = rows[pd.Series(is_right, rows.index).groupby(rows.lesion_id).transform("all")].iloc[:-3]
+    sure = table[table.lesion_id.isin(sure.lesion_id)]
+    told = frame(dermtail.predict(by_lesion.model, images, cases=sure.drop(columns="image_type")))
+    assert told[list(whole.classes)].to_numpy() == pytest.approx(
+        frame(whole).loc[told.index, list(whole.classes)].to_numpy(), abs=1e-4
+    )

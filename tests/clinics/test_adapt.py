@@ -163,6 +163,8 @@ def test_the_threshold_is_set_locally_and_a_rare_diagnosis_counts_as_a_cancer(fr
     assert (result.added, found.by_diagnosis["SCC"].n, found.cancers.n) == ((), 2, len(cancers))
     assert model.referral.threshold == pytest.approx(np.sort(cancers)[int(binom.ppf(0.05, len(cancers), 0.4)) - 1])
     assert (found.verdict, found.threshold_set_here) == ("met", True)
+    shown = ModelFolder(result.model).seen.split.labels  # What --similar shows.
+    assert list(shown.names()[-len(table) :]).count("SCC") == 2
     assert result.before.triage.threshold == dermtail.load(frozen.model).referral.threshold
 
 

@@ -15,24 +15,22 @@ from dermtail.adaptation.fits import Adjustment
 from dermtail.adaptation.local_cases import LEAST_GROUPS
 from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.dataset import Dataset
-from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.preprocessing import Preprocessing
 from dermtail.errors import counted, listing
 from dermtail.explain.image_check import Described, ImageCheck, statistics_of
-from dermtail.extraction import cached_features
-from dermtail.model.ensemble import CaseFeatures, Ensemble, load_ensemble, membership_of, refuse_if_not_numbers
+from dermtail.model.cached_pass import CachedPass
+from dermtail.model.ensemble import Ensemble, load_ensemble
 from dermtail.model.folder import ModelFolder
 from dermtail.model.layout import fold_folder
 from dermtail.model.manifest import refusing_damage
 from dermtail.networks.head import Head
-from dermtail.networks.runtime import PLAIN_CPU, Runtime, choose_runtime
+from dermtail.networks.runtime import PLAIN_CPU
 from dermtail.networks.spec import HEAD_FILE, MEANS_FILE, OOD_FILE
 from dermtail.networks.weights import stored_weights
 from dermtail.progress import Progress
 
 _MOST_AXES = 512
 _SHARE_OF_THE_GAP = 0.7
-_CASES_AT_ONCE = 256
 
 Reader = tuple[str, str]
 """An encoder, and an input that it reads."""
@@ -70,17 +68,11 @@ class Components:
         head.correction.bias.add_((head.centre - self._centre) @ weights + torch.from_numpy(correction.offsets).float())
 
 
-class LocalHeads:
-    """Every backbone runs once over the local images. The rest is the ensemble's own pass over their features."""
-
+class LocalHeads(CachedPass):
     @torch.no_grad()
     def __init__(self, folder: ModelFolder, dataset: Dataset, progress: Progress) -> None:
-        self._dataset, self._ensemble = dataset, load_ensemble(folder.files, folder.manifest)
-        cases, members, present = dataset.inputs, self._ensemble.members, dataset.inputs.present()
-        runtime = choose_runtime(folder.device, folder.precision)
-        reads = self._ensemble.reads(cases)
-        self._of_images = {key: self._extract(key, np.flatnonzero(reads[key]), runtime, progress) for key in reads}
-        self._features = self._by_case()
+        super().__init__(folder, load_ensemble(folder.files, folder.manifest), dataset, progress)
+        members, present = self._ensemble.members, dataset.inputs.present()
         self.components: dict[Reader, Components] = {}
         for member in members.values():
             for head, key in zip(member.heads, member.encoders, strict=True):
@@ -89,9 +81,6 @@ class LocalHeads:
         with refusing_damage(folder.path):  # A model from the first release has no class means.
             files = {name: folder.files / fold_folder(name, 0) / MEANS_FILE for name in members}
             self.class_means = {name: stored_weights(file)["means"] for name, file in files.items() if file.exists()}
-        self.unchanged = self.probabilities(Tuning(self._ensemble, {}), np.arange(len(cases)))
-        found = {name: np.stack(self.unchanged)[:, :, at] for at, name in enumerate(members)}
-        refuse_if_not_numbers(found, folder.files, runtime)
 
     @torch.no_grad()
     def probabilities(self, tuning: Tuning, rows: Ints) -> list[Floats]:
@@ -166,25 +155,3 @@ class LocalHeads:
 
     def _first_reader(self, member: str) -> Reader:
         return self._ensemble.members[member].encoders[0], self._ensemble.members[member].input
-
-    def _extract(self, key: str, images: Ints, runtime: Runtime, progress: Progress) -> Tensor:
-        """``[image, view, width]``, with zeros but for these ``images``."""
-        slot = self._ensemble.slots[key]
-        features = torch.zeros(len(self._dataset.images), len(slot.views), slot.width)
-        if len(images):
-            views = cached_features(slot.load(), *self._contents(images), len(slot.views), runtime, progress)
-            features[images] = torch.from_numpy(np.stack([view.take(np.arange(len(images))) for view in views], axis=1))
-        return features
-
-    def _by_case(self) -> CaseFeatures:
-        cases, pieces = self._dataset.inputs, []
-        for start in range(0, len(cases), _CASES_AT_ONCE):
-            images = np.flatnonzero((start <= cases.owners) & (cases.owners < start + _CASES_AT_ONCE))
-            own, features = cases.with_images(images), {key: each[images] for key, each in self._of_images.items()}
-            pieces.append(
-                self._ensemble.by_case(features, membership_of(own, PLAIN_CPU), torch.from_numpy(own.metadata))
-            )
-        return {reader: torch.cat([piece[reader] for piece in pieces]) for reader in self._ensemble.readers}
-
-    def _contents(self, images: Ints) -> tuple[list[ImageInput], tuple[str, ...]]:
-        return [self._dataset.images[at] for at in images], self._dataset.fingerprints.take(images).hashes

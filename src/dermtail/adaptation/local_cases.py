@@ -125,6 +125,10 @@ def seen_with(earlier: Seen | None, dataset: Dataset, folds: Ints) -> Seen:
     old, prints = earlier.split.labels.take(rows), earlier.fingerprints.take(rows)
     groups = np.r_[old.groups, earlier.split.labels.groups.max() + 1 + new.groups]
     labels = Labels(old.ids + new.ids, new.classes, np.r_[old.targets, new.targets], groups, new.unit)
+    if old.foreign is not None or new.foreign is not None:
+        labels = replace(
+            labels, foreign=np.concatenate([np.where(each.in_own_classes(), "", each.names()) for each in (old, new)])
+        )
     return Seen(
         Split(labels, np.r_[np.where(tested[rows], test, train), local.split.parts]),
         np.r_[0 * rows, local.folds],

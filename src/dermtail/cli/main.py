@@ -27,6 +27,7 @@ from dermtail.cli.download import download
 from dermtail.cli.embed import embed
 from dermtail.cli.export import export
 from dermtail.cli.fuse import fuse
+from dermtail.cli.models import models
 from dermtail.cli.predict import predict
 from dermtail.cli.scoring import compare, evaluate
 from dermtail.cli.serve import serve
@@ -40,6 +41,7 @@ from dermtail.notes import log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
+    models,
     demo,
     synthesize,
     download,

@@ -78,7 +78,9 @@ MembersSplit = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
-Model = Annotated[Path, Argument(help="A model folder, or hf-hub:OWNER/NAME[@REVISION].")]
+Model = Annotated[
+    Path, Argument(help="A model folder, a name from `dermtail models`, or hf-hub:OWNER/NAME[@REVISION].")
+]
 OtherCost = Annotated[
     str | None,
     Option(metavar="NAME|FILE", help="Decide by other costs: cancer-first, balanced, accuracy, macro-f1 or a table."),

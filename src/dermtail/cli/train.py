@@ -29,6 +29,9 @@ def train(
         list[str] | None, Option(metavar="SOURCE", help="Test on this whole source, and train on the rest; repeatable.")
     ] = None,
     recipe: options.Recipe = None,
+    teacher: Annotated[
+        Path | None, Option(metavar="MODEL", help="Distil this model, which was trained on the same data.")
+    ] = None,
     overrides: options.Overrides = None,
     cost: options.Cost = None,
     rewards: options.Rewards = None,
@@ -77,6 +80,7 @@ def train(
         "split": split,
         "hold_out": hold_out or (),
         "recipe": recipe,
+        "teacher": teacher,
         "settings": dict(map(parse_override, overrides or ())),
         "cost": cost,
         "rewards": rewards,

@@ -180,5 +180,5 @@ def _reviewed_split(images: Labels, cases: CaseTable, data: DataOptions, options
                 public=True,
             )
             split = Split(labels, np.zeros_like(split.parts))
-    review(split)
+    review(split, bool(options.hold_out))
     return split

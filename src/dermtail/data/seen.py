@@ -1,5 +1,6 @@
 """The images that a model was made or tested with, and the one rule for which new cases it has seen."""
 
+import hashlib
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Container
@@ -64,8 +65,11 @@ class Seen:
         return self.cases(np.flatnonzero(self.folds))
 
     def digests(self) -> frozenset[str]:
-        """Of the images that made the model. Its test set chose nothing, so it is not among them."""
-        return frozenset(self.fingerprints.take(self.split.rows("train", "val")).hashes) - {""}
+        """Of the images that made the model, and of their ids in the ISIC Archive. Its test set chose nothing."""
+        rows = self.split.rows("train", "val")
+        return frozenset([*self.fingerprints.take(rows).hashes, *map(_id_digest, self.split.labels.take(rows).ids)]) - {
+            ""
+        }
 
     def write(self, file: Path) -> None:
         labels, prints = self.split.labels, self.fingerprints
@@ -79,6 +83,7 @@ class Seen:
             "print": [b64encode(each.tobytes()).decode() if each.any() else "" for each in prints.perceptual],
             "lesion_id": self.lesions,
             "source": None if labels.sources is None else labels.sources.tolist(),
+            "diagnosis": None if labels.foreign is None else labels.foreign.tolist(),
             "file": self.files if any(self.files or ()) else None,
         }
         present = {name: values for name, values in columns.items() if values is not None}
@@ -89,8 +94,12 @@ class Seen:
         table = stored_table(file)
         ids, names, groups, parts, folds, hashes, coded = (table.cells[column].tolist() for column in table.columns[:7])
         targets, unit = np.array(positions(names, classes), dtype=int), table.columns[2].removesuffix("_number")
-        sources = table.cells["source"].to_numpy(object) if "source" in table.columns else None
-        labels = Labels(tuple(ids), classes, targets, np.array(groups, dtype=int), unit, sources=sources)
+        sources, foreign = (
+            table.cells[k].to_numpy(object) if k in table.columns else None for k in ("source", "diagnosis")
+        )
+        labels = Labels(
+            tuple(ids), classes, targets, np.array(groups, dtype=int), unit, sources=sources, foreign=foreign
+        )
         perceptual = Fingerprints.unknown(len(ids)).perceptual
         for row in np.flatnonzero(table.cells["print"] != ""):
             perceptual[row] = np.frombuffer(b64decode(coded[row]), np.uint8)
@@ -100,7 +109,7 @@ class Seen:
 
 
 class SeenIndex:
-    """The model's own ``digests`` know a file by its bytes. Its records, if it has them, also know copies and ids."""
+    """The model's own ``digests`` know bytes and ISIC ids. Any records also know copies and other ids."""
 
     def __init__(self, digests: frozenset[str], seen: Seen | None) -> None:
         self._digests, self._fingerprints = digests, Fingerprints.unknown(0)
@@ -125,6 +134,8 @@ class SeenIndex:
         for image, owner, is_copy in zip(cases.image_ids, cases.owners.tolist(), copies, strict=True):
             if is_copy:
                 marks[owner] = "content"
+            elif not marks[owner] and _id_digest(image) in self._digests:
+                marks[owner] = "id"
             elif not marks[owner] and self._images.matches(_original(image)):
                 settles = _ARCHIVE_ID.search(image) if cases.kind.has_pixels else _is_distinctive(image)
                 marks[owner] = "id" if settles or not cases.images else ""
@@ -151,6 +162,12 @@ class SeenIndex:
 def with_their_groups(labels: Labels, seen: Bools) -> Bools:
     """Another photograph of a seen lesion or patient is no new case either."""
     return np.isin(labels.groups, labels.groups[seen])
+
+
+def _id_digest(image: str) -> str:
+    """The archive serves one picture in several sizes, so only its public id knows them all. Other ids have none."""
+    found = re.search(r"ISIC_\d{7}(?!\d)", image.upper())
+    return hashlib.sha256(found[0].encode()).hexdigest() if found else ""
 
 
 def _is_distinctive(name: str) -> bool:

@@ -241,7 +241,7 @@ def check_classes(labels: Labels) -> None:
         )
 
 
-def review(split: Split) -> None:
+def review(split: Split, is_test_a_source: bool = False) -> None:
     """Warn of whatever in a split would make its figures mislead."""
     if split.labels.unit == "image":
         notes.warn(
@@ -257,7 +257,7 @@ def review(split: Split) -> None:
         if counts.any() and not counts.all():
             absent = listing(split.labels.classes[at] for at in np.flatnonzero(counts == 0))
             notes.warn(f"The '{part}' set has no image of {absent}.", public=True)
-    if few := split.barely_tested():
+    if (few := split.barely_tested()) and not is_test_a_source:
         notes.warn(
             f"The test set has at most one {split.labels.unit} of {listing(few)}, which says next to nothing. "
             f"Given no split, `dermtail train` cross-validates such data. {MERGE_OR_DROP}",

@@ -39,6 +39,14 @@ class OodDetector(nn.Module):
         places, rest = self._parts(features)
         return torch.cat([places, (rest[:, None] + 1).log()], dim=1)
 
+    def log_density(self, features: Tensor) -> Tensor:
+        """Up to a constant that depends on the width alone."""
+        places, rest = self._parts(features)
+        volume = (
+            self.scale.log().sum() + self.along.log().sum() + (len(self.scale) - len(self.along)) * self.across.log()
+        )
+        return -(places.square().sum(1) + rest) / 2 - volume
+
     def changed(self, **state: Tensor) -> "OodDetector":
         return OodDetector(self.state_dict() | state)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dermtail.checksums import Stored, Verified
-from dermtail.data.arrays import Bools, Floats
+from dermtail.data.arrays import Bools, Floats, Ints
 from dermtail.data.cases.schema import IMAGE, METADATA
 from dermtail.data.cases.table import CaseTable
 from dermtail.data.kinds import PICTURES
@@ -64,11 +64,17 @@ class Ensemble(nn.Module):
         self.eval()
 
     def reads(self, cases: CaseTable) -> dict[str, Bools]:
-        """For each slot, the images of its modalities."""
+        """For each slot, the images of its modalities, and those whose modality is unstated."""
         return {
             key: np.any([cases.images_of(name) for own, name in self.readers if own == key], axis=0)
+            | (cases.modalities < 0)
             for key in self.slots
         }
+
+    def modalities(self, features: Features, names: Sequence[str]) -> Ints:
+        """For each image, the position of the modality under whose training images its features are likeliest."""
+        densities = [check.features.log_density(features[key][:, 0]) for key, check in (self.checks[n] for n in names)]
+        return torch.stack(densities).argmax(dim=0).cpu().numpy()
 
     def by_case(self, features: Features, membership: Membership, metadata: Tensor | None) -> CaseFeatures:
         """A case has the mean of its images' features, or zeros."""

@@ -18,7 +18,7 @@ from dermtail.fusion.conformal import CalibrationSet
 from dermtail.model.calibration import Calibrations, calibrations_of, read_calibrations
 from dermtail.model.layout import CALIBRATION, DIGESTS, SEEN, VAL, is_network_file, pattern_table, records_of
 from dermtail.model.manifest import FORMAT, Parent, read_manifest, refusing_damage
-from dermtail.model.places import local_folder
+from dermtail.model.places import READY_MADE, fetched, local_folder
 from dermtail.predictions.reading import Expected, as_predictions
 from dermtail.predictions.table import Predictions
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from dermtail.model.inference import Inference
 
 _DIGEST_BYTES = 32
-_BY_BYTES = "only exact copies are recognised: ids, lesions and resized copies can't be checked."
+_BY_BYTES = "only exact copies and the ISIC Archive's ids are recognised, and no lesions or resized copies."
 
 
 class ModelFolder:
@@ -42,13 +42,20 @@ class ModelFolder:
             listed = checksums_of(root, (file for file in found if file.relative_to(root).as_posix() not in own)) | own
             own = {name: each for name, each in listed.items() if is_network_file(Path(name))}
             records = {name: each for name, each in listed.items() if name not in own}
-        if changed := changed_files(root, own):
+        on_hub = self.manifest.on_hub
+        if changed := changed_files(root, {name: each for name, each in own.items() if name not in on_hub}):
             raise DermtailError(
                 f"The model folder {path} is damaged or incomplete. Missing, or not as it was written: "
                 f"{listing(changed)}. Copy it again, whole."
             )
         beside = root if self.manifest.format < FORMAT else records_of(root)
-        self.files = Verified(root, own)
+        self.files = Verified(root, own, elsewhere={name: fetched(on_hub[name], name, own[name]) for name in on_hub})
+        self.is_ready_made = root.parent == READY_MADE
+        if self.is_ready_made:
+            notes.remark(
+                f"The ready-made model '{path}' is under the licence CC BY-NC 4.0, and for research only. "
+                "`dermtail models` says how much worse it is at other clinics."
+            )
         self.records = Verified(beside, {name: each for name, each in records.items() if (beside / name).exists()})
 
     def on(self, device: str, precision: str | None) -> "ModelFolder":
@@ -64,7 +71,11 @@ class ModelFolder:
 
     @property
     def as_parent(self) -> Parent:
-        return Parent(self.path.resolve().name, self.manifest.digest)
+        return Parent(self.name, self.manifest.digest)
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
 
     def require_images(self, purpose: str) -> None:
         if self.manifest.tables:
@@ -81,6 +92,11 @@ class ModelFolder:
     def record(self, name: Path, purpose: str) -> Verified:
         """One that a command can't do without."""
         file = self.records / name
+        if self.is_ready_made:
+            raise DermtailError(
+                f"{purpose} takes a model's labelled cases, and the ready-made '{self.path}' comes with none. "
+                "Adapt it to yours first, with `dermtail adapt`."
+            )
         if not file.exists() or changed_files(self.records.root, {name.as_posix(): file.checksum}):
             fault = "is not as this model wrote it" if file.exists() else "is missing"
             raise DermtailError(f"{purpose} takes the records of {self.path}, and {file} {fault}. Bring them back.")
@@ -137,7 +153,7 @@ class ModelFolder:
 
     def note_missing_records(self) -> None:
         """Say what the check for seen cases can't do."""
-        if self.seen_index.is_whole:
+        if self.seen_index.is_whole or self.is_ready_made:  # Its images are public ones, and known by their ids.
             return
         unchecked = (
             f"Of its training images, {_BY_BYTES}" if self.digests else "No case can be checked for having been seen."

@@ -43,7 +43,7 @@ class MemberOutputs:
 
     The rest goes by readable image. ``ood_scores`` is above 1 for an unfamiliar one, and ``coordinates`` has the
     ``[image, axis]`` places under each modality's check of batches. In a traced batch, ``heat`` maps a
-    ``[case, class]`` mix to the evidence for it in each image.
+    ``[case, class]`` mix to the evidence for it in each image. ``told`` has the images whose modality was unstated.
     """
 
     cases: CaseTable
@@ -53,6 +53,7 @@ class MemberOutputs:
     folds: list[Floats] = field(default_factory=list)
     ood_scores: Floats | None = None
     coordinates: Mapping[str, Floats] = field(default_factory=dict)
+    told: frozenset[int] = frozenset()
     pictures: Sequence[Image.Image] = ()
     heat: Callable[[Floats], list[HeatMap]] = lambda _: []
 
@@ -133,8 +134,13 @@ class Inference:
     @torch.no_grad()
     def _classified(self, all_cases: CaseTable, batch: Extracted) -> dict[str, Tensor]:
         ensemble, cases, runtime = self._ensemble, all_cases.with_images(batch.images), self._runtime
+        found = {}
+        if (unstated := cases.modalities < 0).any():
+            likeliest = ensemble.modalities(batch.features, cases.schema.modalities)
+            cases = replace(cases, modalities=np.where(unstated, likeliest, cases.modalities))
+            found["modalities"] = torch.from_numpy(cases.modalities)
         membership, metadata = membership_of(cases, runtime), runtime.send(torch.from_numpy(cases.metadata))
-        found = {"probabilities": ensemble.probabilities(ensemble.by_case(batch.features, membership, metadata))}
+        found["probabilities"] = ensemble.probabilities(ensemble.by_case(batch.features, membership, metadata))
         if (scores := ensemble.ood_scores(batch.prepared, batch.features, membership)) is not None:
             found["ood"] = scores
         for number, (key, check) in enumerate(ensemble.checks.values()):
@@ -143,6 +149,9 @@ class Inference:
 
     def _completed(self, outputs: MemberOutputs, batch: Extracted) -> MemberOutputs:
         results = {name: each.cpu().numpy() for name, each in batch.features.items()}
+        if "modalities" in results:
+            told = frozenset(np.flatnonzero(outputs.cases.modalities < 0).tolist())
+            outputs = replace(outputs, cases=replace(outputs.cases, modalities=results["modalities"]), told=told)
         by_member = results["probabilities"].astype(float).transpose(2, 0, 1, 3)
         found = dict(zip(self._ensemble.members, by_member, strict=True))
         refuse_if_not_numbers(found, self._files, self._runtime)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 MANIFEST, CARD, REPORT = Path("model.json"), Path("README.md"), Path("report.html")
 CALIBRATION, DIGESTS = Path("calibration.safetensors"), Path("digests.bin")
+ABOUT = Path("about.json")  # Only a ready-made model has it.
 # These lie among the records.
 SEEN, SPLIT, SKIPPED, SUSPECTS = Path("seen.csv"), Path("split.csv"), Path("skipped.csv"), Path("suspects.csv")
 VAL, TEST, BEFORE = Path("val.csv"), Path("test.csv"), Path("before.csv")

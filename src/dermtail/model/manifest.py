@@ -47,10 +47,14 @@ class AdaptationRecord:
 
 @dataclass(frozen=True)
 class Parent:
-    """A model that another was adapted or fused from: its folder's name, and the checksum of its ``model.json``."""
+    """A model that another was made from: its folder's name, and the checksum of its ``model.json``.
+
+    ``role`` says how, unless the other was adapted or fused from it.
+    """
 
     name: str
     checksum: str
+    role: str = ""
 
 
 class Manifest(BaseModel):
@@ -61,6 +65,7 @@ class Manifest(BaseModel):
     ``patterns``, of which ``fusion`` is the first. ``sources`` counts each source's training cases by class.
     ``referral`` has its threshold on the risk of cancer, and ``floors`` the least sensitivity of some classes.
     A model from ``adapt`` has its ``adaptation``. ``records`` has the checksums of the records' tables.
+    ``on_hub`` has any files that the folder lacks, each with the ``OWNER/NAME@COMMIT`` that holds it.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -87,6 +92,7 @@ class Manifest(BaseModel):
     libraries: dict[str, str]
     checksums: dict[str, str] = {}
     records: dict[str, str] = {}
+    on_hub: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -132,6 +138,13 @@ class Manifest(BaseModel):
         """For each modality, the first member that can tell an unfamiliar image, which does so for the model."""
         return {entry.input: name for name, entry in reversed(list(self.members.items())) if entry.familiarity}
 
+    @property
+    def tells_modalities(self) -> bool:
+        """Whether it has several, and can tell which an image is. Their checks must read the same features."""
+        checkers = [self.members[name] for name in self.checkers().values()]
+        is_shared = all(each.frozen and each.backbone == checkers[0].backbone for each in checkers)
+        return is_shared and len(checkers) == len(self.cases.modalities) > 1
+
     def cancers(self) -> tuple[str, ...]:
         """The malignant classes. A model that stores no list has its recipe's, or else those with a cancer's name."""
         if self.malignant is not None:
@@ -176,7 +189,10 @@ class Manifest(BaseModel):
 def read_manifest(root: Path) -> Manifest:
     file = root / MANIFEST
     if not file.is_file():
-        raise DermtailError(f"{root} is not a model folder: it has no model.json. Give the --out of `dermtail train`.")
+        raise DermtailError(
+            f"{root} is not a model folder: it has no model.json. Give the --out of `dermtail train`, or a name from "
+            "`dermtail models`."
+        )
     try:
         stored = json.loads(file.read_text(encoding="utf-8-sig"))
         if stored["format"] > FORMAT:

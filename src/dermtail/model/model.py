@@ -161,7 +161,8 @@ def load(path: StrPath, *, device: str = "auto", precision: str | None = None) -
     """Open a model folder.
 
     Args:
-        path: The folder that `train`, `fuse` or `adapt` wrote, in any release; or `"hf-hub:OWNER/NAME[@REVISION]"`.
+        path: The folder that `train`, `fuse` or `adapt` wrote, in any release; a ready-made model's name; or
+            `"hf-hub:OWNER/NAME[@REVISION]"`.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
         precision: `"auto"` (16 bits where that is fast), `"float32"` or `"float16"`. By default, as the model was
             trained.

@@ -107,11 +107,16 @@ def gathered(predictor: Predictor, request: Request) -> CaseTable:
         remedy = "Give images or folders." if schema.is_plain else "Give a table of cases with --cases."
         raise DermtailError(f"{path} predicts from images, and was given a table. {remedy}")
     if not (schema.is_plain or places or (inputs and all(isinstance(each, Case) for each in inputs))):
-        raise DermtailError(
-            f"{path} needs to know each image's {schema.needs()}. Give a table of those with --cases, in the form of "
-            "the label table that it was trained on. In Python, give cases=TABLE, or dermtail.Case objects."
+        notes.warn(
+            "Each image is predicted by itself, with no metadata. To say more of them, add --cases TABLE, in the form "
+            "of the model's label table; in Python, cases=TABLE or dermtail.Case objects."
         )
     cases = gather(unpacked(inputs), [read_table(each, encodings, typed=True) for each in places], schema)
+    if (cases.modalities < 0).any() and not manifest.tells_modalities:
+        raise DermtailError(
+            f"{path} needs to know each image's '{schema.modality_column}' ({listing(schema.modalities)}). Give a "
+            "table with that column in --cases or, in Python, each dermtail.Case a dictionary of images."
+        )
     if cases.images:
         manifest.kind.require(cases.kind, path)
     return cases
@@ -131,11 +136,12 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
     if request.explain is not None:
         maps = HeatFolder(Path(request.explain), [*request.inputs, *cases.images], cases.image_ids)
     pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in cases.failures.items()}
-    batch = BatchCheck()
+    batch, told = BatchCheck(), Counter[str]()
     for answers in predictor.answers(cases, bool(maps or request.review), progress, request.journal):
         if request.review:
             request.review(answers)
         batch.add(answers)
+        told.update(image.modality for own in answers.images for image in own if image.is_told)
         for at, fault in answers.failures.items():
             name, content = cases.image_ids[at], cases.images[at]
             faults[name] = UnreadableError(content if isinstance(content, Path) else name, fault.cause)
@@ -143,6 +149,9 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
             pieces.append(answers.table)
         if maps:
             maps.write([image for own in answers.images for image in own])
+    if told:
+        counts = listing(f"{n:,} as '{name}'" for name, n in told.most_common())
+        notes.warn(f"The model told the modalities by itself, and may be wrong. Of the images, it took {counts}.")
     per = predictor.folder.manifest.cases.per
     predicted = {case for piece in pieces for case in piece.ids}
     lost = [case for case in cases.ids if case not in predicted]

@@ -33,7 +33,7 @@ _ROUNDING = 0.2
 @dataclass(frozen=True)
 class ImageAnswer:
     """``place`` is the image's in the test of a batch. An explained image has its ``picture``, and the ``maps`` of the
-    class that is called and of the likeliest cancer."""
+    class that is called and of the likeliest cancer. ``is_told`` says that the model itself told the ``modality``."""
 
     id: str
     modality: str
@@ -42,6 +42,7 @@ class ImageAnswer:
     place: Floats | None
     picture: Image.Image | None
     maps: Mapping[str, HeatMap]
+    is_told: bool = False
 
     @property
     def heat_map(self) -> HeatMap | None:
@@ -132,7 +133,11 @@ class Predictor:
             modality, warning = cases.modality_of(at), UNFAMILIAR if strange[at] else ""
             place = outputs.coordinates[modality][at] if modality in outputs.coordinates else None
             prints, picture = outputs.fingerprints.take([at]), outputs.pictures[at] if explain else None
-            images[owner].append(ImageAnswer(cases.image_ids[at], modality, warning, prints, place, picture, maps[at]))
+            images[owner].append(
+                ImageAnswer(
+                    cases.image_ids[at], modality, warning, prints, place, picture, maps[at], at in outputs.told
+                )
+            )
         return Answers(outputs.rows, table, images, outputs.failures)
 
     def _warn_of_unfused_inputs(self) -> None:

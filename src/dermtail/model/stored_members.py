@@ -57,7 +57,7 @@ def members_of(models: Sequence[ModelFolder]) -> dict[str, StoredMember]:
             raise DermtailError(
                 f"Several of the models read a table named {listing(twice)}. Fuse the tables themselves."
             )
-        prefix = re.sub(r"[^a-z0-9]+", "-", model.as_parent.name.lower()).strip("-") or "model"
+        prefix = re.sub(r"[^a-z0-9]+", "-", model.name.lower()).strip("-") or "model"
         while any(f"{prefix}-{name}" in stored for name in manifest.members):
             prefix += f"-{number}"
         names = manifest.tables or [f"{prefix}-{name}" if len(models) > 1 else name for name in manifest.members]
@@ -108,11 +108,13 @@ def merge_seen(models: Sequence[ModelFolder], truth: Labels | None) -> Seen:
     places = [np.array([rows.setdefault(id_key(i), len(rows)) for i in seen.split.labels.ids]) for seen in seens]
     ids, hashes, targets = np.empty(len(rows), object), np.full(len(rows), "", object), np.full(len(rows), -1)
     perceptual = np.zeros((len(rows), FINGERPRINT_BYTES), np.uint8)
-    sources, lesions, files = np.full((3, len(rows)), "", object)
+    sources, lesions, files, foreign = np.full((4, len(rows)), "", object)
     clashes = np.zeros(len(rows), bool)
     for model, seen, at in zip(models, seens, places, strict=True):
         own = seen.split.labels.in_classes(classes, model.path)
         lesions[at], files[at] = seen.lesions or "", seen.files or files[at]
+        if own.foreign is not None:
+            foreign[at] = own.foreign
         if own.sources is not None:
             sources[at] = own.sources
         clashes[at] |= (targets[at] >= 0) & (targets[at] != own.targets)
@@ -146,7 +148,13 @@ def merge_seen(models: Sequence[ModelFolder], truth: Labels | None) -> Seen:
     folds = np.zeros(len(rows), dtype=int)
     folds[held_out] = np.unique(uses[:, held_out], axis=1, return_inverse=True)[1].ravel() + 1
     labels = Labels(
-        tuple(ids), classes, targets, groups, max(units, key=_UNITS.index), sources=sources if all(sources) else None
+        tuple(ids),
+        classes,
+        targets,
+        groups,
+        max(units, key=_UNITS.index),
+        sources=sources if all(sources) else None,
+        foreign=foreign if any(foreign) else None,
     )
     split = Split(labels, np.select([held_out, tested], [_VAL, _TEST], _TRAIN))
     return Seen(split, folds, fingerprints, tuple(lesions) if all(lesions) else None, tuple(files))

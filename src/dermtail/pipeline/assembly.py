@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,6 +51,9 @@ def assemble_pool(plan: Plan, store: RunStore, title: str, progress: Progress) -
     outcome = fuse_and_score(trained.held_out, trained.test, options, progress).with_sources(sources, plan.malignant)
     if options.lacks is not None:
         outcome = _with_ablation(outcome, plan, trained, store, options.lacks)
+    recipe = _without_paths(plan.to_dict())
+    if plan.teacher:
+        plan.teacher.remark_on_loss(outcome.val.cases)
     pool = outcome.pool(
         title,
         Seen.of(dataset, plan.split, plan.held_by()),
@@ -60,18 +63,29 @@ def assemble_pool(plan: Plan, store: RunStore, title: str, progress: Progress) -
         class_map=dict(plan.class_map.renames),
         dropped=tuple(plan.class_map.dropped),
         precision="auto" if any("float16" in how for how in trained.hows) else "float32",
-        recipe=plan.to_dict(),
+        recipe=recipe,
         malignant=plan.malignant,
         sources=sources,
+        parents=plan.parents(),
         libraries={name: version(name) for name in _LIBRARIES},
     )
-    training = Training(plan.split, plan.to_dict(), trained.histories, trained.preprocessings)
+    training = Training(plan.split, recipe, trained.histories, trained.preprocessings)
     return replace(
         pool,
+        inherited=plan.inherited(),
         records={**pool.records, **({SKIPPED: Skipped(dataset.skipped)} if dataset.skipped else {})},
         report=replace(cast(Report, pool.report), training=training, split=plan.split),
         shown=_shown_images(dataset.inputs, pool.manifest) if dataset.inputs.kind.has_pixels else None,
     ), outcome
+
+
+def _without_paths(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A model is shared, and its maker's folders may be named after people."""
+    for member in recipe["members"].values():
+        for key in ("backbone", "weights"):
+            if (path := Path(member[key].removeprefix("local-dir:")).expanduser()).exists():
+                member[key] = path.resolve().name
+    return recipe
 
 
 def _files(folder: Path, place: Path) -> dict[Path, Path]:

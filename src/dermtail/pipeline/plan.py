@@ -24,9 +24,13 @@ from dermtail.errors import DermtailError, listing
 from dermtail.files import StrPath
 from dermtail.fusion.costs import Costs, load_objective
 from dermtail.fusion.rules import check_rule
+from dermtail.model.folder import ModelFolder
+from dermtail.model.manifest import Parent
+from dermtail.model.model import ModelInput
 from dermtail.model.policy import Policy
 from dermtail.notes import Notes
 from dermtail.pipeline.forecast import MemberMemory, check_backbones, forecast_memory
+from dermtail.pipeline.parents import Teacher, models_as_backbones, refuse_seen_cases
 from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
 from dermtail.training.execution.launcher import Launcher, launch
@@ -54,6 +58,8 @@ class Plan:
         memory: For each fine-tuned member, the bytes that it `needs`, and those that it `takes` here with any saving.
         class_map: The classes that were renamed or dropped.
         policy: The share of the cancers to `refer`, and any `floors`.
+        teacher: Any model that is distilled.
+        bases: The models whose backbones the members start from.
     """
 
     recipe: Recipe
@@ -66,6 +72,17 @@ class Plan:
     memory: Mapping[str, MemberMemory] = field(default_factory=dict)
     class_map: ClassMap = field(default_factory=ClassMap)
     policy: Policy = field(default_factory=Policy)
+    teacher: Teacher | None = None
+    bases: Sequence[ModelFolder] = ()
+
+    def parents(self) -> tuple[Parent, ...]:
+        taught = [replace(self.teacher.model.as_parent, role="distilled")] if self.teacher else []
+        return (*taught, *(replace(each.as_parent, role="trained on the backbone") for each in self.bases))
+
+    def inherited(self) -> frozenset[str]:
+        """The digests of all that the parents have seen."""
+        models = [*self.bases, *([self.teacher.model] if self.teacher else [])]
+        return frozenset().union(*(each.digests for each in models))
 
     @property
     def malignant(self) -> tuple[str, ...]:
@@ -110,6 +127,7 @@ class PlanOptions:
     rewards: TableInput | None
     hold_out: Sequence[str] = ()
     policy: Policy = field(default_factory=Policy)
+    teacher: Teacher | None = None
 
 
 @notes.gathering()
@@ -123,6 +141,7 @@ def plan(
     split: TableInput | None = None,
     hold_out: str | Sequence[str] = (),
     recipe: StrPath | None = None,
+    teacher: ModelInput | None = None,
     settings: Mapping[str, Any] | None = None,
     cost: TableInput | None = None,
     rewards: TableInput | None = None,
@@ -152,6 +171,8 @@ def plan(
         hold_out: The sources of a `SOURCES.toml` that form the whole test set.
         recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one or
             for embeddings.
+        teacher: A model to distil, which was trained on the same images and labels. The members learn its
+            probabilities, on its own split and folds. The default recipe is then `"student"`.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
             default is `"cancer-first"`, unless a recipe names another.
@@ -179,7 +200,16 @@ def plan(
     data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad, columns)
     policy = Policy(refer, min_sensitivity or {})
     asked = PlanOptions(
-        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out), policy
+        data,
+        recipe,
+        overrides(settings, malignant),
+        split,
+        allow_leak,
+        cost,
+        rewards,
+        as_names(hold_out),
+        policy,
+        Teacher.of(teacher, device),
     )
     with launch(device, ray) if ray else nullcontext(Launcher(device)) as launcher:
         planned = make_plan(asked, launcher, progress)
@@ -191,14 +221,19 @@ def plan(
 
 
 def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Plan:
+    teacher = asked.teacher
+    named = asked.recipe or ("student" if teacher else None)
     if has_embeddings := asked.data.has_embeddings:
-        recipe = load_recipe(asked.recipe or "quick", settings_for_embeddings(asked.settings))
+        recipe = load_recipe(named or "quick", settings_for_embeddings(asked.settings))
     else:
-        recipe = load_recipe(default_recipe(launcher) if asked.recipe is None else asked.recipe, asked.settings)
-    run = recipe.run
+        recipe = load_recipe(named or default_recipe(launcher), asked.settings)
+    recipe = teacher.for_students(recipe) if teacher else recipe
+    run, bases = recipe.run, models_as_backbones(recipe)
     place = launcher.describe(run.precision)
     splitting = replace(run.split_options(asked.split, asked.allow_leak), hold_out=asked.hold_out)
-    if asked.split is None and not asked.hold_out and not _insists_on_test(run):
+    if teacher and not asked.hold_out:
+        splitting = replace(splitting, file=teacher.seen.split.to_frame())
+    elif asked.split is None and not asked.hold_out and not _insists_on_test(run):
         splitting = replace(splitting, fallback_folds=run.folds if run.folds > 1 else _SMALL_DATA_FOLDS)
     dataset, split = load_and_split(asked.data, splitting, progress)
     remark_on_unused_modalities(asked.data)
@@ -206,7 +241,11 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     check_class_names(classes)
     if splitting.fallback_folds and not len(split.rows("val", "test")):
         recipe = _cross_validated(recipe, splitting.fallback_folds, set(asked.settings))
-    folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
+    if teacher:
+        split, folds = teacher.split_and_folds(dataset)
+    else:
+        folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
+    refuse_seen_cases(bases, dataset, asked.allow_leak)
     if run.source_mix == "own":
         check_comparable(dataset.labels.take(split.rows("train", "val")))
     cost = run.cost if asked.cost is None and asked.rewards is None else asked.cost
@@ -232,7 +271,7 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     class_map = asked.data.reading.class_map
     planned = Plan(recipe, dataset, split, folds, costs, notes.current(), asked.hold_out, {}, class_map, asked.policy)
     asked.policy.check(classes, planned.malignant)
-    return planned
+    return replace(planned, teacher=teacher, bases=bases)
 
 
 def overrides(settings: Mapping[str, Any] | None, malignant: Sequence[str]) -> dict[str, Any]:

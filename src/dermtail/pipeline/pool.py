@@ -71,7 +71,7 @@ class Pool:
     shown: CaseTable | None = None
 
     def save(self, destination: Destination) -> None:
-        changes = {"format": FORMAT, "unit": self.calibrations[VAL].labels.unit}
+        changes: dict[str, object] = {"format": FORMAT, "on_hub": {}, "unit": self.calibrations[VAL].labels.unit}
         changes["libraries"] = self.manifest.libraries | {"dermtail": version("dermtail")}
         manifest = self.manifest.model_copy(update=changes)
         digests = b"".join(map(bytes.fromhex, sorted(self.seen.digests() | self.inherited)))
@@ -170,5 +170,8 @@ def _makeup(files: Verified, manifest: Manifest) -> Makeup:
         kind=manifest.kind,
         adapted=manifest.adaptation.reason if manifest.adaptation else None,
         class_map=ClassMap(manifest.class_map, manifest.dropped),
-        parents=[f"{parent.name} ({parent.checksum[:12]})" for parent in manifest.parents],
+        parents=[
+            f"{each.role or ('adapted' if manifest.adaptation else 'fused')} from {each.name} ({each.checksum[:12]})"
+            for each in manifest.parents
+        ],
     )

@@ -31,7 +31,7 @@ class Review:
     def write(self, path: Path, table: Predictions) -> None:
         if len(table) > MOST_CARDS:
             notes.warn(f"The report shows the first {MOST_CARDS} of {len(table):,} {table.per}s. The table has all.")
-        write_review(path, f"Review by the model {self._predictor.folder.as_parent.name}", table, self._cards)
+        write_review(path, f"Review by the model {self._predictor.folder.name}", table, self._cards)
 
 
 def card_of(predictor: Predictor, answers: Answers, at: int, neighbours: Neighbours | None = None) -> CaseCard:

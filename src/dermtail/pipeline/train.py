@@ -14,8 +14,10 @@ from dermtail.data.tables.frames import TableInput
 from dermtail.errors import DermtailError
 from dermtail.files import StrPath, discard
 from dermtail.model.destination import Destination
+from dermtail.model.model import ModelInput
 from dermtail.model.policy import Policy
 from dermtail.pipeline.assembly import assemble_pool
+from dermtail.pipeline.parents import Teacher
 from dermtail.pipeline.plan import Plan, PlanOptions, make_plan, overrides
 from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
@@ -41,6 +43,7 @@ def train(
     split: TableInput | None = None,
     hold_out: str | Sequence[str] = (),
     recipe: StrPath | None = None,
+    teacher: ModelInput | None = None,
     settings: Mapping[str, Any] | None = None,
     cost: TableInput | None = None,
     rewards: TableInput | None = None,
@@ -74,6 +77,8 @@ def train(
         hold_out: The sources of a `SOURCES.toml` that form the whole test set.
         recipe: A recipe's name, or a TOML file. The default is `"best"` on an accelerator, and `"quick"` without one or
             for embeddings.
+        teacher: A model to distil, which was trained on the same images and labels. The members learn its
+            probabilities, on its own split and folds. The default recipe is then `"student"`.
         settings: Recipe keys to change, such as `{"epochs": 5}`. This is `--set`.
         cost: What each mistake costs: `"balanced"`, `"accuracy"`, `"macro-f1"`, `"csaf-a"`, `"csaf-b"`, or a table. The
             default is `"cancer-first"`, unless a recipe names another.
@@ -114,10 +119,20 @@ def train(
     data = DataOptions(*open_images(images, labels, reading), reading, duplicates, skip_bad, columns)
     policy = Policy(refer, min_sensitivity or {})
     asked = PlanOptions(
-        data, recipe, overrides(settings, malignant), split, allow_leak, cost, rewards, as_names(hold_out), policy
+        data,
+        recipe,
+        overrides(settings, malignant),
+        split,
+        allow_leak,
+        cost,
+        rewards,
+        as_names(hold_out),
+        policy,
+        Teacher.of(teacher, device),
     )
     with launch(device, ray) as launcher:
         planned = make_plan(asked, launcher, progress)
+        output.check(apart_from=[*planned.bases, *([planned.teacher.model] if planned.teacher else [])])
         run = _Run(planned, output, title, launcher, progress)
         names = list(planned.recipe.members) if member is None else [_chosen(member, list(planned.recipe.members))]
         if not launcher.world.is_main:
@@ -133,7 +148,8 @@ class _Run:
         self._plan, self._output, self._launcher, self._progress = planned, output, launcher, progress
         self._workdir = WorkDir(output.folder.resolve())
         self._title = title or f"Model report: {self._workdir.out.name}"
-        self._store = RunStore(self._workdir, planned.recipe, planned.dataset, planned.split, planned.folds)
+        parents = [parent.checksum for parent in planned.parents()]
+        self._store = RunStore(self._workdir, planned.recipe, planned.dataset, planned.split, planned.folds, parents)
 
     def whole(self, names: Sequence[str]) -> Result:
         with self._workdir.held():
@@ -159,7 +175,9 @@ class _Run:
     def train(self, names: Sequence[str]) -> None:
         planned, run, root = self._plan, self._plan.recipe.run, self._workdir.root
         members = {name: planned.recipe.members[name] for name in names}
-        tasks = tasks_for(members, run, planned.dataset, planned.folds, planned.split.rows("test"), self._store)
+        lessons = planned.teacher.lessons(planned.dataset, self._progress) if planned.teacher else None
+        test = planned.split.rows("test")
+        tasks = tasks_for(members, run, planned.dataset, planned.folds, test, self._store, lessons)
         inputs = InputCache(planned.dataset, self._launcher.runtime(run.precision))
         if self._launcher.world.is_main:
             inputs.announce_space(tasks, root, keeps_weights=True)

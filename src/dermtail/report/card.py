@@ -55,6 +55,8 @@ def write_card(path: Path, report: Report, makeup: Makeup) -> None:
     labels, main = report.split.labels, report.parts[0]
     rows = zip(labels.classes, labels.counts(), labels.group_counts(), strict=True)
     content = {"report": report, "main": main, "labels": labels, "rows": list(rows), "model": makeup}
+    largest = max(report.parts, key=lambda part: part.scores.n).without_small_subgroups()
+    content["by_subgroup"] = largest if largest.scores.subgroups else None
     bases = sorted({each.backbone for each in makeup.weights if each.revision and "/" in each.backbone})
     path.write_text(render("card.md", plain=plain, bases=bases, **content) + "\n", encoding="utf-8")
 

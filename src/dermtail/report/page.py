@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,11 @@ def captions(main: Part, notes: Notes) -> list[str]:
 
 
 def render(template: str, **content: Any) -> str:
-    return _filled(template, lambda table: None, content)
+    return _filled(template, _ignore, content)
+
+
+def _ignore(table: Table) -> None:
+    """Only a page keeps its tables."""
 
 
 def _unbroken(text: str) -> Markup:
@@ -108,6 +113,12 @@ def _in_sections(html: str) -> Markup:
 
 
 def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any]) -> str:
+    return _environment(keep).get_template(template).render(version=version("dermtail"), **content)
+
+
+@lru_cache(4)
+def _environment(keep: Callable[[Table], None]) -> Environment:
+    """It keeps its compiled templates, which a review needs for each card."""
     environment = Environment(
         loader=PackageLoader("dermtail.report"),
         autoescape=True,
@@ -128,4 +139,4 @@ def _filled(template: str, keep: Callable[[Table], None], content: dict[str, Any
         "few": FEW,
     }
     environment.globals |= {"answers": answers, "trait_heading": trait_heading}
-    return environment.get_template(template).render(version=version("dermtail"), **content)
+    return environment

@@ -87,7 +87,7 @@ class Learner:
         order = order[:, job.world.shard(size)]
         job.world.seed_each_rank(self._rng)
         rows = job.sample.rows[order]
-        targets = job.runtime.send(torch.from_numpy(job.targets[rows]))
+        targets = job.runtime.send(torch.from_numpy(job.taught()[order]))
         ratios = (
             None if self._mix_ratios is None else job.runtime.send(torch.from_numpy(self._mix_ratios[order]).float())
         )

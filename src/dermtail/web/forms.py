@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from dermtail import notes
 from dermtail.data.cases.descriptions import Descriptions, ImageRow
-from dermtail.data.cases.schema import IMAGE, CaseSchema
+from dermtail.data.cases.schema import IMAGE, UNSTATED
 from dermtail.data.cases.table import CaseTable, assemble
 from dermtail.errors import DermtailError, listing
+from dermtail.model.manifest import Manifest
 
 MOST_BYTES = 50 * 10**6
 MOST_IMAGES = 16
@@ -38,18 +39,22 @@ class Question:
     card: bool = False
 
 
+def assumed(image: str, modality: str) -> str:
+    return f"{image} is taken to be '{modality}'. To say otherwise, give it in the field of its modality."
+
+
 @notes.gathering(quiet=True)
-def question_of(form: Form, schema: CaseSchema, usual_modality: str) -> Question:
-    """A lone file in the field ``image`` is taken to be of the ``usual_modality``."""
-    images = []
+def question_of(form: Form, manifest: Manifest) -> Question:
+    """A model that can't tell the modality of a lone file in the field ``image`` takes it to be its weightiest."""
+    images, schema = [], manifest.cases
     for file in form.files:
         modality = schema.modality(file.field)
-        if modality is None and file.field == IMAGE and (len(form.files) == 1 or len(schema.modalities) == 1):
-            modality = usual_modality
-            if len(schema.modalities) > 1:
-                notes.warn(
-                    f"The image is taken to be '{modality}'. To say otherwise, name its field after its modality."
-                )
+        if modality is None and file.field == IMAGE:
+            if manifest.tells_modalities or len(schema.modalities) == 1:
+                modality = UNSTATED
+            elif len(form.files) == 1:
+                modality = manifest.modalities_by_weight()[0]
+                notes.warn(assumed(file.name, modality))
         if modality is None:
             raise DermtailError(
                 f"The form has a file under '{file.field}'. Put each under its modality: {listing(schema.modalities)}."

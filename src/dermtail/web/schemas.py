@@ -29,6 +29,7 @@ class About(BaseModel):
     modalities: list[str] = Field(
         description="The kinds of image, each a file field of the form; empty if it has none."
     )
+    tells_modalities: bool = Field(description="Whether it tells the modality of each file in the field 'image'.")
     metadata: list[MetadataField] = Field(description="The form's text fields, any of which may be left out.")
     version: str = Field(default="", description="It changes with the model, and with anything else here.")
 

@@ -19,7 +19,7 @@ from dermtail.predictions.table import SET_SEPARATOR
 from dermtail.progress import silent
 from dermtail.report.photos import address
 from dermtail.report.wording import floors_sentence
-from dermtail.web.forms import MOST_BYTES, MOST_IMAGES, Form, Question, question_of
+from dermtail.web.forms import MOST_BYTES, MOST_IMAGES, Form, Question, assumed, question_of
 from dermtail.web.schemas import About, Case, ImageResult, MetadataField, Refusal
 
 
@@ -31,7 +31,7 @@ class PredictionService:
         assert coverage is not None
         folder.require_images("be served")
         self._predictor, self._loaded = predictor, (folder.inference, folder.seen_index)  # No request waits for these.
-        self._schema, self._usual_modality = folder.manifest.cases, folder.manifest.modalities_by_weight()[0]
+        self._schema = folder.manifest.cases
         cancers = rule.costs.cancers
         sentence = malignant_sentence(folder.classes, cancers)
         notes.remark(sentence)
@@ -44,7 +44,7 @@ class PredictionService:
         if rule.floors:
             policy.append(floors_sentence({folder.classes[floor.target]: floor.level for floor in rule.floors}))
         about = About(
-            name=folder.path.resolve().name,
+            name=folder.name,
             classes=list(folder.classes),
             choices=list(rule.costs.choices),
             cost_name=rule.costs.name,
@@ -58,6 +58,7 @@ class PredictionService:
             most_images=MOST_IMAGES if self._schema.per == "lesion" else 1,
             per=self._schema.per,
             modalities=list(self._schema.modalities) if self._schema.modality_column else [],
+            tells_modalities=folder.manifest.tells_modalities,
             metadata=[MetadataField(name=f.name, categories=list(f.categories)) for f in self._schema.metadata.fields],
         )
         # The manifest holds the checksum of every weight.
@@ -65,7 +66,7 @@ class PredictionService:
         self.about = about.model_copy(update={"version": hashlib.sha256(terms.encode()).hexdigest()[:16]})
 
     def question(self, form: Form) -> Question:
-        return question_of(form, self._schema, self._usual_modality)
+        return question_of(form, self._predictor.folder.manifest)
 
     def __call__(self, questions: Sequence[Question]) -> list[Case | Refusal]:
         """A case with no readable image is refused."""
@@ -90,6 +91,7 @@ class PredictionService:
         assert table and table.decisions and table.seen and table.sets is not None
         probabilities = dict(zip(about.classes, table.probabilities[at].tolist(), strict=True))
         images = [_shown(each, question.explain) for each in answers.images[at]]
+        question.warnings.extend(assumed(each.id, each.modality) for each in answers.images[at] if each.is_told)
         card = card_of(self._predictor, answers, at) if question.card else None
         return Case(
             card=replace(card, warnings=question.warnings, typed=question.typed).html() if card else None,

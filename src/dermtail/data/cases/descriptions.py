@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from dermtail import notes
 from dermtail.data.cases.lesion_ids import LesionIds, doubtful_id, is_number
-from dermtail.data.cases.schema import IMAGE, CaseColumns, CaseSchema
+from dermtail.data.cases.schema import IMAGE, UNSTATED, CaseColumns, CaseSchema
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.labels.groups import may_name_groups
 from dermtail.data.labels.joining import GROUP_COLUMNS, NO_VALUE, Key, KeyedTable, all_columns, line_up
@@ -50,12 +50,17 @@ class Descriptions:
         names = {written: schema.modality(written) for written in {row.modality for row in self.rows}}
 
         def renamed(row: ImageRow) -> ImageRow:
-            if name := names[row.modality]:
+            if row.modality == UNSTATED and not row.fault and len(schema.modalities) > 1:
+                return row
+            if name := schema.modalities[0] if row.modality == UNSTATED else names[row.modality]:
                 return replace(row, modality=name)
             fault = f"its modality '{row.modality}' is none of the model's: {listing(schema.modalities)}"
             return replace(row, fault=row.fault or fault)
 
         return replace(self, rows=list(map(renamed, self.rows)))
+
+    def unstated(self) -> "Descriptions":
+        return replace(self, rows=[replace(row, modality=UNSTATED) for row in self.rows])
 
     def of(self, images: Sequence[str]) -> list[ImageRow]:
         """What is said of each of these labelled images, none of which may have a fault."""

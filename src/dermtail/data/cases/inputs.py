@@ -10,7 +10,7 @@ import pandas as pd
 
 from dermtail import notes
 from dermtail.data.cases.descriptions import Descriptions, ImageRow, read_descriptions
-from dermtail.data.cases.schema import CaseSchema
+from dermtail.data.cases.schema import UNSTATED, CaseSchema
 from dermtail.data.cases.table import CaseTable, assemble
 from dermtail.data.collection import Collection, ImageSet, OneImage, as_content, of_embeddings, of_mapping
 from dermtail.data.embeddings import Embeddings, is_embeddings_file
@@ -35,8 +35,8 @@ class Case:
 
     Attributes:
         id: The lesion's id in the predictions.
-        images: One or several files, PIL images or arrays under each modality. A model without modalities needs no
-            dictionary.
+        images: One or several files, PIL images or arrays under each modality. Without a dictionary, the model tells
+            their modalities by itself.
         metadata: Values under the names that the model was trained with.
 
     Example:
@@ -90,12 +90,22 @@ def gather(inputs: Sequence[object], tables: Sequence[Table], schema: CaseSchema
             raise DermtailError(f"Several cases have the id {listing(twice)}. Give each its own.")
         cases = assemble(_of_objects(cast(list[Case], inputs), schema), schema, ids)
     elif tables:
-        cases = assemble(_with_files(read_descriptions(tables, schema.columns, lenient=True), inputs), schema)
-    else:
+        cases = assemble(_with_files(_described(tables, schema), inputs), schema)
+    elif schema.is_plain:
         found = named_images(inputs)
         cases = CaseTable.of_images(list(found), list(found.values()))
+    else:
+        rows = [ImageRow(name, name, UNSTATED, content=image) for name, image in named_images(inputs).items()]
+        cases = assemble(Descriptions(rows), schema)
     makers = [each.made_by for each in inputs if isinstance(each, Collection)]
     return replace(cases, kind=InputKind.of(cases.images, makers))
+
+
+def _described(tables: Sequence[Table], schema: CaseSchema) -> Descriptions:
+    if (column := schema.modality_column) is None or any(table.matching([column]) for table in tables):
+        return read_descriptions(tables, schema.columns, lenient=True)
+    notes.warn(f"No table has the column '{column}' of modalities.")
+    return read_descriptions(tables, replace(schema.columns, modality=None), lenient=True).unstated()
 
 
 def _with_files(described: Descriptions, inputs: Iterable[object]) -> Descriptions:
@@ -155,15 +165,8 @@ def _of_objects(cases: Sequence[Case], schema: CaseSchema) -> Descriptions:
 
 
 def _by_modality(case: Case, schema: CaseSchema) -> list[tuple[str, ImageInput]]:
-    if not isinstance(case.images, Mapping) and len(schema.modalities) > 1:
-        raise DermtailError(
-            f"The case '{case.id}' must say which of its images is which. Give them in a dictionary, under the "
-            f"modalities {listing(schema.modalities)}."
-        )
     found = []
-    for modality, own in (
-        case.images if isinstance(case.images, Mapping) else {schema.modalities[0]: case.images}
-    ).items():
+    for modality, own in (case.images if isinstance(case.images, Mapping) else {UNSTATED: case.images}).items():
         for each in own if isinstance(own, list | tuple) else [own]:
             if not (pd.api.types.is_scalar(each) and pd.isna(each)):
                 found.append((modality, as_content(each, f"An image of the case '{case.id}'")))

@@ -6,10 +6,13 @@ from typing import Literal
 
 from dermtail.data.cases.coding import MetadataCoding
 from dermtail.data.names import column_key
-from dermtail.errors import DermtailError, listing
+from dermtail.errors import DermtailError
 
 IMAGE, METADATA = "image", "metadata"
 """The names of two inputs: images of no stated modality, and all the metadata together."""
+
+UNSTATED = ""
+"""The modality of an image that the model is to tell by itself."""
 
 MOST_MODALITIES = 4
 
@@ -76,10 +79,3 @@ class CaseSchema:
         if self.metadata.fields:
             text += f"; and the metadata {', '.join(field.name for field in self.metadata.fields)}"
         return text
-
-    def needs(self) -> str:
-        """For a message: what a table of cases must give."""
-        parts = ["lesion"] if self.per == "lesion" else []
-        if self.modality_column:
-            parts.append(f"'{self.modality_column}' ({listing(self.modalities)})")
-        return listing([*parts, *(f"'{field.column}'" for field in self.metadata.fields)], 20)

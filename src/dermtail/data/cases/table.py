@@ -23,7 +23,8 @@ class CaseTable:
     """``ids`` and the ``[case, field]`` codes of the ``metadata`` go by case.
 
     Each image has its id, its content, its case's row in ``owners``, and its position among the schema's
-    ``modalities``. A case may have no image. ``failures`` says why each image that was left out can't be used.
+    ``modalities``, which is −1 until an unstated one is told. A case may have no image. ``failures`` says why each
+    image that was left out can't be used.
     """
 
     schema: CaseSchema
@@ -149,7 +150,7 @@ def assemble(described: Descriptions, schema: CaseSchema, order: Sequence[str] =
         tuple(row.image for row in usable),
         tuple(row.content for row in usable if row.content is not None),
         np.array([numbers[row.case] for row in usable], np.int64),
-        np.array([schema.modalities.index(row.modality) for row in usable], np.int64),
+        np.array([schema.modalities.index(row.modality) if row.modality else -1 for row in usable], np.int64),
         failures={row.image: row.fault for row in described.rows if row.fault},
     )
 

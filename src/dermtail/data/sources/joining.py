@@ -129,5 +129,7 @@ def _traits(parts: Sequence[Labels]) -> dict[str, NDArray[np.object_]]:
     for name in dict.fromkeys(name for part in renamed for name in part.traits):
         levels = [level for part in renamed for level in part.traits.get(name, ["unknown"] * len(part))]
         spellings: dict[str, str] = {}
-        traits[name] = np.array([spellings.setdefault(name_key(level), level) for level in levels], dtype=object)
+        traits[name] = np.array(
+            [spellings.setdefault(name_key(level.replace("_", " ")), level) for level in levels], dtype=object
+        )
     return traits

@@ -109,7 +109,8 @@ def _spaced(backbone: Backbone, count: int) -> Backbone:
 
 def _pooling_by_lesion(backbone: Backbone, request: BackboneRequest) -> Backbone:
     probes = TypeAdapter(dict[str, LesionProbe]).validate_json(PROBES.read_bytes())
-    probe = probes.get(unpinned(request.name)) if request.weights == "pretrained" else None
+    probe = backbone.spec.lesion_probe or probes.get(unpinned(request.name))
+    probe = probe if request.weights == "pretrained" else None
     if probe and {*probe.layers} <= {*backbone.spec.layers}:
         notes.remark(
             f"The lesion probe of {backbone.spec.name} was {probe.credit}. "

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from safetensors.torch import save_file
@@ -81,7 +82,12 @@ class Registration:
         return backbone
 
 
-REGISTERED: dict[str, Registration] = {}
+class Maker(Protocol):
+    def create(self, request: BackboneRequest) -> Backbone: ...
+
+
+REGISTERED: dict[str, Maker] = {}
+"""The backbones that this process knows by name: a program's modules, and those of finished models."""
 
 
 def add_backbone(
@@ -121,12 +127,12 @@ def add_backbone(
 
 
 def load(spec: BackboneSpec, folder: Stored) -> Backbone:
-    if spec.name not in REGISTERED:
+    if not isinstance(registration := REGISTERED.get(spec.name), Registration):
         raise UnavailableError(
             f"This model needs the module '{spec.name}', and a model folder holds no code. Use it from Python, after "
             f"dermtail.add_backbone('{spec.name}', module); or export it from there to ONNX."
         )
-    network, state = copy.deepcopy(REGISTERED[spec.name].module), stored_weights(folder / WEIGHTS_FILE)
+    network, state = copy.deepcopy(registration.module), stored_weights(folder / WEIGHTS_FILE)
     remedy = "Give dermtail.add_backbone the module that this model was trained with."
     try:
         network.load_state_dict(state)

@@ -14,7 +14,7 @@ from dermtail.data.cache import cache_root, new_mark
 from dermtail.data.images.packed import PackedImage
 from dermtail.errors import DermtailError, first_line
 from dermtail.extraction import computing
-from dermtail.networks.loading.registered import REGISTERED, Registration
+from dermtail.networks.loading.registered import REGISTERED, Maker
 from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.progress import Progress, Step, silent
 from dermtail.training.distributed import SINGLE_PROCESS
@@ -32,7 +32,7 @@ class _Driver:
     """
 
     methods: Mapping[str, Method]
-    backbones: Mapping[str, Registration]
+    backbones: Mapping[str, Maker]
     folder: Path
     mark: str
     runtime: str

@@ -22,7 +22,7 @@ from dermtail.training.settings import MemberSettings, RunSettings
 
 Record = dict[str, Any]
 
-_DIGESTS = ("images", "inputs", "labels", "split", "folds", "sources", "members", "weights")
+_DIGESTS = ("images", "inputs", "labels", "split", "folds", "sources", "members", "weights", "parents")
 _DEFAULTS = {"inputs": "", **MemberSettings(backbone="").model_dump(mode="json")}
 
 

@@ -60,10 +60,20 @@ class FinishedNetwork:
 class RunStore:
     """A member's folder is named by all that decides its weights, so no other member's work can be taken for it."""
 
-    def __init__(self, workdir: WorkDir, recipe: Recipe, dataset: Dataset, split: Split, folds: Sequence[Fold]) -> None:
+    def __init__(
+        self,
+        workdir: WorkDir,
+        recipe: Recipe,
+        dataset: Dataset,
+        split: Split,
+        folds: Sequence[Fold],
+        parents: Sequence[str] = (),
+    ) -> None:
         self._workdir, self._members, self._folds = workdir, recipe.members, len(folds)
         shared = {"format": _FORMAT, **data_record(dataset, split, recipe.run)}
         shared["folds"] = digest([fold.held_out.tolist() for fold in folds])
+        if parents:
+            shared["parents"] = digest(*parents)
         self._records = {
             name: shared | member_record(member, dataset.labels.classes) for name, member in self._members.items()
         }

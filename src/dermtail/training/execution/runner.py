@@ -105,7 +105,9 @@ class Runner:
 
         def job_of(own: MemberSettings) -> Job:
             feed = self._inputs.feed(own, task, fold.train, self._progress)
-            return Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world, sources=sources)
+            job = Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world, sources=sources)
+            lesson = task.lessons.get(own.input or IMAGE)
+            return job if lesson is None else replace(job, teacher=lesson[number])
 
         alone = None if member.frozen or not member.has_backbone else member.on_features()
         head = _fitted_head(job_of(alone), method, len(labels.classes), fold.train) if alone else None
@@ -142,7 +144,6 @@ class Runner:
             checkpoint = self._checkpoint(task.store.folder(name, number) / _REFIT)
             with runtime.seeded(int(refit_rng.integers(2**63))), checkpoint:
                 result = refit(network, job, method.refit, result, refit_rng, refit_tick, checkpoint)
-        network.head.absorb_damping()
         rows = np.r_[task.folds[number].held_out, task.test]
         probabilities = np.full((len(rows), len(labels.classes)), np.nan)
         probabilities[present[rows]] = job.predict(network, rows[present[rows]], member.views)
@@ -165,7 +166,6 @@ def _fitted_head(job: Job, method: Method, n_classes: int, rows: Ints) -> Head:
     with job.runtime.seeded(job.member.seed):
         network = job.feed.new_network(n_classes, rows, method.output)
         fit(network, job, method.stages[:1], np.random.default_rng(job.member.seed), lambda *_: None)
-    network.head.absorb_damping()
     return network.head
 
 

@@ -60,6 +60,10 @@ class ResultStore(Protocol):
     def has(self, member: str, fold: int) -> bool: ...
 
 
+Lessons = Mapping[str, Floats]
+"""For each modality, a teacher's ``[fold, case, class]`` probabilities under equal prevalences."""
+
+
 @dataclass(frozen=True)
 class TrainingTask:
     """Members that differ only in what follows their first stage, and so share that stage's epochs."""
@@ -70,6 +74,7 @@ class TrainingTask:
     folds: Sequence[Fold]
     test: Ints
     store: ResultStore
+    lessons: Lessons
 
     @property
     def first(self) -> MemberSettings:
@@ -115,10 +120,11 @@ def tasks_for(
     folds: Sequence[Fold],
     test: Ints,
     store: ResultStore,
+    lessons: Lessons | None = None,
 ) -> list[TrainingTask]:
     groups: dict[object, dict[str, MemberSettings]] = defaultdict(dict)
     for name, member in members.items():
         method = METHODS[member.method]
         start = replace(method.stages[0], until=None)
         groups[member.model_copy(update={"method": ""}), method.output, start][name] = member
-    return [TrainingTask(group, run, dataset, folds, test, store) for group in groups.values()]
+    return [TrainingTask(group, run, dataset, folds, test, store, lessons or {}) for group in groups.values()]

@@ -14,6 +14,7 @@ export function showForm(about, add) {
   byId("case-form").hidden = !takesForms(about);
   if (!takesForms(about)) return;
   const fields = (about.modalities.length ? about.modalities : ["image"]).map((name) => photographs(name, about));
+  if (about.tells_modalities) fields.push(photographs("image", about, "of any kind"));
   if (about.per === "lesion") fields.unshift(labelled("Lesion's id", "lesion_id", element("input")));
   byId("fields").replaceChildren(...fields, ...about.metadata.map(metadata));
   byId("case-form").onsubmit = (event) => {
@@ -32,10 +33,10 @@ export function showForm(about, add) {
 
 export const focusForm = () => byId("fields").querySelector("input").focus();
 
-function photographs(name, about) {
+function photographs(name, about, text = name) {
   const input = Object.assign(element("input"), { type: "file", accept: byId("files").accept });
   input.multiple = about.most_images > 1;
-  return labelled(name, name, input);
+  return labelled(text, name, input);
 }
 
 function metadata({ name, categories }) {

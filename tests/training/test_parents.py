@@ -1,0 +1,75 @@
+"""Distilling a model, and training on a model's backbone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dermtail
+from dermtail import DermtailError
+from dermtail.model.folder import ModelFolder
+from dermtail.pipeline.parents import Teacher
+
+STUDENT = {"frozen": True, "hidden": 32, "layers": [2, 4], "method": "cross-entropy", "adjustment": 1, "epochs": 30}
+
+
+def table(result, name):
+    return pd.read_csv(result.records / name, index_col=0)
+
+
+def test_a_student_follows_its_teacher_on_the_teachers_folds(frozen, lesions, tmp_path):
+    """The student's labels are shuffled, so only the teacher can have taught it."""
+    labels = pd.read_csv(lesions / "labels.csv")
+    by_lesion = labels.drop_duplicates("lesion_id").set_index("lesion_id").label
+    labels["label"] = labels.lesion_id.map(by_lesion.sample(frac=1, random_state=0).set_axis(by_lesion.index))
+    settings, recipe = STUDENT | {"split_seed": 5}, lesions / "tiny.toml"
+    student = dermtail.train(
+        lesions / "images", labels, recipe=recipe, settings=settings, teacher=frozen.model, out=tmp_path / "student"
+    )
+    columns = ["split", "fold"]
+    assert table(student, "seen.csv")[columns].equals(table(frozen, "seen.csv")[columns])
+    classes = list(dermtail.load(frozen.model).classes)
+    own, theirs = table(student, "members/cross-entropy/held_out.csv")[classes], table(frozen, "val.csv")[classes]
+    balanced = theirs / np.array(ModelFolder(frozen.model).manifest.fusion.calibration.prevalence)
+    assert (own.idxmax(axis=1) == balanced.idxmax(axis=1)).mean() > 0.7
+    assert "It was distilled from model (" in (student.model / "README.md").read_text()
+
+
+def test_each_folds_lesson_is_from_the_networks_that_held_it_out(by_lesion, clinic_cases, lesions):
+    labels = [clinic_cases / "truth.csv", clinic_cases / "cases.csv"]
+    cases = {"per": "lesion", "modality": "image_type", "metadata": ["age", "sex"], "recipe": lesions / "tiny.toml"}
+    plan = dermtail.plan(clinic_cases / "images", labels, teacher=by_lesion.model, settings=STUDENT, **cases)
+    lessons = plan.teacher.lessons(plan.dataset, lambda _: None)
+    assert set(lessons) == {"clinical: close-up", "dermoscopic"}
+    stored = table(by_lesion, "members/dermoscopic-logit-adjustment/held_out.csv")
+    fusion = next(p.fusion for p in plan.teacher.model.manifest.patterns if p.inputs == ("dermoscopic",))
+    for fold, lesson in zip(plan.folds, lessons["dermoscopic"], strict=True):
+        own = stored.loc[list(plan.dataset.labels.take(fold.held_out).ids), list(plan.dataset.labels.classes)]
+        expected = fusion.probabilities([own.to_numpy()[:, None]]) / fusion.calibration.prevalence
+        assert lesson[fold.held_out] == pytest.approx(expected / expected.sum(axis=1, keepdims=True), abs=2e-3)
+
+
+def test_what_cant_be_distilled_is_refused(frozen, fused, train_tiny, lesions, elsewhere, tmp_path):
+    with pytest.raises(DermtailError, match="can't be distilled"):
+        Teacher(ModelFolder(fused.model))
+    with pytest.raises(DermtailError, match="Only cross-entropy"):
+        train_tiny(tmp_path / "m", teacher=frozen.model)
+    with pytest.raises(DermtailError, match="never changed"):
+        train_tiny(frozen.model, STUDENT, teacher=frozen.model, overwrite=True)
+    labels = pd.read_csv(lesions / "labels.csv").head(300)
+    with pytest.raises(DermtailError, match="other images under some of these ids"):
+        dermtail.plan(elsewhere / "images", labels, teacher=frozen.model, duplicates="none")
+
+
+def test_a_model_lends_its_tuned_backbone_and_passes_on_what_it_has_seen(
+    tuned, lesions, elsewhere, train_tiny, tmp_path
+):
+    settings = {"backbone": str(tuned.model), "weights": "pretrained", "frozen": True, "method": "cross-entropy"}
+    with pytest.raises(DermtailError, match=r"The backbone's model, model, has seen \d+ of these images"):
+        train_tiny(tmp_path / "leaky", settings)
+    data = elsewhere / "images", elsewhere / "labels.csv"
+    child = dermtail.train(*data, recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "child")
+    trained = table(tuned, "split.csv").query("split == 'train'").index[0]
+    image = lesions / f"images/{trained}.jpg"
+    ours, theirs = (dermtail.load(each.model).embed(image) for each in (child, tuned))
+    assert np.allclose(ours, theirs[:, : ours.shape[1]], atol=1e-5)
+    assert dermtail.predict(child.model, image).seen == ("content",)
