@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.__main__ import main, names
 from benchmarks.runner import Run
+from benchmarks.scale.namespaces import can_make_hosts
 
 ROOT = Path(__file__).parents[2]
 PRINTED = {
@@ -31,6 +32,8 @@ PRINTED = {
     "intervals/coverage": r"\| macro F1 \| \d",
     "lesions/macro_f1": r"\| --cost macro-f1 \| 0\.",
     "lesions/pooling": r"\| With age, sex and site \| 0\.",
+    "scale/hosts": r"Served directly.*: yes(.|\n)*killed.*: yes(.|\n)*link cut.*: yes",
+    "scale/peers": r"\| with_pipeline \| 2 \|.*\n\| with_timm \| 2 \|",
     "speed/first_gpu": r"e2e-paper: \d+ s",
     "speed/first_run": r'"second_run_seconds": \d',
     "speed/many_classes": r"fresh rows: total cost \d",
@@ -46,6 +49,8 @@ PRINTED = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", names())
 def test_a_benchmark_runs_to_its_figures(name, tmp_path_factory, capsys):
+    if name == "scale/hosts" and not (os.environ.get("DERMTAIL_HOSTS") and can_make_hosts()):
+        pytest.skip("Three hosts take over a minute, network namespaces, and DERMTAIL_HOSTS=1.")
     assert not main([name, "--quick", "--work", str(tmp_path_factory.getbasetemp() / "benchmarks")])
     assert re.search(PRINTED[name], capsys.readouterr().out)
 
