@@ -128,7 +128,7 @@ def test_the_search_of_a_large_set_finds_the_same_twins_and_leaves_no_keypoints(
     monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path))
     monkeypatch.setattr(search, "_MOST_KEPT", 10)
     monkeypatch.setattr(votes, "_PILE", 1000)
-    monkeypatch.setattr(votes, "Nearest", lambda centres, _: Nearest(centres, 0))
+    monkeypatch.setattr(votes, "_MOST_EXACT", 0)
     assert found(list(images.values())) == [(0, 27), (1, 28), (2, 29)]
     assert set(dermtail.cache().sizes) == {"prints", "matches"}
 
@@ -137,7 +137,7 @@ def test_the_search_of_a_large_set_finds_the_same_twins_and_leaves_no_keypoints(
 def test_the_nearest_vectors_are_found_with_and_without_the_graph(most_exact):
     vectors = normalize(np.random.default_rng(0).normal(size=(600, 24))).astype(np.float16)
     expected = NearestNeighbors(n_neighbors=3).fit(vectors).kneighbors(vectors)[1]
-    rows, again = (Nearest(vectors, most_exact).search(vectors, 3)[0] for _ in range(2))
+    rows, again = (Nearest(vectors, most_exact, 64).search(vectors, 3)[0] for _ in range(2))
     assert (rows == again).all() and (rows[:, 0] == expected[:, 0]).all()
     assert (rows[:, 1:2] == expected[:, 1:]).any(axis=1).mean() > 0.97
-    assert Nearest(vectors, most_exact).search(vectors[5:6], 1)[0].tolist() == [[5]]
+    assert Nearest(vectors, most_exact, 64).search(vectors[5:6], 1)[0].tolist() == [[5]]

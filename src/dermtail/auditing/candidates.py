@@ -12,7 +12,7 @@ from dermtail.progress import Progress, Step
 
 _SAMPLE, _FEATURE_WIDTH = 4096, 384
 _NEIGHBOURS, _AFFORDABLE_PAIRS = 5, 5_000
-_BLOCK, _MOST_EXACT = 2048, 50_000
+_BLOCK, _MOST_EXACT, _BREADTH = 2048, 50_000, 128
 _MOST_OWN = 60
 """An image's neighbours are sought past at most this many images of its own lesion."""
 
@@ -44,7 +44,7 @@ def _whitened(features: CachedRows) -> Floats:
 
 def _nearest_pairs(vectors: Floats, apart: Ints, k: int, progress: Progress) -> Ints:
     """``[pair, 2]``, most alike first: each row with its ``k`` nearest that have another number in ``apart``."""
-    n, index = len(vectors), Nearest(vectors, _MOST_EXACT)
+    n, index = len(vectors), Nearest(vectors, _MOST_EXACT, _BREADTH)
     own = min(np.unique(apart, return_counts=True)[1].max(), _MOST_OWN)
     likeness, partners = np.full((n, k), -np.inf, np.float32), np.zeros((n, k), np.int64)
     for rows in _slices(n, _BLOCK):

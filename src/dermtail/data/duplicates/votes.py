@@ -26,6 +26,8 @@ _VOTERS, _VOTES, _LEAST_SCORE, _CANDIDATES = 120, 2, 1.5, 3
 _BLOCK = 1024
 _LARGEST_CELL = 2048
 """There are √n cells for n descriptors, until they hold this many on average. From there on the time is linear."""
+_MOST_EXACT, _BREADTH = 8192, 16
+"""With more cells than this, a graph of their centres is faster than comparing with each."""
 _PILE = 2**21
 """The descriptors that are in memory at once."""
 _VOTER = np.dtype([("image", "i4"), ("cell", "i4"), ("flip", "?"), ("direction", "c8"), ("descriptor", "i1", WIDTH)])
@@ -42,7 +44,7 @@ def voted_trials(keypoints: CachedRows, apart: Ints, progress: Progress) -> Ints
     if not (total := int(counts.sum())):
         return np.empty((0, 3), np.int64)
     n_cells, n_piles = max(min(isqrt(total), total // _BLOCK + 1), total // _LARGEST_CELL), -(-total // _PILE)
-    centres = Nearest(_drawn(keypoints, counts, n_cells), _LARGEST_CELL)
+    centres = Nearest(_drawn(keypoints, counts, n_cells), _MOST_EXACT, _BREADTH)
 
     def voters() -> Iterator[tuple[Records, Ints]]:
         for rows in pieces:
