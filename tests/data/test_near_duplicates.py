@@ -37,7 +37,8 @@ def parts_of(split):
     return dict(split.table())
 
 
-def test_a_fingerprint_knows_all_eight_positions(texture):
+def test_a_fingerprint_knows_all_eight_positions(texture, monkeypatch):
+    monkeypatch.setattr("dermtail.data.images.fingerprints._PIECE", 4)
     images = [texture(1), texture(0), *(texture(0).transpose(way) for way in Image.Transpose)]
     assert set(scan_images(images, silent)[0].copies().ravel()) == set(range(1, 9))
 

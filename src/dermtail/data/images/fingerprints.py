@@ -15,7 +15,7 @@ from dermtail.data.linking import pairs_within
 FINGERPRINT_BYTES = 256
 
 _COARSE = 8 * 8 * 3
-_NEIGHBOURS = 8
+_NEIGHBOURS, _PIECE = 8, 4096
 # Root-mean-square differences, in gray levels. The benchmark checks/copies measures how well they serve.
 _COARSE_LIMIT, _COARSE_SHARE = 2.5, 0.25
 _FINE_LIMIT, _FINE_SHARE = 2.0, 0.1
@@ -46,7 +46,7 @@ class Fingerprints:
 
     def copies(self) -> Ints:
         """``[pair, 2]``, enough to link every picture with all its copies."""
-        _, firsts, numbers = np.unique(self.hashes, return_index=True, return_inverse=True)
+        _, firsts, numbers = np.unique(np.array(self.hashes, bytes), return_index=True, return_inverse=True)
         distinct = self.take(firsts)
         alike = np.sort(firsts[distinct._alike(distinct.perceptual)], axis=1)
         return np.unique(np.concatenate([pairs_within(numbers), alike[alike[:, 0] < alike[:, 1]]]), axis=0)
@@ -67,7 +67,11 @@ class Fingerprints:
 
     def _alike(self, perceptual: Pixels) -> Ints:
         """``[pair, 2]``: a row of ``perceptual``, and an image here that matches it. A blank frame matches none."""
-        return np.concatenate([self._upright_alike(each) for each in _rotations_and_flips(perceptual)])
+        pairs = [np.empty((0, 2), np.int64)]
+        for start in range(0, len(perceptual), _PIECE):
+            if (piece := perceptual[start : start + _PIECE]).any():
+                pairs += [self._upright_alike(each) + np.array([start, 0]) for each in _rotations_and_flips(piece)]
+        return np.concatenate(pairs)
 
     def _upright_alike(self, perceptual: Pixels) -> Ints:
         contrast = _contrast(perceptual)
