@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from benchmarks.runner import TINY, TINY_BACKBONE, flags
@@ -55,7 +56,7 @@ def main(run, sizes=(40_000, 400_000), steps=STEPS, side=64, backbone="none"):
                 "train": ["train", images, *labels, "--recipe", "quick", *flags(TINY), "--out", model],
                 "predict": ["predict", model, images, "--out", folder / "predict.csv"],
                 "embed": ["embed", model, images, "--out", folder / "embed.npz"],
-                "evaluate": ["evaluate", folder / "train.records/val.csv", "--truth", labels[1]],
+                "evaluate": ["evaluate", folder / "all.csv", "--truth", labels[1]],
                 "heads": [
                     "train",
                     folder / "e.npz",
@@ -70,6 +71,8 @@ def main(run, sizes=(40_000, 400_000), steps=STEPS, side=64, backbone="none"):
             for step in steps:
                 if step == "heads":
                     write_embeddings(folder / "e.npz", n)
+                if step == "evaluate":  # Or it would leave out the images that the model trained on.
+                    pd.read_csv(folder / "predict.csv").drop(columns="seen").to_csv(folder / "all.csv", index=False)
                 cache, sizes_seen = folder / f"{step}-cache", [0]
                 usage = run.command(*commands[step], cache=cache, watch=partial(note_size, cache, sizes_seen), every=10)
                 disk = f"{in_units(size_of(cache))} of cache left, {in_units(max(*sizes_seen, size_of(cache)))} at most"
