@@ -82,6 +82,7 @@ nav:
       - benchmarks/intervals.md
       - benchmarks/agreement.md
       - benchmarks/speed.md
+      - benchmarks/scale/README.md
       - benchmarks/isic2018/README.md
       - benchmarks/milk10k/README.md
   - glossary.md
