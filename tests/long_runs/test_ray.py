@@ -132,6 +132,19 @@ def test_features_from_the_workers_give_the_local_model_and_outputs(
     assert results[0] == results[1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("hub_folder", ["resnet"], indirect=True)
+def test_an_audit_on_the_cluster_finds_the_local_pairs(few, hub_folder, connection, tmp_path, monkeypatch):
+    monkeypatch.setattr("dermtail.auditing.candidates._AFFORDABLE_PAIRS", 0)
+    files, found = {file.stem: file for file in sorted(few[0].iterdir())[:20]}, []
+    for address in (None, connection):
+        monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / f"cache-{len(found)}"))
+        found.append(dermtail.audit(files, few[2], backbone=str(hub_folder), device="cpu", ray=address).pairs)
+        assert "features" in dermtail.cache().sizes
+        monkeypatch.setattr(Extractor, "_encode", None)
+    assert found[0] == found[1] != []
+
+
 def test_a_gpus_worker_is_retired_after_its_task(ray):
     from dermtail.training.execution.cluster import train_on
 
