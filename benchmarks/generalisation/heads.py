@@ -37,6 +37,8 @@ ARMS = {
     "epochs-30": {"epochs": 30},
     "augmented-alone": {"plain": 0.0},
     "mixup": {"mixup": True, "epochs": 20},
+    "no-follow-up": {"follow_up": False, "epochs": 20},
+    "epochs-20": {"epochs": 20},
 }
 QUICK = {"arms": ("control",), "seeds": 1}
 
@@ -57,13 +59,26 @@ class Features:
         encoder = AugmentedViews(backbone, augmentation_of(member))
         views, owners = cached_views(encoder, images, hashes, counts, PLAIN_CPU, silent)
         self.plain, self.views = (torch.from_numpy(each.take(np.arange(len(each)))) for each in (plain, views))
+        table = pd.read_csv(run.ham / "HAM10000_metadata.csv")
+        self.followed = np.isin(self.labels.ids, "ham/" + table.image_id[table.get("dx_type", table.dx) == "follow_up"])
         self.view_of, self.blocks = CaseImages(owners, np.ones(len(owners), bool)), len(member.layers)
 
     def probabilities(
-        self, seeds, blocks=ALL, parts=ALL, hidden=128, dropout=0.3, epochs=10, rate=1e-3, plain=1 / 3, mixup=False
+        self,
+        seeds,
+        blocks=ALL,
+        parts=ALL,
+        hidden=128,
+        dropout=0.3,
+        epochs=10,
+        rate=1e-3,
+        plain=1 / 3,
+        mixup=False,
+        follow_up=True,
     ):
         """For every image, under equal prevalences."""
         rows, n_classes = self.fold.train, len(self.labels.classes)
+        rows = rows if follow_up else rows[~self.followed[rows]]
         own, views = (
             each.unflatten(1, (self.blocks, 4, -1))[:, blocks][:, :, parts].flatten(1)
             for each in (self.plain, self.views)
