@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from dermtail import notes
 from dermtail.checksums import checksum
 from dermtail.errors import DermtailError, first_line
 from dermtail.model.layout import MANIFEST
@@ -44,10 +45,12 @@ def local_folder(name: Path) -> Path:
 
 def fetched(repository: str, file: str, expected: str) -> Path:
     """A model's ``file`` from ``OWNER/NAME@COMMIT``. Once it is in the Hub's cache, no request is made."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     (place, _, commit), name = repository.partition("@"), Path(file).name
     command = f"hf download {place} {name} --revision {commit}"
+    if not try_to_load_from_cache(place, name, revision=commit):
+        notes.remark(f"Fetching the backbone {place} from the Hugging Face Hub. This happens once.")
     try:
         found = Path(hf_hub_download(place, name, revision=commit))
     except Exception as error:  # The library and its HTTP client share no narrower base class.

@@ -10,7 +10,7 @@ import numpy as np
 from dermtail import notes
 from dermtail.data.arrays import Floats
 from dermtail.data.dataset import Dataset
-from dermtail.data.names import IdIndex
+from dermtail.data.names import IdIndex, name_key
 from dermtail.data.split import Fold, Split
 from dermtail.errors import DermtailError, UnreachableError, listing
 from dermtail.evaluation.cases import Cases
@@ -62,8 +62,8 @@ class Teacher:
 
     def split_and_folds(self, dataset: Dataset) -> tuple[Split, list[Fold]]:
         cases, manifest = dataset.inputs, self.model.manifest
-        theirs = (manifest.classes, manifest.cases.per, manifest.cases.modalities, manifest.kind)
-        if theirs != (dataset.labels.classes, cases.schema.per, cases.schema.modalities, cases.kind):
+        theirs = ([*map(name_key, manifest.classes)], manifest.cases.per, manifest.cases.modalities, manifest.kind)
+        if theirs != ([*map(name_key, dataset.labels.classes)], cases.schema.per, cases.schema.modalities, cases.kind):
             raise DermtailError(f"{self.model.path} has other classes or inputs than these data. {_REMEDY}")
         found = IdIndex(self.seen.split.labels.ids, self.model.path).locate(cases.image_ids, "record", _REMEDY)
         if self.seen.fingerprints.take(found).hashes != dataset.fingerprints.hashes:

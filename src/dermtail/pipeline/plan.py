@@ -76,6 +76,7 @@ class Plan:
     bases: Sequence[ModelFolder] = ()
 
     def parents(self) -> tuple[Parent, ...]:
+        """The teacher and the `bases`, as the model records them."""
         taught = [replace(self.teacher.model.as_parent, role="distilled")] if self.teacher else []
         return (*taught, *(replace(each.as_parent, role="trained on the backbone") for each in self.bases))
 
