@@ -117,7 +117,10 @@ def main(run, points=200, lesions=60):
         write_synthetic(data := Path(scratch, "data"), lesions, size=16)
         (data / "recipe.toml").write_text(RECIPE)
         whole = Path(scratch, "whole")
-        (_, _, n_changes), _ = (forked(command, whole) for command in commands(data, whole))
+        ends = [forked(command, whole) for command in commands(data, whole)]
+        if failed := [text for status, text, _ in ends if status]:
+            sys.exit(f"The unbroken run failed: {failed[0]}")
+        n_changes = ends[0][2]
         unbroken, outcomes = result(whole), Counter()
         for number in range(points):
             with tempfile.TemporaryDirectory(dir=scratch) as own:

@@ -66,4 +66,5 @@ def test_the_manual_gives_a_command_for_each_benchmark_and_for_no_other():
     text = "".join(
         file.read_text("utf-8") for folder in ("docs", "benchmarks") for file in ROOT.glob(f"{folder}/**/*.md")
     )
-    assert set(re.findall(r"python -m benchmarks (\w+/\w+)", text)) == set(names())
+    rows = re.findall(r"^\| \[?`(\w+)`", (ROOT / "benchmarks/speed.md").read_text("utf-8"), re.M)
+    assert {*re.findall(r"python -m benchmarks (\w+/\w+)", text), *(f"speed/{row}" for row in rows)} == set(names())

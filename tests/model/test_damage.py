@@ -64,7 +64,7 @@ def test_damaged_records_stop_only_what_needs_them(model, frozen, image, tmp_pat
     with pytest.raises(DermtailError, match=f"{file} is not as this model wrote it"):
         dermtail.fuse(model, out=tmp_path / "fused")
     assert dermtail.predict(model, image).to_frame().equals(dermtail.predict(frozen.model, image).to_frame())
-    assert ("resized copies can't be checked" in caplog.text) == (pattern == "seen.csv")
+    assert ("no lesions or resized copies" in caplog.text) == (pattern == "seen.csv")
 
 
 def test_a_loaded_model_is_never_part_of_the_one_that_replaces_it(model, frozen, lesions, image):

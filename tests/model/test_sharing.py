@@ -81,7 +81,7 @@ def test_without_its_records_a_model_predicts_the_same_and_says_what_it_cannot_c
     with caplog.at_level("INFO", "dermtail"):
         there = dermtail.predict(alone, images, **options)
     assert there.to_frame().equals(dermtail.predict(folder / "trained", images, **options).to_frame())
-    assert "content" in there.seen and "resized copies can't be checked" in caplog.text
+    assert "content" in there.seen and "no lesions or resized copies" in caplog.text
     with pytest.raises(DermtailError, match=r"Fusing takes the records.*alone\.records"):
         dermtail.fuse(alone, out=tmp_path / "fused")
 

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 import dermtail
 from dermtail import Case
+from dermtail.model.manifest import Manifest
 from dermtail.predictions.reading import read_predictions
 
 CLOSE, DEEP = "clinical: close-up", "dermoscopic"
@@ -53,6 +54,12 @@ def test_the_one_file_route_stays_and_says_what_it_assumed(client, photos):
     assert answer["heat_map"] == answer["images"][0]["heat_map"]
 
 
+def test_a_model_that_cant_tell_modalities_takes_only_a_lone_file_without_one(client, photos, monkeypatch):
+    monkeypatch.setattr(Manifest, "tells_modalities", False)
+    assert "is taken to be" in post(client, {"image": photos[DEEP][:1]}).json()["notes"][0]
+    assert "under its modality" in post(client, {"image": photos[DEEP]}).json()["detail"]
+
+
 def test_what_is_wrong_with_a_form_is_said(client, photos, write):
     junk = write("no image", "junk.jpg")
     answer = post(client, {DEEP: photos[DEEP], CLOSE: [junk]}, age="old", weight="70").json()
@@ -63,7 +70,6 @@ def test_what_is_wrong_with_a_form_is_said(client, photos, write):
     for images, status, cause in (
         ({DEEP: [junk], CLOSE: [junk]}, 415, "junk.jpg: not an image"),
         ({"dermoscopy": photos[DEEP][:1]}, 400, "under its modality"),
-        ({"image": photos[DEEP]}, 400, "under its modality"),
         ({DEEP: photos[DEEP] * 9}, 400, "more than 16 files"),
     ):
         response = post(client, images)
