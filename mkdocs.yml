@@ -40,6 +40,7 @@ nav:
   - install.md
   - tutorial.md
   - Guides:
+      - guides/ready-made.md
       - At your clinic:
           - guides/clinic.md
           - guides/adapting.md
