@@ -44,7 +44,8 @@ def test_an_array_that_is_no_picture_is_named(frozen, array, cause):
 
 
 @pytest.mark.report
-def test_training_on_arrays_is_training_on_their_files(train_tiny, lesions, table, pixels, tmp_path):
+def test_training_on_arrays_is_training_on_their_files(train_tiny, lesions, table, pixels, tmp_path, monkeypatch):
+    monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / "cache"))  # Features from other batches differ by rounding.
     settings, order = {"frozen": True, "epochs": 2}, np.random.default_rng(0).permutation(len(table))
     expected = (train_tiny(tmp_path / "files", settings).records / "val.csv").read_text()
     forms = {
