@@ -52,6 +52,7 @@ def forked(arguments, folder, killed_at=0):
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         changes, _, text = said.read_text().partition(" ")
         return status, text, int(changes)
+    torch.set_num_threads(1)  # torch renews its thread pool at the first use after a fork, which threads would race to.
     changes, status, text = itertools.count(1), 1, io.StringIO()
 
     def watch(event, given):
