@@ -26,11 +26,12 @@ from dermtail.fusion.costs import Costs, load_objective
 from dermtail.fusion.rules import check_rule
 from dermtail.model.folder import ModelFolder
 from dermtail.model.manifest import Parent
-from dermtail.model.model import ModelInput
+from dermtail.model.model import ModelInput, folder_of
 from dermtail.model.policy import Policy
 from dermtail.notes import Notes
 from dermtail.pipeline.forecast import MemberMemory, check_backbones, forecast_memory
-from dermtail.pipeline.parents import Teacher, models_as_backbones, refuse_seen_cases
+from dermtail.pipeline.parents import models_as_backbones, refuse_seen_cases
+from dermtail.pipeline.teacher import Teacher
 from dermtail.predictions.table import check_class_names
 from dermtail.progress import Progress, silent
 from dermtail.training.execution.launcher import Launcher, launch
@@ -82,8 +83,11 @@ class Plan:
 
     def inherited(self) -> frozenset[str]:
         """The digests of all that the parents have seen."""
-        models = [*self.bases, *([self.teacher.model] if self.teacher else [])]
-        return frozenset().union(*(each.digests for each in models))
+        return frozenset().union(*(each.digests for each in self.parent_models()))
+
+    def parent_models(self) -> list[ModelFolder]:
+        """The `bases` and the teacher."""
+        return [*self.bases, *([self.teacher.model] if self.teacher else [])]
 
     @property
     def malignant(self) -> tuple[str, ...]:
@@ -128,7 +132,7 @@ class PlanOptions:
     rewards: TableInput | None
     hold_out: Sequence[str] = ()
     policy: Policy = field(default_factory=Policy)
-    teacher: Teacher | None = None
+    teacher: ModelInput | None = None
 
 
 @notes.gathering()
@@ -210,7 +214,7 @@ def plan(
         rewards,
         as_names(hold_out),
         policy,
-        Teacher.of(teacher, device),
+        teacher,
     )
     with launch(device, ray) if ray else nullcontext(Launcher(device)) as launcher:
         planned = make_plan(asked, launcher, progress)
@@ -222,13 +226,15 @@ def plan(
 
 
 def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Plan:
-    teacher = asked.teacher
+    teacher = None if asked.teacher is None else Teacher(folder_of(asked.teacher, launcher.device))
     named = asked.recipe or ("student" if teacher else None)
     if has_embeddings := asked.data.has_embeddings:
         recipe = load_recipe(named or "quick", settings_for_embeddings(asked.settings))
     else:
         recipe = load_recipe(named or default_recipe(launcher), asked.settings)
-    recipe = teacher.for_students(recipe) if teacher else recipe
+    recipe = (
+        teacher.for_students(recipe, [*asked.settings, *["split"] * (asked.split is not None)]) if teacher else recipe
+    )
     run, bases = recipe.run, models_as_backbones(recipe)
     place = launcher.describe(run.precision)
     splitting = replace(run.split_options(asked.split, asked.allow_leak), hold_out=asked.hold_out)
@@ -253,6 +259,8 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
     costs = load_objective(cost, classes, asked.rewards, asked.data.reading.encodings)
     check_rule(run.rule, costs)
     recipe = for_inputs(for_classes(recipe, classes), dataset, folds).with_cost(costs.name)
+    if teacher:
+        teacher.check_views(recipe.members)
     if has_embeddings:
         notes.warn(
             "The images are known only by their embeddings. The scores hold only if the network that made those never "

@@ -17,7 +17,6 @@ from dermtail.model.destination import Destination
 from dermtail.model.model import ModelInput
 from dermtail.model.policy import Policy
 from dermtail.pipeline.assembly import assemble_pool
-from dermtail.pipeline.parents import Teacher
 from dermtail.pipeline.plan import Plan, PlanOptions, make_plan, overrides
 from dermtail.pipeline.scored_fusion import Result
 from dermtail.progress import Progress, Step, silent
@@ -128,11 +127,11 @@ def train(
         rewards,
         as_names(hold_out),
         policy,
-        Teacher.of(teacher, device),
+        teacher,
     )
     with launch(device, ray) as launcher:
         planned = make_plan(asked, launcher, progress)
-        output.check(apart_from=[*planned.bases, *([planned.teacher.model] if planned.teacher else [])])
+        output.check(apart_from=planned.parent_models())
         run = _Run(planned, output, title, launcher, progress)
         names = list(planned.recipe.members) if member is None else [_chosen(member, list(planned.recipe.members))]
         if not launcher.world.is_main:
@@ -175,7 +174,9 @@ class _Run:
     def train(self, names: Sequence[str]) -> None:
         planned, run, root = self._plan, self._plan.recipe.run, self._workdir.root
         members = {name: planned.recipe.members[name] for name in names}
-        lessons = planned.teacher.lessons(planned.dataset, self._progress) if planned.teacher else None
+        lessons = (
+            planned.teacher.lessons(planned.dataset, members.values(), self._progress) if planned.teacher else None
+        )
         test = planned.split.rows("test")
         tasks = tasks_for(members, run, planned.dataset, planned.folds, test, self._store, lessons)
         inputs = InputCache(planned.dataset, self._launcher.runtime(run.precision))

@@ -18,13 +18,15 @@ from dermtail.training.settings import MemberSettings
 
 Batch = list[Tensor]
 """The inputs and, with several sources, each row's ``mix_ratios``, which are blended and cut with them."""
+Lesson = Callable[[Ints, Tensor], Floats]
+"""From a batch's rows and inputs, a teacher's ``[row, class]`` logits under equal prevalences."""
 
 
 @dataclass(frozen=True)
 class Job:
     """``sample`` and ``held_out`` are rows of ``feed``, of ``targets`` and of any ``sources``.
 
-    A ``teacher`` has ``[row, class]`` probabilities under equal prevalences, which are learnt in place of the targets.
+    A ``lesson`` is learnt in place of the targets.
     """
 
     member: MemberSettings
@@ -37,7 +39,7 @@ class Job:
     memory: MemoryPlan = MemoryPlan()  # noqa: RUF009
     world: World = SINGLE_PROCESS
     sources: Ints | None = None
-    teacher: Floats | None = None
+    lesson: Lesson | None = None
 
     @property
     def counts(self) -> Ints:
@@ -48,14 +50,6 @@ class Job:
         """``[position in the sample, class]``: the prevalence in the row's source, over that in the whole sample."""
         rows = self.sample.rows
         return mix_ratios(None if self.sources is None else self.sources[rows], self.targets[rows], len(self.counts))
-
-    def taught(self) -> Ints | Floats:
-        """For each position in the sample: its class, or the teacher's probabilities under its own prevalences."""
-        if self.teacher is None:
-            return self.targets[self.sample.rows]
-        ratios = self.mix_ratios()
-        weights = self.teacher[self.sample.rows] * self.counts * (1 if ratios is None else ratios)
-        return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def predict(self, network: Network, rows: Ints, views: int) -> Floats:
         """``[row, class]`` probabilities, the same in every process."""

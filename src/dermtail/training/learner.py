@@ -15,6 +15,9 @@ from dermtail.training.feeds import Edit
 from dermtail.training.job import Batch, Job, LossContext, Stage
 from dermtail.training.optimisation import make_optimizer, restore_optimizer
 
+_TEMPERATURE = 2
+"""Softens a teacher and its student alike. A teacher is too sure of its own training images to teach much without."""
+
 
 class MovingAverage(nn.Module):
     """An exponential moving average of a network's weights and statistics.
@@ -87,7 +90,7 @@ class Learner:
         order = order[:, job.world.shard(size)]
         job.world.seed_each_rank(self._rng)
         rows = job.sample.rows[order]
-        targets = job.runtime.send(torch.from_numpy(job.taught()[order]))
+        targets = job.runtime.send(torch.from_numpy(job.targets[rows]))
         ratios = (
             None if self._mix_ratios is None else job.runtime.send(torch.from_numpy(self._mix_ratios[order]).float())
         )
@@ -97,6 +100,8 @@ class Learner:
         self._network.encoder.train(not self._stage.holds_statistics)
         for step, batch in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
             inputs, target = [batch] if ratios is None else [batch, ratios[step]], targets[step]
+            if job.lesson:
+                target = (job.runtime.send(torch.from_numpy(job.lesson(rows[step], batch))) / _TEMPERATURE).softmax(1)
             if self._graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             if self._stage.mix:
@@ -153,10 +158,9 @@ class Learner:
         """Add a piece's gradient, weighted by its share of the batch. Several processes take their mean."""
         with self._job.runtime.autocast():
             logits, features = self._forward(inputs[0])
-        logits = logits.float() + self._adjustment
-        for ratios in inputs[
-            1:
-        ]:  # The source's prevalence is given, so recognising the source gains the network nothing.
+        logits = logits.float() / (_TEMPERATURE if self._job.lesson else 1) + self._adjustment
+        # The source's prevalence is given, so recognising the source gains the network nothing.
+        for ratios in inputs[1:]:
             logits = logits + ratios.log()
         if self._stage.reads_features:
             loss = self._criterion(logits, target, features.float())

@@ -105,9 +105,9 @@ class Runner:
 
         def job_of(own: MemberSettings) -> Job:
             feed = self._inputs.feed(own, task, fold.train, self._progress)
-            job = Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world, sources=sources)
-            lesson = task.lessons.get(own.input or IMAGE)
-            return job if lesson is None else replace(job, teacher=lesson[number])
+            job = Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world)
+            lesson = task.lessons(own, number, runtime) if task.lessons else None
+            return replace(job, lesson=lesson) if lesson else replace(job, sources=sources)
 
         alone = None if member.frozen or not member.has_backbone else member.on_features()
         head = _fitted_head(job_of(alone), method, len(labels.classes), fold.train) if alone else None

@@ -1,7 +1,7 @@
 """The networks that are to be trained, and where their results go."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -14,7 +14,8 @@ from dermtail.data.dataset import Dataset
 from dermtail.data.split import Fold
 from dermtail.networks.backbone import Backbone
 from dermtail.networks.network import Network
-from dermtail.training.job import Job, Stage
+from dermtail.networks.runtime import Runtime
+from dermtail.training.job import Job, Lesson, Stage
 from dermtail.training.loop import FitResult, refit_epochs
 from dermtail.training.methods import METHODS
 from dermtail.training.settings import MemberSettings, RunSettings
@@ -60,8 +61,8 @@ class ResultStore(Protocol):
     def has(self, member: str, fold: int) -> bool: ...
 
 
-Lessons = Mapping[str, Floats]
-"""For each modality, a teacher's ``[fold, case, class]`` probabilities under equal prevalences."""
+Lessons = Callable[[MemberSettings, int, Runtime], Lesson | None]
+"""What a teacher has for a member in a fold. Ray pickles it."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class TrainingTask:
     folds: Sequence[Fold]
     test: Ints
     store: ResultStore
-    lessons: Lessons
+    lessons: Lessons | None
 
     @property
     def first(self) -> MemberSettings:
@@ -127,4 +128,4 @@ def tasks_for(
         method = METHODS[member.method]
         start = replace(method.stages[0], until=None)
         groups[member.model_copy(update={"method": ""}), method.output, start][name] = member
-    return [TrainingTask(group, run, dataset, folds, test, store, lessons or {}) for group in groups.values()]
+    return [TrainingTask(group, run, dataset, folds, test, store, lessons) for group in groups.values()]
