@@ -68,10 +68,10 @@ class Run:
         table = self.ham_table()
         return table[table.image.map(pd.read_csv(self.ham / "split.csv", index_col="image").split).isin(parts)]
 
-    def milk_table(self):
-        """The same columns for MILK10k's dermoscopic images of HAM10000's classes."""
+    def milk_table(self, image_type="dermoscopic"):
+        """The same columns for MILK10k's images of one type, in HAM10000's classes."""
         truth = pd.read_csv(self.milk / "MILK10k_Training_GroundTruth.csv", index_col="lesion_id").idxmax(axis=1)
-        table = pd.read_csv(self.milk / "MILK10k_Training_Metadata.csv").query("image_type == 'dermoscopic'")
+        table = pd.read_csv(self.milk / "MILK10k_Training_Metadata.csv").query("image_type == @image_type")
         table = table.assign(image=table.isic_id, label=table.lesion_id.map(truth).str.lower())
         return with_files(table[table.label.isin(CLASSES)][["image", "lesion_id", "label"]], self.milk)
 

@@ -1,6 +1,6 @@
 """Time `predict` from the command to the file, beside `import torch`, transformers' pipeline and a plain timm loop.
 
-All have the DINOv2 of --model, the same synthetic JPEGs of 600 × 450, and float32 on the CPU. The peers have one
+All have the DINOv2 of --model, the same synthetic JPEGs of 600 × 450, and float32 on --device. The peers have one
 linear head, and no checks. Each figure is the least of --turns. Linux.
 """
 
@@ -63,7 +63,7 @@ def seconds_of(*arguments):
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, time.perf_counter() - start
 
 
-def main(run, model="ham", images=(1, 256), turns=3):
+def main(run, model="ham", images=(1, 256), turns=3, device="cpu"):
     with tempfile.TemporaryDirectory() as scratch:
         weights = Path(scratch, "weights")
         if run.quick:
@@ -76,7 +76,7 @@ def main(run, model="ham", images=(1, 256), turns=3):
         for n in images:
             write_photographs(data := Path(scratch, str(n)), n, 0, small=run.quick)
             peers = {
-                name: [name, str(weights), f"{data}/images", f"{data}/{name}.csv"]
+                name: [name, str(weights), f"{data}/images", device, f"{data}/{name}.csv"]
                 for name in ("with_pipeline", "with_timm")
             }
             if run.quick:
@@ -86,7 +86,7 @@ def main(run, model="ham", images=(1, 256), turns=3):
                 continue
             ours = ["predict", run.model(model), data / "images", "--out", data / "ours.csv", "--precision", "float32"]
             programs = {"import torch": ["-c", "import torch"]} if n == 1 else {}
-            programs["dermtail"] = ["-m", "dermtail", *ours, "--device", "cpu"]
+            programs["dermtail"] = ["-m", "dermtail", *ours, "--device", device]
             programs |= {name: [peer_programs.__file__, *arguments] for name, arguments in peers.items()}
             times = [[seconds_of(*each) for each in programs.values()] for _ in range(turns)]
             for name, own in zip(programs, zip(*times, strict=True), strict=True):

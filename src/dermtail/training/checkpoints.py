@@ -7,7 +7,7 @@ from typing import Any, Self
 from zipfile import BadZipFile, ZipFile
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dermtail import notes
 from dermtail.files import new_file
@@ -70,6 +70,20 @@ class Checkpoint:
         torch.save(state, content := io.BytesIO())
         with new_file(self._file) as draft:
             draft.write_bytes(content.getbuffer())
+
+
+class ChangingPart:
+    """A network's state without its frozen weights, which may be nearly all of it."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._network = network
+
+    def state_dict(self) -> State:
+        state = self._network.state_dict(keep_vars=True)
+        return {name: each for name, each in state.items() if each.requires_grad or not isinstance(each, nn.Parameter)}
+
+    def load_state_dict(self, state: State) -> None:
+        self._network.load_state_dict(self._network.state_dict() | state)
 
 
 def copied(state: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
 from dermtail.networks.network import Network
-from dermtail.training.checkpoints import State, copied
+from dermtail.training.checkpoints import ChangingPart, State, copied
 from dermtail.training.distributed import no_sync
 from dermtail.training.feeds import Edit
 from dermtail.training.job import Batch, Job, LossContext, Stage
@@ -137,11 +138,9 @@ class Learner:
         self._rng.bit_generator.state = state["numpy"]
         self._job.runtime.set_random_state(state["torch"])
 
-    def _parts(
-        self,
-    ) -> dict[str, nn.Module | torch.optim.Optimizer | torch.optim.lr_scheduler.LambdaLR | torch.GradScaler]:
+    def _parts(self) -> dict[str, Any]:
         return {
-            "network": self._network,
+            "network": ChangingPart(self._network),
             "criterion": self._criterion,
             "optimizer": self._schedule.optimizer,
             "schedule": self._schedule,

@@ -14,7 +14,7 @@ from dermtail.errors import DermtailError
 from dermtail.evaluation.history import Epoch
 from dermtail.evaluation.metrics import balanced_accuracy
 from dermtail.networks.network import Network
-from dermtail.training.checkpoints import Checkpoint, State, copied
+from dermtail.training.checkpoints import ChangingPart, Checkpoint, State, copied
 from dermtail.training.job import Job, Refit, Stage
 from dermtail.training.learner import Learner
 from dermtail.training.settings import MemberSettings
@@ -70,7 +70,7 @@ class _LoopState:
 
     def finish(self, network: Network, diverged: bool) -> FitResult:
         if self.best_weights:
-            network.load_state_dict(self.best_weights)
+            ChangingPart(network).load_state_dict(self.best_weights)
         kept = self.best_epoch if self.best_weights else len(self.history)
         history = [replace(epoch, kept=epoch.epoch == kept) for epoch in self.history]
         return FitResult(history, [each.numpy() for each in self.confidence], diverged)
