@@ -6,10 +6,13 @@ from base64 import b64decode
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+from safetensors.numpy import load_file
 
 import dermtail
 from dermtail import DermtailError
 from dermtail.data.synthetic import write_synthetic
+from dermtail.networks.weights import save_weights
 
 MARK = "Zq7x"
 
@@ -98,3 +101,19 @@ def test_no_command_writes_over_records(made, elsewhere):
     shutil.copytree(folder / "trained.records", folder / "moved.records")
     with pytest.raises(DermtailError, match=r"moved\.records holds an earlier result"):
         dermtail.fuse(folder / "trained", out=folder / "moved")
+
+
+def test_a_model_keeps_no_path_and_no_mean_of_a_few_lesions(lesions, tmp_path):
+    (weights := tmp_path / MARK / "start.safetensors").parent.mkdir()
+    save_weights(timm.create_model("test_resnet", num_classes=0), weights)
+    labels = pd.read_csv(lesions / "labels.csv")
+    labels.loc[labels.lesion_id.isin(labels.lesion_id.unique()[:4]), "label"] = "rare"
+    settings = {"frozen": True, "epochs": 1, "folds": 2, "weights": str(weights), "split_shares": [1, 0, 0]}
+    model = dermtail.train(
+        lesions / "images", labels, recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "model"
+    ).model
+    assert MARK.encode() not in content_of(model)
+    assert '"start.safetensors"' in (model / "model.json").read_text()
+    (means,) = model.rglob("class_means.safetensors")
+    is_hidden = np.isnan(load_file(means)["means"]).all(axis=1)
+    assert list(np.array(dermtail.load(model).classes)[is_hidden]) == ["rare"]

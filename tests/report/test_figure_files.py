@@ -63,3 +63,15 @@ def test_names_stay_text_and_missing_limits_stay_empty(tmp_path):
     assert r"{[}a] 5\%\_\&\textbackslash{}input\{x\} & $-$0.500 ($-$1.000 to 0.000) \\" in lines
     write_csv(tmp_path / "odd.csv", odd)
     assert (tmp_path / "odd.csv").read_text().splitlines()[2] == "'=1+1,0.5,,"
+
+
+def test_no_warning_names_a_case_in_the_files(write, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(Plot, "svg", b"")
+    monkeypatch.setattr(Plot, "pdf", lambda _: (b"", True))
+    truth = write("image,dx\na,mel\nb,nv\nZq7x,nv\n", "truth.csv")
+    predictions = write("image,mel,nv\na,.6,.4\nb,.7,.3\n", "p.csv")
+    dermtail.evaluate(predictions, truth, figures=tmp_path / "paper", skip_bad=True)
+    written = b"".join(file.read_bytes() for file in (tmp_path / "paper").iterdir())
+    assert "Zq7x" in caplog.text
+    assert b"Zq7x" not in written
+    assert b"is not scored." in written
