@@ -116,10 +116,10 @@ class Inference:
         extras = Extras(
             self._ensemble.reads(cases), True, {key for key, _ in self._explainers if traced}, traced, statistics
         )
-        inputs = [
+        digests = (
             hashlib.sha256(each.tobytes()).hexdigest() for each in (cases.owners, cases.modalities, cases.metadata)
-        ]
-        identity = [self._manifest.digest, *inputs] if journal else []
+        )
+        identity = [self._manifest.digest, *digests] if journal else []
         work = Work(cases.images, cases.owners, extras, partial(self._classified, cases), identity)
         progress(Step("Predicting", 0, len(cases)))
         for batch in finished_batches(self._extractor, work, journal):

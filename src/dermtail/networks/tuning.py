@@ -54,7 +54,7 @@ def tunable(backbone: Backbone, top_blocks: float, lora_rank: int, holds_statist
         if not (layers := [each for each in modules if isinstance(each, nn.Linear)]):
             raise DermtailError(f"{backbone.spec.name} has no linear layers for LoRA. Use --set lora_rank=0.")
         for layer in layers:
-            is_plain = type(layer) is nn.Linear
+            is_plain = type(layer).forward is nn.Linear.forward
             parametrize.register_parametrization(layer, "weight", LowRank(layer.weight, lora_rank))
             if is_plain:
                 vars(layer)["forward"] = partial(_low_rank_forward, layer)

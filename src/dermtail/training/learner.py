@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dermtail.errors import DermtailError
+from dermtail.networks.compiling import compiled, repeated_blocks
 from dermtail.networks.network import Network
 from dermtail.training.checkpoints import ChangingPart, State, copied
 from dermtail.training.distributed import no_sync
@@ -66,9 +67,11 @@ class Learner:
         self._adjustment = torch.xlogy(job.member.adjustment, prior)
         self._mix_ratios = job.mix_ratios()
         self._scaler = job.runtime.loss_scaler()
+        self._blocks = repeated_blocks(network.encoder) if job.compiled else ()
+        is_whole = job.compiled and not self._blocks
         # A CUDA graph reuses its memory, which would overwrite the gradients that earlier pieces have left.
-        self._graphs = job.compiled and job.runtime.device.type == "cuda" and pieces == 1
-        if job.compiled:
+        self._graphs = is_whole and job.runtime.device.type == "cuda" and pieces == 1
+        if is_whole:
             torch.compiler.reset()  # torch stops compiling one piece of code after eight networks.
             self._forward.compile(mode="reduce-overhead" if self._graphs else None)
 
@@ -86,6 +89,10 @@ class Learner:
 
     def epoch(self, tick: Callable[[float], None]) -> float:
         """Train once over the sample, and give the mean loss. ``tick`` gets the share of the epoch that is done."""
+        with compiled(self._blocks):
+            return self._epoch(tick)
+
+    def _epoch(self, tick: Callable[[float], None]) -> float:
         job, steps, size, n_classes = self._job, self._steps, self._size, len(self._job.counts)
         order = self._stage.sampler(job.targets[job.sample.rows], self._rng)[: steps * size].reshape(steps, size)
         order = order[:, job.world.shard(size)]
