@@ -68,7 +68,7 @@ def test_a_tuned_student_is_taught_on_the_pixels_that_it_sees(tuned, lesions, tr
     pixels = torch.from_numpy(np.stack(list(map(Preprocessing(32, member.colour), pictures)))).movedim(3, 1).float()
     expected = dermtail.load(tuned.model).predict(pictures).probabilities
     expected = expected / plan.teacher.model.manifest.fusion.calibration.prevalence
-    found = softmax(lesson(0 * rows, pixels), axis=1)
+    found = softmax(lesson.logits(0 * rows, pixels), axis=1)
     assert found == pytest.approx(expected / expected.sum(axis=1, keepdims=True), abs=2e-3)
     assert np.ptp(found, axis=0).max() > 0.3
     assert train_tiny(tmp_path / "student", settings | {"size": 24}, teacher=tuned.model).val.n == len(rows)

@@ -11,7 +11,7 @@ from dermtail.networks.encoder import Encoder
 
 
 def repeated_blocks(encoder: Encoder) -> Sequence[nn.Module]:
-    """The encoder's blocks if they are all alike, and otherwise none. LoRA gives each layer a class of its own."""
+    """The encoder's blocks if they are all alike, and otherwise none."""
     with suppress(DermtailError):
         blocks = encoder.blocks()
         kinds = {(*map(type, each.modules()), *(weight.shape for weight in each.parameters())) for each in blocks}

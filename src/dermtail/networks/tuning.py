@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +52,14 @@ def tunable(backbone: Backbone, top_blocks: float, lora_rank: int, holds_statist
     if lora_rank:
         if not (layers := [each for each in modules if isinstance(each, nn.Linear)]):
             raise DermtailError(f"{backbone.spec.name} has no linear layers for LoRA. Use --set lora_rank=0.")
+        kinds: dict[type, Any] = {}
         for layer in layers:
-            is_plain = type(layer).forward is nn.Linear.forward
+            own = type(layer)
             parametrize.register_parametrization(layer, "weight", LowRank(layer.weight, lora_rank))
-            if is_plain:
-                vars(layer)["forward"] = partial(_low_rank_forward, layer)
+            # torch gives each such layer a class of its own, so each block would be compiled anew.
+            layer.__class__ = kinds.setdefault(own, type(layer))
+            if own.forward is nn.Linear.forward:
+                kinds[own].forward = _low_rank_forward
     return backbone
 
 

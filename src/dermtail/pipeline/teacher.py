@@ -127,9 +127,10 @@ class TeacherLessons:
         if not member.reads_images:
             return None
         if not member.frozen:
-            return _Watching(self.model, member.input or IMAGE, fold, runtime)
+            watching = _Watching(self.model, member.input or IMAGE, fold, runtime)
+            return Lesson(watching, watching.backbones.values())
         table = self.tables[member.input or IMAGE][fold]
-        return lambda rows, _: table[rows]
+        return Lesson(lambda rows, _: table[rows])
 
 
 class _Watching:
@@ -141,12 +142,12 @@ class _Watching:
         members = ensemble.members.items()
         self._heads = {name: (each.encoders[fold], runtime.place(each.heads[fold])) for name, each in members}
         keys = {key for key, _ in self._heads.values()}
-        self._backbones = {key: cast(Backbone, runtime.place(ensemble.slots[key].load())) for key in keys}
+        self.backbones = {key: cast(Backbone, runtime.place(ensemble.slots[key].load())) for key in keys}
 
     @torch.no_grad()
     def __call__(self, rows: Ints, pixels: Tensor) -> Floats:
         features = {}
-        for key, backbone in self._backbones.items():
+        for key, backbone in self.backbones.items():
             size = backbone.spec.preprocessing.size
             is_equal = size == pixels.shape[2]
             own = pixels if is_equal else functional.interpolate(pixels, size, mode="bilinear", antialias=True)

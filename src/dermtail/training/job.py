@@ -1,6 +1,6 @@
 """What the loop is given: one network's data, and its stages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dermtail.data.arrays import Floats, Ints
 from dermtail.data.sources.mixes import mix_ratios
+from dermtail.networks.encoder import Encoder
 from dermtail.networks.network import Network
 from dermtail.networks.runtime import Runtime
 from dermtail.training.distributed import SINGLE_PROCESS, World
@@ -18,8 +19,14 @@ from dermtail.training.settings import MemberSettings
 
 Batch = list[Tensor]
 """The inputs and, with several sources, each row's ``mix_ratios``, which are blended and cut with them."""
-Lesson = Callable[[Ints, Tensor], Floats]
-"""From a batch's rows and inputs, a teacher's ``[row, class]`` logits under equal prevalences."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """From a batch's rows and inputs, a teacher's ``[row, class]`` logits under equal prevalences, and what it runs."""
+
+    logits: Callable[[Ints, Tensor], Floats]
+    encoders: Collection[Encoder] = ()
 
 
 @dataclass(frozen=True)

@@ -67,12 +67,14 @@ class Learner:
         self._adjustment = torch.xlogy(job.member.adjustment, prior)
         self._mix_ratios = job.mix_ratios()
         self._scaler = job.runtime.loss_scaler()
-        self._blocks = repeated_blocks(network.encoder) if job.compiled else ()
-        is_whole = job.compiled and not self._blocks
+        encoders = [network.encoder, *(job.lesson.encoders if job.lesson else ())] if job.compiled else []
+        self._blocks = [block for each in encoders for block in repeated_blocks(each)]
+        is_whole = job.compiled and not repeated_blocks(network.encoder)
         # A CUDA graph reuses its memory, which would overwrite the gradients that earlier pieces have left.
         self._graphs = is_whole and job.runtime.device.type == "cuda" and pieces == 1
-        if is_whole:
+        if job.compiled:
             torch.compiler.reset()  # torch stops compiling one piece of code after eight networks.
+        if is_whole:
             self._forward.compile(mode="reduce-overhead" if self._graphs else None)
 
     @property
@@ -109,7 +111,8 @@ class Learner:
         for step, batch in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
             inputs, target = [batch] if ratios is None else [batch, ratios[step]], targets[step]
             if job.lesson:
-                target = (job.runtime.send(torch.from_numpy(job.lesson(rows[step], batch))) / _TEMPERATURE).softmax(1)
+                logits = job.runtime.send(torch.from_numpy(job.lesson.logits(rows[step], batch)))
+                target = (logits / _TEMPERATURE).softmax(1)
             if self._graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             if self._stage.mix:
