@@ -128,7 +128,7 @@ class TeacherLessons:
             return None
         if not member.frozen:
             watching = _Watching(self.model, member.input or IMAGE, fold, runtime)
-            return Lesson(watching, watching.backbones.values())
+            return Lesson(watching, watching.backbones.values(), temperature=2)
         table = self.tables[member.input or IMAGE][fold]
         return Lesson(lambda rows, _: table[rows])
 

@@ -23,10 +23,14 @@ Batch = list[Tensor]
 
 @dataclass(frozen=True)
 class Lesson:
-    """From a batch's rows and inputs, a teacher's ``[row, class]`` logits under equal prevalences, and what it runs."""
+    """From a batch's rows and inputs, a teacher's ``[row, class]`` logits under equal prevalences, and what it runs.
+
+    The ``temperature`` softens the teacher and the student alike.
+    """
 
     logits: Callable[[Ints, Tensor], Floats]
     encoders: Collection[Encoder] = ()
+    temperature: float = 1
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,6 @@ from dermtail.training.feeds import Edit
 from dermtail.training.job import Batch, Job, LossContext, Stage
 from dermtail.training.optimisation import make_optimizer, restore_optimizer
 
-_TEMPERATURE = 2
-"""Softens a teacher and its student alike. A teacher is too sure of its own training images to teach much without."""
-
 
 class MovingAverage(nn.Module):
     """An exponential moving average of a network's weights and statistics.
@@ -111,8 +108,8 @@ class Learner:
         for step, batch in enumerate(job.feed.batches(rows, job.sample.copies[order], self._edit)):
             inputs, target = [batch] if ratios is None else [batch, ratios[step]], targets[step]
             if job.lesson:
-                logits = job.runtime.send(torch.from_numpy(job.lesson.logits(rows[step], batch)))
-                target = (logits / _TEMPERATURE).softmax(1)
+                taught = job.runtime.send(torch.from_numpy(job.lesson.logits(rows[step], batch)))
+                target = self._adjusted(taught, inputs).softmax(1)
             if self._graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             if self._stage.mix:
@@ -163,14 +160,18 @@ class Learner:
             self._average.swap()
             self._job.world.sync_state(self._network)
 
+    def _adjusted(self, logits: Tensor, inputs: Batch) -> Tensor:
+        """Each row's source's prevalence is given, so recognising the source gains the network nothing."""
+        logits = logits.float() / (self._job.lesson.temperature if self._job.lesson else 1) + self._adjustment
+        for ratios in inputs[1:]:
+            logits = logits + ratios.log()
+        return logits
+
     def _backward(self, inputs: Batch, target: Tensor) -> Tensor:
         """Add a piece's gradient, weighted by its share of the batch. Several processes take their mean."""
         with self._job.runtime.autocast():
             logits, features = self._forward(inputs[0])
-        logits = logits.float() / (_TEMPERATURE if self._job.lesson else 1) + self._adjustment
-        # The source's prevalence is given, so recognising the source gains the network nothing.
-        for ratios in inputs[1:]:
-            logits = logits + ratios.log()
+        logits = self._adjusted(logits, inputs)
         if self._stage.reads_features:
             loss = self._criterion(logits, target, features.float())
         else:

@@ -107,9 +107,8 @@ class Runner:
 
         def job_of(own: MemberSettings) -> Job:
             feed = self._inputs.feed(own, task, fold.train, self._progress)
-            job = Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world)
-            lesson = task.lessons(own, number, runtime) if task.lessons else None
-            return replace(job, lesson=lesson) if lesson else replace(job, sources=sources)
+            job = Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world, sources=sources)
+            return replace(job, lesson=task.lessons(own, number, runtime)) if task.lessons else job
 
         alone = None if tuned is None else member.on_features()
         head = _fitted_head(job_of(alone), method, len(labels.classes), fold.train) if alone else None
