@@ -22,10 +22,15 @@ def arm_named(name):
     return (arm_named(arm.pop("like")) if "like" in arm else {}) | arm
 
 
-def sources(run, close_ups):
+def sources(run, most, close_ups):
+    """With ``most``, each class of a source has at most so many images, and HAM10000 goes without its test set."""
     older = with_files(pd.read_csv(run.data / "isic-older/labels.csv"), run.data / "isic-older")
+    ham = run.ham_rows("train", "val") if most else run.ham_table()
     milk = pd.concat(map(run.milk_table, ["dermoscopic", "clinical: close-up"][: 1 + close_ups]))
-    tables, blocks = {"ham": run.ham_table(), "milk": milk, "older": older.assign(lesion_id=older.image)}, []
+    tables = {"ham": ham, "milk": milk, "older": older.assign(lesion_id=older.image)}
+    if most:
+        tables = {name: own.sample(frac=1, random_state=0).groupby("label").head(most) for name, own in tables.items()}
+    blocks = []
     for name, table in tables.items():
         table[["image", "label", "lesion_id"]].to_csv(run.out / f"{name}.csv", index=False)
         blocks.append(f"[[sources]]\nname = '{name}'\nimages = '{table.file.iloc[0].parent}'\nlabels = '{name}.csv'\n")
@@ -51,11 +56,8 @@ def main(run, arms=()):
     results = (run.out if run.quick else HERE) / "recipes.csv"
     for name in arms or tomllib.loads((HERE / "recipes.toml").read_text()):
         start, arm = time.process_time(), arm_named(name)
-        options = {
-            "images": sources(run, arm.pop("close_ups", False)),
-            "hold_out": arm.pop("hold_out"),
-            "cost": "balanced",
-        }
+        images = sources(run, arm.pop("most", None), arm.pop("close_ups", False))
+        options = {"images": images, "hold_out": arm.pop("hold_out"), "cost": "balanced"}
         options["duplicates"] = arm.pop("duplicates", None)
         folder = records(run.train(run.out / name, arm.pop("recipe"), arm, **options))
         truth = pd.concat(pd.read_csv(run.out / f"{own}.csv").assign(tested=own) for own in ("ham", "milk", "older"))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,9 +8,11 @@ from safetensors.torch import load_file
 
 import dermtail
 from dermtail import DermtailError
+from dermtail.networks.compiling import compiled, repeated_blocks
 from dermtail.networks.loading.factory import create_backbone
 from dermtail.networks.spec import BackboneRequest
 from dermtail.networks.tuning import merge_lora, save_lora, tunable
+from dermtail.training.checkpoints import ChangingPart
 from dermtail.training.recipe import load_recipe
 
 PIXELS = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(1)) * 255
@@ -98,3 +102,27 @@ def test_standard_from_random_weights_trains_the_whole_backbone():
     (untouched,) = load_recipe("standard", {"weights": "random"}).members.values()
     assert (untouched.top_blocks, untouched.head_epochs) == (0, 0)
     assert member == untouched
+
+
+def test_a_checkpoint_holds_what_trains_and_restores_it():
+    backbone = create("test_resnet")
+    trained, fresh = stepped(tunable(backbone, 0.5, 0)), tunable(backbone, 0.5, 0).eval()
+    state = ChangingPart(trained).state_dict()
+    assert "network.layer4.0.conv1.weight" in state and "network.layer1.0.conv1.weight" not in state
+    assert not torch.equal(fresh(PIXELS), trained(PIXELS))
+    ChangingPart(fresh).load_state_dict(state)
+    assert torch.equal(fresh(PIXELS), trained(PIXELS))
+
+
+@pytest.mark.slow
+def test_a_transformers_blocks_share_their_compiled_code(monkeypatch):
+    graphs, backbone = [], stepped(tunable(create("test_vit"), 0, 2))
+    backend = partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    monkeypatch.setattr(torch, "compile", backend)
+    with torch.no_grad():
+        with compiled(blocks := repeated_blocks(backbone)):
+            inside = backbone(PIXELS)
+        assert torch.equal(inside, backbone(PIXELS))
+        backbone(PIXELS[:3])
+    assert (len(blocks), len(graphs)) == (6, 1)
+    assert not repeated_blocks(create("test_resnet"))

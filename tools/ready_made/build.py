@@ -2,8 +2,8 @@
 
     python tools/ready_made/build.py dermoscopy|lesion DATA WORK
 
-DATA holds ham10000/, milk10k/ and isic-older/. A teacher trains on the first two, with the third held out, and is
-distilled. `dermoscopy` needs a GPU. WORK keeps both models with their records, and a stopped build resumes there.
+DATA holds ham10000/, milk10k/ and isic-older/. The recipe `quick` trains on the first two, with the third held out, and
+is distilled. WORK keeps both models with their records, and a stopped build resumes there.
 """
 
 import json
@@ -20,7 +20,7 @@ from dermtail.checksums import checksum
 from dermtail.model.layout import ABOUT, CARD, REPORT, TEST, VAL, backbone_folder, records_of
 from dermtail.model.manifest import read_manifest, read_origin, read_spec, write_manifest
 from dermtail.model.places import READY_MADE
-from dermtail.networks.spec import HEAD_FILE, LORA_FILE
+from dermtail.networks.spec import HEAD_FILE
 from dermtail.networks.weights import WEIGHTS_FILE
 
 HERE = Path(__file__).parent
@@ -30,11 +30,6 @@ INPUTS = {
     "lesion": "a lesion's dermoscopic images, close-ups or both, with any of age, sex and site",
 }
 CASES = {"dermoscopy": {}, "lesion": {"per": "lesion", "modality": "image_type", "metadata": ["age", "sex", "site"]}}
-TEACHERS = {
-    "dermoscopy": {"recipe": "best", "settings": {"folds": 1, "split_shares": [0.88, 0.12, 0]}},
-    "lesion": {"recipe": "quick", "settings": {"split_shares": [1, 0, 0]}},
-}
-STUDENTS = {"dermoscopy": "tuned-student", "lesion": "student"}
 
 
 def train(name, data, work):
@@ -43,19 +38,18 @@ def train(name, data, work):
     for folder in ("ham10000", "milk10k", "isic-older"):
         if not (work / folder).exists():
             (work / folder).symlink_to((data / folder).resolve())
-    sources, teacher, student = Path(shutil.copy(HERE / f"{name}.toml", work)), work / f"{name}-teacher", work / name
+    sources, teacher, student = Path(shutil.copy(HERE / f"{name}.toml", work)), work / f"{name}-quick", work / name
     with dermtail.progress_bars() as progress:
-        options = {"hold_out": "older", "progress": progress, **CASES[name]}
-        if not (teacher.exists() or student.exists()):
-            dermtail.train(sources, out=teacher, **TEACHERS[name], **options)
+        options = {"hold_out": "older", "settings": {"split_shares": [1, 0, 0]}, "progress": progress, **CASES[name]}
+        if not teacher.exists():
+            dermtail.train(sources, recipe="quick", out=teacher, **options)
         if not student.exists():
-            title = f"The ready-made model {name}"
-            dermtail.train(sources, teacher=teacher, recipe=STUDENTS[name], out=student, title=title, **options)
+            dermtail.train(sources, teacher=teacher, out=student, title=f"The ready-made model {name}", **options)
     return student, sources
 
 
 def package(model, out):
-    """A copy without the backbone's weights, which the Hub has, and with its largest tensors in half precision."""
+    """A copy without the backbone's weights, which the Hub has, and with its hidden layers in half precision."""
     shutil.rmtree(out, ignore_errors=True)
     shutil.copytree(
         model, out, ignore=shutil.ignore_patterns("history.csv", ".*", REPORT.name), copy_function=shutil.copyfile
@@ -65,10 +59,9 @@ def package(model, out):
         (out / (file := backbone_folder(backbone) / WEIGHTS_FILE)).unlink()
         on_hub[file.as_posix()] = f"{read_spec(out, backbone).name}@{read_origin(out, backbone).revision}"
     checksums = dict(manifest.checksums)
-    for file in (*out.rglob(HEAD_FILE), *out.rglob(LORA_FILE)):
+    for file in out.rglob(HEAD_FILE):
         weights = safetensors.torch.load(file.read_bytes())
-        large = list(weights) if file.name == LORA_FILE else ["hidden.0.weight"]
-        file.write_bytes(safetensors.torch.save(weights | {key: weights[key].half() for key in large}))
+        file.write_bytes(safetensors.torch.save(weights | {"hidden.0.weight": weights["hidden.0.weight"].half()}))
         checksums[file.relative_to(out).as_posix()] = checksum(file)
     write_manifest(out, manifest.model_copy(update={"checksums": checksums, "on_hub": on_hub, "records": {}}))
     return sum((model / file).stat().st_size for file in on_hub)

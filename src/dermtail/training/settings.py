@@ -63,7 +63,7 @@ class RunSettings(_Settings):
     """`auto` (16 bits where that is fast), `float32` or `float16`. Losses are always float32."""
     compile: Literal["auto", "always", "never"] = "auto"
     """`torch.compile`: `always`, `never`, or `auto`, which compiles on CUDA from 500,000 training images × epochs,
-    or from 100,000 for a transformer, if it can."""
+    if it can."""
     accumulation: PositiveInt = 1
     """Gradient accumulation: the least number of pieces into which each batch is cut, to save memory."""
 

@@ -11,25 +11,24 @@ import torch
 from dermtail import notes
 from dermtail.errors import DermtailError, first_line
 from dermtail.files import in_gib
-from dermtail.networks.backbone import Backbone
-from dermtail.networks.compiling import repeated_blocks
 from dermtail.networks.runtime import Runtime, is_out_of_memory
 from dermtail.training.job import Job
 from dermtail.training.memory import MemoryNeed, MemoryPlan
+from dermtail.training.settings import MemberSettings
 
 COMPILING_NEEDS = (
     "It needs a C++ compiler and Python's headers (Python.h, as in Debian's g++ and python3-dev), and on a GPU Triton, "
     "with a card of compute capability 7.0 or more."
 )
 
-_IMAGES_THAT_REPAY_COMPILING = {"blocks": 100_000, "whole": 500_000}
+_IMAGES_THAT_REPAY_COMPILING = 500_000
 
 
-def wants_compiling(setting: str, tuned: Backbone | None, n_images: int, runtime: Runtime) -> bool:
-    """``n_images`` counts each epoch's."""
-    if setting != "auto" or tuned is None or runtime.device.type != "cuda":
+def wants_compiling(setting: str, member: MemberSettings, n_rows: int, runtime: Runtime) -> bool:
+    if setting != "auto":
         return setting == "always"
-    return n_images >= _IMAGES_THAT_REPAY_COMPILING["blocks" if repeated_blocks(tuned) else "whole"]
+    long_enough = member.epochs * n_rows >= _IMAGES_THAT_REPAY_COMPILING
+    return runtime.device.type == "cuda" and member.has_backbone and not member.frozen and long_enough
 
 
 @cache

@@ -99,9 +99,7 @@ class Runner:
         fold = own_rows(member, task.folds[number], present)
         method, rng = METHODS[member.method], np.random.default_rng([member.seed, number])
         sample = draw_sample(member, labels, fold.train, rng)
-        backbone = self._inputs.backbone(member) if member.has_backbone else None
-        tuned = None if member.frozen else backbone
-        compiled = wants_compiling(task.run.compile, tuned, member.epochs * len(sample.rows), runtime)
+        compiled = wants_compiling(task.run.compile, member, len(sample.rows), runtime)
         memory = MemoryPlan(pieces=task.run.accumulation)
         sources = labels.source_numbers() if task.run.source_mix == "own" else None
 
@@ -110,7 +108,7 @@ class Runner:
             job = Job(own, feed, labels.targets, sample, fold.held_out, runtime, world=self._world, sources=sources)
             return replace(job, lesson=task.lessons(own, number, runtime)) if task.lessons else job
 
-        alone = None if tuned is None else member.on_features()
+        alone = None if member.frozen or not member.has_backbone else member.on_features()
         head = _fitted_head(job_of(alone), method, len(labels.classes), fold.train) if alone else None
         job = replace(job_of(member), compiled=compiled, memory=memory)
         need = self._inputs.memory_need(member, -(-min(member.batch_size, len(sample.rows)) // self._world.size))
@@ -152,6 +150,7 @@ class Runner:
             raise DermtailError("Its probabilities are not numbers. Lower learning_rate, or set precision=float32.")
         held_out, tested = np.split(probabilities, [len(task.folds[number].held_out)])
         if self._world.is_main:
+            backbone = self._inputs.backbone(member) if member.has_backbone else None
             fold = Fold(fold.train[present[fold.train]], fold.held_out)
             task.store.save(
                 TrainedNetwork(name, number, task.dataset, fold, job, backbone, network, result, held_out, tested)
