@@ -100,7 +100,7 @@ class Teacher:
                 groups[(entry.backbone,) if entry.frozen else name][name] = entry
             for group in groups.values():
                 passed = CachedPass(self.model, load_ensemble(self.model.files, manifest, group), dataset, progress)
-                found |= zip(group, np.moveaxis(passed.unchanged, 2, 0), strict=True)
+                found |= zip(group, np.stack(passed.unchanged).transpose(2, 0, 1, 3), strict=True)
             folds = ({name: each[fold] for name, each in found.items()} for fold in range(self._folds))
             tables[modality] = np.stack([_logits(manifest, modality, each) for each in folds])
         return TeacherLessons(self.model, tables)

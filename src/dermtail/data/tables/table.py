@@ -178,9 +178,8 @@ def read_table(
 
 def stored_table(file: Stored) -> Table:
     """One that ``write_table`` wrote."""
-    header, *rows = map(
-        _read_row, map(tuple, csv.reader(io.StringIO(file.read_bytes().decode("utf-8-sig"), newline="")))
-    )
+    with io.TextIOWrapper(io.BytesIO(file.read_bytes()), "utf-8-sig", newline="") as lines:
+        header, *rows = map(_read_row, map(tuple, csv.reader(lines)))
     return read_table(NamedFrame(str(file), pd.DataFrame(rows, columns=list(header), dtype=object)))
 
 
