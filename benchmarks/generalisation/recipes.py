@@ -22,7 +22,7 @@ def arm_named(name):
     return (arm_named(arm.pop("like")) if "like" in arm else {}) | arm
 
 
-def sources(run, most, close_ups):
+def sources(run, most, close_ups=False):
     """With ``most``, each class of a source has at most so many images, and HAM10000 goes without its test set."""
     older = with_files(pd.read_csv(run.data / "isic-older/labels.csv"), run.data / "isic-older")
     ham = run.ham_rows("train", "val") if most else run.ham_table()
