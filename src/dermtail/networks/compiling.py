@@ -1,4 +1,4 @@
-"""Compiling one block for all of a transformer's, which takes seconds where the whole network takes minutes."""
+"""Compiling a transformer by its blocks, which share one piece of compiled code however many there are."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress

@@ -80,7 +80,7 @@ def merge_lora(backbone: Backbone, changes: Weights) -> None:
     """Add what ``save_lora`` wrote to the backbone that it was trained on."""
     matrices = {_key(each.weight): each.weight for each in backbone.modules() if isinstance(each, nn.Linear)}
     for key in {name.partition(".")[0] for name in changes}:
-        matrices[key] += changes[f"{key}.up"].float() @ changes[f"{key}.down"].float()
+        matrices[key] += changes[f"{key}.up"] @ changes[f"{key}.down"]
 
 
 def _key(matrix: Tensor) -> str:

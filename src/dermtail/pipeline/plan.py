@@ -232,9 +232,8 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
         recipe = load_recipe(named or "quick", settings_for_embeddings(asked.settings))
     else:
         recipe = load_recipe(named or default_recipe(launcher), asked.settings)
-    recipe = (
-        teacher.for_students(recipe, [*asked.settings, *["split"] * (asked.split is not None)]) if teacher else recipe
-    )
+    if teacher:
+        recipe = teacher.for_students(recipe, asked.settings, has_split=asked.split is not None)
     run, bases = recipe.run, models_as_backbones(recipe)
     place = launcher.describe(run.precision)
     splitting = replace(run.split_options(asked.split, asked.allow_leak), hold_out=asked.hold_out)

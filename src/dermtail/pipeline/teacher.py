@@ -1,7 +1,7 @@
 """Distilling: a finished model teaches a student, on its own split and folds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -50,18 +50,17 @@ class Teacher:
                 "from `dermtail train`, or a fusion of such models with one split."
             )
 
-    def for_students(self, recipe: Recipe, asked: Sequence[str]) -> Recipe:
-        """``asked`` has the keys that the user set, and ``split`` if a table was given."""
+    def for_students(self, recipe: Recipe, set_keys: Collection[str], has_split: bool) -> Recipe:
         if others := [name for name, each in recipe.members.items() if each.method != "cross-entropy"]:
             raise DermtailError(
                 f"Only cross-entropy can learn a teacher's probabilities, and {listing(others)} has another method. "
                 "Add --set method=cross-entropy."
             )
-        if "folds" in asked and recipe.run.folds != self._folds:
+        if "folds" in set_keys and recipe.run.folds != self._folds:
             raise DermtailError(f"A student has its teacher's folds, here {self._folds}. Leave out --set folds.")
-        if ignored := [key for key in asked if key.startswith("split")]:
-            option = "--split" if ignored[0] == "split" else f"--set {ignored[0]}"
-            raise DermtailError(f"A student has its teacher's split. Leave out {option}.")
+        options = ["--split"] * has_split + [f"--set {key}" for key in set_keys if key.startswith("split")]
+        if options:
+            raise DermtailError(f"A student has its teacher's split. Leave out {listing(options)}.")
         return replace(recipe, run=recipe.run.model_copy(update={"folds": self._folds}))
 
     def split_and_folds(self, dataset: Dataset) -> tuple[Split, list[Fold]]:
