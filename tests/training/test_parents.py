@@ -15,7 +15,7 @@ from dermtail.model.folder import ModelFolder
 from dermtail.networks.runtime import PLAIN_CPU
 from dermtail.pipeline.teacher import Teacher
 
-STUDENT = {"frozen": True, "hidden": 32, "layers": [2, 4], "method": "cross-entropy", "epochs": 30}
+STUDENT = {"frozen": True, "hidden": 32, "layers": [2, 4], "method": "cross-entropy", "adjustment": 1, "epochs": 30}
 
 
 def table(result, name):

@@ -54,7 +54,7 @@ class Teacher:
         if others := [name for name, each in recipe.members.items() if each.method != "cross-entropy"]:
             raise DermtailError(
                 f"Only cross-entropy can learn a teacher's probabilities, and {listing(others)} has another method. "
-                "Add --set method=cross-entropy."
+                "Add --set method=cross-entropy --set adjustment=1."
             )
         if "folds" in set_keys and recipe.run.folds != self._folds:
             raise DermtailError(f"A student has its teacher's folds, here {self._folds}. Leave out --set folds.")
@@ -150,8 +150,7 @@ class _Watching:
             size = backbone.spec.preprocessing.size
             is_equal = size == pixels.shape[2]
             own = pixels if is_equal else functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-            with self._runtime.autocast():
-                features[key] = backbone(own)[:, None].float()
+            features[key] = backbone.encode(own.movedim(1, 3), range(1), self._runtime)
         found = torch.stack([head.probabilities(features[key]) for key, head in self._heads.values()]).cpu().numpy()
         return _logits(self._manifest, self._modality, dict(zip(self._heads, found, strict=True)))
 

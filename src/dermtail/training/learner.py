@@ -64,15 +64,16 @@ class Learner:
         self._adjustment = torch.xlogy(job.member.adjustment, prior)
         self._mix_ratios = job.mix_ratios()
         self._scaler = job.runtime.loss_scaler()
-        encoders = [network.encoder, *(job.lesson.encoders if job.lesson else ())] if job.compiled else []
-        self._blocks = [block for each in encoders for block in repeated_blocks(each)]
-        is_whole = job.compiled and not repeated_blocks(network.encoder)
-        # A CUDA graph reuses its memory, which would overwrite the gradients that earlier pieces have left.
-        self._graphs = is_whole and job.runtime.device.type == "cuda" and pieces == 1
+        self._blocks, self._graphs = list[nn.Module](), False
         if job.compiled:
             torch.compiler.reset()  # torch stops compiling one piece of code after eight networks.
-        if is_whole:
-            self._forward.compile(mode="reduce-overhead" if self._graphs else None)
+            self._blocks += repeated_blocks(network.encoder)
+            if not self._blocks:
+                # A CUDA graph reuses its memory, which would overwrite the gradients that earlier pieces have left.
+                self._graphs = job.runtime.device.type == "cuda" and pieces == 1
+                self._forward.compile(mode="reduce-overhead" if self._graphs else None)
+            for teacher in job.lesson.encoders if job.lesson else ():
+                self._blocks += repeated_blocks(teacher)
 
     @property
     def rate(self) -> float:
