@@ -65,6 +65,16 @@ def test_the_image_tower_of_a_dual_encoder(tmp_path, family, leading):
     assert create(tmp_path, size=48, layers=(1, 2)).width == 2 * 16 * (1 + leading)
 
 
+@pytest.mark.parametrize("family", ["ViT", "CLIP", "Siglip"])
+def test_a_trimmed_backbone_has_the_same_features_from_fewer_blocks(tmp_path, family):
+    vision = VISION | {"num_hidden_layers": 3}
+    keys = vision if family == "ViT" else {"vision_config": vision, "text_config": TEXT}
+    published(getattr(transformers, f"{family}Model")(getattr(transformers, f"{family}Config")(**keys)), tmp_path)
+    whole, trimmed = (create(tmp_path, layers=(1, 2), trimmed=each) for each in (False, True))
+    assert (len(whole.blocks()), len(trimmed.blocks())) == (3, 2)
+    check(trimmed, whole(PIXELS), tmp_path)
+
+
 def test_deit_has_two_tokens_before_its_patches(tmp_path):
     network = published(transformers.DeiTForImageClassificationWithTeacher(transformers.DeiTConfig(**VISION)), tmp_path)
     own = network.deit(scaled()).last_hidden_state

@@ -58,7 +58,8 @@ class BackboneRequest:
     """``name`` is timm's, a Hub model's, a folder's or a registered module's.
 
     ``weights`` is ``pretrained``, ``random`` or a file, whose keys may begin with ``weights_prefix``. With no ``size``,
-    the backbone's own is taken. With no ``layers``, ``spaced_layers`` evenly spaced blocks are read.
+    the backbone's own is taken. With no ``layers``, ``spaced_layers`` evenly spaced blocks are read. A
+    ``trimmed`` backbone may go without the blocks above its ``layers``.
     """
 
     name: str
@@ -71,6 +72,7 @@ class BackboneRequest:
     drop_path: float = 0.0
     weights_prefix: str = ""
     spaced_layers: int = 0
+    trimmed: bool = False
 
     def preprocessing(self, own_size: int) -> Preprocessing:
         return Preprocessing(self.size or own_size, self.colour, self.framing)

@@ -225,7 +225,10 @@ class MemberSettings(_Settings):
     def backbone_request(self) -> BackboneRequest:
         inputs = (self.size, self.colour, self.layers, self.summaries, self.framing)
         drop_path = 0 if self.frozen else self.drop_path
-        return BackboneRequest(self.backbone, self.weights, *inputs, drop_path, self.weights_prefix, self.spaced_layers)
+        trimmed = self.frozen and not self.head_epochs  # A head that precedes tuning shares the tuned one's backbone.
+        return BackboneRequest(
+            self.backbone, self.weights, *inputs, drop_path, self.weights_prefix, self.spaced_layers, trimmed
+        )
 
     @property
     def stores_backbone(self) -> bool:

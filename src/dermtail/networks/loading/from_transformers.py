@@ -30,6 +30,8 @@ from dermtail.networks.weights import (
 )
 
 _LEADING_TOKENS = ("cls_token", "class_embedding", "distillation_token")
+_TRIMMABLE = ("vit", "clip_vision_model", "siglip_vision_model")
+"""In their configurations, nothing but ``num_hidden_layers`` counts the blocks."""
 
 
 class HubBackbone(Backbone):
@@ -51,10 +53,7 @@ class HubBackbone(Backbone):
         return states, self._readout
 
     def blocks(self) -> Sequence[nn.Module]:
-        for module in self.network.modules():
-            if isinstance(module, nn.ModuleList):
-                return list(module)
-        raise no_blocks(self.spec.name)
+        return list(_blocks_of(self.network, self.spec.name))
 
     @property
     @torch.no_grad()
@@ -121,7 +120,8 @@ class HubBackbone(Backbone):
 
 def create(repository: Repository, request: BackboneRequest) -> Backbone:
     place, weights, pin = repository.place, request.weights, repository.pin or "main"
-    config = transformers.AutoConfig.from_pretrained(place, revision=pin, trust_remote_code=False)
+    with _quiet():
+        config = transformers.AutoConfig.from_pretrained(place, revision=pin, trust_remote_code=False)
     config = getattr(config, "vision_config", config)
     architecture, options = _architecture(config)
     if "pixel_values" not in inspect.signature(architecture.forward).parameters:
@@ -132,20 +132,35 @@ def create(repository: Repository, request: BackboneRequest) -> Backbone:
         config.drop_path_rate = request.drop_path
     spec, config.takes_bgr = _spec(repository, request)  # In the configuration, so that it is stored with the weights.
     if weights == "random":
-        return HubBackbone(spec, architecture(config, **options))
-    if weights == "pretrained":
-        backbone = HubBackbone(spec, _with_weights(config, place, place, revision=pin))
-        backbone.origin = repository.origin()
-        return backbone
-    network = load_from_checkpoint(
-        Path(weights), request.weights_prefix, lambda state: _with_weights(config, None, weights, state_dict=state)
-    )
-    return HubBackbone(spec, network)
+        network = architecture(config, **options)
+    elif weights == "pretrained":
+        network = _with_weights(config, place, place, revision=pin)
+    else:
+        network = load_from_checkpoint(
+            Path(weights), request.weights_prefix, lambda state: _with_weights(config, None, weights, state_dict=state)
+        )
+    if (
+        request.trimmed
+        and config.model_type in _TRIMMABLE
+        and 0 < max(spec.layers, default=0) < config.num_hidden_layers
+    ):
+        del _blocks_of(network, place)[max(spec.layers) :]
+        network.config.num_hidden_layers = max(spec.layers)
+    backbone = HubBackbone(spec, network)
+    backbone.origin = repository.origin() if weights == "pretrained" else None
+    return backbone
 
 
 def load(spec: BackboneSpec, folder: Stored) -> Backbone:
     config = transformers.AutoConfig.for_model(**json.loads((folder / CONFIG_FILE).read_bytes()))
     return HubBackbone(spec, _with_weights(config, None, folder, state_dict=stored_weights(folder / WEIGHTS_FILE)))
+
+
+def _blocks_of(network: nn.Module, name: str) -> nn.ModuleList:
+    for module in network.modules():
+        if isinstance(module, nn.ModuleList):
+            return module
+    raise no_blocks(name)
 
 
 def _rebuilt(spec: BackboneSpec, config: Any, state: dict[str, Tensor]) -> Backbone:
