@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import dermtail
 from benchmarks.generalisation.recipes import scores, sources
-from dermtail.extraction import cached_features, cached_views
+from dermtail.feature_cache import cached_features, cached_views
 from dermtail.networks.augmentation import AugmentedViews
 from dermtail.networks.head import Head
 from dermtail.networks.loading.factory import create_backbone

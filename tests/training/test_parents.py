@@ -22,8 +22,9 @@ def table(result, name):
     return pd.read_csv(result.records / name, index_col=0)
 
 
-def test_a_student_follows_its_teacher_on_the_teachers_folds(frozen, lesions, tmp_path):
+def test_a_student_follows_its_teacher_on_the_teachers_folds(frozen, lesions, tmp_path, caplog):
     """The student's labels are shuffled, so only the teacher can have taught it."""
+    caplog.set_level("INFO", "dermtail")
     labels = pd.read_csv(lesions / "labels.csv")
     by_lesion = labels.drop_duplicates("lesion_id").set_index("lesion_id").label
     labels["label"] = labels.lesion_id.map(by_lesion.sample(frac=1, random_state=0).set_axis(by_lesion.index))
@@ -37,6 +38,7 @@ def test_a_student_follows_its_teacher_on_the_teachers_folds(frozen, lesions, tm
     own, theirs = table(student, "members/cross-entropy/held_out.csv")[classes], table(frozen, "val.csv")[classes]
     balanced = theirs / np.array(ModelFolder(frozen.model).manifest.fusion.calibration.prevalence)
     assert (own.idxmax(axis=1) == balanced.idxmax(axis=1)).mean() > 0.7
+    assert "takes the teacher's split and folds" in caplog.text
     assert "It was distilled from model (" in (student.model / "README.md").read_text()
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from dermtail.data.arrays import Ints
 from dermtail.data.dataset import Dataset
 from dermtail.data.images.decoding import ImageInput
-from dermtail.extraction import cached_features
+from dermtail.feature_cache import cached_features
 from dermtail.model.ensemble import CaseFeatures, Ensemble, membership_of, refuse_if_not_numbers
 from dermtail.model.folder import ModelFolder
 from dermtail.networks.runtime import PLAIN_CPU, Runtime, choose_runtime

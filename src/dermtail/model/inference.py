@@ -22,7 +22,8 @@ from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.images.preprocessing import Framing, Preprocessing
 from dermtail.explain.overlay import HeatMap, lay_over
 from dermtail.explain.shift import BatchReference
-from dermtail.extraction import LESS_MEMORY, Extracted, Extractor, Extras, cached_features
+from dermtail.extraction import LESS_MEMORY, Extracted, Extractor, Extras
+from dermtail.feature_cache import cached_features
 from dermtail.journal import Journal
 from dermtail.model.ensemble import load_ensemble, membership_of, refuse_if_not_numbers
 from dermtail.model.manifest import Manifest

@@ -188,7 +188,7 @@ def _likenesses(
     def features() -> CachedRows | None:
         if backbone == "none":
             return None
-        from dermtail.extraction import cached_features
+        from dermtail.feature_cache import cached_features
         from dermtail.networks.loading.factory import create_backbone
         from dermtail.networks.runtime import choose_runtime
 

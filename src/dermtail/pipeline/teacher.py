@@ -61,6 +61,7 @@ class Teacher:
         options = ["--split"] * has_split + [f"--set {key}" for key in set_keys if key.startswith("split")]
         if options:
             raise DermtailError(f"A student has its teacher's split. Leave out {listing(options)}.")
+        notes.remark(f"The student takes the teacher's split and folds ({self._folds}), in place of its recipe's.")
         return replace(recipe, run=recipe.run.model_copy(update={"folds": self._folds}))
 
     def split_and_folds(self, dataset: Dataset) -> tuple[Split, list[Fold]]:

@@ -13,7 +13,7 @@ from dermtail.cluster import RETRIES, Cluster
 from dermtail.data.cache import cache_root, new_mark
 from dermtail.data.images.packed import PackedImage
 from dermtail.errors import DermtailError, first_line
-from dermtail.extraction import computing
+from dermtail.feature_cache import computing
 from dermtail.networks.loading.registered import REGISTERED, Maker
 from dermtail.networks.runtime import Runtime, choose_runtime
 from dermtail.progress import Progress, Step, silent

@@ -11,7 +11,7 @@ from dermtail.data.arrays import Ints
 from dermtail.data.cache import Rows, cache_root, cached_pixels, pixel_store
 from dermtail.data.cases.schema import IMAGE
 from dermtail.data.dataset import Dataset
-from dermtail.extraction import cached_features, cached_views, missing_views
+from dermtail.feature_cache import cached_features, cached_views, missing_views
 from dermtail.files import in_units
 from dermtail.networks.augmentation import AugmentedViews
 from dermtail.networks.backbone import Backbone
