@@ -22,10 +22,15 @@ def arm_named(name):
     return (arm_named(arm.pop("like")) if "like" in arm else {}) | arm
 
 
-def sources(run, most, close_ups=False):
-    """With ``most``, each class of a source has at most so many images, and HAM10000 goes without its test set."""
+def sources(run, most, close_ups=False, nevi=None):
+    """With ``most``, each class of a source has at most so many images, and HAM10000 goes without its test set.
+
+    With ``nevi``, HAM10000 has only so many of those.
+    """
     older = with_files(pd.read_csv(run.data / "isic-older/labels.csv"), run.data / "isic-older")
     ham = run.ham_rows("train", "val") if most else run.ham_table()
+    if nevi:
+        ham = ham.drop(ham[ham.label == "nv"].sample(frac=1, random_state=0).index[nevi:])
     milk = pd.concat(map(run.milk_table, ["dermoscopic", "clinical: close-up"][: 1 + close_ups]))
     tables = {"ham": ham, "milk": milk, "older": older.assign(lesion_id=older.image)}
     if most:
@@ -56,7 +61,7 @@ def main(run, arms=()):
     results = (run.out if run.quick else HERE) / "recipes.csv"
     for name in arms or tomllib.loads((HERE / "recipes.toml").read_text()):
         start, arm = time.process_time(), arm_named(name)
-        images = sources(run, arm.pop("most", None), arm.pop("close_ups", False))
+        images = sources(run, arm.pop("most", None), arm.pop("close_ups", False), arm.pop("nevi", None))
         options = {"images": images, "hold_out": arm.pop("hold_out"), "cost": "balanced"}
         options["duplicates"] = arm.pop("duplicates", None)
         folder = records(run.train(run.out / name, arm.pop("recipe"), arm, **options))

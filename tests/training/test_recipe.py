@@ -1,8 +1,10 @@
+import json
+
 import pytest
 from torch import nn
 
 from dermtail import DermtailError
-from dermtail.networks.loading.factory import create_backbone
+from dermtail.networks.loading.factory import PROBES, create_backbone
 from dermtail.networks.loading.registered import REGISTERED, Registration
 from dermtail.training.recipe import for_classes, load_recipe, parse_override, recipe_names
 
@@ -84,7 +86,7 @@ def test_another_backbone_is_read_at_as_many_evenly_spaced_blocks(texts, layers,
 
 def test_a_file_that_names_another_backbone_takes_no_blocks_layers_with_it(write):
     members = load_recipe(write('extends = "best"\nbackbone = "resnet18"', "own.toml")).members.values()
-    assert {(member.layers, member.spaced_layers) for member in members} == {((), 4)}
+    assert {(member.layers, member.spaced_layers) for member in members} == {((), 4), ((), 3)}
 
 
 def test_layer_decay_stays_with_its_backbone(write):
@@ -97,10 +99,16 @@ def test_layer_decay_stays_with_its_backbone(write):
 
 
 def test_best_holds_the_members_of_quick_and_so_shares_their_cache():
-    views = {"views": 1, "augmented_views": 1}  # It only has more of them.
-    best, quick = (set(load_recipe(name, views).members.values()) for name in ("best", "quick"))
+    best, quick = (set(load_recipe(name).members.values()) for name in ("best", "quick"))
     assert quick < best
-    assert {(member.backbone, member.frozen) for member in best - quick} == {("google/vit-base-patch16-224", True)}
+    assert {(member.backbone, member.frozen) for member in best - quick} == {("google/siglip-base-patch16-224", True)}
+
+
+@pytest.mark.parametrize("name", ["draft", "quick", "best", "standard"])
+def test_the_package_has_a_lesion_probe_for_each_member(name):
+    probes = json.loads(PROBES.read_text())
+    for member in load_recipe(name).members.values():
+        assert set(probes[member.backbone]["layers"]) <= set(member.layers)
 
 
 def test_dist_3_and_4_are_left_out_without_a_malignant_class(notes):
