@@ -40,6 +40,7 @@ method = ["cross-entropy", "ldam-drw", "lws"]
 
 [[members]]
 backbone = "test_vit3"
+layers = [1, 2]
 size = 48
 framing = "pad"
 """

@@ -97,7 +97,7 @@ def test_the_default_recipe_learns_from_a_few_hundred_real_images(real_data, tmp
     table = pd.read_csv(real_data / "ham10000/HAM10000_metadata.csv")
     table.sample(frac=1, random_state=0).groupby("dx").head(60).to_csv(tmp_path / "labels.csv", index=False)
     images = real_data / "ham10000/images"
-    smaller = {"views": 1, "size": 112, "folds": 3}
+    smaller = {"augmented_views": 1, "size": 84, "folds": 3}
     result = dermtail.train(images, tmp_path / "labels.csv", settings=smaller, out=tmp_path / "m", device="cpu")
     assert result.val.balanced_accuracy.low > 0.45  # Chance is 0.14.
     assert result.test.auroc.value > 0.8
