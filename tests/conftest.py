@@ -92,6 +92,13 @@ def report_if_marked(request, rendering):
         yield
 
 
+@pytest.fixture(scope="module")
+def no_search_for_photographs():
+    """For files that predict many large batches, in which this search would take a tenth of the time."""
+    with mock.patch("dermtail.data.seen.photographed_before", return_value=set()):
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not Path(os.environ.get("DERMTAIL_DATA", "/nowhere")).is_dir():

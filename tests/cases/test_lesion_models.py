@@ -15,6 +15,8 @@ from dermtail.model.manifest import Manifest
 
 CLOSE, DEEP = "clinical: close-up", "dermoscopic"
 
+pytestmark = pytest.mark.usefixtures("no_search_for_photographs")
+
 
 @pytest.fixture(scope="module")
 def table(clinic_cases):

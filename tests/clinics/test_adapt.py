@@ -21,6 +21,8 @@ from dermtail.data.synthetic import write_synthetic
 from dermtail.model.folder import ModelFolder
 from dermtail.progress import silent
 
+pytestmark = pytest.mark.usefixtures("no_search_for_photographs")
+
 
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}

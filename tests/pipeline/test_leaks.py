@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -90,6 +92,37 @@ def test_seen_images_are_marked_by_content_and_left_out(tuned, lesions, texture,
         (table.decision[new] == truth.reindex(new, fill_value=truth.iloc[0])).mean()
     )
     assert json.loads(run(*command, "--keep-seen")[1])["n"] == 12
+
+
+def test_other_photographs_of_training_lesions_are_marked_and_left_out(lesions, texture, tmp_path, monkeypatch, caplog):
+    for name, seeds in (("old", range(40)), ("new", range(100, 120))):
+        for seed in seeds:
+            (tmp_path / name / "ab"[seed % 2]).mkdir(parents=True, exist_ok=True)
+            texture(seed, 128).save(tmp_path / name / "ab"[seed % 2] / f"{name}-{seed}.png")
+    old, new, settings = tmp_path / "old", tmp_path / "new", {"frozen": True, "epochs": 1, "folds": 2}
+    trained = dermtail.train(old, recipe=lesions / "tiny.toml", settings=settings, out=tmp_path / "model")
+    parts = pd.read_csv(trained.records / "split.csv").groupby("split").image.first()
+    for part in ("train", "test"):
+        Image.open(next(old.rglob(f"{Path(parts[part]).name}.png"))).rotate(35).save(new / f"a/{part}-turned.png")
+
+    def marks(**options):
+        table = dermtail.predict(trained.model, new, out=tmp_path / "p.csv", **options)
+        return {Path(image).name: mark for image, mark in zip(table.ids, table.seen, strict=True) if mark}
+
+    assert marks(report=tmp_path / "review.html") == {"train-turned": "photograph"}
+    assert (tmp_path / "review.html").read_text().count("The model was made with an image of this case") == 1
+    assert dermtail.evaluate(tmp_path / "p.csv", new).n == 21
+    assert dermtail.adapt(trained.model, new, out=tmp_path / "adapted").before.n == 21
+    assert not dermtail.predict(trained.model, new / "a/train-turned.png").seen[0]
+    monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / "empty-cache"))
+    old.rename(tmp_path / "moved")
+    assert marks() == {} and "so other photographs of those pass as new" in caplog.text
+    (tmp_path / "moved").rename(old)
+    assert marks() == {"train-turned": "photograph"}
+    cached = "".join(file.read_text() for file in (tmp_path / "empty-cache").rglob("*.keys"))
+    assert cached and sha256((new / "a/new-100.png").read_bytes()).hexdigest() not in cached
+    monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / "p.csv/no-folder"))
+    assert marks() == {} and "were not searched for. Cannot make the cache" in caplog.text
 
 
 def test_scoring_only_seen_images_needs_consent(write, caplog):

@@ -48,7 +48,7 @@ def test_the_flow_the_cohort_and_the_subgroups_count_what_was_done(study, per, t
         f"scored 179 {per}s",
         "no class for SCC",
         "How and when their threshold was chosen",
-        "0 of the scored ones were among them. That check misses another photograph of the same lesion.",
+        "0 of the scored ones were among them. That check can miss another photograph of the same lesion.",
     ):
         assert words in methods
     dark, row = kept[kept.skin_tone_class == 0], "skin tone (skin_tone_class): 0 (very dark)"

@@ -25,7 +25,7 @@ from dermtail.errors import DermtailError, counted, listing
 from dermtail.model.folder import ModelFolder
 from dermtail.predictions.members import find_tables, read_members, tables_of
 from dermtail.predictions.table import check_class_names
-from dermtail.progress import Progress
+from dermtail.progress import Progress, silent
 
 LEAST_GROUPS, LEAST_OF_A_NEW_CLASS = 10, 5
 
@@ -37,7 +37,7 @@ def local_images(folder: ModelFolder, data: DataOptions, progress: Progress, mal
     dataset = load_data(data, "auto", progress, described)
     folder.manifest.kind.require(dataset.inputs.kind, folder.path)
     remark_on_unused_modalities(data)
-    return _new_cases(dataset.grouped(described, schema), folder, malignant)
+    return _new_cases(dataset.grouped(described, schema), folder, malignant, progress)
 
 
 def local_tables(
@@ -79,11 +79,11 @@ def local_cancers(folder: ModelFolder, labels: Labels, named: Sequence[str]) -> 
     )
 
 
-def _new_cases(dataset: Dataset, folder: ModelFolder, malignant: Sequence[str]) -> Dataset:
+def _new_cases(dataset: Dataset, folder: ModelFolder, malignant: Sequence[str], progress: Progress = silent) -> Dataset:
     """Without those that the model has seen, and under its names for the classes."""
     labels, index = dataset.labels, folder.seen_index
     folder.note_missing_records()
-    seen = with_their_groups(labels, np.array(index.marks(dataset.inputs, dataset.fingerprints)) != "")
+    seen = with_their_groups(labels, index.knows(dataset, progress))
     hint = " A table is known by its ids alone; if these are other images, give them other ids."
     hint = hint if folder.manifest.tables else ""
     if seen.all():

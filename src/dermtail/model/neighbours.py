@@ -1,6 +1,5 @@
 """The labelled images among a model's records that look most like a new one."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +7,7 @@ import numpy as np
 
 from dermtail import notes
 from dermtail.data.arrays import Floats
-from dermtail.data.images.decoding import UnreadableError
-from dermtail.data.images.files import content_hash
+from dermtail.data.images.files import holds
 from dermtail.errors import DermtailError, counted
 from dermtail.model.folder import ModelFolder
 from dermtail.model.predictor import ImageAnswer
@@ -34,7 +32,7 @@ class Neighbours:
             raise DermtailError(f"--similar is {count}. Choose from 1 to {MOST}.")
         self._seen, self._count = folder.required_seen("--similar"), count
         files, hashes = self._seen.files or (), self._seen.fingerprints.hashes
-        self._rows = np.array([at for at, file in enumerate(files) if file and _holds(Path(file), hashes[at])], int)
+        self._rows = np.array([at for at, file in enumerate(files) if file and holds(Path(file), hashes[at])], int)
         if not len(self._rows):
             raise DermtailError(
                 f"--similar shows the labelled images of {folder.path}, and its records lead to none of them. Put them "
@@ -68,9 +66,3 @@ class Neighbours:
 def _directions(places: Floats) -> Floats:
     """The last coordinate is no axis."""
     return np.asarray(places[..., :-1] / np.linalg.norm(places[..., :-1], axis=-1, keepdims=True))
-
-
-def _holds(file: Path, digest: str) -> bool:
-    with suppress(UnreadableError):
-        return content_hash(file) == digest
-    return False

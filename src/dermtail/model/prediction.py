@@ -17,6 +17,7 @@ from dermtail.data.tables.frames import TablePlace
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
+from dermtail.explain.shift import LEAST_IMAGES
 from dermtail.files import StrPath
 from dermtail.journal import Journal
 from dermtail.model.batch_check import BatchCheck, with_estimated_mix
@@ -28,6 +29,8 @@ from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress
 
 _NO_IMAGE = "no readable image"
+_LEAST_SHARE = 0.01
+"""For fewer new images than this share of the model's own, a search among those would outlast the prediction."""
 
 
 @dataclass(frozen=True)
@@ -136,12 +139,13 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
     if request.explain is not None:
         maps = HeatFolder(Path(request.explain), [*request.inputs, *cases.images], cases.image_ids)
     pieces, faults = [], {image: UnreadableError(image, cause) for image, cause in cases.failures.items()}
-    batch, told = BatchCheck(), Counter[str]()
+    batch, told, hashes = BatchCheck(), Counter[str](), dict[str, str]()
     for answers in predictor.answers(cases, bool(maps or request.review), progress, request.journal):
         if request.review:
             request.review(answers)
         batch.add(answers)
         told.update(image.modality for own in answers.images for image in own if image.is_told)
+        hashes |= {image.id: image.fingerprints.hashes[0] for own in answers.images for image in own}
         for at, fault in answers.failures.items():
             name, content = cases.image_ids[at], cases.images[at]
             faults[name] = UnreadableError(content if isinstance(content, Path) else name, fault.cause)
@@ -164,9 +168,10 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
         raise DermtailError(f"No case has an image: {listing(lost, 20)}. Each needs one.")
     table, failures = Predictions.join(pieces), {image: fault.cause for image, fault in faults.items()}
     table = replace(table, shifted=batch.shifted(predictor.folder.inference.batch_references()))
-    predictor.folder.seen_index.warn_of_namesakes(
-        cases, {c for c, mark in zip(table.ids, table.seen or (), strict=True) if not mark}
-    )
+    index, marks = predictor.folder.seen_index, dict(zip(table.ids, table.seen or (), strict=True))
+    if len(hashes) >= LEAST_IMAGES:
+        table = replace(table, seen=index.with_photographs(marks, cases, hashes, progress, _LEAST_SHARE))
+    index.warn_of_namesakes(cases, {case for case, mark in zip(table.ids, table.seen or (), strict=True) if not mark})
     if per == "image":
         if faults:
             notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))
@@ -186,7 +191,7 @@ def _warn_of_marks(predictor: Predictor, table: Predictions) -> None:
 
     if known := [case for case, mark in zip(table.ids, table.seen or (), strict=True) if mark]:
         notes.warn(
-            f"The model has seen {len(known):,} of these {table.per}s, by id or content: {listing(known, 3)}. "
+            f"The model has seen {len(known):,} of these {table.per}s, or their lesions: {listing(known, 3)}. "
             + where("The column 'seen' marks them; `evaluate` leaves them out.")
         )
     if gaps := Counter(name for text in table.lacks or () if text for name in text.split(SET_SEPARATOR)):

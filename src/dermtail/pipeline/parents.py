@@ -15,6 +15,7 @@ from dermtail.model.places import HUB, NoModelError, is_model
 from dermtail.networks.backbone import Backbone, no_drop_path
 from dermtail.networks.loading.registered import REGISTERED
 from dermtail.networks.spec import BackboneRequest
+from dermtail.progress import Progress
 from dermtail.training.recipe import Recipe
 
 
@@ -63,9 +64,9 @@ def models_as_backbones(recipe: Recipe) -> list[ModelFolder]:
     return models
 
 
-def refuse_seen_cases(bases: Sequence[ModelFolder], dataset: Dataset, allow_leak: bool) -> None:
+def refuse_seen_cases(bases: Sequence[ModelFolder], dataset: Dataset, allow_leak: bool, progress: Progress) -> None:
     for model in bases:
-        if seen := sum(map(bool, model.seen_index.marks(dataset.inputs, dataset.fingerprints))):
+        if seen := int(model.seen_index.knows(dataset, progress).sum()):
             text = f"The backbone's model, {model.name}, has seen {seen:,} of these {dataset.labels.per}s."
             if not allow_leak:
                 raise DermtailError(f"{text} Leave them out, name the backbone that it began as, or add --allow-leak.")

@@ -251,7 +251,7 @@ def make_plan(asked: PlanOptions, launcher: Launcher, progress: Progress) -> Pla
         split, folds = teacher.split_and_folds(dataset)
     else:
         folds = split.folds(recipe.run.folds, run.split_by == "image" and asked.split is None, run.split_seed)
-    refuse_seen_cases(bases, dataset, asked.allow_leak)
+    refuse_seen_cases(bases, dataset, asked.allow_leak, progress)
     if run.source_mix == "own":
         check_comparable(dataset.labels.take(split.rows("train", "val")))
     cost = run.cost if asked.cost is None and asked.rewards is None else asked.cost

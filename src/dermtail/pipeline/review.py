@@ -1,5 +1,6 @@
 """From a model's answers to cards: for ``predict --report``, and for the served page."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,9 @@ class Review:
     def write(self, path: Path, table: Predictions) -> None:
         if len(table) > MOST_CARDS:
             notes.warn(f"The report shows the first {MOST_CARDS} of {len(table):,} {table.per}s. The table has all.")
-        write_review(path, f"Review by the model {self._predictor.folder.name}", table, self._cards)
+        rows = {case: at for at, case in enumerate(table.ids)}  # Only the whole table marks other photographs.
+        cards = [replace(card, row=table.take(np.array([rows[card.row.ids[0]]]))) for card in self._cards]
+        write_review(path, f"Review by the model {self._predictor.folder.name}", table, cards)
 
 
 def card_of(predictor: Predictor, answers: Answers, at: int, neighbours: Neighbours | None = None) -> CaseCard:

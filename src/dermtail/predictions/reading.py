@@ -113,7 +113,7 @@ def is_prediction_file(path: Path, isic: bool) -> bool:
         return False
     if "diagnosis" in marks and all(among(read.decisions, read.classes)):
         return False
-    allowed = {"seen": ("", "content", "id"), own_column("warning", read.classes): ("", UNFAMILIAR)}
+    allowed = {"seen": ("", "content", "id", "photograph"), own_column("warning", read.classes): ("", UNFAMILIAR)}
     return all(table.cells[name].isin(allowed[name]).all() for name in marks if name in allowed)
 
 

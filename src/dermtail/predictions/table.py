@@ -66,7 +66,8 @@ class Predictions:
             sensitivity floor shifted it. Another tool's table may have none.
         diagnoses: Each row's class. It is kept only beside decisions that can be actions.
         sets: A `[row, class]` array, true for the classes in each row's conformal prediction set.
-        seen: How the model knew each row from its training: by `"content"`, by `"id"`, or `""` for a new one.
+        seen: How the model knew each row from its training: by `"content"`, by `"id"`, as another `"photograph"` of a
+            lesion, or `""` for a new one.
         failures: For each unreadable file, why it has no row.
         warnings: `"unfamiliar image"` for each row that is out of distribution, and otherwise `""`. `None` if the model
             can't tell.

@@ -61,7 +61,7 @@ def match_images(
             keypoints = cached(shelf, images, hashes, find_keypoints, "Finding keypoints", progress)
             both_ways = [np.insert(np.sort(proposed, axis=1), 2, flip, axis=1) for flip in (0, 1)]
             trials = np.unique(np.concatenate([voted_trials(keypoints, apart, progress), *both_ways]), axis=0)
-            found = np.column_stack([trials[:, :2], _matched(keypoints, trials, progress)])
+            found = np.column_stack([trials[:, :2], matched(keypoints, trials, progress)])
             found = found[np.lexsort(-found[:, 2:].T)]
             store.add(key, found[None, np.sort(np.unique(found[:, :2], axis=0, return_index=True)[1])].astype(np.int32))
             if is_passing:
@@ -70,7 +70,8 @@ def match_images(
     return found[:, :2], found[:, 2], found[:, 3] > 0
 
 
-def _matched(keypoints: CachedRows, trials: Ints, progress: Progress) -> Ints:
+def matched(keypoints: CachedRows, trials: Ints, progress: Progress) -> Ints:
+    """``[trial, 2]``: the count of matches, and whether it confirms the pair."""
     matches = []
     for start in range(0, len(trials), SHARD_ROWS):
         piece = trials[start : start + SHARD_ROWS]

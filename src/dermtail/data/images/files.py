@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -119,3 +120,10 @@ def content_hash(path: ImageInput) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise UnreadableError(path, error.strerror) from error
+
+
+def holds(file: Path, digest: str) -> bool:
+    """Whether the file is still there, with the content that had this hash."""
+    with suppress(UnreadableError):
+        return content_hash(file) == digest
+    return False
