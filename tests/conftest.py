@@ -95,7 +95,7 @@ def report_if_marked(request, rendering):
 @pytest.fixture(scope="module")
 def no_search_for_photographs():
     """For files that predict many large batches, in which this search would take a tenth of the time."""
-    with mock.patch("dermtail.data.seen.photographed_before", return_value=set()):
+    with mock.patch("dermtail.data.seen_index.photographed_before", return_value=set()):
         yield
 
 

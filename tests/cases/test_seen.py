@@ -7,7 +7,8 @@ from dermtail.data.cases.schema import CaseSchema
 from dermtail.data.cases.table import CaseTable
 from dermtail.data.images.fingerprints import Fingerprints
 from dermtail.data.labels.labels import make_labels
-from dermtail.data.seen import Seen, SeenIndex
+from dermtail.data.seen import Seen
+from dermtail.data.seen_index import SeenIndex
 from dermtail.data.split import Split
 
 

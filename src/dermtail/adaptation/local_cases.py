@@ -18,7 +18,8 @@ from dermtail.data.labels.labels import Labels
 from dermtail.data.labels.malignant import known_cancers
 from dermtail.data.names import IdIndex, among, id_key
 from dermtail.data.preparation import DataOptions, describe, load_data, remark_on_unused_modalities
-from dermtail.data.seen import Seen, with_their_groups
+from dermtail.data.seen import Seen
+from dermtail.data.seen_index import with_their_groups
 from dermtail.data.split import PARTS, Split
 from dermtail.data.tables.frames import TablePlace
 from dermtail.errors import DermtailError, counted, listing

@@ -11,7 +11,8 @@ import numpy as np
 from dermtail import notes
 from dermtail.checksums import Verified, changed_files, checksums_of
 from dermtail.data.labels.class_map import ClassMap
-from dermtail.data.seen import Seen, SeenIndex
+from dermtail.data.seen import Seen
+from dermtail.data.seen_index import SeenIndex
 from dermtail.data.tables.table import stored_table
 from dermtail.errors import DermtailError, listing
 from dermtail.fusion.conformal import CalibrationSet

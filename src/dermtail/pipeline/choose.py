@@ -20,7 +20,7 @@ from dermtail.data.labels.metadata import kind_of
 from dermtail.data.labels.options import Reading, ReadingOptions
 from dermtail.data.labels.reading import read_labels
 from dermtail.data.names import IdIndex, column_key
-from dermtail.data.seen import with_their_groups
+from dermtail.data.seen_index import with_their_groups
 from dermtail.data.sheet import LABEL, write_sheet
 from dermtail.data.tables.frames import NamedFrame, TableInputs, TablePlace, as_tables, frame_html
 from dermtail.errors import DermtailError, counted

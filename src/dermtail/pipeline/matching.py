@@ -9,7 +9,7 @@ from dermtail import notes
 from dermtail.data.arrays import Bools, Ints
 from dermtail.data.labels.labels import Labels
 from dermtail.data.names import IdIndex, positions
-from dermtail.data.seen import with_their_groups
+from dermtail.data.seen_index import with_their_groups
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.predictions.table import Predictions
 
