@@ -19,11 +19,11 @@ def test_a_run_that_is_stopped_again_and_again_ends_like_an_unbroken_one(few, vi
     assert victim(whole, ["train", *few, *options, "--out", whole / "model"]).end()[0] == 0
     rng, suffered = np.random.default_rng(0), []
     while not (broken / "model").exists():
-        fate, moment = list(ENDINGS)[len(suffered) % 3], int(rng.integers(2, 12 + len(suffered) ** 2 // 2))
+        fate, moment = list(ENDINGS)[len(suffered) % 3], int(rng.integers(2, 12 + len(suffered) ** 2 // 6))
         status, said = victim(broken, ["train", *few, *options, "--out", broken / "model"], fate, moment).end()
         assert status in (0, ENDINGS[fate]), (fate, moment, said)
         assert status != 2 or "Free some space" in said
         assert len(suffered) < 60, "The run makes no headway."
         suffered.append(fate)
-    assert len(suffered) > 8
+    assert len(suffered) > 12
     assert learned(broken / "model") == learned(whole / "model")
