@@ -65,46 +65,50 @@ class SeenIndex:
         """For each case: whether it has a mark, or is photographed again."""
         cases, hashes = dataset.inputs, dict(zip(dataset.inputs.image_ids, dataset.fingerprints.hashes, strict=True))
         marks = dict(zip(cases.ids, self.marks(cases, dataset.fingerprints), strict=True))
-        return np.array(self.with_photographs(marks, cases, hashes, progress)) != ""
+        again = self.photographed_again(marks, cases, hashes, progress)
+        return np.array([bool(mark) or case in again for case, mark in marks.items()])
 
-    def with_photographs(
+    def photographed_again(
         self,
         marks: Mapping[str, str],
         cases: CaseTable,
         hashes: Mapping[str, str],
         progress: Progress,
         least_share: float = 0,
-    ) -> tuple[str, ...]:
-        """The cases' ``marks``, with ``photograph`` for each new case that shows a seen lesion again.
+    ) -> set[str]:
+        """The cases that have none of the ``marks``, and show a seen lesion in another photograph.
 
         ``hashes`` has the readable images, by id. The model's own test set was searched in training. There is no search
         if the others are fewer than ``least_share`` of the model's images.
         """
-        seen, again = self._seen, set[str]()
+        seen = self._seen
         if seen is None or not (cases.kind.has_pixels and cases.images):
-            return tuple(marks.values())
+            return set()
         rows, own = seen.split.rows("train", "val"), set(seen.fingerprints.hashes)
         new = [
             (cases.ids[owner], hashes[image], content)
             for image, owner, content in zip(cases.image_ids, cases.owners.tolist(), cases.images, strict=True)
             if image in hashes and hashes[image] not in own and not marks[cases.ids[owner]]
         ]
+        if not new:
+            return set()
         skipped = "Other photographs of the model's lesions were not searched for"
-        if new and len(new) < (least := math.ceil(least_share * len(rows))):
+        if len(new) < (least := math.ceil(least_share * len(rows))):
             notes.remark(f"{skipped}. That takes {least:,} new images at once.")
-        elif new and len(new) + len(rows) > _MOST_SEARCHED:
+            return set()
+        if len(new) + len(rows) > _MOST_SEARCHED:
             notes.warn(
                 f"{skipped}: with its own, these are over {_MOST_SEARCHED:,} images. `dermtail audit` has no limit."
             )
-        elif new:
-            files, groups = [seen.files[row] if seen.files else "" for row in rows], seen.split.labels.groups[rows]
-            images = {digest: content for _, digest, content in new}
-            try:
-                found = photographed_before(files, self._fingerprints.hashes, groups, images, progress)
-                again = {case for case, digest, _ in new if digest in found}
-            except DermtailError as error:  # Predicting must work where no cache can be written.
-                notes.warn(f"{skipped}. {error}")
-        return tuple("photograph" if case in again else mark for case, mark in marks.items())
+            return set()
+        files, groups = [seen.files[row] if seen.files else "" for row in rows], seen.split.labels.groups[rows]
+        images = {digest: content for _, digest, content in new}
+        try:
+            found = photographed_before(files, self._fingerprints.hashes, groups, images, progress)
+        except DermtailError as error:  # Predicting must work where no cache can be written.
+            notes.warn(f"{skipped}. {error}")
+            return set()
+        return {case for case, digest, _ in new if digest in found}
 
     def warn_of_namesakes(self, cases: CaseTable, new: Container[str]) -> None:
         """Of the ``new`` cases whose ids the model knows, though that settles nothing."""

@@ -170,8 +170,9 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
     table = replace(table, shifted=batch.shifted(predictor.folder.inference.batch_references()))
     index, marks = predictor.folder.seen_index, dict(zip(table.ids, table.seen or (), strict=True))
     if len(hashes) >= LEAST_IMAGES:
-        table = replace(table, seen=index.with_photographs(marks, cases, hashes, progress, _LEAST_SHARE))
-    index.warn_of_namesakes(cases, {case for case, mark in zip(table.ids, table.seen or (), strict=True) if not mark})
+        marks |= dict.fromkeys(index.photographed_again(marks, cases, hashes, progress, _LEAST_SHARE), "photograph")
+        table = replace(table, seen=tuple(marks.values()))
+    index.warn_of_namesakes(cases, {case for case, mark in marks.items() if not mark})
     if per == "image":
         if faults:
             notes.warn(str(unreadable(list(faults.values()), "They have no row; the other images are predicted.")))

@@ -8,9 +8,9 @@ import numpy as np
 
 from dermtail import notes
 from dermtail.data.arrays import Bools, Ints
-from dermtail.data.cache import CachedRows, Store, cached
-from dermtail.data.duplicates.keypoints import VERSION, find_keypoints
-from dermtail.data.duplicates.search import matched
+from dermtail.data.cache import CachedRows, cached
+from dermtail.data.duplicates.keypoints import find_keypoints
+from dermtail.data.duplicates.search import keypoint_store, matched
 from dermtail.data.duplicates.votes import voted_trials
 from dermtail.data.images.decoding import ImageInput
 from dermtail.data.images.files import holds
@@ -25,7 +25,7 @@ def photographed_before(
 
     A known image needs no file while its keypoints are cached. Those of the new ones don't stay in the cache.
     """
-    shelf = Store("keypoints", {"version": VERSION})
+    shelf = keypoint_store()
     lost = {known[at] for at in shelf.missing(known) if not holds(Path(files[at]), known[at])}
     rows = [at for at, each in enumerate(known) if each not in lost]
     if lost:
@@ -35,7 +35,7 @@ def photographed_before(
         return set()
     hashes, task = sorted(new), "Finding keypoints"
     old = cached(shelf, [Path(files[at]) for at in rows], [known[at] for at in rows], find_keypoints, task, progress)
-    passing = Store("keypoints", {"for": uuid.uuid4().hex})
+    passing = keypoint_store(uuid.uuid4().hex)
     try:
         own = cached(passing, [new[each] for each in hashes], hashes, find_keypoints, task, progress)
         keypoints = CachedRows.joined([old, own])

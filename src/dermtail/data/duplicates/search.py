@@ -43,6 +43,11 @@ def distinct_rows(fingerprints: Fingerprints, copies: Ints) -> Ints:
     return order[np.sort(np.unique(linked(copies, len(order))[order], return_index=True)[1])]
 
 
+def keypoint_store(only_for: object = None) -> Store:
+    """The one that all searches share, or one that serves a single search and is then discarded."""
+    return Store("keypoints", {"version": VERSION} | ({"for": only_for} if only_for else {}))
+
+
 def match_images(
     images: Sequence[ImageInput], hashes: Sequence[str], apart: Ints, progress: Progress, proposed: Ints = NO_PAIRS
 ) -> tuple[Ints, Ints, Bools]:
@@ -57,7 +62,7 @@ def match_images(
     is_passing = len(images) > _MOST_KEPT
     with closing(store.to_fill(key)) as claims:
         for _ in claims:
-            shelf = Store("keypoints", {"version": VERSION} | ({"for": key} if is_passing else {}))
+            shelf = keypoint_store(key if is_passing else None)
             keypoints = cached(shelf, images, hashes, find_keypoints, "Finding keypoints", progress)
             both_ways = [np.insert(np.sort(proposed, axis=1), 2, flip, axis=1) for flip in (0, 1)]
             trials = np.unique(np.concatenate([voted_trials(keypoints, apart, progress), *both_ways]), axis=0)
