@@ -113,7 +113,9 @@ def test_other_photographs_of_training_lesions_are_marked_and_left_out(lesions, 
     assert (tmp_path / "review.html").read_text().count("The model was made with an image of this case") == 1
     assert dermtail.evaluate(tmp_path / "p.csv", new).n == 21
     assert dermtail.adapt(trained.model, new, out=tmp_path / "adapted").before.n == 21
+    caplog.set_level("INFO", "dermtail")
     assert not dermtail.predict(trained.model, new / "a/train-turned.png").seen[0]
+    assert "were not searched for. That takes 20 new images at once." in caplog.text
     monkeypatch.setenv("DERMTAIL_CACHE", str(tmp_path / "empty-cache"))
     old.rename(tmp_path / "moved")
     assert marks() == {} and "so other photographs of those pass as new" in caplog.text

@@ -24,6 +24,8 @@ _COUNTER = re.compile(
 )
 _MOST_SEARCHED = 50_000
 """The model's images and the new ones together. It bounds the search's time, and the keypoints in the cache."""
+_LEAST_IMAGES, _LEAST_SHARE = 20, 0.01
+"""For fewer images, or fewer new ones than this share of the model's own, the search would outlast a prediction."""
 
 
 class SeenIndex:
@@ -74,12 +76,11 @@ class SeenIndex:
         cases: CaseTable,
         hashes: Mapping[str, str],
         progress: Progress,
-        least_share: float = 0,
+        skips_few: bool = False,
     ) -> set[str]:
         """The cases that have none of the ``marks``, and show a seen lesion in another photograph.
 
-        ``hashes`` has the readable images, by id. The model's own test set was searched in training. There is no search
-        if the others are fewer than ``least_share`` of the model's images.
+        ``hashes`` has the readable images, by id. The model's own test set was searched in training.
         """
         seen = self._seen
         if seen is None or not (cases.kind.has_pixels and cases.images):
@@ -93,8 +94,9 @@ class SeenIndex:
         if not new:
             return set()
         skipped = "Other photographs of the model's lesions were not searched for"
-        if len(new) < (least := math.ceil(least_share * len(rows))):
-            notes.remark(f"{skipped}. That takes {least:,} new images at once.")
+        least = math.ceil(_LEAST_SHARE * len(rows))
+        if skips_few and (len(hashes) < _LEAST_IMAGES or len(new) < least):
+            notes.remark(f"{skipped}. That takes {max(least, _LEAST_IMAGES):,} new images at once.")
             return set()
         if len(new) + len(rows) > _MOST_SEARCHED:
             notes.warn(

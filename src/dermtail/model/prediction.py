@@ -17,7 +17,6 @@ from dermtail.data.tables.frames import TablePlace
 from dermtail.data.tables.table import read_table
 from dermtail.errors import DermtailError, counted, listing
 from dermtail.evaluation.isic import is_milk10k, isic_submission, milk10k_submission
-from dermtail.explain.shift import LEAST_IMAGES
 from dermtail.files import StrPath
 from dermtail.journal import Journal
 from dermtail.model.batch_check import BatchCheck, with_estimated_mix
@@ -29,8 +28,6 @@ from dermtail.predictions.table import SET_SEPARATOR, Predictions
 from dermtail.progress import Progress
 
 _NO_IMAGE = "no readable image"
-_LEAST_SHARE = 0.01
-"""For fewer new images than this share of the model's own, a search among those would outlast the prediction."""
 
 
 @dataclass(frozen=True)
@@ -169,8 +166,8 @@ def _from_cases(predictor: Predictor, cases: CaseTable, request: Request, progre
     table, failures = Predictions.join(pieces), {image: fault.cause for image, fault in faults.items()}
     table = replace(table, shifted=batch.shifted(predictor.folder.inference.batch_references()))
     index, marks = predictor.folder.seen_index, dict(zip(table.ids, table.seen or (), strict=True))
-    if len(hashes) >= LEAST_IMAGES:
-        marks |= dict.fromkeys(index.photographed_again(marks, cases, hashes, progress, _LEAST_SHARE), "photograph")
+    if again := index.photographed_again(marks, cases, hashes, progress, skips_few=True):
+        marks |= dict.fromkeys(again, "photograph")
         table = replace(table, seen=tuple(marks.values()))
     index.warn_of_namesakes(cases, {case for case, mark in marks.items() if not mark})
     if per == "image":
