@@ -54,6 +54,7 @@ def _write_milk(folder, rng):
     ids = pd.Index([f"synthetic_milk_{at}" for at in range(len(lesions))], name="isic_id")
     _write_images(folder, ids, lesions % 7, rng)
     table = pd.DataFrame(_patients(lesions) | {"image_type": ["clinical: close-up", "dermoscopic"] * 42}, ids)
+    table["MONET_pigmented"] = lesions / 112
     table.rename(columns={"age": "age_approx"}).to_csv(folder / "MILK10k_Training_Metadata.csv")
     truth = pd.DataFrame(np.eye(7)[lesions[::2] % 7], table.lesion_id[::2], [name.upper() for name in CLASSES])
     truth.to_csv(folder / "MILK10k_Training_GroundTruth.csv")

@@ -57,14 +57,19 @@ def scores(table):
     }
 
 
+def trained(run, name):
+    """The arm's model, which is trained unless it is there."""
+    arm = arm_named(name)
+    images = sources(run, arm.pop("most", None), arm.pop("close_ups", False), arm.pop("nevi", None))
+    options = {"images": images, "hold_out": arm.pop("hold_out"), "duplicates": arm.pop("duplicates", None)}
+    return run.train(run.work / "generalisation/recipes" / name, arm.pop("recipe"), arm, cost="balanced", **options)
+
+
 def main(run, arms=()):
     results = (run.out if run.quick else HERE) / "recipes.csv"
     for name in arms or tomllib.loads((HERE / "recipes.toml").read_text()):
-        start, arm = time.process_time(), arm_named(name)
-        images = sources(run, arm.pop("most", None), arm.pop("close_ups", False), arm.pop("nevi", None))
-        options = {"images": images, "hold_out": arm.pop("hold_out"), "cost": "balanced"}
-        options["duplicates"] = arm.pop("duplicates", None)
-        folder = records(run.train(run.out / name, arm.pop("recipe"), arm, **options))
+        start = time.process_time()
+        folder = records(trained(run, name))
         truth = pd.concat(pd.read_csv(run.out / f"{own}.csv").assign(tested=own) for own in ("ham", "milk", "older"))
         truth = truth[~truth.image.isin(run.milk_table("clinical: close-up").image)]
         truth["image"] = truth.tested + "/" + truth.image

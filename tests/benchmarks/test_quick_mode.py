@@ -28,6 +28,7 @@ PRINTED = {
     "fusion/decisions": r"B auto: \d",
     "fusion/rules": r"\| auto \(B\) \| \d+ \|",
     "generalisation/heads": r"control +older +12 +0\.",
+    "generalisation/mistakes": r"\| Least pigmented third \| \d(.|\n)*\| Enlarged from 168 pixels \| \d",
     "generalisation/recipes": r"quick +older +True +12 +0\.",
     "intervals/coverage": r"\| macro F1 \| \d",
     "lesions/macro_f1": r"\| --cost macro-f1 \| 0\.",
