@@ -8,8 +8,9 @@ SITE := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 install: .venv/installed
 
+# The pip that comes with Python 3.11 takes 40% longer to install all this.
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv
 
 # The demo needs none of the extras.
 .venv/installed-core: pyproject.toml | $(BIN)/python
