@@ -38,7 +38,8 @@ class SeenIndex:
         self._images, self._lesions = IdIndex([], "The model"), frozenset[str]()
         self.is_whole = seen is not None and digests <= seen.digests()
         if seen is not None:
-            rows = seen.split.rows("train", "val").tolist()
+            self._rows = rows = seen.split.rows("train", "val").tolist()
+            self._hashes = frozenset(seen.fingerprints.hashes)
             self._fingerprints = seen.fingerprints.take(rows)
             self._images = IdIndex([_original(seen.split.labels.ids[row]) for row in rows], "The model")
             self._lesions = frozenset(name_key(seen.lesions[row]) for row in rows) if seen.lesions else frozenset()
@@ -85,11 +86,11 @@ class SeenIndex:
         seen = self._seen
         if seen is None or not (cases.kind.has_pixels and cases.images):
             return set()
-        rows, own = seen.split.rows("train", "val"), set(seen.fingerprints.hashes)
+        rows = self._rows
         new = [
             (cases.ids[owner], hashes[image], content)
             for image, owner, content in zip(cases.image_ids, cases.owners.tolist(), cases.images, strict=True)
-            if image in hashes and hashes[image] not in own and not marks[cases.ids[owner]]
+            if image in hashes and hashes[image] not in self._hashes and not marks[cases.ids[owner]]
         ]
         if not new:
             return set()
